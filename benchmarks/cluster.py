@@ -16,15 +16,15 @@ from unittest.mock import patch
 import psutil
 
 from benchmarks.loopback import Loopback, until
-from engine import grid
-from engine.data.cache import Datasets
+from engine.config import grid
 from engine.events import Event
-from engine.runner import Runner
+from engine.training.inputs import Datasets
+from engine.training.runner import Runner
+from ngil_tui.analysis.report import load_reports
 from ngil_tui.jobs import control, recorder
 from ngil_tui.jobs.cluster import wire
-from ngil_tui.jobs.cluster.station import COLLECT_SECONDS
+from ngil_tui.jobs.cluster.worker_agent import COLLECT_SECONDS
 from ngil_tui.jobs.planning import Labels, plan_runs
-from ngil_tui.report import load_reports
 from store import lifecycle, queue
 from store.database import Store
 from store.tables import Run, Status

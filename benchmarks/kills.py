@@ -18,11 +18,11 @@ from pathlib import Path
 
 import psutil
 
-from engine import grid
-from engine.data.cache import Datasets
+from engine.config import grid
+from engine.training.inputs import Datasets
+from ngil_tui.analysis.report import load_reports
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels, plan_runs
-from ngil_tui.report import load_reports
 from store import queries
 from store.database import Store
 from store.tables import ACTIVE, Status

@@ -11,14 +11,15 @@ import statistics
 import sys
 import time
 
-from engine import grid
-from engine.catalog import BUILT_IN
-from engine.config import RunConfig, keys_of
-from engine.data.cache import Datasets
+from engine.config import grid
+from engine.config.resolution import keys_of
+from engine.config.run import RunConfig
 from engine.errors import UsageError
+from engine.evaluation.metrics import summarise
 from engine.events import Event, TaskFinished
-from engine.metrics import summarise
-from engine.runner import Runner
+from engine.methods.catalog import BUILT_IN
+from engine.training.inputs import Datasets
+from engine.training.runner import Runner
 
 DATASETS = Datasets()
 METRICS = {"fap": "FAP", "accuracy": "accuracy", "cpu": "CPU seconds", "state": "state, MiB"}

@@ -18,9 +18,9 @@ WATCHED = shlex.split("run --method sea-er --protocol sea-er --dataset coauthor-
 ENGINE_ALONE = """
 import gc, sys
 gc.set_threshold(200_000)
-from engine.config import resolve
+from engine.config.resolution import resolve
 from engine.data.sources import load_dataset
-from engine.runner import Runner
+from engine.training.runner import Runner
 values = {"method": "sea-er", "protocol": "sea-er", "threads": 1, "epochs": int(sys.argv[1])}
 Runner(resolve(values), load_dataset("coauthor-cs")).run(lambda event: None)
 gc.freeze()

@@ -23,10 +23,10 @@ SHAPES = {
 METHODS = {"sea-er": ["--protocol", "sea-er"], "regnn": ["--set", "batches=0"]}
 ESTIMATE = """
 import json, sys
-from engine.config import resolve
-from engine.data.cache import Datasets
-from engine.footprint import Footprint
-from engine.runner import Runner
+from engine.config.resolution import resolve
+from engine.training.inputs import Datasets
+from engine.training.memory_estimate import Footprint
+from engine.training.runner import Runner
 config = resolve(json.loads(sys.argv[1]))
 runner = Runner(config, Datasets().load(config))
 estimate = Footprint.of(runner.method_class, config, runner.dataset, runner.plan)

@@ -2,21 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any
 
-from engine.metrics import Scores
+from engine.evaluation.metrics import Scores
+
+if TYPE_CHECKING:
+    from engine.scenario.plan import TaskSummary
 
 OWN_LOOP = "loop:"
 """What the method's name begins with in a run that a user's own loop trained."""
-
-
-class TaskSummary(TypedDict):
-    classes: list[str]
-    train: int
-    validation: int
-    test: int
-    period: NotRequired[str]
-    """In the time setting, the first and last time of the task's nodes."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +20,7 @@ class Started:
     fingerprint: str
     axes: dict[str, Any]
     """What the fingerprint is the hash of."""
-    tasks: list[TaskSummary]
+    tasks: list["TaskSummary"]
     leftover: list[str]
     versions: dict[str, str]
     upper_bound: bool

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -138,3 +138,19 @@ class BackboneOptions(TrainingOptions):
     def hops(self) -> int:
         """How far from a node its output looks."""
         return 0 if self.backbone == "mlp" else self.layers
+
+
+def describe_options(model: type[Options]) -> dict[str, dict[str, Any]]:
+    """For each option its default, its help and, where they can be listed, its choices."""
+    described = {}
+    for key, field in model.model_fields.items():
+        listed = get_args(field.annotation) if get_origin(field.annotation) is Literal else None
+        choices = (True, False) if field.annotation is bool else listed or field.examples
+        described[key] = {
+            "default": None
+            if field.is_required()
+            else field.get_default(call_default_factory=True),
+            "help": field.description or "",
+            "choices": choices and list(choices),
+        }
+    return described

@@ -6,8 +6,8 @@ import sys
 import warnings
 from contextlib import suppress
 
-from ngil_tui.encoding import use_stand_ins
-from ngil_tui.shadowing import refuse_shadowing
+from ngil_tui.common.encoding import use_stand_ins
+from ngil_tui.common.import_guard import refuse_shadowing
 
 
 def main() -> None:

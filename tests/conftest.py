@@ -6,15 +6,15 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from engine.data.cache import Datasets
+from engine.training.inputs import Datasets
 from ngil_tui.cli.app import app
 from ngil_tui.jobs import control
 from ngil_tui.jobs.execute import execute
 from ngil_tui.jobs.recorder import Recorder
 from store import lifecycle, queue
 from store.database import Store
-from tests.runs import eventually
-from tests.support import synthetic, write_npz
+from tests.support.graphs import synthetic, write_npz
+from tests.support.runs import eventually
 
 
 def pytest_configure():
@@ -36,6 +36,13 @@ def home(tmp_path, data_dir, monkeypatch):
     for name in ("NGIL_JOURNAL", "NO_COLOR", "FORCE_COLOR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"
+
+
+@pytest.fixture
+def own_data(home, tmp_path, monkeypatch):
+    """A data folder and a working folder of its own, for a test that imports or deletes graphs."""
+    monkeypatch.setenv("NGIL_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

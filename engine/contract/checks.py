@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from engine.catalog import load_method
-from engine.checkpoint import size_in_bytes
 from engine.contract.graphs import FEATURES, Mask, synthetic_graph, tampered
 from engine.contract.trial import Trial, same_results, same_state, state_of
 from engine.events import TaskFinished
 from engine.methods.base import Method
+from engine.methods.catalog import load_method
 from engine.scenario.plan import Role
+from engine.training.checkpoint import size_in_bytes
 
 Values = Mapping[str, Any]
 Results = Iterator[tuple[str, str | None]]

@@ -5,12 +5,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
-from engine.catalog import load_method
-from engine.config import keys_of, refuse_key, resolve
+from engine.config.resolution import keys_of, refuse_key, resolve
 from engine.contract import checks
 from engine.contract.graphs import PERIOD_STARTS
 from engine.errors import EngineError, UsageError
-from engine.plugins import own_traceback
+from engine.methods.catalog import load_method
+from engine.methods.plugins import own_traceback
 from engine.scenario.protocol import Protocol
 
 SETTINGS, GRAPHS = (get_args(Protocol.model_fields[key].annotation) for key in ("setting", "graph"))

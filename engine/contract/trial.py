@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from engine import checkpoint
-from engine.config import resolve
+from engine.config.resolution import resolve
 from engine.data.graph import Dataset
 from engine.errors import Cancelled
 from engine.events import Event, TaskFinished
-from engine.runner import Runner
 from engine.scenario.plan import Plan
+from engine.training import checkpoint
+from engine.training.runner import Runner
 
 
 class Trial:

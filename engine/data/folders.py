@@ -7,8 +7,8 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from engine.data.paths import typed_path
 from engine.errors import DataError
-from engine.paths import typed_path
 
 Notify = Callable[[str], None]
 

@@ -1,19 +1,16 @@
-"""A data set and its tasks as plain data, without training anything."""
+"""Facts about data sets, as plain data."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from engine.config import data_options, resolve_scenario
 from engine.data import prepared, structural
 from engine.data.graph import UNLABELLED, Dataset, Graph, Ids
 from engine.data.imported import imported_folder
-from engine.data.sources import SOURCES, Notify, dataset_names, load_dataset, prepared_folder
-from engine.describe import describe_options
-from engine.errors import UsageError
-from engine.scenario.periods import span_text
-from engine.scenario.plan import Plan, comparable_axes, fingerprint, plan_tasks
+from engine.data.options import data_options
+from engine.data.sources import SOURCES, dataset_names, prepared_folder
+from engine.data.times import span_text
+from engine.options import describe_options
 
 _NODES_AT_ONCE = 2**13
 
@@ -45,39 +42,9 @@ def _imported_entry(name: str) -> dict[str, Any]:
     return entry | {"nodes": nodes, "features": features or structural.WIDTH, "classes": classes}
 
 
-def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) -> dict[str, Any]:
-    """`values` holds `dataset`, and may hold `protocol`, `seed`, axes and data options."""
-    chosen, protocol, options = resolve_scenario(values)
-    dataset = load_dataset(chosen.dataset, notify, options)
-    source = SOURCES.get(chosen.dataset)
-    described = {
-        "name": chosen.dataset,
-        "summary": source.summary if source else "",
-        "credit": source.credit if source else "",
-        "options": options.model_dump(),
-        **describe_dataset(dataset),
-        "protocol": chosen.protocol,
-        "seed": chosen.seed,
-        "axes": protocol.model_dump(),
-    }
-    try:
-        plan = plan_tasks(dataset, protocol, chosen.seed)
-    except UsageError as error:
-        if values.keys() & {"protocol", *type(protocol).model_fields}:
-            raise
-        # Nobody asked for tasks, so a graph that cannot have them is still described.
-        return described | {"fingerprint": None, "tasks": [], "leftover": [], "notes": [str(error)]}
-    return described | {
-        "fingerprint": fingerprint(comparable_axes(dataset, protocol, plan)),
-        "tasks": _describe_tasks(dataset, plan),
-        "leftover": [dataset.class_names[label] for label in plan.leftover],
-        "notes": plan.notes,
-    }
-
-
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:
     graph, degrees, classes = dataset.graph, dataset.graph.degrees, len(dataset.class_names)
-    ends = _edge_ends(graph, dataset.labels, classes).sum(axis=0)
+    ends = edge_ends(graph, dataset.labels, classes).sum(axis=0)
     sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED], minlength=classes)
     times = None if dataset.time is None else dataset.time[~np.isnan(dataset.time)]
     return {
@@ -101,22 +68,7 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _describe_tasks(dataset: Dataset, plan: Plan) -> list[dict[str, Any]]:
-    count = len(plan.classes)
-    earlier, inside, later = _edge_ends(dataset.graph, plan.task_of, count).T
-    columns = {
-        "nodes": np.bincount(plan.task_of[plan.task_of >= 0], minlength=count),
-        "edges": inside // 2,
-        "edges_to_earlier": earlier,
-        "edges_to_later": later,
-    }
-    return [
-        {**summary, **{key: int(column[task]) for key, column in columns.items()}}
-        for task, summary in enumerate(plan.describe(dataset))
-    ]
-
-
-def _edge_ends(graph: Graph, groups: Ids, count: int) -> Ids:
+def edge_ends(graph: Graph, groups: Ids, count: int) -> Ids:
     """For each group, its nodes' neighbours in a lower group, in their own, and in a higher one.
 
     Nodes of a negative group are left out.

@@ -52,3 +52,13 @@ GENERATOR_OPTIONS: dict[str, type[Options]] = {
     "csbm": CsbmOptions,
     **{f"synthetic-{name}": ShapeOptions for name in ("corafull", "arxiv", "reddit", "products")},
 }
+DATA_KEYS = {key for model in GENERATOR_OPTIONS.values() for key in model.model_fields}
+
+
+def is_file_name(dataset: str) -> bool:
+    return "/" in dataset or dataset.lower().endswith(".npz")
+
+
+def data_options(dataset: str) -> type[Options]:
+    """A generator's options. Any other data set has none."""
+    return GENERATOR_OPTIONS.get(dataset, Options)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from engine.config import data_options, is_file_name
 from engine.data import prepared
-from engine.data.download import fetch
+from engine.data.datasets.download import fetch
+from engine.data.datasets.named import SOURCES, Source
 from engine.data.folders import Notify, cannot_write, data_dir, locked
 from engine.data.graph import Dataset
 from engine.data.imported import imported_names, load_imported
-from engine.data.named import SOURCES, Source
 from engine.data.npz import read_npz
+from engine.data.options import data_options, is_file_name
 from engine.errors import DataError, UsageError, unknown
 from engine.options import Options
 

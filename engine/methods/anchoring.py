@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from engine.methods.bare import Batch
 from engine.methods.context import Context
-from engine.methods.own_classes import OwnClassesFirst
+from engine.methods.parts.own_classes import OwnClassesFirst
 from engine.nn.gradients import gradients, trainable
 from engine.nn.network import Network
 from engine.scenario.task import Labelled, Task

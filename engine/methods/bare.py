@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from engine.data.graph import Floats, Graph, Ids
-from engine.methods.batching import Batch, Batches, Term
 from engine.methods.context import Context
 from engine.methods.gradient import GradientMethod, node_losses
+from engine.methods.parts.batching import Batch, Batches, Term
 from engine.nn import costs
 from engine.nn.backbone import Backbone, Stack
 from engine.nn.imported import Imported, problem_with

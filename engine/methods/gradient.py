@@ -15,7 +15,7 @@ from torch import Tensor
 from engine.data.graph import Floats, Graph, Ids
 from engine.methods.base import Method
 from engine.methods.context import Context
-from engine.methods.shift import ShiftPenalty
+from engine.methods.parts.shift import ShiftPenalty
 from engine.nn.network import Network
 from engine.nn.optimiser import Optimiser
 from engine.options import TrainingOptions

@@ -3,10 +3,10 @@
 from pydantic import Field
 from torch import Tensor
 
-from engine.methods import own_classes
 from engine.methods.bare import Batch
 from engine.methods.context import Context
-from engine.methods.distillation import Temperature, distillation
+from engine.methods.parts import own_classes
+from engine.methods.parts.distillation import Temperature, distillation
 from engine.scenario.task import Task
 
 

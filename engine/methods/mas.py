@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from engine.methods import own_classes
 from engine.methods.anchoring import Anchored, Samples, Strength, at_most, per_node_mean
 from engine.methods.context import Context
+from engine.methods.parts import own_classes
 from engine.scenario.task import Task
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from engine.data.graph import Graph, Ids
 from engine.methods.base import Method
 from engine.methods.context import Context
-from engine.methods.ridge_rows import NARROW, Rows
-from engine.methods.ridge_sums import Fit, Sums
+from engine.methods.parts.ridge_rows import NARROW, Rows
+from engine.methods.parts.ridge_sums import Fit, Sums
 from engine.scenario.extent import Extent
 from engine.scenario.task import Labelled, Task
 

@@ -6,10 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from engine.methods import own_classes
 from engine.methods.anchoring import Anchored, Strength
 from engine.methods.bare import Batch
 from engine.methods.context import Context
+from engine.methods.parts import own_classes
 from engine.nn.backbone import Stack
 from engine.nn.gradients import gradients, trainable
 from engine.options import BACKBONES

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.data.graph import Times
+from engine.data.times import span_text
 from engine.errors import UsageError
 
 
@@ -53,14 +54,3 @@ def _as_time(boundary: int | float | str, times: Times) -> Any:
         f"Cannot use {boundary!r} in periods: this graph's times are {span_text(times)}. "
         f"Write each boundary as {'a date, as in 2020-06-30' if dated else 'a number'}."
     )
-
-
-def span_text(times: Times) -> str:
-    first, last = (_time_text(time) for time in (times.min(), times.max()))
-    return first if first == last else f"{first} to {last}"
-
-
-def _time_text(time: Any) -> str:
-    if isinstance(time, np.datetime64):
-        return str(time).removesuffix("T00:00:00")
-    return str(int(time)) if time % 1 == 0 else str(time)

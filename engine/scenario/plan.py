@@ -4,19 +4,28 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.data.graph import UNLABELLED, Dataset, Graph, Ids
+from engine.data.times import span_text
 from engine.errors import UsageError, unknown
-from engine.events import TaskSummary
-from engine.scenario.periods import period_starts, span_text
+from engine.scenario.periods import period_starts
 from engine.scenario.protocol import Protocol, hops_of
 from engine.seeding import random_stream
 
 DROPPED = -1
+
+
+class TaskSummary(TypedDict):
+    classes: list[str]
+    train: int
+    validation: int
+    test: int
+    period: NotRequired[str]
+    """In the time setting, the first and last time of the task's nodes."""
 
 
 class Role(IntEnum):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engine.config import keys_of
+from engine.config.resolution import keys_of
 from engine.studies.experiment import (
     Condition,
     Experiment,

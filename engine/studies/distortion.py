@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from scipy.sparse.csgraph import dijkstra
 
-from engine import checkpoint
-from engine.catalog import load_method
 from engine.data.graph import Floats, Graph, Ids
 from engine.methods.bare import Bare
 from engine.methods.base import Method
+from engine.methods.catalog import load_method
 from engine.methods.replay import memory
 from engine.scenario.plan import Role, plan_tasks
 from engine.scenario.stream import Stream
 from engine.seeding import random_stream
 from engine.studies.experiment import Condition, Experiment, Outcome, Request, Result, variants
 from engine.studies.findings import Cell, Curves, Findings, Sheet
+from engine.training import checkpoint
 
 _HOPS = 5
 _SOURCES, _TARGETS_A_HOP = 200, 50

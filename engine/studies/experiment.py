@@ -6,24 +6,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from engine import metrics
-from engine.catalog import load_method
-from engine.config import (
-    DATA_KEYS,
-    RunConfig,
-    keys_of,
-    overlay,
-    refuse_key,
-    resolve,
-    unused_keys,
-)
+from engine.config.grid import MOST_RUNS, Grid
+from engine.config.resolution import keys_of, overlay, refuse_key, resolve, unused_keys
+from engine.config.run import RunConfig
+from engine.data.options import DATA_KEYS
 from engine.errors import UsageError
-from engine.grid import MOST_RUNS, Grid
+from engine.evaluation import metrics
+from engine.methods.catalog import load_method
 from engine.scenario.protocol import Protocol
 from engine.studies.findings import Cell, Findings, Rows
 
 if TYPE_CHECKING:
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
 
 PAPERS_SEEDS = list(range(5))
 SCENARIO_KEYS = {"dataset", "protocol", "seed", *Protocol.model_fields, *DATA_KEYS}

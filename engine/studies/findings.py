@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from engine.metrics import Matrix, Score
+from engine.evaluation.metrics import Matrix, Score
 
 
 @dataclass(frozen=True)

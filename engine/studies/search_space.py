@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from engine.config import RunConfig, RunOptions, keys_of, method_of
+from engine.config.grid import Grid, expand, parse_values
+from engine.config.resolution import keys_of, method_of
+from engine.config.run import RunConfig, RunOptions
 from engine.errors import UsageError
-from engine.grid import Grid, expand, parse_values
 from engine.studies.experiment import SCENARIO_KEYS
 
 if TYPE_CHECKING:

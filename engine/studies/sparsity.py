@@ -6,9 +6,9 @@ import numpy as np
 
 from engine.data.graph import Ids
 from engine.errors import UsageError
+from engine.evaluation.views import scenes
 from engine.scenario.plan import Role, plan_tasks
 from engine.scenario.stream import Stream
-from engine.scenario.views import scenes
 from engine.studies.experiment import (
     SCENARIO_KEYS,
     Condition,

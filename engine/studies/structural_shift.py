@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from engine.metrics import Matrix, Score, forgetting
+from engine.evaluation.metrics import Matrix, Score, forgetting
 from engine.studies.experiment import Condition, Experiment, Outcome, Request, Result, variants
 from engine.studies.findings import Cell, Curves, Findings, Sheet
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from engine.config import DATA_KEYS
+from engine.data.options import DATA_KEYS
 from engine.scenario.protocol import Protocol
 from engine.studies.experiment import Condition, Experiment, Outcome, Request, variant, variants
 from engine.studies.findings import Findings, Rows, Sheet

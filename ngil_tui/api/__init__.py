@@ -1,7 +1,7 @@
 """ngil for scripts and notebooks. It shares the store with the commands and the dashboard."""
 
 # ruff: noqa: E402
-from ngil_tui import shadowing as _shadowing
+from ngil_tui.common import import_guard as _shadowing
 
 _shadowing.refuse_shadowing()
 

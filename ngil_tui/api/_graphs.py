@@ -5,8 +5,8 @@ import json
 import os
 from typing import TYPE_CHECKING, TypeAlias
 
+from engine.data.datasets.named import SOURCES
 from engine.data.imported import imported_names, save_imported
-from engine.data.named import SOURCES
 from engine.data.pyg import from_data
 from engine.errors import UsageError
 

@@ -12,20 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from engine.config import Lineage, RunConfig, resolve_scenario
-from engine.data.cache import Datasets
+from engine.config.overrides import departures
+from engine.config.resolution import resolve_scenario
+from engine.config.run import Lineage, RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
 from engine.data.pyg import to_data
-from engine.departures import departures
 from engine.errors import Cancelled, UsageError
+from engine.evaluation.scoring import score, score_on_arrival
 from engine.events import OWN_LOOP, Event, Logged, Started, TaskFinished
 from engine.methods.context import Context
 from engine.options import Options
-from engine.runner import peak_memory, versions
 from engine.scenario.plan import comparable_axes, fingerprint, plan_tasks
-from engine.scenario.scoring import score, score_on_arrival
 from engine.scenario.stream import Stream
 from engine.scenario.task import Labelled
+from engine.training.inputs import Datasets
+from engine.training.runner import peak_memory, versions
 from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import Result, RunError, report_of

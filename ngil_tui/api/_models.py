@@ -10,7 +10,7 @@ from engine.data.pyg import from_data
 from ngil_tui.api._common import Home, log, opened
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import RunLike, report_of
-from ngil_tui.predicting import Predictor
+from ngil_tui.jobs.predicting import Predictor
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.errors import EngineError, UsageError, unknown
-from engine.metrics import Score
+from engine.evaluation.metrics import Score
+from ngil_tui.analysis.filters import filtered
+from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.api._common import Home, opened
-from ngil_tui.filters import filtered
 from ngil_tui.render.runs import headline, title
-from ngil_tui.report import Report, reports_of
 from store import queries
 from store.database import Store
 from store.references import find

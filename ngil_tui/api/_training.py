@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from engine.config import resolve
-from engine.data.cache import Datasets
+from engine.config.resolution import resolve
 from engine.errors import UsageError
 from engine.events import Event, Logged, TaskFinished
+from engine.training.inputs import Datasets
 from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike, name_of
 from ngil_tui.api._results import Result, RunError, RunLike, report_of

@@ -10,7 +10,7 @@ from engine.errors import UsageError, unknown
 from ngil_tui.cli.common import say
 
 if TYPE_CHECKING:
-    from ngil_tui.report import Report
+    from ngil_tui.analysis.report import Report
     from store.database import Store
 
 Chosen = Annotated[
@@ -40,8 +40,8 @@ _SCORE_FILTER = re.compile(r"\b(fap|faf|accuracy)\s*[<>]", re.IGNORECASE)
 
 
 def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> list["Report"]:
-    from ngil_tui.filters import chosen_ids
-    from ngil_tui.report import reports_of
+    from ngil_tui.analysis.filters import chosen_ids
+    from ngil_tui.analysis.report import reports_of
     from store import queries
 
     if not words:

@@ -12,7 +12,7 @@ from rich.console import Console
 from ngil_tui.render.text import plain
 
 if TYPE_CHECKING:
-    from ngil_tui.report import Report
+    from ngil_tui.analysis.report import Report
     from store.database import Store
 
 RUN_FAILED, WRONG_USAGE, BAD_DATA, INTERRUPTED = 1, 2, 3, 130
@@ -75,7 +75,7 @@ def open_store(home: Path | None) -> "Store":
 
 
 def find_reports(store: "Store", references: Sequence[str]) -> list["Report"]:
-    from ngil_tui.report import reports_of
+    from ngil_tui.analysis.report import reports_of
     from store.references import find
 
     with store.reading() as session:
@@ -100,8 +100,8 @@ def find_report(store: "Store", reference: str) -> "Report":
 
 def print_runs(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
     """A line a run, or a JSON array of them."""
+    from ngil_tui.analysis.report import load_reports
     from ngil_tui.render.listing import list_lines
-    from ngil_tui.report import load_reports
     from store import queries
 
     if as_json:

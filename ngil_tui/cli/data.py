@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from engine.paths import typed_path
+from engine.data.paths import typed_path
 from ngil_tui.cli import flags
 from ngil_tui.cli.common import AsJson, console, print_json, say
 from ngil_tui.cli.flags import items, option
@@ -40,8 +40,8 @@ def info(
     as_json: AsJson = False,
 ) -> None:
     """Show a graph's size, classes and homophily, and the tasks that a protocol makes of it."""
-    from engine.data.info import describe_data
-    from engine.grid import parse_single
+    from engine.config.grid import parse_single
+    from engine.config.preview import describe_data
     from ngil_tui.render.data import info_report
 
     values = parse_single(assignments or [], protocol=protocol, seed=seed)

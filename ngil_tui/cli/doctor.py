@@ -9,7 +9,7 @@ from ngil_tui.render.text import plain
 
 def doctor(as_json: AsJson = False, home: Home = None) -> None:
     """Check the installation, the store and the data. Exits with 3 if something is wrong."""
-    from ngil_tui.checkup import findings
+    from ngil_tui.jobs.diagnostics import findings
     from ngil_tui.render.tables import table
 
     found = list(findings(home))

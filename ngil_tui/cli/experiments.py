@@ -18,12 +18,13 @@ from ngil_tui.cli.experiment_options import (
 )
 from ngil_tui.cli.grid_options import Value, with_grid_options
 from ngil_tui.cli.queue import Workers
-from ngil_tui.render.text import counted, plain
+from ngil_tui.common.text import counted
+from ngil_tui.render.text import plain
 
 if TYPE_CHECKING:
+    from ngil_tui.analysis.report import Report
     from ngil_tui.experiments.running import Batch
     from ngil_tui.jobs.planning import Labels
-    from ngil_tui.report import Report
     from store.database import Store
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs, and queue none.")]
@@ -110,7 +111,7 @@ def _carry_out(
         return
     experiment = load_experiment(command, name)
 
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
     from ngil_tui.experiments.running import Batch
 
     batch = Batch(experiment, experiment.request(options.grid(), Datasets(say)))
@@ -137,9 +138,10 @@ def _list_experiments(command: str, as_json: bool) -> None:
 
 
 def _list_runs(batch: "Batch", store: "Store", as_json: bool) -> None:
-    from engine.departures import departures
+    from engine.config.overrides import departures
+    from ngil_tui.common.text import short_name
     from ngil_tui.render.tables import config_line, table
-    from ngil_tui.render.text import short_name, status_text
+    from ngil_tui.render.text import status_text
     from store.references import label
 
     pairs = list(zip(batch.configs, batch.stored(store), strict=True))
@@ -195,9 +197,9 @@ def _present(
     output: Path | None,
     as_json: bool,
 ) -> None:
+    from ngil_tui.analysis.report import caveats
+    from ngil_tui.common.text import short_name
     from ngil_tui.render.findings import caption, findings_report
-    from ngil_tui.render.runs import caveats
-    from ngil_tui.render.text import short_name
 
     findings, request, out = batch.findings(store, reports), batch.request, console()
     findings = replace(findings, notes=[*findings.notes, *caveats([r.run for r in reports])])

@@ -9,17 +9,17 @@ from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
+from engine.data.paths import typed_path
 from engine.errors import UsageError, unknown
-from engine.paths import typed_path
 from ngil_tui.cli import choosing
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, open_store, print_json, print_runs, say
-from ngil_tui.render.text import counted
+from ngil_tui.common.text import counted
 
 if TYPE_CHECKING:
-    from ngil_tui.report import Report
-    from ngil_tui.standings.measures import Measure
-    from ngil_tui.standings.standings import Standings
+    from ngil_tui.analysis.group_comparison import Standings
+    from ngil_tui.analysis.measures import Measure
+    from ngil_tui.analysis.report import Report
     from store.database import Store
 
 _TABLES, _PICTURES = ("markdown", "latex", "html"), ("svg", "png", "pdf")
@@ -76,8 +76,8 @@ def export(
     home: Home = None,
 ) -> None:
     """Write runs as a table, a figure, a report, or a bundle for another store."""
+    from ngil_tui.analysis import measures
     from ngil_tui.export import destination
-    from ngil_tui.standings import measures
 
     output = destination.named(output)
     form = _format(form, output, as_json)
@@ -125,8 +125,8 @@ def _standings(
     pooled: bool | None,
     against: str | None,
 ) -> "Standings":
-    from ngil_tui.groups import has_several_seeds
-    from ngil_tui.standings.standings import Standings
+    from ngil_tui.analysis.group_comparison import Standings
+    from ngil_tui.analysis.groups import has_several_seeds
 
     if pooled is None:
         # What programs read has one shape, whichever runs are in it.
@@ -182,8 +182,8 @@ def _picture(standings: "Standings", form: str, figure: str, asked: Sequence["Me
 def _write_bundle(
     store: "Store", reports: Sequence["Report"], file: IO[bytes], with_checkpoints: bool
 ) -> None:
-    from ngil_tui.bundles.layout import MOST_RUNS
-    from ngil_tui.bundles.packing import pack
+    from ngil_tui.export.bundles.layout import MOST_RUNS
+    from ngil_tui.export.bundles.packing import pack
     from store.tables import ACTIVE
 
     ended = [report for report in reports if report.run.status not in ACTIVE]
@@ -211,8 +211,8 @@ def import_(
 
     Those that are here already stay as they are. For a graph, see `ngil data import`.
     """
-    from ngil_tui.bundles import reader
-    from ngil_tui.bundles.importing import import_runs
+    from ngil_tui.export.bundles import reader
+    from ngil_tui.export.bundles.importing import import_runs
     from store.references import label
 
     with reader.opened(typed_path(bundle)) as opened:

@@ -40,7 +40,7 @@ def completing(offer: Callable[[], Iterable[str]]) -> Callable[[str], list[str]]
 
 
 def methods() -> Iterable[str]:
-    from engine.catalog import METHODS
+    from engine.methods.catalog import METHODS
 
     return METHODS
 

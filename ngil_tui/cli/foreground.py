@@ -8,15 +8,16 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from engine.data.cache import Datasets
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
+from engine.training.inputs import Datasets
+from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.cli.common import INTERRUPTED, RUN_FAILED, console, print_json, print_runs, say
+from ngil_tui.common.text import counted
 from ngil_tui.jobs.execute import termination_as_interrupt
 from ngil_tui.jobs.foreground import Forked, InProcess
 from ngil_tui.jobs.recorder import task_line
 from ngil_tui.render import runs as render
-from ngil_tui.render.text import counted, plain
-from ngil_tui.report import Report, load_reports
+from ngil_tui.render.text import plain
 from store import lifecycle
 from store.database import Store
 from store.references import free_name, label

@@ -11,8 +11,8 @@ from ngil_tui.cli import flags
 from ngil_tui.cli.flags import option
 
 if TYPE_CHECKING:
-    from engine.data.cache import Datasets
-    from engine.grid import Grid
+    from engine.config.grid import Grid
+    from engine.training.inputs import Datasets
     from store.tables import Run
 
 _KEY_FLAGS = (
@@ -69,15 +69,15 @@ class GridOptions:
 
     def grid(self) -> "Grid":
         """The flags, over the config file."""
-        from engine import grid
-        from engine.config import overlay
+        from engine.config import grid
+        from engine.config.resolution import overlay
 
         given = [f"{key}={v}" for key in _KEY_FLAGS if (v := getattr(self, key)) is not None]
         typed = grid.parse_assignments([*given, *(self.assignments or [])])
         return overlay(grid.read_config_file(self.config) if self.config else {}, typed)
 
     def plan(self, datasets: "Datasets") -> list["Run"]:
-        from engine.grid import expand
+        from engine.config.grid import expand
         from ngil_tui.jobs.planning import Labels, plan_runs
 
         configs = expand(self.grid())

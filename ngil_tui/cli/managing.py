@@ -7,7 +7,7 @@ import typer
 from engine.errors import UsageError
 from ngil_tui.cli import common, flags
 from ngil_tui.cli.common import AsJson, Home, OptionalRuns, open_store, print_runs, say
-from ngil_tui.render.text import counted
+from ngil_tui.common.text import counted
 
 
 def tag(

@@ -18,7 +18,8 @@ from ngil_tui.cli.common import (
     print_json,
     say,
 )
-from ngil_tui.render.text import counted, plain, printable
+from ngil_tui.common.text import counted, printable
+from ngil_tui.render.text import plain
 
 
 def methods(
@@ -60,9 +61,8 @@ def methods(
 
 
 def _list(as_json: bool) -> None:
-    from engine.catalog import METHODS
-    from engine.describe import describe_method
-    from engine.plugins import PluginError
+    from engine.methods.catalog import METHODS, describe_method
+    from engine.methods.plugins import PluginError
     from ngil_tui.render.catalog import method_overview
 
     described = []
@@ -80,7 +80,7 @@ def _list(as_json: bool) -> None:
 
 
 def _explain(name: str, as_json: bool) -> None:
-    from engine.describe import describe_method
+    from engine.methods.catalog import describe_method
     from ngil_tui.render.catalog import method_details
 
     method = describe_method(name)
@@ -91,8 +91,8 @@ def _explain(name: str, as_json: bool) -> None:
 
 
 def _check(method: str, assignments: list[str], as_json: bool) -> None:
+    from engine.config.grid import parse_single
     from engine.contract.suite import check_method
-    from engine.grid import parse_single
     from ngil_tui.render.catalog import finding_line
 
     findings, explained = [], set()

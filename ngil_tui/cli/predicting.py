@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from engine.data.paths import typed_path
 from engine.errors import UsageError
-from engine.paths import typed_path
 from ngil_tui.cli import flags
 from ngil_tui.cli.common import AsJson, Home, OneRun, console, find_report, open_store, say
 from ngil_tui.cli.flags import option
@@ -70,7 +70,7 @@ def predict(
     ids, store, out = _ids(nodes, nodes_file), open_store(home), console()
     report = find_report(store, run)
 
-    from ngil_tui.predicting import Predictor
+    from ngil_tui.jobs.predicting import Predictor
 
     predictor = Predictor(store, report.run, after)
     found = predictor.predict(dataset, say, ids=ids, split=split, view=view, task=task)

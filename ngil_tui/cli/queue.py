@@ -10,7 +10,8 @@ from ngil_tui import __version__
 from ngil_tui.cli import common
 from ngil_tui.cli.common import AsJson, Home, OptionalRuns, Runs, open_store, print_runs, say
 from ngil_tui.cli.grid_options import GridOptions, with_grid_options
-from ngil_tui.render.text import counted, plain, score
+from ngil_tui.common.text import counted, score
+from ngil_tui.render.text import plain
 
 if TYPE_CHECKING:
     from ngil_tui.jobs.control import Added
@@ -70,7 +71,7 @@ def report_added(store: "Store", added: Sequence["Added"], as_json: bool) -> Non
 
 def print_queued(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
     """JSON is a line a run, as when they train in the foreground."""
-    from ngil_tui.report import load_reports
+    from ngil_tui.analysis.report import load_reports
 
     if as_json:
         for report in load_reports(store, run_ids):
@@ -92,7 +93,7 @@ def add(
     home: Home = None,
 ) -> None:
     """Queue runs, with the options of `ngil run`, and start the queue unless it is paused."""
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
     from ngil_tui.jobs import control, devices
 
     store = open_store(home)

@@ -9,7 +9,7 @@ from engine.errors import UsageError
 from ngil_tui.cli import choosing, common
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, OneRun, console, open_store, print_json, say
-from ngil_tui.render.text import printable
+from ngil_tui.common.text import printable
 
 _LISTED_BY_DEFAULT = 50
 _FOLLOW_SECONDS = 0.2
@@ -27,7 +27,7 @@ def list_(
     home: Home = None,
 ) -> None:
     """List the stored runs."""
-    from ngil_tui.filters import filtered
+    from ngil_tui.analysis.filters import filtered
     from store import queries
 
     store = open_store(home)
@@ -131,9 +131,9 @@ def compare(
     home: Home = None,
 ) -> None:
     """Set runs side by side, or groups of seeds with paired tests, against the first of them."""
-    from ngil_tui.groups import has_several_seeds
+    from ngil_tui.analysis.groups import has_several_seeds
+    from ngil_tui.analysis.report import Comparison
     from ngil_tui.render.compare import comparison_report
-    from ngil_tui.report import Comparison
 
     if pooled is False and (against or metric):
         raise UsageError("--against and --metric are for groups. Leave them out, or --runs.")
@@ -149,9 +149,9 @@ def compare(
         choosing.warn(comparison.warnings())
         return
 
-    from ngil_tui.render.standings import standings_report
-    from ngil_tui.standings import measures
-    from ngil_tui.standings.standings import Standings
+    from ngil_tui.analysis import measures
+    from ngil_tui.analysis.group_comparison import Standings
+    from ngil_tui.render.group_comparison import standings_report
 
     standings, tested = Standings(reports, view), measures.parse(metric) or [measures.FAP]
     if pooled and not standings.sections:

@@ -1,12 +1,13 @@
 """`protocols` and `datasets`."""
 
 from ngil_tui.cli.common import AsJson, console, print_json
-from ngil_tui.render.text import LOCAL_NOTE, MISSING, plain
+from ngil_tui.common.text import LOCAL_NOTE, MISSING
+from ngil_tui.render.text import plain
 
 
 def protocols(as_json: AsJson = False) -> None:
     """List the protocol presets, and the axes that --set can change."""
-    from engine.describe import describe_options
+    from engine.options import describe_options
     from engine.scenario.protocol import PRESETS, Protocol
     from ngil_tui.render.catalog import options_table
     from ngil_tui.render.tables import config_line

@@ -9,7 +9,8 @@ from engine.errors import UsageError
 from ngil_tui.cli import flags
 from ngil_tui.cli.choosing import Chosen
 from ngil_tui.cli.common import AsJson, Home, console, open_store, print_json, say
-from ngil_tui.render.text import counted, plain, size
+from ngil_tui.common.text import counted, size
+from ngil_tui.render.text import plain
 
 if TYPE_CHECKING:
     from store.database import Store
@@ -101,7 +102,7 @@ def prune(
 
 
 def _drop_checkpoints(store: "Store", words: list[str] | None, earlier: bool, yes: bool) -> bool:
-    from ngil_tui.filters import chosen_ids
+    from ngil_tui.analysis.filters import chosen_ids
     from store import queries, space
 
     with store.reading() as session:

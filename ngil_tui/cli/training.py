@@ -11,7 +11,7 @@ from ngil_tui.cli.grid_options import GridOptions, with_grid_options
 from ngil_tui.cli.queue import print_queued, report_added
 
 if TYPE_CHECKING:
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
     from store.database import Store
     from store.tables import Run
 
@@ -24,7 +24,7 @@ def run(options: GridOptions, as_json: AsJson = False, home: Home = None) -> Non
 
     Commas make a grid, as in --method bare,regnn or --set budget=0.01,0.05.
     """
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
     from ngil_tui.cli.foreground import train
 
     datasets = Datasets(say)
@@ -36,7 +36,7 @@ def resume(
     runs: Runs, in_queue: InQueue = False, as_json: AsJson = False, home: Home = None
 ) -> None:
     """Go on with stopped, failed or lost runs from their last finished task."""
-    from engine.config import refuse_own_loop
+    from engine.config.resolution import refuse_own_loop
     from ngil_tui.jobs import control
     from store import lifecycle
     from store.tables import RESUMABLE
@@ -53,7 +53,7 @@ def resume(
         print_queued(store, [run.id for run in stopped], as_json)
         return
 
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
     from ngil_tui.cli.foreground import train
 
     train(store, stopped, Datasets(say), as_json)
@@ -66,8 +66,8 @@ def rerun(
     store = open_store(home)
     reports = find_reports(store, runs)
 
-    from engine.config import resolve
-    from engine.data.cache import Datasets
+    from engine.config.resolution import resolve
+    from engine.training.inputs import Datasets
     from ngil_tui.jobs.continuing import plan_again
     from ngil_tui.jobs.planning import Labels, plan_runs
 
@@ -114,7 +114,7 @@ def continue_(
 
     The batch is one more task. Options that are not given stay as in the run.
     """
-    from engine.grid import parse_single
+    from engine.config.grid import parse_single
 
     changes = parse_single(
         assignments or [], dataset=dataset, epochs=epochs, lr=lr, threads=threads, device=device
@@ -122,7 +122,7 @@ def continue_(
     store = open_store(home)
     parents = [report.run for report in find_reports(store, runs)]
 
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
     from ngil_tui.jobs.continuing import plan_children
     from ngil_tui.jobs.planning import Labels
 

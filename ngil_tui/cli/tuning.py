@@ -17,7 +17,7 @@ from ngil_tui.cli.experiment_options import (
 )
 from ngil_tui.cli.grid_options import with_grid_options
 from ngil_tui.cli.queue import Workers
-from ngil_tui.render.text import counted, score
+from ngil_tui.common.text import counted, score
 
 if TYPE_CHECKING:
     from engine.studies.search_space import SearchSpace
@@ -53,8 +53,8 @@ def tune(
         if options.config and output.resolve() == options.config.resolve():
             raise UsageError(f"The result would replace the search in {output}. Change --output.")
 
-    from engine.data.cache import Datasets
     from engine.studies.search_space import SearchSpace, usual_search
+    from engine.training.inputs import Datasets
     from ngil_tui.experiments.search import Search
     from ngil_tui.jobs import control
     from store.references import label

@@ -12,12 +12,12 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.signal import Signal
 
+from ngil_tui.common.text import counted, printable
 from ngil_tui.dashboard.index import RunIndex
 from ngil_tui.dashboard.planner_client import PlannerClient
 from ngil_tui.dashboard.screens.dialogs import Help, described_bindings
 from ngil_tui.dashboard.themes import DARK, LIGHT
 from ngil_tui.jobs import control
-from ngil_tui.render.text import counted, printable
 from store.database import Store
 from store.errors import RequestError, StoreError
 from store.references import label

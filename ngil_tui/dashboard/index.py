@@ -1,6 +1,6 @@
 """The dashboard's picture of the store, kept fresh by reading only what changed."""
 
-from ngil_tui.report import Report, load_reports
+from ngil_tui.analysis.report import Report, load_reports
 from store import queries, queue
 from store.database import Store
 from store.queries import Summary

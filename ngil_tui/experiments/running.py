@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from engine.config import RunConfig
+from engine.config.run import RunConfig
 from engine.data.sources import SOURCES, prepared_folder
 from engine.studies.experiment import Experiment, Outcome, Request, Result
 from engine.studies.findings import Findings
+from ngil_tui.analysis.report import Report, load_reports
+from ngil_tui.common.text import counted
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels, plan_runs
-from ngil_tui.render.text import counted
-from ngil_tui.report import Report, load_reports
 from store import checkpoints, queries, queue
 from store.database import Store
 from store.errors import RequestError

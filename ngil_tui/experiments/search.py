@@ -13,15 +13,15 @@ from itertools import islice
 
 import optuna
 
-from engine.config import RunConfig
-from engine.data.cache import Datasets
+from engine.config.run import RunConfig
 from engine.errors import UsageError
 from engine.scenario.plan import DROPPED, Role, plan_tasks
 from engine.studies.search_space import Point, SearchSpace
+from engine.training.inputs import Datasets
+from ngil_tui.analysis.report import Report
 from ngil_tui.experiments.running import wait_for
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels, plan_runs
-from ngil_tui.report import Report
 from store.database import Store
 from store.tables import Status
 

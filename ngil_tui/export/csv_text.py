@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ngil_tui.render.text import printable, value_text
+from ngil_tui.common.text import printable, value_text
 
 _FORMULA = re.compile(r"(?!-[0-9.]+$)\s*[-+=@]")
 

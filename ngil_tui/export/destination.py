@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from engine.data.paths import typed_path
 from engine.errors import UsageError
-from engine.paths import typed_path
 
 
 def named(output: Path | None) -> Path | None:

@@ -16,12 +16,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from engine.errors import UsageError
-from engine.metrics import Matrix, forgetting
+from engine.evaluation.metrics import Matrix, forgetting
+from ngil_tui.analysis.group import Group
+from ngil_tui.analysis.group_comparison import Section
+from ngil_tui.analysis.measures import COSTS, FAF, FAP, Measure
+from ngil_tui.common.text import printable
 from ngil_tui.render.scales import ACCURACY, Scale
-from ngil_tui.render.text import printable
-from ngil_tui.standings.group import Group
-from ngil_tui.standings.measures import COSTS, FAF, FAP, Measure
-from ngil_tui.standings.standings import Section
 
 MOST_GROUPS, MOST_SECTIONS = 120, 20
 _PAGE_INCHES, _HEATMAPS_ACROSS, _MOST_NUMBERED_TASKS = 6.75, 4, 10

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ngil_tui import __version__
+from ngil_tui.analysis import wording
+from ngil_tui.analysis.group_comparison import Section, Standings
+from ngil_tui.analysis.measures import COSTS, FAF, FAP, HEADLINES, Measure
+from ngil_tui.common import text
 from ngil_tui.export import figures
 from ngil_tui.export.sheets import sheet
-from ngil_tui.render import text
-from ngil_tui.standings import wording
-from ngil_tui.standings.measures import COSTS, FAF, FAP, HEADLINES, Measure
-from ngil_tui.standings.standings import Section, Standings
 
 
 def write(standings: Standings, measures: Sequence[Measure]) -> str:

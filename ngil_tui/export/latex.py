@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 
+from ngil_tui.common.text import MISSING, printable
 from ngil_tui.export.sheets import Cell, Row, Sheet
-from ngil_tui.render.text import MISSING, printable
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
 _GREEK += " pi rho sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Pi Sigma Phi Omega"

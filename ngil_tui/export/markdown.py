@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from ngil_tui.common.text import printable
 from ngil_tui.export.sheets import Cell, Sheet
-from ngil_tui.render.text import printable
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # The last three would start a link of their own accord.

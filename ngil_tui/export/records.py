@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ngil_tui.analysis.group_comparison import Standings
+from ngil_tui.analysis.measures import COSTS, SCORES
+from ngil_tui.analysis.report import Report
 from ngil_tui.export.csv_text import as_csv
-from ngil_tui.report import Report
-from ngil_tui.standings.measures import COSTS, SCORES
-from ngil_tui.standings.standings import Standings
 
 FORMAT = 1
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ngil_tui.render.text import MISSING, counted, score
-from ngil_tui.standings.group import Group
-from ngil_tui.standings.measures import FAF, FAP, HEADLINES, Measure
-from ngil_tui.standings.paired import FEWEST_PAIRS, LEVEL
-from ngil_tui.standings.standings import Section, Standings
+from ngil_tui.analysis.group import Group
+from ngil_tui.analysis.group_comparison import Section, Standings
+from ngil_tui.analysis.measures import FAF, FAP, HEADLINES, Measure
+from ngil_tui.analysis.paired import FEWEST_PAIRS, LEVEL
+from ngil_tui.common.text import MISSING, counted, score
 
 _MOST_MEASURES_ACROSS = 6
 _SIGNS = {"higher": "↑", "lower": "↓"}

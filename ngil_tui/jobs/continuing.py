@@ -10,13 +10,13 @@ from typing import Any
 
 from sqlmodel import Session
 
-from engine import plugins
-from engine.config import resolve
-from engine.data.cache import Datasets
+from engine.config.resolution import resolve
 from engine.errors import UsageError
-from engine.models.succession import successor
+from engine.methods import plugins
+from engine.trained.child_config import successor
+from engine.training.inputs import Datasets
+from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.jobs.planning import Labels, check, labelled
-from ngil_tui.report import Report, reports_of
 from store import checkpoints, queries
 from store.database import Store
 from store.references import find, label

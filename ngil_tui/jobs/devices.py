@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 
-from engine.config import RunConfig
+from engine.config.run import RunConfig
 from store import queue
 from store.database import Store
 

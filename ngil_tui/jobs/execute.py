@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from engine import plugins
-from engine.config import resolve
-from engine.data.cache import Datasets
+from engine.config.resolution import resolve
 from engine.errors import Cancelled, EngineError
 from engine.events import Event
-from engine.runner import Runner
+from engine.methods import plugins
+from engine.training.inputs import Datasets
+from engine.training.runner import Runner
 from store.errors import StoreError
 from store.tables import Run, Status
 

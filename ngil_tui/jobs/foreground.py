@@ -13,8 +13,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from engine.data.cache import Datasets
 from engine.events import Event, TaskFinished
+from engine.training.inputs import Datasets
 from ngil_tui.jobs.continuing import inherit
 from ngil_tui.jobs.deaths import cause_of_death, oom_kills
 from ngil_tui.jobs.execute import execute

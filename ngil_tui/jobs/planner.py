@@ -12,19 +12,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from engine import grid
-from engine.catalog import METHODS
-from engine.config import RunOptions, data_options
-from engine.data.cache import Datasets
-from engine.data.info import describe_data, list_datasets
+from engine.config import grid
+from engine.config.preview import describe_data
+from engine.config.run import RunOptions
+from engine.data.info import list_datasets
+from engine.data.options import data_options
 from engine.data.sources import dataset_names
-from engine.describe import describe_method, describe_options
 from engine.errors import EngineError
-from engine.runner import Runner
+from engine.methods.catalog import METHODS, describe_method
+from engine.options import describe_options
 from engine.scenario.protocol import PRESETS, Protocol
+from engine.training.inputs import Datasets
+from engine.training.runner import Runner
+from ngil_tui.common.text import value_text
 from ngil_tui.jobs import control, devices
 from ngil_tui.jobs.planning import Labels, plan_runs
-from ngil_tui.render.text import value_text
 from store.database import Store
 from store.errors import RequestError, StoreError
 

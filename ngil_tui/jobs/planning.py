@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from engine import plugins
-from engine.config import RunConfig
-from engine.data.cache import Datasets
-from engine.departures import departures
-from engine.models.course import Course
-from engine.paths import typed_path
-from engine.runner import Runner
+from engine.config.overrides import departures
+from engine.config.run import RunConfig
+from engine.data.paths import typed_path
+from engine.methods import plugins
 from engine.scenario.plan import comparable_axes, fingerprint
+from engine.trained.continuation import Course
+from engine.training.inputs import Datasets
+from engine.training.runner import Runner
 from ngil_tui import __version__
+from ngil_tui.common.text import short_name, value_text
 from ngil_tui.jobs import devices
-from ngil_tui.render.text import short_name, value_text
 from store import curation
 from store.tables import Run
 

@@ -10,8 +10,8 @@ from sqlmodel import Session
 
 from engine.errors import DataError
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
-from ngil_tui.render.text import duration, score
-from ngil_tui.report import reports_of
+from ngil_tui.analysis.report import reports_of
+from ngil_tui.common.text import duration, score
 from store import checkpoints, lifecycle
 from store.database import Store
 from store.errors import StoreError

@@ -13,7 +13,7 @@ from store.errors import Superseded
 def work(home: Path, run_id: int, supervisor: str, threads: int) -> None:
     """Take the run over from the supervisor that claimed it, and train it."""
     # The fork server has these loaded; the supervisor, which imports this file, stays small.
-    from engine.data.cache import Datasets
+    from engine.training.inputs import Datasets
     from ngil_tui.jobs.execute import execute, termination_as_interrupt
     from ngil_tui.jobs.planning import DATA_VARIABLES
     from ngil_tui.jobs.recorder import Recorder

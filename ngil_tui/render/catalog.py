@@ -6,8 +6,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from ngil_tui.common.text import value_text
 from ngil_tui.render.tables import config_line, key_values, table
-from ngil_tui.render.text import plain, status_text, value_text
+from ngil_tui.render.text import plain, status_text
 
 _OUTCOME_LOOKS = {"passed": "done", "failed": "failed", "refused": "cancelled"}
 

@@ -4,12 +4,14 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from engine.metrics import forgetting
-from ngil_tui.render import runs, text
+from engine.evaluation.metrics import forgetting
+from ngil_tui.analysis.report import Comparison, Report, caveats
+from ngil_tui.common import text
+from ngil_tui.common.text import score
+from ngil_tui.render import runs
 from ngil_tui.render.scales import ACCURACY, Scale
 from ngil_tui.render.tables import config_line, table
-from ngil_tui.render.text import plain, score
-from ngil_tui.report import Comparison, Report
+from ngil_tui.render.text import plain
 
 _NARROWEST_HEATMAP = 30
 _MOST_HEATMAPS = 8
@@ -54,7 +56,7 @@ def options_table(comparison: Comparison) -> RenderableType:
 
 def shown_caveats(comparison: Comparison) -> list[str]:
     views = [comparison.view] if comparison.view else None
-    return runs.caveats([report.run for report in comparison.reports], views)
+    return caveats([report.run for report in comparison.reports], views)
 
 
 def comparison_report(console: Console, comparison: Comparison) -> Group:

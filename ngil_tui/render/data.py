@@ -5,8 +5,9 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from ngil_tui.common.text import counted
 from ngil_tui.render.tables import config_line, key_values, table
-from ngil_tui.render.text import counted, plain
+from ngil_tui.render.text import plain
 
 _MOST_NAMES = 12
 

@@ -9,11 +9,12 @@ from rich.text import Text
 
 from engine.data.options import GENERATOR_OPTIONS
 from engine.studies.findings import Cell, Findings, Sheet
+from ngil_tui.common.text import score, short_name, value_text
 from ngil_tui.render.curves import curves_plot
 from ngil_tui.render.runs import side_by_side
 from ngil_tui.render.scales import Scale
 from ngil_tui.render.tables import table
-from ngil_tui.render.text import plain, score, short_name, value_text
+from ngil_tui.render.text import plain
 
 if TYPE_CHECKING:
     from engine.studies.experiment import Request

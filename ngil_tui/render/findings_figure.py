@@ -9,11 +9,11 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from engine.metrics import Matrix
+from engine.evaluation.metrics import Matrix
 from engine.studies.findings import Curves, Findings
+from ngil_tui.common.text import printable
 from ngil_tui.render.curves import COLOURS
 from ngil_tui.render.scales import Scale
-from ngil_tui.render.text import printable
 
 _MARKERS = "os^DvPX"
 _MOST_TICKS = 20

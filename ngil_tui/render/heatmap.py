@@ -8,9 +8,9 @@ from rich.measure import Measurement
 from rich.segment import Segment
 from rich.style import Style
 
-from engine.metrics import Matrix, Score
+from engine.evaluation.metrics import Matrix, Score
+from ngil_tui.common.text import MISSING
 from ngil_tui.render.scales import Scale
-from ngil_tui.render.text import MISSING
 
 Line = list[Segment]
 Cell = tuple[int, int]

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from ngil_tui.groups import SeedGroup
-from ngil_tui.render import text
-from ngil_tui.render.runs import caveats
+from ngil_tui.analysis.groups import SeedGroup
+from ngil_tui.analysis.report import caveats
+from ngil_tui.common import text
+from ngil_tui.common.text import score
 from ngil_tui.render.tables import config_line
-from ngil_tui.render.text import plain, score
+from ngil_tui.render.text import plain, status_text
 from store.queries import Summary
 from store.references import label
 from store.tables import QueueSettings, Status
@@ -22,7 +23,7 @@ def summary_cells(run: Summary) -> dict[str, Text]:
     return {
         "run": Text(label(run.id)),
         "name": plain(run.name or ""),
-        "status": text.status_text(run.status),
+        "status": status_text(run.status),
         "worker": plain(run.worker or "") if run.status == Status.RUNNING else Text(),
         "method": plain(text.method_name(config, run.upper_bound)),
         "data": plain(text.short_name(config["dataset"])),

@@ -5,8 +5,9 @@ from typing import Any
 
 from rich.table import Table
 
+from ngil_tui.common.text import MISSING, counted, score
 from ngil_tui.render.tables import table
-from ngil_tui.render.text import MISSING, counted, plain, score
+from ngil_tui.render.text import plain
 
 Columns = dict[str, list[Any]]
 TEXT_COLUMNS = ("id", "label", "true_label", "split")

@@ -7,13 +7,14 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from engine.metrics import Metrics, forgetting, no_longer_scored
-from ngil_tui.render import text
+from engine.evaluation.metrics import Metrics, forgetting, no_longer_scored
+from ngil_tui.analysis.report import Report, caveats
+from ngil_tui.common import text
+from ngil_tui.common.text import score
 from ngil_tui.render.heatmap import Heatmap
 from ngil_tui.render.scales import ACCURACY, Scale
 from ngil_tui.render.tables import config_line, key_values, table
-from ngil_tui.render.text import plain, score
-from ngil_tui.report import Report
+from ngil_tui.render.text import bar, plain, sparkline, status_text
 from store.queries import Summary
 from store.references import label
 from store.tables import RESUMABLE, Run, Status, TaskResult
@@ -32,7 +33,7 @@ def title(run: Run) -> Text:
         f" · protocol {config['protocol']} · seed {config['seed']}"
     )
     name = [plain(run.name, "bold")] if run.name else []
-    parts = [Text(label(run.id), "bold"), *name, plain(facts), text.status_text(run.status)]
+    parts = [Text(label(run.id), "bold"), *name, plain(facts), status_text(run.status)]
     return Text("  ").join([*parts, config_line(run.changes)] if run.changes else parts)
 
 
@@ -48,13 +49,6 @@ def headline(metrics: Metrics, *, parts: bool = True) -> Text:
     return line
 
 
-def caveats(runs: Sequence[Run | Summary], views: Sequence[str] | None = None) -> list[str]:
-    """What must be said wherever these runs are shown, in `views` or in their headline views."""
-    shown = views or [run.config["view"] for run in runs]
-    notes = [text.UPPER_BOUND_NOTE] if any(run.upper_bound for run in runs) else []
-    return [*notes, text.LOCAL_NOTE] if "local" in shown else notes
-
-
 def progress(run: Run | Summary, task_count: int, width: int = 20, *, terse: bool = False) -> Text:
     """A bar, the task under way, and the time left at the pace so far."""
     if not task_count:
@@ -62,7 +56,7 @@ def progress(run: Run | Summary, task_count: int, width: int = 20, *, terse: boo
     if run.cancel_asked_at:
         return Text("stopping", "dim")
     done = run.tasks_done + run.task_progress
-    line = text.bar(done / task_count, width)
+    line = bar(done / task_count, width)
     line.append("" if terse else f" task {min(run.tasks_done + 1, task_count)}/{task_count}")
     if done:
         left = (run.seconds + run.task_seconds) / done * (task_count - done)
@@ -195,5 +189,5 @@ def losses_table(losses: list[dict[str, list[float]]]) -> Table:
     for task, curves in enumerate(losses, 1):
         for name, curve in curves.items():
             ends = f"{curve[0]:.4g}", f"{curve[-1]:.4g}"
-            result.add_row(str(task), plain(name), text.sparkline(curve, 30), *ends)
+            result.add_row(str(task), plain(name), sparkline(curve, 30), *ends)
     return result

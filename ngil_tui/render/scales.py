@@ -7,8 +7,8 @@ from functools import cache
 from rich.color import Color, blend_rgb, parse_rgb_hex
 from rich.style import Style
 
-from engine.metrics import Matrix
-from ngil_tui.render.text import score
+from engine.evaluation.metrics import Matrix
+from ngil_tui.common.text import score
 
 _VIRIDIS = (
     "440154",

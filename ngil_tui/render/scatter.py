@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from ngil_tui.render.text import score
+from ngil_tui.common.text import score
 
 _MARGIN = 7
 

@@ -6,7 +6,8 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from ngil_tui.render.text import plain, value_text
+from ngil_tui.common.text import value_text
+from ngil_tui.render.text import plain
 
 
 def table(*left: str | Text, right: Sequence[str | Text] = ()) -> Table:

@@ -22,7 +22,7 @@ from engine.data.imported import save_imported
 from engine.methods.context import Context
 from ngil_tui.cli.app import app
 from ngil_tui.dashboard.app import Dashboard
-from tests.support import code_blocks, edges_of, synthetic
+from tests.support.graphs import code_blocks, edges_of, synthetic
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from engine.catalog import BUILT_IN
-from engine.describe import describe_method
+from engine.methods.catalog import BUILT_IN, describe_method
 
 PAGE = (Path(__file__).parents[2] / "docs" / "methods.md").read_text()
 

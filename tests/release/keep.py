@@ -18,12 +18,12 @@ import numpy as np
 import pandas as pd
 from typer.testing import CliRunner
 
-from engine.catalog import BUILT_IN
-from engine.config import keys_of
+from engine.config.resolution import keys_of
+from engine.methods.catalog import BUILT_IN
 from ngil_tui import __version__
 from ngil_tui.cli.app import app
 from tests.release import offered
-from tests.support import edges_of, synthetic
+from tests.support.graphs import edges_of, synthetic
 
 STORED = Path(__file__).parent / "stored"
 SMALL = {"epochs": 20, "hidden": 4, "latent": 2, "width": 32, "encoders": 2, "positions": 2}

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from typer.main import get_command
 
-from engine.catalog import BUILT_IN
-from engine.config import DATA_KEYS, keys_of
+from engine.config.resolution import keys_of
+from engine.data.options import DATA_KEYS
 from engine.data.sources import dataset_names
+from engine.methods.catalog import BUILT_IN
 from engine.options import BACKBONES
 from engine.scenario.protocol import PRESETS
 from ngil_tui import api

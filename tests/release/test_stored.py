@@ -10,7 +10,7 @@ import pytest
 from engine.data.sources import load_dataset
 from ngil_tui import __version__
 from tests.release.keep import STORED
-from tests.support import edges_of
+from tests.support.graphs import edges_of
 
 
 @pytest.fixture(params=sorted(STORED.glob("*.zip")), ids=lambda path: path.stem)

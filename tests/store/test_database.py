@@ -15,7 +15,7 @@ from store.database import SCHEMA, Store
 from store.errors import StoreError, Superseded
 from store.migrations import alembic_config
 from store.tables import Run, Status
-from tests.runs import add_run, begin, fetch, finished, new_run
+from tests.support.runs import add_run, begin, fetch, finished, new_run
 
 NEXT_MIGRATION = """
 import sqlalchemy as sa

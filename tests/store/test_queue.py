@@ -4,7 +4,7 @@ import sys
 
 from store import queue
 from store.tables import Run, Status
-from tests.runs import new_run
+from tests.support.runs import new_run
 
 ADD_AND_CLAIM = """
 import json, sys

@@ -3,7 +3,7 @@ import pytest
 from store import curation
 from store.errors import RequestError
 from store.references import find, free_name
-from tests.runs import add_run
+from tests.support.runs import add_run
 
 
 @pytest.fixture

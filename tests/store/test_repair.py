@@ -7,7 +7,7 @@ import pytest
 
 from store import lifecycle
 from store.database import Store
-from tests.runs import add_run
+from tests.support.runs import add_run
 
 PAGE, RUNS = 4096, 12
 

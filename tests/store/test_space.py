@@ -2,7 +2,7 @@ import pytest
 
 from ngil_tui.dashboard.index import RunIndex
 from store import checkpoints, lifecycle
-from tests.runs import add_run, begin, finished
+from tests.support.runs import add_run, begin, finished
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from engine.data import structural
+from engine.data.datasets.named import SOURCES
 from engine.data.graph import UNLABELLED, Dataset, Graph, Times
 from engine.data.imported import check_name, save_imported
 from engine.data.importing import features
@@ -17,7 +18,6 @@ from engine.data.importing.nodes import NodeTable, find_columns, is_node_header
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, Texts, listed
 from engine.data.importing.times import read_times
-from engine.data.named import SOURCES
 from engine.errors import UsageError
 
 _FEWEST_TO_SPLIT = 3

@@ -9,11 +9,11 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import Footer
 
+from ngil_tui.common.text import counted, value_text
 from ngil_tui.dashboard.screens.dialogs import Confirm, EditLabels, Labels
 from ngil_tui.dashboard.widgets.top_bar import TopBar
 from ngil_tui.jobs import control
 from ngil_tui.render.listing import queue_state
-from ngil_tui.render.text import counted, value_text
 from store import curation, queries
 from store.references import label
 from store.tables import ACTIVE, RESUMABLE

@@ -10,7 +10,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Static
 
-from engine.metrics import difference, forgetting
+from engine.evaluation.metrics import difference, forgetting
+from ngil_tui.analysis.report import Comparison, Report
+from ngil_tui.common.text import score
 from ngil_tui.dashboard.screens.base import BACK, LiveScreen
 from ngil_tui.dashboard.widgets.chart import Chart, metric_series
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow, Panel, task_names
@@ -18,8 +20,7 @@ from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.dashboard.widgets.preview import update
 from ngil_tui.render import compare as render
 from ngil_tui.render.scales import ACCURACY, Scale
-from ngil_tui.render.text import plain, score
-from ngil_tui.report import Comparison, Report
+from ngil_tui.render.text import plain
 
 MOST_RUNS = 50
 _MOST_PANELS, _PANEL_WIDTH = 5, 48

@@ -10,7 +10,12 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from engine.metrics import difference, forgetting
+from engine.evaluation.metrics import difference, forgetting
+from ngil_tui.analysis.group import Group
+from ngil_tui.analysis.group_comparison import Section, Standings
+from ngil_tui.analysis.measures import FAP, HEADLINES
+from ngil_tui.analysis.report import Report, load_reports
+from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import BACK, LiveScreen
 from ngil_tui.dashboard.screens.compare import MOST_RUNS, next_view
 from ngil_tui.dashboard.widgets.chart import Chart, Series
@@ -18,13 +23,9 @@ from ngil_tui.dashboard.widgets.costs import Costs
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow, Panel, task_names
 from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.dashboard.widgets.preview import update
-from ngil_tui.render import standings as render
+from ngil_tui.render import group_comparison as render
 from ngil_tui.render.scales import ACCURACY, Scale
-from ngil_tui.render.text import counted, plain
-from ngil_tui.report import Report, load_reports
-from ngil_tui.standings.group import Group
-from ngil_tui.standings.measures import FAP, HEADLINES
-from ngil_tui.standings.standings import Section, Standings
+from ngil_tui.render.text import plain
 
 _MOST_CURVES = 12
 Item = TypeVar("Item")

@@ -12,10 +12,11 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import Static
 
+from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import BACK, LiveScreen
 from ngil_tui.dashboard.widgets.form_field import FormField
 from ngil_tui.render.runs import tasks_table
-from ngil_tui.render.text import counted, plain
+from ngil_tui.render.text import plain
 
 _FLAGS = {
     key: key for key in ("method", "dataset", "protocol", "backbone", "hidden", "epochs", "lr")

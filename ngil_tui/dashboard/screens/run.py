@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Static
 
+from ngil_tui.analysis.report import Report
 from ngil_tui.dashboard.screens.base import BACK, RUN_KEYS, ActsOnRuns
 from ngil_tui.dashboard.widgets.chart import Chart, loss_series, metric_series
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow, run_panels
@@ -16,7 +17,6 @@ from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.dashboard.widgets.preview import RunHeading
 from ngil_tui.render import runs as render
 from ngil_tui.render.text import plain
-from ngil_tui.report import Report
 from store import queries
 from store.logs import LogReader
 from store.tables import ACTIVE

@@ -9,14 +9,15 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from engine.errors import UsageError
+from ngil_tui.analysis.filters import filtered
+from ngil_tui.analysis.groups import SeedGroup, group_by_seed, has_several_seeds
+from ngil_tui.common.text import counted, short_name
 from ngil_tui.dashboard.screens.base import RUN_KEYS
 from ngil_tui.dashboard.screens.listing import ListingScreen
 from ngil_tui.dashboard.widgets.preview import update
 from ngil_tui.dashboard.widgets.run_table import Cells, RunTable
-from ngil_tui.filters import filtered
-from ngil_tui.groups import SeedGroup, group_by_seed, has_several_seeds
 from ngil_tui.render.listing import group_cells, summary_cells
-from ngil_tui.render.text import counted, plain, short_name
+from ngil_tui.render.text import plain
 from store.queries import Summary
 
 _METRICS = {"FAP": "fap", "FAF": "faf", "acc.": "accuracy", "time": "seconds"}

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
-from engine.metrics import Metrics
+from engine.evaluation.metrics import Metrics
 from ngil_tui.render.text import plain
 
 # Okabe and Ito's colours, without the two that vanish on white or on black.

@@ -6,9 +6,9 @@ from rich.console import Group as Stack
 from rich.console import RenderableType
 from textual.widget import Widget
 
-from ngil_tui.render import standings as render
-from ngil_tui.standings.measures import Measure
-from ngil_tui.standings.standings import Section
+from ngil_tui.analysis.group_comparison import Section
+from ngil_tui.analysis.measures import Measure
+from ngil_tui.render import group_comparison as render
 
 _AXIS_LINES, _FEWEST_LINES = 2, 3
 

@@ -7,7 +7,8 @@ from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Label
 
-from ngil_tui.render.text import plain, printable
+from ngil_tui.common.text import printable
+from ngil_tui.render.text import plain
 
 
 class FormField(Horizontal):

@@ -18,12 +18,13 @@ from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Static
 
-from engine.metrics import Matrix, forgetting
+from engine.evaluation.metrics import Matrix, forgetting
+from ngil_tui.analysis.report import Report
+from ngil_tui.common.text import MISSING, printable
 from ngil_tui.render.heatmap import Cell, Heatmap
 from ngil_tui.render.runs import task_name
 from ngil_tui.render.scales import ACCURACY, Scale
-from ngil_tui.render.text import MISSING, plain, printable
-from ngil_tui.report import Report
+from ngil_tui.render.text import plain
 
 _TALLEST_CELL = 7
 

@@ -5,10 +5,10 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
 
+from ngil_tui.analysis.report import Report, caveats
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow, run_panels
 from ngil_tui.render import runs as render
 from ngil_tui.render.text import plain
-from ngil_tui.report import Report
 from store.tables import Status
 
 
@@ -45,7 +45,7 @@ class RunHeading(Vertical):
             "title": render.title(report.run),
             "scores": scores_line(report, view),
             "error": plain(report.run.error or "", lines=True),
-            "caveats": plain(" ".join([*lineage, *render.caveats([report.run], [view])]), "dim"),
+            "caveats": plain(" ".join([*lineage, *caveats([report.run], [view])]), "dim"),
         }
         for name, text in lines.items():
             update(self.query_one(f"#{name}", Static), text)

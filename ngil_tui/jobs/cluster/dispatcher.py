@@ -14,7 +14,7 @@ from typing import Any
 
 from sqlmodel import Session
 
-from ngil_tui.jobs.cluster import ClusterError, station
+from ngil_tui.jobs.cluster import ClusterError, worker_agent
 from ngil_tui.jobs.cluster.link import Link, WorkerLost, WorkerUnfit, connect, refusal, survey
 from ngil_tui.jobs.cluster.placement import Capacity, Claim, next_placement
 from ngil_tui.jobs.cluster.remote_run import Dropped, RemoteRun, Worker
@@ -113,7 +113,7 @@ class Dispatcher:
         while self.workers.get(worker.listed.address) is worker:
             try:
                 await self.link.check_version(worker.listed)
-                about = await self.link.call(worker.listed, station.greet)
+                about = await self.link.call(worker.listed, worker_agent.greet)
             except WorkerLost:
                 await asyncio.sleep(2 * _ROLL_CALL_SECONDS)
                 worker.refusal = f"The scheduler cannot reach the worker {worker.listed.name}."
@@ -223,6 +223,6 @@ def _state(session: Session, workers: list[Worker]) -> tuple[int, list[str]]:
         queue.first_waiting(session, needs_gpu=True)
     ):
         notices.append(
-            f"Runs with --device cuda wait for a worker with --resources {station.GPU}=1."
+            f"Runs with --device cuda wait for a worker with --resources {worker_agent.GPU}=1."
         )
     return len(fit), notices

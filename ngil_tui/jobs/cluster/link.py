@@ -144,7 +144,7 @@ async def _check_scheduler(client: Any, address: str) -> None:
     """Dask's scheduler imports the function of each task that it is given."""
     try:
         async with asyncio.timeout(_SCHEDULER_SECONDS):
-            await client.run_on_scheduler(resolve_name, f"{__package__}.station:GPU")
+            await client.run_on_scheduler(resolve_name, f"{__package__}.worker_agent:GPU")
     except (ImportError, AttributeError) as error:
         raise ClusterError(
             f"The scheduler at {address} cannot import ngil ({error}). Start it in an "

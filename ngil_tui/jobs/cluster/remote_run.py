@@ -11,13 +11,13 @@ from typing import Any
 
 from engine.errors import EngineError
 from engine.events import Event, Started
-from ngil_tui.jobs.cluster import luggage, station, wire
+from ngil_tui.common.text import size
+from ngil_tui.jobs.cluster import run_inputs, wire, worker_agent
+from ngil_tui.jobs.cluster.file_transfer import Parcel
 from ngil_tui.jobs.cluster.link import Link, Listed, WorkerLost, WorkerUnfit
-from ngil_tui.jobs.cluster.parcels import Parcel
 from ngil_tui.jobs.cluster.placement import Capacity, Claim
 from ngil_tui.jobs.control import GRACE_SECONDS
 from ngil_tui.jobs.recorder import Recorder
-from ngil_tui.render.text import size
 from store.errors import StoreError
 from store.tables import Run, Status
 
@@ -80,7 +80,7 @@ class RemoteRun:
         finally:
             self._is_timed = False
             with suppress(WorkerLost, WorkerUnfit):
-                await self._call(station.release, self._token, seconds=_RELEASE_SECONDS)
+                await self._call(worker_agent.release, self._token, seconds=_RELEASE_SECONDS)
 
     async def _call(self, function: Callable[..., Any], *arguments: Any, seconds: int = 0) -> Any:
         return await self.link.call(self.worker.listed, function, *arguments, seconds=seconds)
@@ -91,46 +91,46 @@ class RemoteRun:
         again = f", try {run.interruptions + 1}" if run.interruptions else ""
         where = f"{self.worker.listed.name} ({self.worker.host})"
         await self._in_store(recorder.log, f"On {where}{again}.")
-        parcels = await asyncio.to_thread(luggage.pack, run, recorder.log)
+        parcels = await asyncio.to_thread(run_inputs.pack, run, recorder.log)
         folders = {role: await self._deliver_once(role, parcel) for role, parcel in parcels.items()}
         if run.tasks_done:
             content = await asyncio.to_thread(recorder.checkpoint, run.tasks_done)
-            parcel = Parcel("start", {luggage.CHECKPOINT: content})
-            folders[luggage.CHECKPOINT] = await self._deliver("checkpoint", parcel, keep=False)
+            parcel = Parcel("start", {run_inputs.CHECKPOINT: content})
+            folders[run_inputs.CHECKPOINT] = await self._deliver("checkpoint", parcel, keep=False)
         return folders
 
     async def _deliver_once(self, role: str, parcel: Parcel) -> str:
         async with self.worker.deliveries[parcel.key]:
-            found = await self._call(station.find, parcel.key, parcel.place)
+            found = await self._call(worker_agent.find, parcel.key, parcel.place)
             return found or await self._deliver(role, parcel, keep=True)
 
     async def _deliver(self, role: str, parcel: Parcel, keep: bool) -> str:
         chunks, sent = parcel.chunks(), 0
         while piece := await asyncio.to_thread(next, chunks, None):
-            await self._call(station.put, self._token, parcel.key, *piece)
+            await self._call(worker_agent.put, self._token, parcel.key, *piece)
             sent += len(piece[1])
         await self._in_store(self.recorder.log, f"Sent the {role} ({size(sent)}).")
-        return await self._call(station.seal, self._token, parcel.key, keep)
+        return await self._call(worker_agent.seal, self._token, parcel.key, keep)
 
     async def _follow(self, folders: dict[str, str]) -> wire.Ended:
         run, claim, decoder = self.run, self.claim, wire.Decoder()
         # The run sees only the GPU that it was given, so cuda:N is that one.
         chosen = {"threads": claim.threads, "device": "cuda" if claim.gpu else "cpu"}
         described = {"id": run.id, "config": run.config | chosen, "tasks_done": run.tasks_done}
-        await self._call(station.book, self._token, {"run": described, "folders": folders})
+        await self._call(worker_agent.book, self._token, {"run": described, "folders": folders})
         if not self.link.is_up:
             raise WorkerLost
         # Dask keeps the task for as long as this future lives.
         task = self.link.client.submit(
-            station.hold,
+            worker_agent.hold,
             self._token,
-            key=station.task_key(self._token),
+            key=worker_agent.task_key(self._token),
             workers=[self.worker.listed.address],
-            resources={station.GPU: 1} if claim.gpu else None,
+            resources={worker_agent.GPU: 1} if claim.gpu else None,
         )
         try:
             while task.status not in ("error", "cancelled"):
-                chunk = await self._call(station.collect, self._token, self._is_to_stop)
+                chunk = await self._call(worker_agent.collect, self._token, self._is_to_stop)
                 if chunk is None:
                     break
                 if ending := await self._in_store(self._record, decoder, chunk):

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from engine.data import download
+from engine.data.datasets import download
 
 
 @pytest.fixture

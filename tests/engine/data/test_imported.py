@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine.config import resolve
-from engine.data.cache import Datasets
+from engine.config.resolution import resolve
 from engine.data.imported import imported_folder
 from engine.data.sources import dataset_names, load_dataset
-from tests.support import MIRROR, Outcome, edges_of, needs_mirror
+from engine.training.inputs import Datasets
+from tests.support.graphs import MIRROR, Outcome, edges_of, needs_mirror
 
 SHARED = Path(MIRROR or ".").absolute().parent
 needs_user_files = pytest.mark.skipif(

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from engine.config.preview import describe_data
 from engine.data.graph import Dataset
-from engine.data.info import describe_data
 from engine.errors import UsageError
 from ngil_tui.render.data import info_report
-from tests.support import graph_of, npz_arrays
+from tests.support.graphs import graph_of, npz_arrays
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from engine.data import npz
 from engine.data.npz import read_npz
 from engine.errors import DataError
-from tests.support import edges_of, npz_arrays
+from tests.support.graphs import edges_of, npz_arrays
 
 
 def read(tmp_path, arrays):

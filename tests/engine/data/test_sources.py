@@ -5,7 +5,7 @@ import pytest
 
 from engine.data.sources import load_dataset, prepared_folder
 from engine.errors import DataError
-from tests.support import MIRROR, needs_mirror, write_npz
+from tests.support.graphs import MIRROR, needs_mirror, write_npz
 
 
 def test_digits_links_each_image_to_similar_ones():

@@ -11,7 +11,7 @@ from engine.methods.nosmog import worst_noise
 from engine.methods.replay import memory
 from engine.nn.operators import SYMMETRIC
 from engine.nn.positions import walk_positions
-from tests.support import Outcome, graph_of, stream_of
+from tests.support.graphs import Outcome, graph_of, stream_of
 
 EVERYONE = np.arange(120)
 ONE_TASK = {"sizes": [6], "epochs": 40, "lr": 0.02}

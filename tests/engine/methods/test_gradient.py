@@ -4,7 +4,7 @@ import torch
 
 from engine.errors import DivergedError
 from engine.methods.gradient import node_losses
-from tests.support import Outcome, state_of, stream_of
+from tests.support.graphs import Outcome, state_of, stream_of
 
 
 def test_bare_forgets_and_joint_does_not(small):

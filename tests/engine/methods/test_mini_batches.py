@@ -3,13 +3,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from engine.catalog import BUILT_IN, load_method
 from engine.contract.checks import resumes_and_leaks_nothing
 from engine.methods import bare
+from engine.methods.catalog import BUILT_IN, load_method
 from engine.methods.context import Context
 from engine.methods.replay.reweighting import match_means
 from engine.options import BACKBONES
-from tests.support import Outcome, stream_of
+from tests.support.graphs import Outcome, stream_of
 
 FEWER_STEPS = {"encoders": 2, "samples": 2, "probes": 2, "epochs": 2, "hidden": 8}
 ON_A_BACKBONE = [name for name in BUILT_IN if issubclass(load_method(name), bare.Bare)]

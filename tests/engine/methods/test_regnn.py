@@ -11,7 +11,7 @@ from engine.nn.decoder import Decoder
 from engine.nn.likelihood import Likelihood
 from engine.nn.regnn import class_codes, with_neighbours
 from engine.nn.sparse import SparseMatrix
-from tests.support import Outcome, graph_of, needs_mirror, state_of, stream_of, synthetic
+from tests.support.graphs import Outcome, graph_of, needs_mirror, state_of, stream_of, synthetic
 
 
 @pytest.mark.parametrize("layout", [np.array, sp.csr_array])

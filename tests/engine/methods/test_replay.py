@@ -9,7 +9,7 @@ from engine.methods.context import Context
 from engine.methods.replay import memory, selection
 from engine.methods.replay.reweighting import kernel, match_means
 from engine.scenario.task import Labelled
-from tests.support import Outcome, graph_of, state_of, stream_of
+from tests.support.graphs import Outcome, graph_of, state_of, stream_of
 
 
 def labelled(edges, labels):

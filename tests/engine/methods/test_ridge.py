@@ -8,18 +8,18 @@ import scipy.sparse as sp
 import torch
 from sklearn.linear_model import Ridge as PlainRidge
 
-from engine import checkpoint
-from engine.config import resolve
+from engine.config.resolution import resolve
 from engine.contract.graphs import synthetic_graph
 from engine.data.graph import Dataset, Graph
 from engine.errors import UsageError
-from engine.methods import ridge_rows
 from engine.methods.context import Context
+from engine.methods.parts import ridge_rows
 from engine.methods.ridge import Ridge
-from engine.runner import thread_limit
 from engine.scenario.protocol import PRESETS
 from engine.scenario.task import Labelled, Task
-from tests.support import Outcome, synthetic
+from engine.training import checkpoint
+from engine.training.runner import thread_limit
+from tests.support.graphs import Outcome, synthetic
 
 CPU = torch.device("cpu")
 

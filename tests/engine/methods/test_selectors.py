@@ -7,9 +7,9 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from engine.catalog import BUILT_IN, load_method
+from engine.config.grid import expand
 from engine.data.graph import Graph
-from engine.grid import expand
+from engine.methods.catalog import BUILT_IN, load_method
 from engine.methods.context import Context
 from engine.methods.continual_gnn import foreign_share
 from engine.methods.er_gnn import rivals_within
@@ -19,7 +19,7 @@ from engine.methods.replay.base import Replay
 from engine.methods.replay.selection import best_by_class
 from engine.nn.sampling import sample_neighbours
 from engine.scenario.task import Labelled
-from tests.support import Outcome, edges_of, graph_of, stream_of
+from tests.support.graphs import Outcome, edges_of, graph_of, stream_of
 
 REPLAYING = [name for name in BUILT_IN if issubclass(load_method(name), Replay)]
 

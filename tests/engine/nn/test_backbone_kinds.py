@@ -5,13 +5,13 @@ from torch import nn
 from torch.testing import assert_close
 from torch_geometric.nn import GATConv, GINConv, SGConv
 
-from engine.config import resolve
+from engine.config.resolution import resolve
 from engine.contract.checks import resumes_and_leaks_nothing
 from engine.errors import UsageError
 from engine.nn.backbone import Stack
 from engine.nn.imported import Imported
 from engine.options import BACKBONES, BackboneOptions
-from tests.support import Outcome, state_of
+from tests.support.graphs import Outcome, state_of
 
 NODES = np.array([17, 3, 3, 90, 0, 55])
 PYG = "torch_geometric.nn"

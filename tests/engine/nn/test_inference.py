@@ -9,7 +9,7 @@ from engine.data.graph import Graph
 from engine.nn import inference, regnn
 from engine.nn.backbone import Stack
 from engine.options import BACKBONES, BackboneOptions
-from tests.support import Outcome
+from tests.support.graphs import Outcome
 
 FEW = np.array([17, 3, 3, 90])
 SHAPES = [(1, "graph"), (2, "graph"), (3, "graph"), (2, "sigmoid")]

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.config import resolve
+from engine.config.resolution import resolve
 from engine.data.graph import Dataset, Graph
-from engine.scenario import views
+from engine.evaluation import views
 from engine.scenario.plan import DROPPED, plan_tasks
-from tests.support import Outcome, graph_of, stream_of, synthetic
+from tests.support.graphs import Outcome, graph_of, stream_of, synthetic
 
 
 def arrivals(labels, edges, **axes):

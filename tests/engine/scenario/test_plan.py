@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.config import resolve
+from engine.config.resolution import resolve
 from engine.data.graph import Dataset
 from engine.errors import UsageError
 from engine.scenario.plan import DROPPED, Role, comparable_axes, fingerprint, plan_tasks
-from tests.support import graph_of, seeded, synthetic
+from tests.support.graphs import graph_of, seeded, synthetic
 
 SEVEN = synthetic(classes=7, each=10)
 

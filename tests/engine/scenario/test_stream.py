@@ -11,14 +11,14 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import shortest_path
 
-from engine.config import resolve
+from engine.config.resolution import resolve
 from engine.data.graph import Dataset
 from engine.errors import DivergedError
-from engine.scenario import views
+from engine.evaluation import views
+from engine.evaluation.scoring import score, score_on_arrival
 from engine.scenario.plan import Plan
-from engine.scenario.scoring import score, score_on_arrival
 from engine.scenario.stream import Stream
-from tests.support import edges_of, graph_of
+from tests.support.graphs import edges_of, graph_of
 
 LABELS = np.array([0, 0, 1, 1, 2, 3, 0, 1, 2, 3, 2, 0])
 ROLES = np.array([2, 0, 2, 0, 0, 2, 2, 1, 0, 1, 2, 2], np.int8)

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.config import resolve
+from engine.config.grid import expand
+from engine.config.resolution import resolve
 from engine.data.graph import Dataset
 from engine.errors import UsageError
-from engine.grid import expand
 from engine.scenario.periods import period_starts
 from engine.scenario.plan import Role, comparable_axes, fingerprint, plan_tasks
-from tests.support import Outcome, graph_of, seeded, stream_of, synthetic
+from tests.support.graphs import Outcome, graph_of, seeded, stream_of, synthetic
 
 BASE = synthetic(classes=3, each=40)
 YEARS = replace(BASE, time=2000 + np.arange(120) % 6)

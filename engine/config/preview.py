@@ -1,0 +1,58 @@
+"""The tasks that some options make of a data set, as plain data. Nothing is trained."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from engine.config.resolution import resolve_scenario
+from engine.data.graph import Dataset
+from engine.data.info import describe_dataset, edge_ends
+from engine.data.sources import SOURCES, Notify, load_dataset
+from engine.errors import UsageError
+from engine.scenario.plan import Plan, comparable_axes, fingerprint, plan_tasks
+
+
+def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) -> dict[str, Any]:
+    """`values` holds `dataset`, and may hold `protocol`, `seed`, axes and data options."""
+    chosen, protocol, options = resolve_scenario(values)
+    dataset = load_dataset(chosen.dataset, notify, options)
+    source = SOURCES.get(chosen.dataset)
+    described = {
+        "name": chosen.dataset,
+        "summary": source.summary if source else "",
+        "credit": source.credit if source else "",
+        "options": options.model_dump(),
+        **describe_dataset(dataset),
+        "protocol": chosen.protocol,
+        "seed": chosen.seed,
+        "axes": protocol.model_dump(),
+    }
+    try:
+        plan = plan_tasks(dataset, protocol, chosen.seed)
+    except UsageError as error:
+        if values.keys() & {"protocol", *type(protocol).model_fields}:
+            raise
+        # Nobody asked for tasks, so a graph that cannot have them is still described.
+        return described | {"fingerprint": None, "tasks": [], "leftover": [], "notes": [str(error)]}
+    return described | {
+        "fingerprint": fingerprint(comparable_axes(dataset, protocol, plan)),
+        "tasks": _describe_tasks(dataset, plan),
+        "leftover": [dataset.class_names[label] for label in plan.leftover],
+        "notes": plan.notes,
+    }
+
+
+def _describe_tasks(dataset: Dataset, plan: Plan) -> list[dict[str, Any]]:
+    count = len(plan.classes)
+    earlier, inside, later = edge_ends(dataset.graph, plan.task_of, count).T
+    columns = {
+        "nodes": np.bincount(plan.task_of[plan.task_of >= 0], minlength=count),
+        "edges": inside // 2,
+        "edges_to_earlier": earlier,
+        "edges_to_later": later,
+    }
+    return [
+        {**summary, **{key: int(column[task]) for key, column in columns.items()}}
+        for task, summary in enumerate(plan.describe(dataset))
+    ]

@@ -1,0 +1,86 @@
+"""The complete config of one run."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from engine.data.options import GENERATOR_OPTIONS, data_options, is_file_name
+from engine.data.paths import typed_path
+from engine.options import Options
+from engine.scenario.protocol import Protocol
+
+
+class RunOptions(Options):
+    """What every run has, whatever its method."""
+
+    method: str = Field(description="The learner; `ngil methods` lists them.")
+    dataset: str = Field("digits", description="A name from `ngil datasets`, or an npz file.")
+    protocol: str = Field("default", description="A preset; `ngil protocols` lists them.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split and the training.")
+    threads: int = Field(0, ge=0, le=1024, description="CPU threads; 0 takes all cores, up to 8.")
+    device: str = Field("cpu", description="Where to train: cpu, cuda, cuda:N or auto.")
+    keep_checkpoints: bool = Field(False, description="Keep every task's, not only the last.")
+
+    @field_validator("dataset")
+    @classmethod
+    def _anchor_path(cls, dataset: str) -> str:
+        """Store a file by its full path, so that the config works from any folder."""
+        return str(typed_path(dataset).resolve()) if is_file_name(dataset) else dataset
+
+    @field_validator("method")
+    @classmethod
+    def _anchor_plugin(cls, method: str) -> str:
+        return str(typed_path(method).resolve()) if method.endswith(".py") else method
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, device: str) -> str:
+        if not re.fullmatch(r"cpu|auto|cuda(:[0-9]+)?", device):
+            raise ValueError("there is no such device")
+        return device
+
+
+class Lineage(Options):
+    """What a run that continues another has besides. `ngil continue` fills it in."""
+
+    parent: str
+    parent_tasks: int = Field(ge=1)
+    earlier_data: list[str]
+    """The ancestors' data sets, newest first. A generator's name is followed by its options."""
+
+    @classmethod
+    def of_child(cls, config: "RunConfig", parent: str, tasks: int) -> "Lineage":
+        """For a run that continues `parent`, which has `config`."""
+        name, values = config.run.dataset, config.data.model_dump()
+        own = f"{name} {json.dumps(values)}" if values else name
+        older = config.lineage.earlier_data if config.lineage else []
+        return cls(
+            parent=parent, parent_tasks=tasks, earlier_data=list(dict.fromkeys([own, *older]))
+        )
+
+    def earlier(self) -> list[tuple[str, Options]]:
+        found = []
+        for entry in self.earlier_data:
+            name, _, values = entry.partition(" ")
+            if name in GENERATOR_OPTIONS:
+                found.append((name, data_options(name).pick(json.loads(values))))
+            else:
+                found.append((entry, Options()))
+        return found
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    run: RunOptions
+    protocol: Protocol
+    options: Options
+    data: Options = field(default_factory=Options)
+    lineage: Lineage | None = None
+
+    def flat(self) -> dict[str, Any]:
+        """Every value, defaults included. `resolve` turns it back into this config."""
+        parts = self.run, self.data, self.protocol, self.options, self.lineage or Options()
+        return {key: value for part in parts for key, value in part.model_dump().items()}

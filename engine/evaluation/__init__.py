@@ -1,0 +1,1 @@
+"""Views, scoring and the metrics."""

@@ -1,0 +1,91 @@
+"""The methods by name. All that needs torch, the loading of plugins too, loads on first use."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from engine.errors import UsageError, unknown
+from engine.options import describe_options
+
+if TYPE_CHECKING:
+    from engine.methods.base import Method
+
+ENTRY_POINT_GROUP = "ngil.methods"
+BUILT_IN = {
+    "bare": "engine.methods.bare:Bare",
+    "joint": "engine.methods.joint:Joint",
+    "regnn": "engine.methods.regnn:ReGNN",
+    "sea-er": "engine.methods.sea_er:SeaEr",
+    "ridge": "engine.methods.ridge:Ridge",
+    "er-random": "engine.methods.er_random:RandomReplay",
+    "er-deg": "engine.methods.er_deg:DegreeReplay",
+    "er-rep": "engine.methods.er_rep:RepresentativeReplay",
+    "er-infl": "engine.methods.er_infl:InfluenceReplay",
+    "er-gnn": "engine.methods.er_gnn:ErGnn",
+    "er-mlp": "engine.methods.er_mlp:MlpReplay",
+    "continual-gnn": "engine.methods.continual_gnn:ContinualGnn",
+    "ewc": "engine.methods.ewc:Ewc",
+    "mas": "engine.methods.mas:Mas",
+    "twp": "engine.methods.twp:Twp",
+    "lwf": "engine.methods.lwf:Lwf",
+    "gem": "engine.methods.gem:Gem",
+    "ssm": "engine.methods.ssm:Ssm",
+    "cat": "engine.methods.cat:Cat",
+    "glnn": "engine.methods.glnn:Glnn",
+    "nosmog": "engine.methods.nosmog:Nosmog",
+    "ssrm": "engine.methods.ssrm:Ssrm",
+}
+
+
+@cache
+def installed() -> dict[str, str]:
+    """For each name in the entry-point group, the path of its class."""
+    from importlib.metadata import entry_points
+
+    points = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
+    return {point.name: point.value for point in points}
+
+
+class _Methods(Mapping[str, str]):
+    """Our methods, then those of installed packages, which are looked for only when needed."""
+
+    def __getitem__(self, name: str) -> str:
+        return BUILT_IN.get(name) or installed()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(BUILT_IN | installed())
+
+    def __len__(self) -> int:
+        return len(BUILT_IN | installed())
+
+
+METHODS: Mapping[str, str] = _Methods()
+
+
+def load_method(name: str) -> type["Method"]:
+    """`name` is one of `METHODS`, or the path of a Python file."""
+    if name in BUILT_IN:
+        return resolve_name(BUILT_IN[name])
+    if name.endswith(".py"):
+        return resolve_name("engine.methods.plugins:load_file")(name)
+    if name not in METHODS:
+        choices = f"Choose from {', '.join(METHODS)}, or give the path of a .py file"
+        raise UsageError(unknown("method", name, METHODS, choices))
+    return resolve_name("engine.methods.plugins:load_installed")(name)
+
+
+def describe_method(name: str) -> dict[str, Any]:
+    method = load_method(name)
+    # A subclass is another method, of which its parent's paper and figures say nothing.
+    own = vars(method)
+    return {
+        "name": name,
+        "summary": (method.__doc__ or "").strip().partition("\n")[0],
+        "paper": own.get("paper", ""),
+        "stores": method.stores,
+        "readings": list(own.get("readings", ())),
+        "checked": own.get("checked", ""),
+        "upper_bound": method.needs_history,
+        "options": describe_options(method.Options),
+    }

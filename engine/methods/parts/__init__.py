@@ -1,0 +1,1 @@
+"""Losses, batching and sums that the methods are built from."""

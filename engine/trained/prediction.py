@@ -1,0 +1,209 @@
+"""Label nodes with a stored model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from engine.config.run import RunConfig
+from engine.data import structural
+from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
+from engine.errors import DataError, UsageError, unknown
+from engine.evaluation.views import HELD_OUT, scenes
+from engine.methods.catalog import load_method
+from engine.scenario.plan import DROPPED, Role
+from engine.scenario.protocol import Protocol
+from engine.scenario.stream import Stream
+from engine.seeding import derive_seed
+from engine.trained.merge_graphs import Source, gather
+from engine.training import checkpoint
+from engine.training.metadata import Card
+from engine.training.node_index import UNKNOWN
+from engine.training.runner import thread_limit
+
+SPLITS = ("train", "validation", "test", "unlabelled", "new")
+NO_TASK = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    classes: list[str]
+    ids: list[str]
+    logits: Floats
+    """−∞ for the classes that did not compete."""
+    true_labels: list[str | None]
+    tasks: Ids
+    """The task in which each node was learned or scored, or `NO_TASK`; likewise `roles`."""
+    roles: Ids
+    notes: list[str] = field(default_factory=list)
+
+    def columns(self, probabilities: bool = False) -> dict[str, list[Any]]:
+        shares = softmax(self.logits.astype(np.float64), axis=1).round(6)
+        tasks = [None if task == NO_TASK else task + 1 for task in self.tasks.tolist()]
+        columns = {
+            "id": self.ids,
+            "label": [self.classes[label] for label in self.logits.argmax(1)],
+            "confidence": shares.max(1).tolist(),
+            "true_label": self.true_labels,
+            "task": tasks,
+            "split": [task and SPLITS[role] for task, role in zip(tasks, self.roles, strict=True)],
+        }
+        each = zip(self.classes, shares.T, strict=True) if probabilities else ()
+        return columns | {f"p({name})": share.tolist() for name, share in each}
+
+
+class StoredModel:
+    """The model after a run's first `tasks` tasks. It predicts on the CPU."""
+
+    def __init__(self, config: RunConfig, tasks: int, content: bytes) -> None:
+        self.config, self.tasks = config, tasks
+        self.card = Card.from_state(checkpoint.card_in(checkpoint.load(content)))
+        self.heads = self.card.heads(tasks)
+        self.classes = self.card.classes[: len(self.heads)]
+        width = self.card.columns.count or structural.WIDTH
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(derive_seed(config.run.seed, "model"))
+            self.method = load_method(config.run.method)(config.options, width, torch.device("cpu"))
+            checkpoint.restore(self.method, content)
+
+    def predict(
+        self,
+        dataset: Dataset,
+        name: str,
+        *,
+        ids: Sequence[str] | None = None,
+        split: str | None = None,
+        view: str | None = None,
+        task: int | None = None,
+    ) -> Predictions:
+        """Nodes are shown in the whole graph, but a held-out `split` as the run scored it.
+
+        `task` counts from 1, and leaves only that task's classes to choose from.
+        """
+        held_out = {role.name.lower(): role for role in HELD_OUT}
+        if split is not None and split not in SPLITS:
+            raise UsageError(unknown("split", split, SPLITS))
+        if ids is not None and split:
+            raise UsageError("Choose the nodes by id or by split, not both.")
+        if view and split not in held_out:
+            raise UsageError("A view is made of held-out nodes. Add --split test or validation.")
+        if task is not None and not 1 <= task <= self.tasks:
+            raise UsageError(f"There is no task {task}. The model has learned 1 to {self.tasks}.")
+
+        notes: list[str] = []
+        source = Source.find(self.card, dataset, name, notes)
+        if not self.card.columns.count and (source.places == UNKNOWN).all():
+            raise DataError(
+                f"The model learned from edges alone, and {name} has none of its nodes, so nothing "
+                "ties the two graphs together. Give a graph that holds old nodes, under their ids."
+            )
+        if split in held_out and ((source.places != UNKNOWN).any() or dataset.earlier):
+            view = Protocol.pick({"sizes": [1], "view": view or self.config.protocol.view}).view
+            found = self._as_scored(source, held_out[split], view, notes)
+        else:
+            nodes = self._by_split(source, split) if ids is None else _by_id(dataset, name, ids)
+            found = self._in_whole_graph(source, nodes, notes)
+            scored_in = self.config.protocol.view
+            if scored_in != "full" and (found.roles[found.tasks != NO_TASK] == Role.TEST).any():
+                notes.append(
+                    f"Nodes are shown in the whole graph. The run was scored in the {scored_in} "
+                    "view, which --split test repeats."
+                )
+        if not found.ids:
+            notes.append(f"{name} has no such nodes.")
+        self._mask(found, task)
+        return found
+
+    def _logits(self, graph: Graph, nodes: Ids) -> Floats:
+        if not len(nodes):
+            return np.zeros((0, len(self.classes)), np.float32)
+        threads = min(self.config.run.threads or 1, torch.get_num_threads())
+        with thread_limit(threads), torch.no_grad():
+            logits = self.method.predict(graph, nodes)[:, : len(self.classes)].numpy().copy()
+        if not (logits < np.inf).all():
+            raise DataError("The model's outputs are not finite. Scale the features as before.")
+        return logits
+
+    def _tasks_at(self, places: Ids) -> Ids:
+        tasks, roles = self.card.task_of[places], self.card.role_of[places]
+        known = (places != UNKNOWN) & (tasks != DROPPED) & (tasks < self.tasks)
+        return np.where(known & (roles != Role.UNSCORED), tasks, NO_TASK)
+
+    def _by_split(self, source: Source, split: str | None) -> Ids:
+        dataset, places = source
+        tasks = self.card.task_of[places]
+        chosen: dict[str | None, Any] = {
+            None: np.ones(len(places), bool),
+            "train": (self._tasks_at(places) >= 0) & (self.card.role_of[places] == Role.TRAIN),
+            **{role.name.lower(): np.zeros(len(places), bool) for role in HELD_OUT},
+            "unlabelled": dataset.labels == UNLABELLED,
+            "new": (places == UNKNOWN) | (tasks == DROPPED) | (tasks >= self.tasks),
+        }
+        return np.flatnonzero(chosen[split])
+
+    def _in_whole_graph(self, source: Source, nodes: Ids, notes: list[str]) -> Predictions:
+        (dataset, places), graph = source, source.dataset.graph
+        if not graph.feature_count:
+            coded = self.card.roster.extended(places)
+            codes = structural.node_codes(coded.max() + 1)[coded]
+            graph = structural.with_structural_features(Graph(graph.adjacency, codes))
+        names = [*dataset.class_names, None]
+        return Predictions(
+            self.classes,
+            dataset.ids_of(nodes),
+            self._logits(graph, nodes),
+            [names[label] for label in dataset.labels[nodes]],
+            self._tasks_at(places[nodes]),
+            self.card.role_of[places[nodes]].astype(np.int64),
+            notes,
+        )
+
+    def _as_scored(self, source: Source, role: Role, view: str, notes: list[str]) -> Predictions:
+        gathered = gather(self.card, source, source.dataset.earlier)
+        stream = Stream(gathered.dataset, self.config.protocol, gathered.plan)
+        chosen, logits = [], []
+        for graph, nodes, stream_nodes in scenes(stream, view, self.tasks - 1):
+            wanted = stream.role_of[stream_nodes] == role
+            chosen.append(stream_nodes[wanted])
+            # All of a scene at once, as in the run, so that the sums round alike.
+            logits.append(self._logits(graph, nodes)[wanted])
+        places = stream.dataset_nodes[np.concatenate(chosen)]
+        notes.append(f"The {role.name.lower()} nodes are shown in the {view} view.")
+        return Predictions(
+            self.classes,
+            gathered.node_ids(places),
+            np.concatenate(logits),
+            [self.classes[label] for label in gathered.dataset.labels[places]],
+            self.card.task_of[places],
+            np.full(len(places), role),
+            notes,
+        )
+
+    def _mask(self, found: Predictions, task: int | None) -> None:
+        if task is not None:
+            others = np.setdiff1d(np.arange(len(self.classes)), self.card.task_classes[task - 1])
+            found.logits[:, others] = -np.inf
+        elif self.config.protocol.setting == "task":
+            known = found.tasks != NO_TASK
+            found.logits[known[:, None] & (found.tasks[:, None] != self.heads)] = -np.inf
+            if self.tasks > 1 and not known.all():
+                found.notes.append(
+                    f"The model has one head a task. For nodes of no known task "
+                    f"({np.count_nonzero(~known):,}) all heads compete, which they were not "
+                    "trained to do; --task N chooses one."
+                )
+
+
+def _by_id(dataset: Dataset, name: str, ids: Sequence[str]) -> Ids:
+    own = dataset.ids_of(np.arange(dataset.graph.size))
+    node_of = {id_: node for node, id_ in enumerate(own)}
+    if strangers := [id_ for id_ in ids if id_ not in node_of]:
+        more = f" and {len(strangers) - 1:,} more" if len(strangers) > 1 else ""
+        raise UsageError(
+            f"{name} has no node {strangers[0]!r}{more}. Its ids begin "
+            f"{', '.join(map(repr, own[:3]))}."
+        )
+    return np.array([node_of[id_] for id_ in dict.fromkeys(ids)], np.int64)

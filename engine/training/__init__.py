@@ -1,0 +1,1 @@
+"""The task loop, checkpoints and memory estimates."""

@@ -1,0 +1,1 @@
+"""Reports, filters, groups of seeds and their statistics. Nothing here draws."""

@@ -1,0 +1,121 @@
+"""The filter language of `ngil list` and the dashboard: `method=regnn,bare fap>70 words`."""
+
+import operator
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from sqlmodel import Session, col
+
+from engine.errors import UsageError, unknown
+from ngil_tui.common.text import short_name, value_text
+from store import queries
+from store.queries import Summary
+from store.references import find, label, storable
+from store.tables import Run, Status
+
+Filter = Callable[[Summary], bool]
+
+_ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+_TERM = re.compile(
+    r"""(?:(?P<key>[A-Za-z_][\w-]*) \s* (?P<sign>>=|<=|!=|==|[=<>]) \s*)?
+        (?:"(?P<quoted>[^"]*)"? | (?P<bare>[^\s"]*))""",
+    re.VERBOSE,
+)
+_STARTS_AS_A_TERM = re.compile(r"\s*[A-Za-z_][\w-]*\s*(!=|[=<>])")
+_SPAN = re.compile(r"(?:run)?([0-9]{1,18})-(?:run)?([0-9]{1,18})")
+_RUN_KEYS = (
+    *("id", "name", "tag", "note", "status"),
+    *("fap", "faf", "accuracy", "seconds", "fingerprint"),
+)
+
+
+def filtered(runs: Collection[Summary], text: str, *, check_keys: bool = True) -> list[Summary]:
+    """The runs that meet every term. A comma offers alternatives; quotes keep text as it is."""
+    terms = [match for match in _TERM.finditer(text) if match[0]]
+    for key in (_key(term) for term in terms if term["key"] and check_keys):
+        if runs and key not in _RUN_KEYS and not any(key in run.config for run in runs):
+            known = {*_RUN_KEYS, *(option for run in runs for option in run.config)}
+            choices = f"Use an option's name, or one of {', '.join(_RUN_KEYS)}"
+            raise UsageError(unknown("filter key", key, known, choices))
+    kept = list(runs)
+    for test in map(_term, terms):
+        kept = list(filter(test, kept))
+    return kept
+
+
+def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
+    """The named runs, or all, that pass the filters. A run's name is never read as a filter."""
+    terms = [
+        word
+        for word in words
+        if _STARTS_AS_A_TERM.match(word)
+        and not queries.ids(session, col(Run.name) == storable(word.strip()))
+    ]
+    named = [run.id for run in find(session, [word for word in words if word not in terms])]
+    if not terms:
+        return named
+    passing = [run.id for run in filtered(queries.summaries(session), " ".join(terms))]
+    return list(filter(set(passing).__contains__, named)) if named else passing
+
+
+def _key(match: re.Match[str]) -> str:
+    key = match["key"].lower().replace("-", "_")
+    return "tag" if key == "tags" else key
+
+
+def _term(match: re.Match[str]) -> Filter:
+    sign, text = match["sign"], (match["quoted"] or match["bare"] or "").casefold()
+    if not sign:
+        return lambda run: text in _searchable(run)
+    key = _key(match)
+    if sign in _ORDERS:
+        bound, holds = _number(text.removeprefix("run")), _ORDERS[sign]
+        if bound is None:
+            raise UsageError(f"{key}{sign} needs a number, as in fap>70.")
+        return lambda run: any(
+            isinstance(value, int | float) and holds(value, bound) for value in _values(run, key)
+        )
+
+    whole = match["quoted"] is not None or text.startswith("[")
+    words = {text} if whole else set(text.split(","))
+    if key == "status" and (misspelt := words - {*Status}):
+        raise UsageError(unknown("status", min(misspelt), map(str, Status)))
+    numbers = {_number(word) for word in words} - {None}
+    spans = [(int(m[1]), int(m[2])) for word in words if (m := _SPAN.fullmatch(word))]
+
+    def equal(value: Any) -> bool:
+        if type(value) not in (int, float):
+            return _folded(value) in words
+        return value in numbers or any(low <= value <= high for low, high in spans)
+
+    return lambda run: any(map(equal, _values(run, key))) != (sign == "!=")
+
+
+def _folded(value: Any) -> str:
+    return (value if isinstance(value, str) else value_text(value)).casefold()
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _values(run: Summary, key: str) -> list[Any]:
+    if key == "tag":
+        return run.tags
+    if key == "id":
+        return [run.id, label(run.id)]
+    if key in ("dataset", "method"):
+        return [run.config[key], short_name(run.config[key])]
+    if key in _RUN_KEYS:
+        return [getattr(run, key)]
+    return [run.config[key]] if key in run.config else []
+
+
+def _searchable(run: Summary) -> str:
+    chosen = (run.config[key] for key in ("method", "dataset", "protocol"))
+    parts = [label(run.id), run.name or "", run.note, run.status, *run.tags, *chosen]
+    return "\n".join(parts).casefold()

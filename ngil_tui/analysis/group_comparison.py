@@ -1,0 +1,151 @@
+"""Runs sorted into protocols and groups, with the differences that their seeds support."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from engine.errors import UsageError, unknown
+from ngil_tui.analysis import naming, paired
+from ngil_tui.analysis.group import Group
+from ngil_tui.analysis.groups import experiment_of
+from ngil_tui.analysis.measures import SCORES, Measure
+from ngil_tui.analysis.report import Report, caveats
+from ngil_tui.common.text import short_name
+from store.tables import Status
+
+_MOST_NAMED = 6
+
+
+@dataclass(eq=False)
+class Section:
+    """The groups whose scores compare: one graph under one protocol. Upper bounds come last."""
+
+    heading: str
+    groups: list[Group]
+    baseline: Group
+
+    @property
+    def description(self) -> str:
+        return naming.describe(self.groups)
+
+    @property
+    def tasks(self) -> int:
+        return len(self.baseline.run.tasks)
+
+    @property
+    def others(self) -> list[Group]:
+        return [group for group in self.groups if group is not self.baseline]
+
+    def caveats(self) -> list[str]:
+        view = self.baseline.view
+        return caveats([group.run for group in self.groups], [view] if view else None)
+
+    def differences(self, measure: Measure) -> dict[Group, paired.Difference]:
+        others = self.others
+        found = paired.against(self.baseline.by_seed(measure), [g.by_seed(measure) for g in others])
+        return dict(zip(others, found, strict=True))
+
+    def as_json(self) -> Iterator[dict[str, Any]]:
+        differences = {measure.key: self.differences(measure) for measure in SCORES}
+        for group in self.groups:
+            own = {
+                key: vars(each[group]) | {"verdict": each[group].verdict}
+                for key, each in differences.items()
+                if group in each
+            }
+            yield group.as_json() | {"against": self.baseline.label, "differences": own or None}
+
+
+class Standings:
+    """Of the finished runs, in the order given. Unless `pooled`, each run is a group of its own."""
+
+    def __init__(
+        self, reports: Sequence[Report], view: str | None = None, *, pooled: bool = True
+    ) -> None:
+        self.reports, self.view, self.pooled = reports, view, pooled
+        self._lacking_baseline: list[Section] = []
+        experiments = defaultdict(list)
+        for report in filter(_is_finished, reports):
+            experiments[experiment_of(report.run) if pooled else report.run.id].append(report)
+        protocols = defaultdict(list)
+        for members in experiments.values():
+            members.sort(key=lambda report: report.run.id)
+            newest = {report.run.config["seed"]: report for report in members}
+            axes = members[0].run.axes | ({"view": view} if view else {})
+            group = Group([newest[seed] for seed in sorted(newest)], view)
+            protocols[json.dumps(axes, sort_keys=True)].append(group)
+        ordered = [sorted(each, key=lambda g: g.run.upper_bound) for each in protocols.values()]
+        naming.label_groups(ordered, named=not pooled)
+        self.sections = [
+            Section(heading, groups, groups[0])
+            for heading, groups in zip(naming.headings(ordered), ordered, strict=True)
+        ]
+
+    @property
+    def groups(self) -> list[Group]:
+        return [group for section in self.sections for group in section.groups]
+
+    def choose_baseline(self, name: str) -> None:
+        """By a group's label, by its method, or by one of its runs."""
+        called = {group.label: {group.label} for group in self.groups}
+        others = defaultdict(set)
+        for group in self.groups:
+            others[short_name(group.run.config["method"])].add(group.label)
+            for report in group.reports:
+                for word in filter(None, (report.label, str(report.run.id), report.run.name)):
+                    others[word].add(group.label)
+        if not (labels := called.get(name) or others.get(name)):
+            fix = f"Give a finished run among those chosen, or one of {_some(called)}"
+            raise UsageError(unknown("baseline", name, called | others, fix))
+        if len(labels) > 1:
+            raise UsageError(
+                f"{name} is {len(labels)} groups. Give one of its runs, or one of "
+                f"{_some(map(repr, sorted(labels)))}."
+            )
+        for section in self.sections:
+            if chosen := [group for group in section.groups if group.label in labels]:
+                section.baseline = chosen[0]
+            else:
+                self._lacking_baseline.append(section)
+
+    def caveats(self) -> list[str]:
+        return list(dict.fromkeys(note for each in self.sections for note in each.caveats()))
+
+    def warnings(self) -> list[str]:
+        counted = {report.run.id for group in self.groups for report in group.reports}
+        left_out = [report for report in self.reports if report.run.id not in counted]
+        found = []
+        if unfinished := [f"{r.label} ({r.run.status})" for r in left_out if not _is_finished(r)]:
+            found.append(f"Left out as unfinished: {_some(unfinished)}.")
+        if repeats := [report.label for report in left_out if _is_finished(report)]:
+            found.append(f"Left out, as a newer run has the same seed: {_some(repeats)}.")
+        for section in self.sections:
+            if self.pooled and len({tuple(group.seeds) for group in section.groups}) > 1:
+                found.append(
+                    f"On {section.heading} the groups have different seeds. A mean is over a "
+                    "group's own, and a difference over those that both groups have."
+                )
+            versions = {r.run.versions.get("ngil", "?") for g in section.groups for r in g.reports}
+            if len(versions) > 1:
+                found.append(
+                    f"On {section.heading} the runs are of ngil {_some(sorted(versions))}."
+                )
+        return found + [
+            f"On {section.heading} that baseline has no run, so {section.baseline.label} stands in."
+            for section in self._lacking_baseline
+        ]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [group for section in self.sections for group in section.as_json()]
+
+
+def _is_finished(report: Report) -> bool:
+    return report.run.status == Status.DONE and bool(report.results)
+
+
+def _some(words: Iterable[str]) -> str:
+    listed = list(words)
+    more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
+    return ", ".join(listed[:_MOST_NAMED]) + more

@@ -1,0 +1,91 @@
+"""The shortest labels that tell groups, and protocols, apart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ngil_tui.analysis.group import Group
+from ngil_tui.analysis.groups import distinguishing
+from ngil_tui.common.text import short_name, value_text
+
+
+def _method(group: Group) -> str:
+    return short_name(group.run.config["method"])
+
+
+def _varying(configs: Iterable[dict[str, Any]]) -> set[str]:
+    values = defaultdict(set)
+    for config in configs:
+        for key, value in config.items():
+            # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
+            values[key].add(repr(value))
+    return {key for key, seen in values.items() if len(seen) > 1}
+
+
+def _options_text(options: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value_text(value)}" for key, value in options.items())
+
+
+def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
+    """A method shows the same options under every protocol, so that a table's rows line up."""
+    shown: dict[str, set[str]] = defaultdict(set)
+    for groups in protocols:
+        configs = defaultdict(list)
+        for group in groups:
+            configs[_method(group)].append(distinguishing(group.run.config))
+        unshared = _varying(config for own in configs.values() for config in own)
+        for method, own in configs.items():
+            shown[method] |= _varying(own)
+        for group in groups:
+            shown[_method(group)] |= unshared & group.run.changes.keys()
+    for groups in protocols:
+        for group in groups:
+            config, keys = distinguishing(group.run.config), shown[_method(group)]
+            options = _options_text({key: value for key, value in config.items() if key in keys})
+            group.label = f"{_method(group)} {options}".rstrip()
+            if named and group.run.name:
+                group.label = f"{group.run.name} ({group.label})"
+        if named:
+            _extend_repeated(groups, lambda group: f"seed={group.seeds[0]}")
+        _extend_repeated(groups, lambda group: f"({group.reports[0].label})")
+
+
+def _extend_repeated(groups: Sequence[Group], suffix: Callable[[Group], str]) -> None:
+    counts = Counter(group.label for group in groups)
+    for group in groups:
+        if counts[group.label] > 1:
+            group.label += f" {suffix(group)}"
+
+
+def shared_changes(groups: Sequence[Group]) -> dict[str, Any]:
+    """The departures from the defaults that hold for every group which has such an option."""
+    unshared = _varying(group.run.config for group in groups)
+    return {k: v for group in groups for k, v in group.run.changes.items() if k not in unshared}
+
+
+def describe(groups: Sequence[Group]) -> str:
+    """The protocol, the view and the shared options, in words."""
+    config = groups[0].run.config
+    words = [f"protocol {config['protocol']}", f"{groups[0].view or config['view']} view"]
+    return ", ".join(filter(None, [*words, _options_text(shared_changes(groups))]))
+
+
+def headings(protocols: Sequence[Sequence[Group]]) -> list[str]:
+    """Each one's data set and, where that repeats, what else tells it from the others."""
+    runs, changes = [g[0].run for g in protocols], [shared_changes(g) for g in protocols]
+    names = [short_name(run.config["dataset"]) for run in runs]
+    keys = dict.fromkeys(key for each in changes for key in each)
+    suffixes = [
+        [run.config["protocol"] for run in runs],
+        *([_options_text({k: each[k]} if k in each else {}) for each in changes] for k in keys),
+        [str(run.fingerprint) for run in runs],
+    ]
+    for suffix in suffixes:
+        seen = defaultdict(set)
+        for name, part in zip(names, suffix, strict=True):
+            seen[name].add(part)
+        names = [
+            f"{name}, {part}" if part and len(seen[name]) > 1 else name
+            for name, part in zip(names, suffix, strict=True)
+        ]
+    return names

@@ -1,0 +1,170 @@
+"""A stored run with its metrics: what the commands print and the dashboard draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlmodel import Session
+
+from engine.evaluation.metrics import Metrics, difference, summarise
+from engine.events import OWN_LOOP
+from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted
+from store import queries
+from store.database import Store
+from store.queries import Summary
+from store.references import label
+from store.tables import Run, TaskResult
+
+HEADLINE_METRICS = ("fap", "faf", "accuracy")
+
+
+@dataclass(frozen=True)
+class Report:
+    run: Run
+    results: list[TaskResult]
+
+    @property
+    def label(self) -> str:
+        return label(self.run.id)
+
+    @property
+    def headline_view(self) -> str:
+        return self.run.config["view"]
+
+    @property
+    def holds_model(self) -> bool:
+        """Not if a user's own loop trained it: then its size is unknown too."""
+        return not self.run.config["method"].startswith(OWN_LOOP)
+
+    @property
+    def views(self) -> list[str]:
+        """The views that were scored, the headline first."""
+        return list(self.results[0].scores["test"]) if self.results else [self.headline_view]
+
+    def metrics(
+        self, view: str | None = None, split: str = "test", tasks: int | None = None
+    ) -> Metrics:
+        """After the first `tasks` tasks, or after all that are finished."""
+        view = view or self.headline_view
+        return summarise([result.scores[split][view] for result in self.results[:tasks]])
+
+    def history(self, view: str | None = None) -> list[Metrics]:
+        """The metrics as they stood after each task."""
+        return [self.metrics(view, tasks=done + 1) for done in range(len(self.results))]
+
+    def _scores_json(self, split: str) -> dict[str, Any]:
+        views = {view: vars(self.metrics(view, split)) for view in self.views}
+        return {**views[self.headline_view], "views": views}
+
+    def as_json(self) -> dict[str, Any]:
+        run, last = self.run, self.results[-1] if self.results and self.holds_model else None
+        seconds = {result.task: result.seconds for result in self.results}
+        return {
+            "id": self.label,
+            "name": run.name,
+            "status": run.status,
+            "error": run.error,
+            "parent": run.config.get("parent"),
+            "config": run.config,
+            **self._scores_json("test"),
+            "validation": self._scores_json("validation"),
+            "upper_bound": run.upper_bound,
+            "state_bytes": last and last.model_bytes + last.memory_bytes,
+            "model_bytes": last and last.model_bytes,
+            "memory_bytes": last and last.memory_bytes,
+            "seconds": run.seconds,
+            "peak_memory_bytes": max((r.peak_memory_bytes for r in self.results), default=None),
+            "tasks": [task | {"seconds": seconds.get(i)} for i, task in enumerate(run.tasks)],
+            "leftover": run.leftover,
+            "fingerprint": run.fingerprint,
+            "axes": run.axes,
+            "versions": run.versions,
+            "worker": run.worker,
+            "tags": run.tags,
+            "note": run.note,
+            "created_at": _iso(run.created_at),
+            "started_at": _iso(run.started_at),
+            "finished_at": _iso(run.finished_at),
+        }
+
+
+def caveats(runs: Sequence[Run | Summary], views: Sequence[str] | None = None) -> list[str]:
+    """What must be said wherever these runs are shown, in `views` or in their headline views."""
+    shown = views or [run.config["view"] for run in runs]
+    notes = [UPPER_BOUND_NOTE] if any(run.upper_bound for run in runs) else []
+    return [*notes, LOCAL_NOTE] if "local" in shown else notes
+
+
+def _iso(moment: float | None) -> str | None:
+    if moment is None:
+        return None
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
+
+
+def reports_of(session: Session, runs: Sequence[Run]) -> list[Report]:
+    results = queries.results(session, [run.id for run in runs])
+    return [Report(run, results[run.id]) for run in runs]
+
+
+def load_reports(store: Store, run_ids: Sequence[int]) -> list[Report]:
+    with store.reading() as session:
+        return reports_of(session, queries.runs(session, run_ids))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Runs set against the first of them, each in `view` or else in its own headline view."""
+
+    reports: list[Report]
+    view: str | None = None
+
+    def metrics(self) -> list[Metrics]:
+        return [report.metrics(self.view) for report in self.reports]
+
+    def differences(self) -> list[dict[str, float | None]]:
+        """For each run after the first, its metrics minus the first's."""
+        first, *others = map(vars, self.metrics())
+        return [{k: difference(other[k], first[k]) for k in HEADLINE_METRICS} for other in others]
+
+    def options(self) -> dict[str, list[Any]]:
+        """The options that differ, with None where a run's method has no such option."""
+        return _differing([report.run.config for report in self.reports])
+
+    def axes(self) -> dict[str, list[Any]]:
+        """The axes of the protocol that differ. Runs that have not started have none yet."""
+        differing = _differing([report.run.axes for report in self.reports if report.run.axes])
+        return {axis: v for axis, v in differing.items() if not (self.view and axis == "view")}
+
+    def warnings(self) -> list[str]:
+        started = [report for report in self.reports if report.run.axes]
+        found = []
+        for axis, values in self.axes().items():
+            name = "sizes (classes_per_task, leftover)" if axis == "sizes" else axis
+            first_with = {
+                str(v): r.label for r, v in reversed(list(zip(started, values, strict=True)))
+            }
+            sides = ", ".join(f"{v} in {run}" for v, run in reversed(first_with.items()))
+            found.append(f"The protocols differ in {name}: {sides}. The scores do not compare.")
+        for report in self.reports:
+            if (run := report.run).status != "done":
+                finished = counted(run.tasks_done, "finished task")
+                found.append(f"{report.label} is {run.status}, with {finished}.")
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        labels = [report.label for report in self.reports]
+        return {
+            "runs": [report.as_json() for report in self.reports],
+            "differences": dict(zip(labels[1:], self.differences(), strict=True)),
+            "options": self.options(),
+            "axes": self.axes(),
+            "warnings": self.warnings(),
+        }
+
+
+def _differing(mappings: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+    values = {key: [mapping.get(key) for mapping in mappings] for key in keys}
+    # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
+    return {key: each for key, each in values.items() if len(set(map(repr, each))) > 1}

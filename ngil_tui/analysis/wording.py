@@ -1,0 +1,37 @@
+"""Differences as text, for the terminal and for files."""
+
+from collections.abc import Collection
+
+from ngil_tui.analysis.paired import FEWEST_PAIRS, Difference
+from ngil_tui.common.text import MISSING, score
+
+DIFFERENCE_HEADINGS = ("pairs", "Δ", "95% interval", "p")
+
+
+def difference_cells(difference: Difference) -> tuple[str, str, str, str]:
+    low, high, p = (
+        score(difference.low, signed=True),
+        score(difference.high, signed=True),
+        MISSING,
+    )
+    if difference.p_holm is not None:
+        p = "<0.001" if difference.p_holm < 0.001 else f"{difference.p_holm:.3f}"
+    interval = MISSING if difference.low is None else f"[{low}, {high}]"
+    return str(difference.n), score(difference.mean, signed=True), interval, p
+
+
+def difference_notes(differences: Collection[Difference]) -> list[str]:
+    verdicts = {difference.verdict for difference in differences}
+    tests, notes = sum(difference.p is not None for difference in differences), []
+    if tests == 1:
+        notes.append("A t test, paired by seed.")
+    elif tests:
+        notes.append(
+            f"t tests, paired by seed. p and the verdict are corrected for {tests} tests (Holm); "
+            "each interval stands alone."
+        )
+    if "too few seeds" in verdicts:
+        notes.append(f"With fewer than {FEWEST_PAIRS} seeds in common, nothing is claimed.")
+    if "no spread" in verdicts:
+        notes.append("Where every seed gives the same difference, there is no spread to test by.")
+    return notes

@@ -1,0 +1,62 @@
+"""Numbers, option values and users' text as plain strings."""
+
+import re
+from typing import Any
+
+MISSING = "–"
+UPPER_BOUND_NOTE = "† is an upper bound: it trains on all labels so far."
+LOCAL_NOTE = "The local view lets a model read the task id from the test graph."
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """`text` with its control characters spelt out, so that a terminal obeys none of them."""
+    kept = "\n\t" if lines else ""
+    return _CONTROLS.sub(
+        lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text
+    )
+
+
+def score(value: float | None, *, signed: bool = False, decimals: int = 1) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:{'+' if signed and round(value, decimals) else ''}z.{decimals}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def value_text(value: Any) -> str:
+    """An option's value as `--set` takes it."""
+    if isinstance(value, list):
+        return f"[{','.join(map(value_text, value))}]"
+    if isinstance(value, str):
+        ambiguous = re.search(
+            r"[,\[\]]|^[-+.\d]+(e[-+]?\d+)?$|^(true|false|none|null)$", value, re.I
+        )
+        return f'"{value}"' if ambiguous else value
+    return str(value).lower()
+
+
+def short_name(name_or_path: str) -> str:
+    return name_or_path.rpartition("/")[2]
+
+
+def method_name(config: dict[str, Any], upper_bound: bool) -> str:
+    return short_name(config["method"]) + ("†" if upper_bound else "")

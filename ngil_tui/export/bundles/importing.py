@@ -1,0 +1,165 @@
+"""Add a bundle's runs to a store: all of them or none, and none twice."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from sqlmodel import Session, col, delete, insert, select
+
+from engine.errors import DataError
+from engine.evaluation.metrics import summarise
+from ngil_tui.common.text import size
+from ngil_tui.export.bundles.layout import Key, Record
+from ngil_tui.export.bundles.reader import Bundle
+from store import checkpoints, curation, quarantine
+from store.database import Store
+from store.errors import RequestError
+from store.references import LONGEST_NAME, label
+from store.tables import RESUMABLE, Run, TaskLosses, TaskResult
+
+_KEPT_AT_AN_UPDATE = {"name", "tags", "note", "config", "changes", "plugin_source"}
+_ABSENT_PARENT = "a run of another store"
+
+Outcome = Literal["added", "updated", "restored", "present"]
+
+
+@dataclass
+class Arrival:
+    run_id: int
+    outcome: Outcome
+    renamed: str | None
+    """The name that it took, as its own was not free."""
+    is_sealed: bool
+    takes_files: bool
+    """Whether the stored run is in the state that the bundle's log and checkpoints are of."""
+    parent: Key | None
+
+
+def import_runs(store: Store, bundle: Bundle, *, trust_code: bool) -> list[Arrival]:
+    with (
+        store.explaining_failures(),
+        tempfile.TemporaryDirectory(dir=store.home, prefix=".import-") as scratch,
+    ):
+        if bundle.unpacked_bytes > (free := shutil.disk_usage(store.home).free):
+            raise DataError(
+                f"{bundle.path} unpacks to {size(bundle.unpacked_bytes)}, and {store.home} has "
+                f"{size(free)} free. Make room, or choose another folder with --home."
+            )
+        # All is checked and unpacked first, since running runs wait while the store is written.
+        staged = [_stage(bundle, place, Path(scratch, str(place))) for place in bundle.places]
+        with store.writing() as session:
+            arrivals = [_admit(session, bundle.record(p), trust_code) for p in bundle.places]
+            for arrival in arrivals:
+                _link_parent(session, arrival)
+        # Only now are the ids for good. What a kill leaves out here, the next import brings.
+        for arrival, files in zip(arrivals, staged, strict=True):
+            if arrival.takes_files:
+                _place_files(store, arrival, files)
+    return arrivals
+
+
+def _stage(bundle: Bundle, place: int, folder: Path) -> dict[int | None, Path]:
+    """The run's checkpoints by their number of tasks, and its log under None."""
+    folder.mkdir()
+    files = {}
+    for key in (None, *range(1, len(bundle.record(place).results) + 1)):
+        if content := bundle.log(place) if key is None else bundle.checkpoint(place, key):
+            files[key] = folder / str(key)
+            files[key].write_bytes(content)
+    return files
+
+
+def _place_files(store: Store, arrival: Arrival, files: dict[int | None, Path]) -> None:
+    for key, source in files.items():
+        run_id = arrival.run_id
+        target = store.log_path(run_id) if key is None else checkpoints.path(store, run_id, key)
+        if arrival.outcome in ("added", "updated") or not target.exists():
+            target.parent.mkdir(exist_ok=True)
+            shutil.move(source, target)
+
+
+def _admit(session: Session, record: Record, trust_code: bool) -> Arrival:
+    given = record.run
+    run, name = _find(session, given), None
+    outcome: Outcome = "present"
+    if run is None:
+        run, outcome, name = Run(**given.model_dump(exclude={"name"})), "added", given.name
+        if "parent" in run.config:
+            # Its label means another run here, or will one day.
+            _set_parent(run, _ABSENT_PARENT)
+        # An installed package's source is only ever compared with what is installed.
+        if given.plugin_source is not None and given.config["method"].endswith(".py"):
+            run.plugin_source = quarantine.sealed(given.plugin_source)
+        session.add(run)
+        _store_results(session, run, record)
+    else:
+        if run.removal is not None:
+            outcome, name, run.name, run.removal = "restored", run.name, None, None
+        if _has_gone_further(record, run):
+            outcome = "updated"
+            run.sqlmodel_update(given.model_dump(exclude=_KEPT_AT_AN_UPDATE))
+            run.config = run.config | {key: given.config[key] for key in ("threads", "device")}
+            _store_results(session, run, record)
+    if trust_code and quarantine.as_written(run.plugin_source) == given.plugin_source:
+        run.plugin_source = given.plugin_source
+    renamed = _give_name(session, run, name) if name else None
+    is_same_state = (run.tasks_done, run.finished_at) == (len(record.results), given.finished_at)
+    is_sealed = quarantine.is_sealed(run.plugin_source)
+    return Arrival(run.id, outcome, renamed, is_sealed, is_same_state, record.parent)
+
+
+def _find(session: Session, key: Key) -> Run | None:
+    same = select(Run).where(Run.identity == key.identity, Run.created_at == key.created_at)
+    return session.exec(same).first()
+
+
+def _link_parent(session: Session, arrival: Arrival) -> None:
+    if arrival.parent and (parent := _find(session, arrival.parent)):
+        run = session.get_one(Run, arrival.run_id)
+        if run.config.get("parent") == _ABSENT_PARENT:
+            _set_parent(run, label(parent.id))
+
+
+def _set_parent(run: Run, parent: str) -> None:
+    run.config = run.config | {"parent": parent}
+    if "parent" in run.changes:
+        run.changes = run.changes | {"parent": parent}
+
+
+def _has_gone_further(record: Record, run: Run) -> bool:
+    """As when a stopped run was resumed where it came from."""
+    further = record.run.status == "done" or len(record.results) > run.tasks_done
+    is_same_view = record.run.config["view"] == run.config["view"]
+    return further and is_same_view and run.status in RESUMABLE
+
+
+def _note_scores(run: Run, record: Record) -> None:
+    metrics = summarise([result.scores["test"][run.config["view"]] for result in record.results])
+    run.fap, run.faf, run.accuracy = metrics.fap, metrics.faf, metrics.accuracy
+    run.tasks_done, run.task_progress, run.task_seconds = len(record.results), 0.0, 0.0
+
+
+def _store_results(session: Session, run: Run, record: Record) -> None:
+    """As plain rows: making objects of them would take most of the time under the lock."""
+    _note_scores(run, record)
+    session.flush()
+    results = [result.model_dump() for result in record.results]
+    losses = [{"curves": curves} for curves in record.losses]
+    for table, rows in ((TaskResult, results), (TaskLosses, losses)):
+        session.connection().execute(delete(table).where(col(table.run_id) == run.id))
+        if keyed := [row | {"run_id": run.id, "task": task} for task, row in enumerate(rows)]:
+            session.connection().execute(insert(table), keyed)
+
+
+def _give_name(session: Session, run: Run, name: str) -> str | None:
+    """Returns the name, if it had to be another."""
+    with suppress(RequestError):
+        curation.rename(session, run, name)
+        return None
+    suffix = f" ({label(run.id)})"
+    with suppress(RequestError):
+        curation.rename(session, run, name[: LONGEST_NAME - len(suffix)] + suffix)
+    return run.name

@@ -1,0 +1,81 @@
+"""Write a bundle."""
+
+import json
+import re
+import zipfile
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+from sqlmodel import Session
+
+from ngil_tui import __version__
+from ngil_tui.analysis.report import Report
+from ngil_tui.export.bundles import layout
+from store import checkpoints, quarantine, queries
+from store.database import Store
+from store.errors import StoreError
+from store.tables import Run
+
+
+def pack(
+    store: Store,
+    reports: Sequence[Report],
+    file: IO[bytes],
+    *,
+    with_checkpoints: bool,
+    warn: Callable[[str], None],
+) -> None:
+    """`reports` are of runs that have ended."""
+    manifest = {"format": layout.FORMAT, "version": layout.VERSION, "ngil": __version__}
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(layout.MANIFEST, json.dumps(manifest | {"runs": len(reports)}))
+        for place, report in enumerate(reports):
+            run = report.run
+            archive.writestr(layout.record_path(place), json.dumps(_record(store, report)))
+            if (log := store.log_path(run.id)).exists():
+                with store.explaining_failures():
+                    last_lines = log.read_bytes()[-layout.MOST_TEXT_BYTES :]
+                archive.writestr(layout.log_path(place), last_lines)
+            for done in range(1, run.tasks_done + 1) if with_checkpoints else ():
+                if done < run.tasks_done and not checkpoints.path(store, run.id, done).exists():
+                    continue
+                try:
+                    portable = _portable(checkpoints.read(store, run.id, done))
+                except (StoreError, ValueError) as error:
+                    cause = "it is missing or damaged" if isinstance(error, StoreError) else error
+                    warn(f"{report.label} goes without its checkpoint of task {done}: {cause}.")
+                else:
+                    # Weights hardly shrink.
+                    path = layout.checkpoint_path(place, done)
+                    archive.writestr(path, portable, zipfile.ZIP_STORED)
+
+
+def _portable(checkpoint: bytes) -> bytes:
+    from engine.training.portable import from_checkpoint
+
+    portable = from_checkpoint(checkpoint)
+    if len(portable) > layout.MOST_CHECKPOINT_BYTES:
+        raise ValueError(f"it is over {layout.MOST_CHECKPOINT_BYTES // 2**30} GiB")
+    return portable
+
+
+def _parent(session: Session, run: Run) -> Run | None:
+    """A removed one too."""
+    number = re.fullmatch("run([0-9]{1,18})", str(run.config.get("parent")))
+    return session.get(Run, int(number[1])) if number else None
+
+
+def _record(store: Store, report: Report) -> dict[str, Any]:
+    run = {column: getattr(report.run, column) for column in layout.Stored.model_fields}
+    with store.reading() as session:
+        losses = queries.losses(session, report.run.id)
+        parent = _parent(session, report.run)
+    return {
+        "run": run | {"plugin_source": quarantine.as_written(report.run.plugin_source)},
+        "parent": parent and {key: getattr(parent, key) for key in layout.Key.model_fields},
+        "results": [
+            {column: getattr(result, column) for column in layout.Result.model_fields}
+            for result in report.results
+        ],
+        "losses": losses,
+    }

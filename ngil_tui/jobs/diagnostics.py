@@ -1,0 +1,153 @@
+"""The checks of `ngil doctor`. Each says what it found, and raises where something is wrong."""
+
+import os
+import platform
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from engine.data.folders import cannot_write, data_dir
+from engine.data.paths import typed_path
+from engine.errors import DataError, EngineError
+from ngil_tui import __version__
+from ngil_tui.common.text import counted, size
+from ngil_tui.jobs import control
+from ngil_tui.render.listing import queue_state
+from store import checkpoints, lifecycle, queries, queue, repair, space
+from store.database import SCHEMA, Store
+from store.errors import StoreError
+from store.references import label
+
+_LIBRARIES = ("torch", "torch_geometric", "numpy", "scipy", "cvxpy", "textual")
+_LEAST_FREE = 100 * 2**20
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    text: str
+
+
+def findings(home: Path | None) -> Iterator[Finding]:
+    """A check that needs a working part is left out where that part has failed."""
+    yield _find("ngil", _ngil)
+    yield (libraries := _find("libraries", _libraries))
+    if libraries.ok:
+        yield _find("machine", _machine)
+        yield _find("data", _data)
+    yield _find("cluster", _cluster)
+    yield (database := _find("database", lambda: _database(Store(home))))
+    if database.ok:
+        store = Store(home)
+        for name, check in (("disk", _disk), ("checkpoints", _checkpoints), ("queue", _queue)):
+            yield _find(name, partial(check, store))
+
+
+def _find(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except (EngineError, StoreError) as error:
+        return Finding(name, False, str(error))
+
+
+def _ngil() -> str:
+    python = f"Python {platform.python_version()}"
+    return f"{__version__} on {python}, {platform.system()} {platform.machine()}"
+
+
+def _libraries() -> str:
+    for name in _LIBRARIES:
+        try:
+            import_module(name)
+        except Exception as error:
+            raise EngineError(f"{name} does not load ({error}). Install it again.") from None
+    versions = [f"{name} {version(name)}" for name in _LIBRARIES]
+    return ", ".join([*versions, f"SQLite {sqlite3.sqlite_version}"])
+
+
+def _machine() -> str:
+    import torch
+
+    from engine.training.memory_estimate import memory_limit
+    from ngil_tui.jobs.supervisor import usable_cores
+
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    memory = f"{size(memory_limit())} of memory"
+    return ", ".join([counted(usable_cores(), "core"), memory, *(gpus or ["no GPU"])])
+
+
+def _data() -> str:
+    from engine.data.imported import imported_names, load_imported
+
+    folder, names = data_dir().absolute(), imported_names()
+    for name in names:
+        load_imported(name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise cannot_write(folder, error) from None
+    mirror = os.environ.get("NGIL_DATA_MIRROR", "")
+    if mirror and "://" not in mirror and not typed_path(mirror).is_dir():
+        raise DataError(f"NGIL_DATA_MIRROR is {mirror}, which is no folder. Correct or unset it.")
+    return f"{folder}, {counted(len(names), 'imported graph')}"
+
+
+def _cluster() -> str:
+    if find_spec("distributed"):
+        return f"Dask {version('distributed')}"
+    return "Dask is not installed; only a cluster needs it"
+
+
+def _database(store: Store) -> str:
+    repair.check(store)
+    with store.reading() as session:
+        return f"{store.path}, format {SCHEMA}, {counted(len(queries.ids(session)), 'run')}"
+
+
+def _disk(store: Store) -> str:
+    with store.writing():
+        tempfile.TemporaryFile(dir=store.checkpoints).close()
+        free = shutil.disk_usage(store.home).free
+    if free < _LEAST_FREE:
+        raise StoreError(f"Only {size(free)} is free. `ngil store usage` shows what takes space.")
+    return f"{size(free)} free"
+
+
+def _checkpoints(store: Store) -> str:
+    """Those that `predict`, `resume` and `continue` would read."""
+    with store.reading() as session:
+        files = space.sort_checkpoints(store, session).last
+        busy = set(map(label, queue.lineup(session)))
+    at_rest = [file for file in files if file.parent.name not in busy]
+    with store.explaining_failures():
+        damaged = [f.parent.name for f in at_rest if not checkpoints.is_sound(f.read_bytes())]
+    if damaged:
+        raise StoreError(
+            f"Damaged: {', '.join(damaged)}. Their scores are kept. `ngil rerun RUN` trains one "
+            "again, and `ngil store prune RUN` deletes its file."
+        )
+    return f"{len(at_rest):,} read, with sound checksums"
+
+
+def _queue(store: Store) -> str:
+    lifecycle.mark_lost(store)
+    with store.reading() as session:
+        settings, has_work = queue.settings(session), queue.has_work(session)
+        state = queue_state(settings, queries.summaries_of(session, queue.lineup(session))).plain
+    if settings.notices:
+        raise StoreError(" ".join(settings.notices))
+    if has_work and not control.is_supervised(store):
+        raise StoreError(
+            f"{state}, and no supervisor. `ngil queue start` starts one; if it does not stay, "
+            f"see {store.logs / 'supervisor.log'}."
+        )
+    return state

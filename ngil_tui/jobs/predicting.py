@@ -1,0 +1,84 @@
+"""A stored run's model, and the graph that it is asked about."""
+
+from collections.abc import Sequence
+
+from engine.config.resolution import resolve
+from engine.config.run import RunOptions
+from engine.data.graph import Dataset
+from engine.data.options import data_options, is_file_name
+from engine.data.sources import Notify, dataset_names, load_dataset
+from engine.errors import DataError, UsageError
+from engine.methods import plugins
+from engine.trained.prediction import Predictions, StoredModel
+from engine.training.inputs import Datasets
+from store import checkpoints
+from store.database import Store
+from store.references import label
+from store.tables import Run
+
+
+class Predictor:
+    def __init__(self, store: Store, run: Run, after: int | None = None) -> None:
+        """With `after`, the model as it was after that many tasks."""
+        self.label, self._notes = label(run.id), list[str]()
+        with plugins.as_stored(run.config["method"], run.plugin_source):
+            config, tasks = resolve(run.config), self._tasks(store, run, after)
+            self.model = StoredModel(config, tasks, checkpoints.read(store, run.id, tasks))
+
+    def _tasks(self, store: Store, run: Run, after: int | None) -> int:
+        if not run.tasks_done:
+            raise UsageError(f"{self.label} is {run.status} with no task done, so it has no model.")
+        if after is None or after == run.tasks_done:
+            if after is None and run.tasks_done < len(run.tasks):
+                self._notes.append(
+                    f"{self.label} is {run.status}: this is its model after task {run.tasks_done} "
+                    f"of {len(run.tasks)}."
+                )
+            return run.tasks_done
+        if not 1 <= after < run.tasks_done:
+            raise UsageError(f"{self.label} has finished tasks 1 to {run.tasks_done}, not {after}.")
+        if not checkpoints.path(store, run.id, after).exists():
+            raise UsageError(
+                f"{self.label} did not keep its model of task {after}. A run keeps each task's "
+                "with --set keep_checkpoints=true."
+            )
+        return after
+
+    def predict(
+        self,
+        graph: Dataset | str | None,
+        notify: Notify,
+        *,
+        ids: Sequence[str] | None = None,
+        split: str | None = None,
+        view: str | None = None,
+        task: int | None = None,
+    ) -> Predictions:
+        """`graph` is a data set or its name. By default it is the run's own."""
+        if isinstance(graph, Dataset):
+            dataset, name = graph, "the graph"
+        elif graph is None:
+            dataset, name = self._own_graph(notify), self.model.config.run.dataset
+        else:
+            config, name = (
+                self.model.config,
+                RunOptions.pick({"method": "", "dataset": graph}).dataset,
+            )
+            options = config.data if name == config.run.dataset else data_options(name)()
+            dataset = load_dataset(name, notify, options)
+        found = self.model.predict(dataset, name, ids=ids, split=split, view=view, task=task)
+        for note in (*self._notes, *found.notes):
+            notify(note)
+        return found
+
+    def _own_graph(self, notify: Notify) -> Dataset:
+        name = self.model.config.run.dataset
+        if not is_file_name(name) and name not in dataset_names():
+            raise DataError(
+                f"{name}, the graph of {self.label}, is gone. Name the graph to label with "
+                "--dataset."
+            )
+        dataset = Datasets(notify).load(self.model.config)
+        if dataset.digest != self.model.card.axes["data"]:
+            notify(f"{name} has changed since {self.label} learned from it.")
+        return dataset

@@ -1,0 +1,127 @@
+"""Groups of seeds beside each other."""
+
+from collections.abc import Sequence
+from string import ascii_letters
+
+from rich.console import Group as Stack
+from rich.console import RenderableType
+from rich.constrain import Constrain
+from rich.table import Table
+from rich.text import Text
+
+from ngil_tui.analysis.group import Group
+from ngil_tui.analysis.group_comparison import Section, Standings
+from ngil_tui.analysis.measures import COSTS, HEADLINES, Measure
+from ngil_tui.analysis.wording import DIFFERENCE_HEADINGS, difference_cells, difference_notes
+from ngil_tui.common.text import score
+from ngil_tui.render.scatter import Scatter
+from ngil_tui.render.tables import table
+from ngil_tui.render.text import plain
+
+_VERDICT_STYLES = {"higher": "bold #3b9ae1", "lower": "bold #e2603f"}
+_WIDEST_PLOTS = 100
+
+
+def _mark(place: int) -> Text:
+    return Text(ascii_letters[place] if place < len(ascii_letters) else "•", "bold #3b9ae1")
+
+
+def title(section: Section) -> Text:
+    return plain(section.heading, "bold") + plain(f" · {section.description}", "not bold dim")
+
+
+def _spread_cell(group: Group, measure: Measure) -> Text:
+    mean, deviation = group.spread(measure)
+    tail = " " * 6 if deviation is None else f" ±{score(deviation):>4}"
+    return Text.assemble((measure.text(mean), "bold"), (tail, "dim"))
+
+
+def scores_table(section: Section, asked: Sequence[Measure] = ()) -> Table:
+    scores = list(dict.fromkeys([*HEADLINES, *asked]))
+    result = table("", "group", right=["n", *(m.heading for m in (*scores, *COSTS))])
+    result.columns[0].no_wrap = True
+    for place, group in enumerate(section.groups):
+        result.add_row(
+            _mark(place),
+            plain(group.title),
+            str(len(group.reports)),
+            *(_spread_cell(group, measure) for measure in scores),
+            *(measure.text(group.spread(measure)[0]) for measure in COSTS),
+        )
+    return result
+
+
+def verdict_text(verdict: str) -> Text:
+    return Text(verdict, _VERDICT_STYLES.get(verdict, "dim"))
+
+
+def verdict(section: Section, group: Group, measure: Measure) -> Text:
+    """One group against the baseline, in a line."""
+    if not (found := section.differences(measure).get(group)):
+        return Text()
+    _, mean, interval, _ = difference_cells(found)
+    return Text.assemble(
+        plain(f"{group.title} against {section.baseline.title}:  "),
+        (f"{measure.heading} ", "dim"),
+        (mean, "bold"),
+        (" " if found.low is None else f" {interval} ", "dim"),
+        verdict_text(found.verdict),
+    )
+
+
+def differences_table(section: Section, measure: Measure) -> RenderableType:
+    differences = section.differences(measure)
+    if not differences:
+        return Text("There is no other group to set against it.", "dim")
+    result = table("group", right=DIFFERENCE_HEADINGS)
+    result.add_column("verdict", no_wrap=True)
+    for group, each in differences.items():
+        result.add_row(plain(group.title), *difference_cells(each), verdict_text(each.verdict))
+    notes = (Text(note, "dim") for note in difference_notes(differences.values()))
+    return Stack(
+        plain(f"{measure.heading} against {section.baseline.title}", "bold"), result, *notes
+    )
+
+
+def cost_plots(section: Section, measure: Measure, height: int = 8) -> RenderableType:
+    def plot(cost: Measure) -> Scatter:
+        means = ((g.spread(cost)[0], g.spread(measure)[0]) for g in section.groups)
+        points = [(_mark(i), x, y) for i, (x, y) in enumerate(means) if x and y is not None]
+        return Scatter(points, f"{cost.heading.lower()}, log", cost.text, height)
+
+    grid = Table.grid(padding=(0, 1, 0, 0), expand=True)
+    for _ in COSTS:
+        grid.add_column(ratio=1)
+    grid.add_row(*map(plot, COSTS))
+    return grid
+
+
+def costs_title(measure: Measure) -> str:
+    return f"{measure.heading} against stored bytes and time"
+
+
+def key(section: Section, width: int) -> list[Text]:
+    """Which group each letter of the plots is, in lines that part no letter from its group."""
+    lines: list[Text] = []
+    for place, group in enumerate(section.groups):
+        entry = Text.assemble(_mark(place), " ", plain(group.title), no_wrap=True)
+        if lines and lines[-1].cell_len + 2 + entry.cell_len <= width:
+            lines[-1].append("  ").append(entry)
+        else:
+            lines.append(entry)
+    return lines
+
+
+def standings_report(standings: Standings, measures: Sequence[Measure]) -> Stack:
+    parts: list[RenderableType] = []
+    for section in standings.sections:
+        parts += [title(section), scores_table(section, measures), ""]
+        if len(section.groups) > 1:
+            for measure in measures:
+                parts += [differences_table(section, measure), ""]
+            plots = Constrain(cost_plots(section, measures[0]), _WIDEST_PLOTS)
+            parts += [Text(costs_title(measures[0]), "bold"), plots, ""]
+    notes = ["Scores are the mean ± sd over n seeds.", *standings.caveats()]
+    if len(standings.sections) > 1:
+        notes.append("Each table has its own data or protocol. Scores do not compare across them.")
+    return Stack(*parts, *(Text(note, "dim") for note in notes))

@@ -1,1 +1,0 @@
-"""Groups of seeds, set against each other within each protocol."""

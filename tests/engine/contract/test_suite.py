@@ -1,0 +1,23 @@
+"""What every method owes: it repeats, it resumes, and it learns from nothing that is hidden."""
+
+from collections import Counter
+
+import pytest
+
+from engine.contract.suite import check_method
+from engine.methods.catalog import BUILT_IN, load_method
+
+FEWER_STEPS = {"encoders": 2, "samples": 4, "probes": 2, "batches": 1, "epochs": 3, "expansion": 8}
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_the_contract_holds(method):
+    own = load_method(method).Options.model_fields
+    findings = list(check_method(method, {k: v for k, v in FEWER_STEPS.items() if k in own}))
+    assert [finding for finding in findings if finding.outcome == "failed"] == []
+
+    passed = Counter(finding.check for finding in findings if finding.outcome == "passed")
+    cases = 3 if method == "ssrm" else 12
+    assert [passed[check] for check in ("resume", "leak", "learn")] == [cases] * 3
+    assert passed["repeat"] == passed["seed"] == 2
+    assert passed["budget"] >= 2 * ("budget" in own)

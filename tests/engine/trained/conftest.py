@@ -1,0 +1,20 @@
+import pytest
+
+from engine.data.imported import save_imported
+
+
+@pytest.fixture(autouse=True)
+def _always(own_data):
+    """These tests import and delete graphs."""
+
+
+@pytest.fixture
+def learn(ngil):
+    """Import a graph as `old`, and train a small model on it."""
+
+    def run(dataset, method="er-random", *flags, name="old"):
+        save_imported(name, dataset, replace=True)
+        sizes = [] if method == "ridge" else ["--epochs", 5, "--hidden", 8]
+        return ngil("run", "-m", method, "-d", name, "--threads", 1, *sizes, *flags, "--json").json
+
+    return run

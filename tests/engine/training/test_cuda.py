@@ -1,0 +1,44 @@
+"""One code path serves both devices. The tests that need a GPU run where there is one."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from engine.errors import UsageError
+from engine.methods.catalog import BUILT_IN, load_method
+from engine.nn.backbone import Stack
+from engine.options import BACKBONES, BackboneOptions
+from tests.support.graphs import Outcome
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def test_auto_takes_what_there_is_and_a_missing_gpu_is_refused(small):
+    recorded = Outcome(small, method="bare", device="auto").events[0].config["device"]
+    assert recorded == ("cuda" if torch.cuda.is_available() else "cpu")
+    with pytest.raises(UsageError, match="There is no device cuda:99"):
+        Outcome(small, method="bare", device="cuda:99")
+
+
+@needs_gpu
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_outputs_and_gradients_equal_the_cpus(small, backbone):
+    model, nodes, results = Stack(48, BackboneOptions(backbone=backbone)), np.arange(30), []
+    model.grow(5)
+    for device in ("cpu", "cuda"):
+        logits = model.to(device)(model.inputs(small.graph, nodes))
+        gradients = torch.autograd.grad(logits.square().sum(), list(model.parameters()))
+        results.append([logits, model.infer(small.graph, nodes), *gradients])
+    assert_close(*results, atol=1e-3, rtol=1e-3, check_device=False)
+
+
+@needs_gpu
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_a_run_begun_on_a_gpu_resumes_on_either_device(small, method):
+    trains = "epochs" in load_method(method).Options.model_fields
+    values = {"method": method, "graph": "evolving", "quick": trains}
+    first, *_ = Outcome(small, device="cuda", **values).tasks
+    for device in ("cuda", "cpu"):
+        resumed = Outcome(small, resume=(1, first.checkpoint), device=device, **values)
+        assert [task.task for task in resumed.tasks] == [1, 2]

@@ -1,0 +1,49 @@
+import re
+
+import pytest
+
+from engine.config.resolution import resolve
+from engine.errors import UsageError
+from engine.training.memory_estimate import GIB, Footprint, cgroup_limits, memory_limit
+from engine.training.runner import Runner
+from tests.support.graphs import Outcome
+
+
+def needed(dataset, **values):
+    runner = Runner(resolve(values), dataset)
+    footprint = Footprint.of(runner.method_class, runner.config, dataset, runner.plan)
+    return footprint.graphs + footprint.work
+
+
+@pytest.mark.parametrize("method", ["sea-er", "regnn"])
+def test_a_run_that_cannot_fit_is_refused_with_options_that_do(small, method, monkeypatch):
+    monkeypatch.setenv("NGIL_MEMORY", str(needed(small, method=method, hidden=300) / GIB))
+    events = []
+    with pytest.raises(UsageError, match=r"needs about .* It would fit with") as refusal:
+        Runner(resolve({"method": method, "hidden": 2048}), small).run(events.append)
+    assert events == []
+    advised = {k: int(v) for k, v in re.findall(r"--set (\w+)=(\d+)", str(refusal.value))}
+    assert advised["hidden"] == 256
+    assert len(Outcome(small, method=method, epochs=1, **advised).tasks) == 3
+
+
+def test_where_nothing_helps_it_says_so(small, monkeypatch):
+    monkeypatch.setenv("NGIL_MEMORY", "0.01")
+    with pytest.raises(UsageError, match="No option makes it fit"):
+        Outcome(small, method="bare")
+
+
+@pytest.mark.parametrize("stated", ["16GB", "nan", "inf", "-1", "0"])
+def test_a_limit_that_is_no_amount_is_refused(stated, monkeypatch):
+    monkeypatch.setenv("NGIL_MEMORY", stated)
+    with pytest.raises(UsageError, match="Give GiB"):
+        memory_limit()
+
+
+def test_each_control_group_above_the_process_limits_it(tmp_path):
+    (tmp_path / "membership").write_text("1:cpu:/other\n0::/slurm/job/step\n")
+    for group, limit in (("slurm", "9000"), ("slurm/job", "4000"), ("slurm/job/step", "max")):
+        (tmp_path / group).mkdir()
+        (tmp_path / group / "memory.max").write_text(f"{limit}\n")
+    assert list(cgroup_limits(tmp_path / "membership", tmp_path)) == [4000, 9000]
+    assert list(cgroup_limits(tmp_path / "absent", tmp_path)) == []

@@ -1,0 +1,42 @@
+from ngil_tui.dashboard.widgets.heatmaps import HeatmapView
+from store import curation, lifecycle
+from store.tables import Run, Status
+from tests.support.runs import add_run, begin, finished
+from tests.support.seeds import add_seeds
+
+
+async def test_marked_seeds_compare_as_groups(dashboard, store):
+    add_seeds(store, "bare", dataset="cora")
+    for method in ("ewc", "lwf", "bare"):
+        add_seeds(store, method)
+    async with dashboard((160, 48)) as user:
+        await user.press("a", "c")
+        await user.sees("1 of 2 · digits", "lwf against bare:  FAP +32.0 [+29.4, +34.6] higher")
+        await user.sees("64.0 ± 4.2", "against stored bytes and time", "Mean FAP")
+        means = [view.panel.matrix[1][0] for view in user.app.screen.query(HeatmapView)]
+        assert means == [32, 64, 32]
+        await user.press("o", "m")
+        await user.sees("ewc against bare:  FAF +0.2", "unclear")
+        await user.press("b", "m", "m", "v")
+        await user.sees("ewc against lwf:  FAP -15.8", "lower", "detached view")
+        await user.press("p", "o", "b", "f")
+        await user.sees("2 of 2 · cora", "no other group")
+        await user.press("g")
+        await user.sees("run15 bare against run16 bare")
+
+
+async def test_groups_follow_the_store(dashboard, store):
+    add_run(store, [], "failed", tasks=2, seed=1)
+    with lifecycle.ownership(store) as owner:
+        run, recorder = begin(store, owner, tasks=2)
+        async with dashboard() as user:
+            await user.press("a", "c", "g")
+            await user.sees("None of these runs is finished")
+            await user.press("b", "o", "m", "p", "v", "f")
+            recorder.record(finished([90.0]))
+            recorder.record(finished([50.0, 60.0]))
+            recorder.end(Status.DONE)
+            await user.sees("55.0", "unfinished: run1 (failed)")
+            with store.writing() as session:
+                curation.remove(session, [session.get_one(Run, run.id)])
+            await user.sees("None of these runs is finished")

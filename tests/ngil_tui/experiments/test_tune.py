@@ -1,0 +1,117 @@
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from engine.config.resolution import resolve
+from engine.scenario.plan import Role, plan_tasks
+from engine.studies.search_space import Range, SearchSpace
+from engine.training import runner
+from tests.support.graphs import write_npz
+
+pytestmark = pytest.mark.usefixtures("inline_queue")
+
+SMALL = ["--epochs", "3", "--threads", "1", "--set", "classes_per_task=3"]
+
+
+def tune(ngil, graph, *flags, code=0):
+    return ngil("tune", "--dataset", graph, *SMALL, *flags, code=code)
+
+
+def test_scrambled_test_labels_change_nothing_that_it_sees_or_chooses(
+    ngil, small, tmp_path, monkeypatch
+):
+    plan = plan_tasks(small, resolve({"method": "bare", "classes_per_task": 3}).protocol, 0)
+    monkeypatch.setattr(runner, "plan_tasks", lambda *_: plan)
+    labels, rng = small.labels.copy(), np.random.default_rng(0)
+    for task in range(2):
+        test = (plan.role_of == Role.TEST) & (plan.task_of == task)
+        labels[test] = rng.permutation(labels[test])
+
+    searches, test_faps = [], []
+    for name, dataset in (("true", small), ("scrambled", replace(small, labels=labels))):
+        graph, home = write_npz(tmp_path / f"{name}.npz", dataset), ["--home", tmp_path / name]
+        # More trials than TPE draws at random, so that the scores steer the last ones.
+        flags = ["-m", "er-random", "--lr", "0.001..0.5", "--hidden", "4,16", "--trials", "16"]
+        searches.append(tune(ngil, graph, *flags, *home, "--json").json)
+        runs = ngil("list", *home, "--json").json
+        test_faps.append({run["id"]: run["fap"] for run in runs})
+
+    true, scrambled = searches
+    assert true["trials"] == scrambled["trials"] and true["best"] == scrambled["best"]
+    assert true["config"] | {"dataset": ""} == scrambled["config"] | {"dataset": ""}
+    # A search on test scores would have failed the lines above.
+    assert len({max(faps, key=faps.get) for faps in test_faps}) == 2
+
+
+def test_the_config_file_repeats_the_trial_with_the_best_validation_fap(ngil, small_npz, tmp_path):
+    flags = ["-m", "bare", "--lr", "0.0001,0.1", "--seeds", "0-1", "-o", tmp_path / "best.toml"]
+    printed = tune(ngil, small_npz, *flags).out
+    assert printed == (tmp_path / "best.toml").read_text()
+    runs = ngil("list", "--json").json
+    validation = {
+        lr: sum(run["validation"]["fap"] for run in runs if run["config"]["lr"] == lr) / 2
+        for lr in (0.0001, 0.1)
+    }
+    best = max(validation, key=validation.get)
+    assert tomllib.loads(printed)["lr"] == best and f"{validation[best]:.2f}" in printed
+    again = ngil("run", "--config", tmp_path / "best.toml", "--json").lines
+    matrices = {r["config"]["seed"]: r["matrix"] for r in runs if r["config"]["lr"] == best}
+    assert {run["config"]["seed"]: run["matrix"] for run in again} == matrices
+
+
+def test_a_resumed_search_equals_an_unbroken_one(ngil, small_npz, tmp_path):
+    flags = ["-m", "bare", "--hidden", "4", "--lr", "0.001..0.5", "--json"]
+    tune(ngil, small_npz, *flags, "--trials", "13")
+    resumed = tune(ngil, small_npz, *flags, "--trials", "16")
+    unbroken = tune(ngil, small_npz, *flags, "--trials", "16", "--home", tmp_path / "other")
+    assert resumed.json["trials"] == unbroken.json["trials"]
+    assert resumed.err.count("reused") == 13 and len(ngil("list", "--json").json) == 16
+
+
+def test_it_searches_the_usual_options_that_are_left_open(ngil, small_npz):
+    found = tune(ngil, small_npz, "-m", "bare", "--hidden", "4", "--trials", "2", "--json").json
+    assert [set(trial["options"]) for trial in found["trials"]] == [{"lr", "dropout"}] * 2
+    assert tomllib.loads(Path(found["file"]).read_text()) == found["config"]
+
+
+def test_a_trial_that_diverges_is_passed_over(ngil, small_npz):
+    flags = ["-m", "bare", "--set", "optimiser=sgd", "--json"]
+    found = tune(ngil, small_npz, *flags, "--lr", "1e30,0.1").json
+    assert [trial["status"] for trial in found["trials"]] == ["failed", "done"]
+    assert found["config"]["lr"] == 0.1
+    assert "No trial finished" in tune(ngil, small_npz, *flags, "--lr", "1e30,2e30", code=1).err
+
+
+def test_an_option_is_searched_only_for_the_methods_that_have_it():
+    space = SearchSpace({"method": ["bare", "er-random"], "budget": [1, 1.0]})
+    points = space.every_point(3)
+    assert [repr(point.get("budget")) for point in points] == ["None", "1", "1.0"]
+    assert [space.configs_at(point)[0].run.method for point in points][:2] == ["bare", "er-random"]
+    assert space.every_point(2) is None
+
+
+def test_a_range_has_the_type_of_its_option():
+    space = SearchSpace({"method": ["bare"], "layers": ["1..3"], "weight_decay": ["0..1"]})
+    assert repr(space.dimensions) == repr({"layers": Range(1, 3), "weight_decay": Range(0.0, 1.0)})
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Name a method"),
+        (["-m", "bare", "--lr", "0.1", "--hidden", "4", "-s", "dropout=0.1"], "Nothing varies"),
+        (["-m", "bare", "--lr", "0.1..0.01"], "must rise"),
+        (["-m", "bare", "--lr", "0..0.1"], "Cannot use lr"),
+        (["-m", "bare", "--lr", "0.1..0.2,0.5"], "one range, or choices"),
+        (["-m", "bare", "--hidden", "4.5..8"], "Cannot use hidden"),
+        (["-m", "bare", "-s", "graph=strict,evolving"], "graph cannot be searched"),
+        (["-m", "bare", "--config", "a.toml", "-o", "a.toml"], "would replace the search"),
+        (["-m", "bare", "-s", "split=[80,0,20]"], "No class has a validation node"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_queued(ngil, small_npz, flags, message):
+    assert message in tune(ngil, small_npz, *flags, code=2).err
+    assert ngil("list", "--json").json == []

@@ -1,0 +1,173 @@
+"""What a cluster's supervisor decides and sends, without Dask."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from engine.events import Logged, Progressed
+from ngil_tui.jobs import cluster, control
+from ngil_tui.jobs.cluster import file_transfer, wire, worker_agent
+from ngil_tui.jobs.cluster.address import clean_address
+from ngil_tui.jobs.cluster.file_transfer import Parcel
+from ngil_tui.jobs.cluster.placement import Capacity, next_placement
+from store import checkpoints, lifecycle, queries, queue
+from store.tables import Run, Status
+from tests.support.runs import begin, fetch, finished, new_run, started
+
+
+@pytest.mark.parametrize("step", [1, 7, 10**6])
+def test_messages_survive_a_stream_cut_anywhere(step):
+    messages = [
+        started(new_run().config, 2),
+        Logged("é\n\udcff"),
+        Progressed(0, 1, 2, {"task": np.float32(0.5), "third": 1 / 3}),
+        finished([100 / 3]),
+        wire.Ended("done", None),
+    ]
+    stream, decoder = b"".join(map(wire.encode, messages)), wire.Decoder()
+    cuts = range(0, len(stream), step)
+    assert [m for cut in cuts for m in decoder.feed(stream[cut : cut + step])] == messages
+
+
+def test_a_checkpoint_is_stored_as_it_came_and_never_unpickled(store, tmp_path):
+    class Marker:
+        def __reduce__(self):
+            return (tmp_path / "unpickled").touch, ()
+
+    event = finished([90.0])
+    event = type(event)(**vars(event) | {"checkpoint": pickle.dumps(Marker())})
+    with lifecycle.ownership(store) as owner:
+        run, recorder = begin(store, owner)
+        recorder.record_all(list(wire.Decoder().feed(wire.encode(event))))
+    assert checkpoints.path(store, run.id, 1).read_bytes() == event.checkpoint
+    assert not (tmp_path / "unpickled").exists()
+
+
+def test_a_batch_of_progress_stores_its_newest_step_and_every_loss(store, monkeypatch):
+    monkeypatch.setattr("ngil_tui.jobs.recorder.PROGRESS_SECONDS", 0)
+    with lifecycle.ownership(store) as owner:
+        run, recorder = begin(store, owner)
+        before = fetch(store, run.id).revision
+        recorder.record_all([Progressed(0, step, 4, {"task": step}) for step in (1, 2, 3)])
+    with store.reading() as session:
+        assert queries.losses(session, run.id) == [{"task": [1, 2, 3]}]
+    run = fetch(store, run.id)
+    assert (run.task_progress, run.revision) == (0.75, before + 1)
+
+
+def test_a_parcel_is_cut_into_chunks_and_its_key_follows_its_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_transfer, "CHUNK_BYTES", 4)
+    (tmp_path / "a").write_bytes(b"abcdef")
+    (tmp_path / "empty").touch()
+    parcel = Parcel.of_path(tmp_path)
+    assert list(parcel.chunks()) == [("a", b"abcd"), ("a", b"ef"), ("empty", b"")]
+    assert Parcel.of_path(tmp_path).key == parcel.key
+    (tmp_path / "a").write_bytes(b"another")
+    assert Parcel.of_path(tmp_path).key != parcel.key
+
+
+def test_a_worker_that_shares_the_data_folder_needs_no_copy(tmp_path, monkeypatch):
+    class Worker:
+        id, local_directory = str(tmp_path), tmp_path
+
+    monkeypatch.setenv("NGIL_DATA_DIR", str(tmp_path))
+    (folder := tmp_path / "imported" / "shop").mkdir(parents=True)
+    (folder / "labels.npy").write_bytes(b"ours")
+    key = Parcel.of_path(folder, "imported/shop").key
+    assert worker_agent.find(key, "imported/shop", Worker) == str(folder)
+    (folder / "labels.npy").write_bytes(b"another graph")
+    assert worker_agent.find(key, "imported/shop", Worker) is None
+
+
+def placed(store, workers, *runs):
+    """The name of each run's worker, once no more runs fit."""
+    with store.writing() as session:
+        stored = [queue.enqueue(session, new_run(**values)) for values in runs]
+        while placement := next_placement(session, workers.values()):
+            run, capacity, claim = placement
+            capacity.claims[run.id] = claim
+            lifecycle.take(run, "me", next(n for n, c in workers.items() if c is capacity))
+    return [run.worker for run in stored]
+
+
+def test_runs_fill_the_workers_threads_in_the_queues_order(store):
+    workers = {"wide": Capacity(4, 0), "narrow": Capacity(1, 0)}
+    runs = [{"threads": 3}, {}, {"threads": 2}, {"threads": 1}]
+    assert placed(store, workers, *runs) == ["wide", "wide", None, None]
+
+
+def test_a_run_with_more_threads_than_any_worker_gets_one_to_itself(store):
+    assert placed(store, {"w": Capacity(2, 0)}, {"threads": 8}, {}) == ["w", None]
+
+
+def test_runs_that_wait_for_a_gpu_hold_up_no_others(store):
+    workers = {"plain": Capacity(2, 0), "gpu": Capacity(4, 1)}
+    runs = [{"device": "auto"}, {"device": "cuda:1"}, {"device": "auto"}, {}, {}]
+    assert placed(store, workers, *runs) == ["gpu", None, "plain", "plain", None]
+
+
+def test_an_interrupted_run_keeps_its_place_and_a_finished_task_renews_its_tries(store):
+    with lifecycle.ownership(store) as owner:
+        run, recorder = begin(store, owner)
+        with store.writing() as session:
+            session.get_one(Run, run.id).position = 5
+            queue.enqueue(session, new_run())
+
+        def drop(times):
+            for _ in range(times):
+                recorder.interrupt("Gone.")
+                with store.writing() as session:
+                    assert queue.lineup(session) == [1, 2]
+                    lifecycle.take(session.get_one(Run, run.id), owner, "w")
+
+        drop(lifecycle.MOST_INTERRUPTIONS)
+        recorder.record(finished([90.0]))
+        drop(lifecycle.MOST_INTERRUPTIONS)
+        recorder.interrupt("Gone.")
+    run = fetch(store, run.id)
+    assert (run.status, run.error) == (Status.LOST, "Gone. That was the last of 4 tries at task 2.")
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        (" TCP://Node7:80/\n", "tcp://node7:80"),
+        ("node7.lab", "node7.lab:8786"),
+        ("tls://[::1]:9000", "tls://[::1]:9000"),
+    ],
+)
+def test_addresses_as_they_are_typed(typed, clean):
+    assert clean_address(typed) == clean
+
+
+@pytest.mark.parametrize(
+    "typed", ["", ":8786", "http://a:8787", "a:0", "a:99999", "a b", "./s.json"]
+)
+def test_what_is_no_address_is_refused(typed):
+    with pytest.raises(cluster.ClusterError, match="not a scheduler's address"):
+        clean_address(typed)
+
+
+def test_without_dask_the_message_names_the_extra(ngil, store, monkeypatch):
+    monkeypatch.setattr(cluster, "find_spec", lambda _: None)
+    assert "cluster extra" in ngil("queue", "start", "--scheduler", "127.0.0.1:1", code=2).err
+
+    control.start_on(store, "127.0.0.1:1")
+    cluster.dispatch(store, "127.0.0.1:1")
+    listed = ngil("queue", "list").err
+    assert listed.startswith("paused") and "cluster extra" in listed
+    assert "--local" in ngil("queue", "start", code=2).err
+    assert ngil("queue", "start", "--local").err == "idle · 1 worker\n"
+
+
+def test_options_that_do_not_go_with_a_scheduler(ngil):
+    for other in (["--local"], ["--workers", "2"]):
+        assert other[0] in ngil("queue", "start", "--scheduler", "127.0.0.1:1", *other, code=2).err
+
+
+def test_a_gpu_that_is_not_here_is_accepted_only_if_the_run_may_go_elsewhere(ngil, quick):
+    add = ["queue", "add", "-m", "bare", *quick, "--device", "cuda:63", "--json"]
+    assert "There is no device" in ngil(*add, code=2).err
+    ngil("queue", "pause")
+    assert ngil(*add).json["config"]["device"] == "cuda:63"
