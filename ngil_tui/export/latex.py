@@ -1,52 +1,46 @@
-"""Tables for LaTeX, in ASCII, needing booktabs alone."""
+"""Write result tables as ASCII LaTeX that needs no package but booktabs."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 
+from pylatexenc.latexencode import get_builtin_uni2latex_dict
+
 from ngil_tui.common.text import MISSING, printable
 from ngil_tui.export.sheets import Cell, Row, Sheet
 
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
-_GREEK += " pi rho sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Pi Sigma Phi Omega"
-_SYMBOLS = {
-    **dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΠΣΦΩ", _GREEK.split(), strict=True)),
-    **{"±": "pm", "×": "times", "≤": "leq", "≥": "geq", "→": "rightarrow"},
-    **{"†": "dagger", "↑": "uparrow", "↓": "downarrow"},
-}
-_WORDS = {
-    **{"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "|": "textbar"},
-    **{"<": "textless", ">": "textgreater", "`": "textasciigrave", "'": "textquotesingle"},
-    **{"ß": "ss", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "æ": "ae", "Æ": "AE"},
-    **{"–": "textendash", "—": "textemdash", "…": "dots"},
-}
-_SPELT = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    # At the start of a row, \\ and the rules would take these as their own.
-    **{sign: f"{{{sign}}}" for sign in "[]*"},
-    **{sign: f"\\{word}{{}}" for sign, word in _WORDS.items()},
-    **{sign: f"$\\{word}$" for sign, word in _SYMBOLS.items()},
+# About half of pylatexenc's table needs further packages (Cyrillic, ogoneks, most mathematics),
+# and a few entries print another letter. So it is used for these characters only.
+_USABLE = re.compile("(?![«\xad»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų])[!-~¡-žΑ-ω–—…†←-↓≤≥]")
+_SPELLINGS = {
+    **{chr(n): tex for n, tex in get_builtin_uni2latex_dict().items() if _USABLE.match(chr(n))},
+    # As pylatexenc leaves or spells these four, they would print as dashes or curly quotes.
+    **{"|": r"\textbar", "`": r"\textasciigrave", "'": r"\textquotesingle"},
     '"': r"\texttt{\char34}",
+    # At the start of a row, \\ and the booktabs rules would read these as their arguments.
+    **{sign: f"{{{sign}}}" for sign in "[]*"},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_ARROWS = {"↑": "uparrow", "↓": "downarrow"}
 _FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 
 
 def escape(text: str) -> str:
+    """Return ASCII LaTeX that prints `text` literally, with no package loaded."""
     spelt = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
+    # TeX would join -- into a dash, and ,, into a quotation mark.
     return re.sub(r"([-,])(?=\1)", r"\1{}", spelt)
 
 
 def _character(character: str) -> str:
-    """One that pdfLaTeX has no glyph for would stop it, and so goes by its code point."""
-    if character in _SPELT or character.isascii():
-        return _SPELT.get(character, character)
-    parts = unicodedata.normalize("NFD", character)
-    letter, marks = parts[0], parts[1:]
-    if letter.isascii() and letter.isalpha() and marks in _ACCENTS:
-        return f"\\{_ACCENTS[marks]}{{{letter}}}"
-    return f"{{[U+{ord(character):04X}]}}"
+    """Spell one character. One that pdfLaTeX has no glyph for is written as its code point."""
+    if tex := _SPELLINGS.get(character):
+        return tex + "{}" * tex[-1].isalpha()
+    letter, *marks = unicodedata.normalize("NFD", character)
+    if letter.isascii() and letter.isalpha() and (accent := _ACCENTS.get("".join(marks))):
+        return f"\\{accent}{{{letter}}}"
+    return character if character.isascii() else f"{{[U+{ord(character):04X}]}}"
 
 
 def _cell(cell: Cell, room_for_sign: bool) -> str:
@@ -55,7 +49,7 @@ def _cell(cell: Cell, room_for_sign: bool) -> str:
     if cell.deviation:
         text += f"\\,{{\\scriptsize$\\pm${cell.deviation}}}"
     if cell.sign:
-        return f"{text}$^\\{_SYMBOLS[cell.sign]}$"
+        return f"{text}$^\\{_ARROWS[cell.sign]}$"
     return text + r"\phantom{$^\uparrow$}" * room_for_sign
 
 
@@ -96,5 +90,6 @@ def _table(sheet: Sheet) -> str:
 
 
 def write(sheets: Sequence[Sheet]) -> str:
+    """Return LaTeX source with one `table` environment for each sheet."""
     needs = r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to the line."
     return "\n".join([needs, *map(_table, sheets)])

@@ -53,9 +53,15 @@ def test_latex_compiles_and_prints_names_as_they_are(ngil, hostile, paper, tmp_p
 
 @needs("pdflatex")
 def test_any_character_compiles_with_booktabs_alone(ngil, hostile, tmp_path):
-    characters = "".join(map(chr, range(0x400))) + "–—…†→漢😀\u202e"
+    characters = "".join(map(chr, range(0x400))) + "–—…†←↑→↓≤≥ỹЖ漢😀\u202e"
     body = ngil("export", "1-6", "-f", "latex").out + " ".join(map(latex.escape, characters))
     assert body.isascii() and "Output written" in compile_latex(tmp_path, body)
+
+
+@needs("pdflatex", "pdftotext")
+def test_letters_print_as_themselves_or_as_their_code_points(tmp_path):
+    compile_latex(tmp_path, r"\pagestyle{empty}" + latex.escape("ßa œ ż ő λ≤x Ħ Ж"), "lmodern")
+    assert unspaced(printed(tmp_path)) == "ßaœżőλ≤x[U+0126][U+0416]"
 
 
 def test_the_report_refers_to_nothing_outside_itself(ngil, store, hostile):
