@@ -1,10 +1,9 @@
-"""Paired t tests and Holm's correction, without SciPy, which is slow to load."""
+"""Paired t tests between groups of seeds, with Holm's correction for multiple comparisons."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 FEWEST_PAIRS = 3
 LEVEL = 0.05
@@ -13,17 +12,23 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Difference:
+    """The mean paired difference of one metric between two groups, and its two-sided t test.
+
+    The interval and the p-values are None if there are too few pairs, or if they do not vary.
+    """
+
     n: int
-    """The seeds that both sides have."""
+    """The number of seeds that both groups have."""
     mean: float | None
     low: float | None = None
     high: float | None = None
-    """The 95% interval of this difference alone."""
+    """`low` and `high` bound the 95% confidence interval, with no correction for other tests."""
     p: float | None = None
     p_holm: float | None = None
 
     @property
     def verdict(self) -> str:
+        """Return the conclusion: higher, lower, unclear, equal, no spread or too few seeds."""
         if self.mean is None or self.n < FEWEST_PAIRS:
             return "too few seeds"
         if self.p_holm is None:
@@ -36,7 +41,10 @@ class Difference:
 def against(
     baseline: Mapping[int, float], others: Sequence[Mapping[int, float]]
 ) -> list[Difference]:
-    """Each of `others` minus `baseline`, by seed, as one family of tests."""
+    """Test each of `others` against `baseline`, and return the differences in the same order.
+
+    Each mapping gives a metric's value by seed. Holm's correction covers all of these tests.
+    """
     found = [
         _paired([v - baseline[s] for s, v in each.items() if s in baseline]) for each in others
     ]
@@ -50,37 +58,13 @@ def against(
 
 def _paired(changes: list[float]) -> Difference:
     n, mean = len(changes), statistics.fmean(changes) if changes else None
-    # Scores are counts of nodes, so equal changes can be chance: they prove no zero variance.
+    # Scores are discrete, so equal differences can occur by chance. No test is made of them.
     if mean is None or n < FEWEST_PAIRS or (deviation := statistics.stdev(changes)) < _ROUNDING:
         return Difference(n, mean)
+    # SciPy is slow to import, so it loads only when there is something to test.
+    from scipy.special import stdtr, stdtrit
+
     error = deviation / math.sqrt(n)
-    margin = _critical_t(n - 1) * error
-    return Difference(n, mean, mean - margin, mean + margin, _both_tails(mean / error, n - 1))
-
-
-def _both_tails(t: float, freedom: int) -> float:
-    """P(|T| > |t|) for Student's T, from whichever side its series converges quickly."""
-    near, far = freedom / (freedom + t * t), t * t / (freedom + t * t)
-    if abs(t) > 2:
-        return _incomplete_beta(near, far, freedom / 2, 0.5)
-    return 1 - _incomplete_beta(far, near, 0.5, freedom / 2)
-
-
-def _incomplete_beta(x: float, rest: float, a: float, b: float) -> float:
-    """I_x(a, b) = xᵃ(1 − x)ᵇ / (a B(a, b)) · ₂F₁(a + b, 1; a + 1; x), where `rest` is 1 − x."""
-    total, term, k = 0.0, 1.0, 0
-    while total + term != total:
-        total += term
-        term *= x * (a + b + k) / (a + 1 + k)
-        k += 1
-    inverse_beta = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b))
-    return x**a * rest**b * inverse_beta / a * total
-
-
-@cache
-def _critical_t(freedom: int) -> float:
-    low, high = 1.9, 13.0
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _both_tails(middle, freedom) > LEVEL else (low, middle)
-    return low
+    margin = float(stdtrit(n - 1, 1 - LEVEL / 2)) * error
+    p = 2 * float(stdtr(n - 1, -abs(mean / error)))
+    return Difference(n, mean, mean - margin, mean + margin, p)

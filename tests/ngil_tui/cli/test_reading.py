@@ -164,3 +164,13 @@ def test_reading_loads_nothing_heavy(store, command):
     loaded = set(result.stderr.split())
     assert ("ngil_tui.dashboard.screens.compare" if command == "tui" else "typer") in loaded
     assert not loaded & {"torch", "torch_geometric", "cvxpy", "scipy", "alembic"}
+
+
+@pytest.mark.parametrize("command", ["list", "show 1", "compare 1-6 --groups"])
+def test_only_a_t_test_loads_scipy_and_only_its_special_functions(store, command):
+    for run in range(6):
+        add_run(store, [[float(run**2)]], method=("bare", "ewc")[run // 3], seed=run % 3)
+    words = [sys.executable, "-c", IMPORTS, *command.split()]
+    loaded = set(subprocess.run(words, capture_output=True, text=True, check=True).stderr.split())
+    assert ("scipy" in loaded) == ("scipy.special" in loaded) == command.startswith("compare")
+    assert not loaded & {"torch", "scipy.stats"}
