@@ -1,1 +1,1 @@
-"""Graphs and where they come from."""
+"""Graphs in memory, their storage on disk, and the ways to load or import them."""

@@ -1,4 +1,4 @@
-"""The data folder, which several processes may share."""
+"""The data folder, and locks for the processes that share it."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,13 +14,17 @@ Notify = Callable[[str], None]
 
 
 def data_dir() -> Path:
+    """Return the folder that holds all graphs: `NGIL_DATA_DIR`, or the user's data folder."""
     chosen = os.environ.get("NGIL_DATA_DIR")
     return typed_path(chosen) if chosen else user_data_path("ngil") / "data"
 
 
 @contextmanager
 def locked(path: Path, notify: Notify) -> Iterator[None]:
-    """Be the only process at work on `path`. The lock ends with its process."""
+    """Hold an exclusive lock on `path`, and call `notify` if another process must finish first.
+
+    The operating system releases the lock when the process that holds it dies.
+    """
     from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,6 +41,7 @@ def locked(path: Path, notify: Notify) -> Iterator[None]:
 
 
 def cannot_write(path: Path, error: OSError) -> DataError:
+    """Return the error that tells the user why writing to `path` failed."""
     # NumPy reports a full disk as a short write, with no error number.
     cause = error.strerror or "the disk is full"
     return DataError(

@@ -1,4 +1,4 @@
-"""Graphs in memory, and data sets: graphs with labels."""
+"""`Graph` holds edges and features. `Dataset` adds labels, times and names to a graph."""
 
 import hashlib
 import itertools
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Ids = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Csr = Any
-"""A `scipy.sparse.csr_array`; SciPy ships no types."""
+"""A `scipy.sparse.csr_array`. SciPy has no type annotations."""
 Features = Any
 """float32 of shape [nodes, features], as a `Csr` or a dense array."""
 
@@ -22,14 +22,18 @@ Times = NDArray[Any]
 """int64, float64 or datetime64[s]. NaN and NaT stand for an unknown time."""
 
 UNLABELLED = -1
-_HASHED_AT_ONCE = 2**22
+_HASH_CHUNK = 2**22
 _ENTRIES_AT_ONCE = 2**22
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """An undirected graph. `adjacency` is symmetric, holds ones, and has no self-loops."""
+    """An undirected graph with node features.
+
+    `adjacency` has shape [nodes, nodes], is symmetric, holds ones, and has no self-loops.
+    `features` has shape [nodes, features].
+    """
 
     adjacency: Csr
     features: Features
@@ -39,7 +43,10 @@ class Graph:
     def from_edges(
         cls, sources: NDArray[Any], targets: NDArray[Any], features: Features
     ) -> "Graph":
-        """Edges may come in either direction, or twice. Self-loops are dropped."""
+        """Build a graph from node indices `sources` and `targets`, each of shape [edges].
+
+        Direction is ignored, duplicate edges are merged, and self-loops are dropped.
+        """
         size, distinct = features.shape[0], sources != targets
         # SciPy keeps the index type that it is given, and int32 halves the graph.
         ends = sources[distinct].astype(np.int32), targets[distinct].astype(np.int32)
@@ -48,6 +55,7 @@ class Graph:
 
     @classmethod
     def disjoint_union(cls, graphs: Sequence["Graph"]) -> "Graph":
+        """Return one graph that holds all of `graphs` in order, with no edges between them."""
         blocks = [graph.features for graph in graphs]
         sparse = any(map(sp.issparse, blocks))
         return cls(
@@ -57,29 +65,33 @@ class Graph:
 
     @property
     def size(self) -> int:
+        """The number of nodes."""
         return self.adjacency.shape[0]
 
     @property
     def edge_count(self) -> int:
+        """The number of undirected edges, each counted once."""
         return self.adjacency.nnz // 2
 
     @property
     def feature_count(self) -> int:
+        """The number of feature columns."""
         return self.features.shape[1]
 
     @cached_property
     def degrees(self) -> Ids:
+        """Each node's number of neighbours, of shape [nodes]."""
         return np.diff(self.adjacency.indptr).astype(np.int64)
 
     def subgraph(self, nodes: Ids, groups: Ids | None = None) -> "Graph":
-        """The graph induced by distinct `nodes`, which become 0, 1, … in that order.
+        """Return the subgraph induced by the distinct `nodes`, renumbered from 0 in that order.
 
-        With `groups`, one for each of `nodes`, it has no edge between two groups.
+        `groups` optionally gives each of `nodes` a group. Edges between groups are then dropped.
         """
         kind = self.adjacency.indices.dtype
         position = np.full(self.size, -1, kind)
         position[nodes] = np.arange(len(nodes))
-        # Only the part that is written takes memory.
+        # This is an upper bound. Pages that are never written take no memory.
         indices = np.empty(self.degrees[nodes].sum(), kind)
         indptr = np.zeros(len(nodes) + 1, kind)
         for part in chunks(self.degrees[nodes], _ENTRIES_AT_ONCE):
@@ -91,7 +103,7 @@ class Graph:
             places, start = np.flatnonzero(kept), indptr[part.start]
             indices[start : start + len(places)] = columns[places]
             indptr[part.start : part.stop + 1] = start + np.searchsorted(places, rows.indptr)
-        # All entries are ones, so a large subgraph can share them.
+        # All entries are ones, so the subgraph can reuse this graph's array of values.
         parts = self.adjacency.data[: indptr[-1]], indices[: indptr[-1]], indptr
         adjacency = sp.csr_array(parts, (len(nodes), len(nodes)))
         adjacency.sort_indices()
@@ -101,37 +113,41 @@ class Graph:
         )
 
     def without_edges(self) -> "Graph":
+        """Return a graph with the same nodes and features, and no edges."""
         return Graph(sp.csr_array(self.adjacency.shape, dtype=np.float32), self.features)
 
     def neighbourhood(self, nodes: Ids, hops: int) -> Ids:
-        """`nodes`, followed by the others within `hops` of them."""
+        """Return `nodes`, followed by all other nodes that are at most `hops` edges away."""
         for _ in range(hops):
             nodes = extend(nodes, self.neighbours(nodes), self.size)
         return nodes
 
     def neighbours(self, nodes: Ids) -> Ids:
-        """Each node that has an edge to one of `nodes`, in order."""
+        """Return the sorted nodes that have an edge to at least one of `nodes`."""
         reached = np.zeros(self.size, bool)
         for part in chunks(self.degrees[nodes], _ENTRIES_AT_ONCE):
             reached[self.adjacency[nodes[part]].indices] = True
         return np.flatnonzero(reached)
 
     def derived(self, compute: Callable[[Csr], T]) -> T:
-        """`compute(adjacency)`, computed once."""
+        """Return `compute(adjacency)`, which is cached on this graph for each function."""
         if compute not in self._derived:
             self._derived[compute] = compute(self.adjacency)
         return self._derived[compute]
 
 
 def chunks(costs: Ids, limit: int) -> Iterator[slice]:
-    """Consecutive parts that cost about `limit` each. There is always one, if an empty one."""
+    """Yield consecutive slices of `costs` that each sum to about `limit`.
+
+    Empty `costs` give one empty slice.
+    """
     ends = np.cumsum(costs)
     cuts = np.flatnonzero(np.diff(ends // limit)) + 1
     return itertools.starmap(slice, itertools.pairwise([0, *cuts.tolist(), len(costs)]))
 
 
 def extend(nodes: Ids, others: Ids, size: int) -> Ids:
-    """`nodes`, followed by each of `others` that is not among them."""
+    """Return `nodes`, followed by the sorted `others` not among them. All are below `size`."""
     new = np.zeros(size, bool)
     new[others] = True
     new[nodes] = False
@@ -139,7 +155,7 @@ def extend(nodes: Ids, others: Ids, size: int) -> Ids:
 
 
 def _canonical(features: Features) -> Features:
-    """float32, with each nonzero stored once, in whichever layout is smaller."""
+    """Return `features` as float32, in sparse or dense layout, whichever takes less memory."""
     if not sp.issparse(features):
         dense = np.ascontiguousarray(features, np.float32)
         return sp.csr_array(dense) if 2 * np.count_nonzero(dense) < dense.size else dense
@@ -151,9 +167,10 @@ def _canonical(features: Features) -> Features:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A graph whose `labels` index `class_names`, or are `UNLABELLED`.
+    """A graph with a label for each node, and optionally times and names.
 
-    A graph with no feature columns is given structural ones, task by task.
+    `labels` has shape [nodes], and each is an index into `class_names` or `UNLABELLED`. If the
+    graph has no feature columns, each task computes structural features for it.
     """
 
     graph: Graph
@@ -161,26 +178,26 @@ class Dataset:
     class_names: list[str]
     time: Times | None = None
     node_ids: list[str] | None = None
-    """What the user calls each node; likewise `feature_names`."""
+    """The user's id of each node, or None if the nodes are only numbered by position."""
     feature_names: list[str] | None = None
     synthetic: bool = False
     listed_features: bool = False
-    """Whether each node came with a list of its features, so that any other one is zero."""
+    """Whether the input listed each node's nonzero features, so an unlisted column is zero."""
     earlier: tuple["Dataset", ...] = ()
-    """For a run that continues another: its ancestors' graphs that still exist, newest first."""
+    """The graphs of a continued run's ancestors that still exist, newest first."""
 
     def ids_of(self, nodes: Ids) -> list[str]:
-        """What the user calls `nodes`. Where the graph has no ids, they count from 0."""
+        """Return the user's ids of `nodes`, or their row numbers as text if the graph has none."""
         return [self.node_ids[node] if self.node_ids else str(node) for node in nodes.tolist()]
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the edges, features, labels and times, whatever file or layout held them."""
+        """A hash of the edges, features, labels and times, independent of the file format."""
         whole = hashlib.sha256(self.labels.astype("<i8").tobytes())
         for matrix in (self.graph.adjacency, self.graph.features):
             lengths, columns, values = (hashlib.sha256(repr(matrix.shape).encode()) for _ in "lcv")
             width = 1 if sp.issparse(matrix) else max(1, matrix.shape[1])
-            step = max(1, _HASHED_AT_ONCE // width)
+            step = max(1, _HASH_CHUNK // width)
             for start in range(0, matrix.shape[0], step):
                 rows = sp.csr_array(matrix[start : start + step])
                 lengths.update(np.diff(rows.indptr).astype("<i4").tobytes())

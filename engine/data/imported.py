@@ -1,4 +1,4 @@
-"""Imported graphs. They are the user's own data: nothing here drops or overwrites one unasked."""
+"""Storage of imported graphs. They are deleted or overwritten only when the user asks."""
 
 import re
 import tempfile
@@ -13,10 +13,12 @@ _NAME = re.compile(r"\w[\w.+-]{0,59}(?<!\.npz)", re.IGNORECASE)
 
 
 def imported_folder(name: str) -> Path:
+    """Return the folder of the imported graph `name`, whether or not it exists."""
     return data_dir() / "imported" / name
 
 
 def imported_names() -> list[str]:
+    """Return the sorted names of all imported graphs."""
     try:
         folders = [path for path in (data_dir() / "imported").iterdir() if path.is_dir()]
     except OSError:
@@ -25,9 +27,10 @@ def imported_names() -> list[str]:
 
 
 def check_name(name: str, replace: bool) -> None:
+    """Raise `UsageError` if `name` is invalid, or if it is taken and `replace` is false."""
     if not _NAME.fullmatch(name):
         raise UsageError(
-            f"Cannot call a data set {name!r}. Use up to 60 letters, digits, dots, dashes and "
+            f"{name!r} is not a valid name. Use up to 60 letters, digits, dots, dashes and "
             "underscores, not ending in .npz."
         )
     if not replace and name in imported_names():
@@ -35,6 +38,7 @@ def check_name(name: str, replace: bool) -> None:
 
 
 def save_imported(name: str, dataset: Dataset, replace: bool = False) -> None:
+    """Store `dataset` under `name`. An existing graph is overwritten only with `replace`."""
     folder = imported_folder(name)
     try:
         with locked(folder, lambda _: None):
@@ -45,9 +49,9 @@ def save_imported(name: str, dataset: Dataset, replace: bool = False) -> None:
 
 
 def remove_imported(name: str) -> None:
-    """Whole or not at all: the folder leaves its name before it is emptied."""
+    """Delete the graph `name`. Its folder is renamed first, so no half-deleted graph is seen."""
     if name not in imported_names():
-        others = "Only an imported graph is removed, and `ngil datasets` lists them"
+        others = "Only imported graphs can be removed. `ngil datasets` lists them"
         raise UsageError(unknown("imported graph", name, imported_names(), others))
     folder = imported_folder(name)
     try:
@@ -61,10 +65,11 @@ def remove_imported(name: str) -> None:
 
 
 def load_imported(name: str) -> Dataset:
+    """Return the imported graph `name`, or raise `DataError` if it cannot be read."""
     try:
         return prepared.load(imported_folder(name))
     except prepared.UNREADABLE as error:
         raise DataError(
-            f"Cannot read the imported graph in {imported_folder(name)}: {error}. It is left as "
-            f"it is. Restore it, or import it again with `ngil data import {name} --replace`."
+            f"Cannot read the imported graph in {imported_folder(name)}: {error}. Its files are "
+            f"unchanged. Restore it, or import it again with `ngil data import {name} --replace`."
         ) from None

@@ -1,4 +1,4 @@
-"""Facts about data sets, as plain data."""
+"""Descriptions of data sets as dictionaries, for `ngil datasets` and `ngil data info`."""
 
 from typing import Any
 
@@ -10,13 +10,14 @@ from engine.data.imported import imported_folder
 from engine.data.options import data_options
 from engine.data.sources import SOURCES, dataset_names, prepared_folder
 from engine.data.times import span_text
+from engine.errors import DataError
 from engine.options import describe_options
 
 _NODES_AT_ONCE = 2**13
 
 
 def list_datasets() -> list[dict[str, Any]]:
-    """The named and the imported data sets, without loading any."""
+    """Return a description of each named and imported data set, without loading any graph."""
     return [
         {"name": name, "imported": name not in SOURCES}
         | (_named_entry(name) if name in SOURCES else _imported_entry(name))
@@ -34,15 +35,16 @@ def _named_entry(name: str) -> dict[str, Any]:
 def _imported_entry(name: str) -> dict[str, Any]:
     entry = {"ready": True, "summary": "Imported.", "credit": ""}
     try:
-        manifest = prepared.read_manifest(imported_folder(name))
+        manifest = prepared.read_contents(imported_folder(name))
         (nodes, features), classes = manifest["shape"], len(manifest["class_names"])
-    except prepared.UNREADABLE as error:
+    except (*prepared.UNREADABLE, DataError) as error:
         unknown = dict.fromkeys(("nodes", "features", "classes"))
-        return entry | unknown | {"ready": False, "summary": f"Imported, but unreadable: {error}."}
+        return entry | unknown | {"ready": False, "summary": f"Imported, but unreadable: {error}"}
     return entry | {"nodes": nodes, "features": features or structural.WIDTH, "classes": classes}
 
 
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:
+    """Return the sizes, classes, degrees, homophily and time span of `dataset`."""
     graph, degrees, classes = dataset.graph, dataset.graph.degrees, len(dataset.class_names)
     ends = edge_ends(graph, dataset.labels, classes).sum(axis=0)
     sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED], minlength=classes)
@@ -69,9 +71,11 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
 
 
 def edge_ends(graph: Graph, groups: Ids, count: int) -> Ids:
-    """For each group, its nodes' neighbours in a lower group, in their own, and in a higher one.
+    """Count the edge ends of each group of nodes, by the group at the other end.
 
-    Nodes of a negative group are left out.
+    `groups` has shape [nodes] and values below `count`. The result has shape [count, 3]: the
+    neighbours in a lower group, in the same group, and in a higher group. Nodes whose group is
+    negative are not counted.
     """
     found, degrees, adjacency = np.zeros(3 * count, np.int64), graph.degrees, graph.adjacency
     narrow = groups.astype(np.int32)

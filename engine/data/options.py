@@ -1,4 +1,4 @@
-"""The options of the generated data sets. Importing them needs no numerical library."""
+"""The options of the generated data sets. This module imports no numerical library."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,29 +6,33 @@ from pydantic import Field, model_validator
 
 from engine.options import Options
 
-Chance = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class GeneratorOptions(Options):
+    """The options that every graph generator has."""
+
     graph_seed: int = Field(
         0, ge=0, lt=2**32, description="Seeds the graph, which stays the same across --seeds."
     )
 
 
 class CsbmOptions(GeneratorOptions):
+    """The options of `csbm`, the contextual stochastic block model."""
+
     nodes: int = Field(300, ge=4, le=10_000, description="Nodes in each of the two stages.")
-    features: int = Field(500, ge=1, le=10_000, description="Features of a node.")
+    features: int = Field(500, ge=1, le=10_000, description="Number of features.")
     delta: int = Field(
         0,
         ge=0,
-        description="Class 0 has this many nodes above half of stage 1, and below half of stage 2.",
+        description="Class 0 has nodes/2 + delta nodes in stage 1, and nodes/2 - delta in stage 2.",
     )
-    p_intra: Chance = Field(0.15, description="Chance of an edge within a stage and a class.")
-    p_inter: Chance = Field(0.1, description="Chance of an edge within a stage, across classes.")
-    p_stage: Chance = Field(0.025, description="Chance of an edge across the stages.")
+    p_intra: Probability = Field(0.15, description="Edge probability: same stage, same class.")
+    p_inter: Probability = Field(0.1, description="Edge probability: same stage, other class.")
+    p_stage: Probability = Field(0.025, description="Edge probability: other stage.")
     mu: float = Field(1.0, ge=0, le=1e6, description="How far the features separate the classes.")
     formula: Literal["standard", "paper"] = Field(
-        "standard", description="The features of the standard model, or as SEA-ER prints them."
+        "standard", description="Feature formula: the standard model's, or the SEA-ER paper's."
     )
 
     @model_validator(mode="after")
@@ -42,10 +46,12 @@ class CsbmOptions(GeneratorOptions):
 
 
 class ShapeOptions(GeneratorOptions):
+    """The options of the `synthetic-*` graphs, which have the sizes of the large data sets."""
+
     graph_scale: float = Field(
         1.0, gt=0, le=1, description="Share of the nodes and of the edges to generate."
     )
-    homophily: Chance = Field(0.7, description="Share of edges that stay within a class.")
+    homophily: Probability = Field(0.7, description="Share of edges that stay within a class.")
 
 
 GENERATOR_OPTIONS: dict[str, type[Options]] = {
@@ -56,9 +62,10 @@ DATA_KEYS = {key for model in GENERATOR_OPTIONS.values() for key in model.model_
 
 
 def is_file_name(dataset: str) -> bool:
+    """Return whether a `--dataset` value is the path of a file rather than a name."""
     return "/" in dataset or dataset.lower().endswith(".npz")
 
 
 def data_options(dataset: str) -> type[Options]:
-    """A generator's options. Any other data set has none."""
+    """Return the options class of the data set `dataset`. Only generators have any fields."""
     return GENERATOR_OPTIONS.get(dataset, Options)

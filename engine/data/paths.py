@@ -1,9 +1,9 @@
-"""Paths as people type them."""
+"""Conversion of paths that users type."""
 
 import os
 from pathlib import Path
 
 
 def typed_path(path: str | Path) -> Path:
-    """With `~` expanded. As in a shell, and unlike in pathlib, an unknown `~user` is a name."""
+    """Return `path` with `~` expanded. An unknown `~user` stays as it is, as in a shell."""
     return Path(os.path.expanduser(path))

@@ -1,7 +1,8 @@
-"""Prepared graphs on disk: a folder of npy arrays and JSON, with no pickle."""
+"""The on-disk format of prepared and imported graphs: npy arrays and JSON, with no pickle."""
 
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from engine.data.graph import Dataset, Graph
+from engine.errors import DataError
 
 FORMAT = 1
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError)
-"""What reading a damaged folder raises."""
+"""The exceptions that reading a damaged folder can raise."""
 _NAME_LISTS = ("node_ids", "feature_names")
 
 
 def save(dataset: Dataset, folder: Path, replace: bool = False) -> None:
-    """Write `folder` whole or not at all."""
-    graph = dataset.graph
-    arrays = {
-        "labels": dataset.labels,
-        "edge_indices": graph.adjacency.indices,
-        "edge_indptr": graph.adjacency.indptr,
-    }
+    """Write `dataset` to `folder`, completely or not at all. Only `replace` overwrites a graph."""
+    graph, edges = dataset.graph, dataset.graph.adjacency
+    arrays = {"labels": dataset.labels, "edge_indices": edges.indices, "edge_indptr": edges.indptr}
     if sparse := sp.issparse(graph.features):
         parts = ("data", "indices", "indptr")
         arrays |= {f"feature_{part}": getattr(graph.features, part) for part in parts}
@@ -58,36 +56,64 @@ def save(dataset: Dataset, folder: Path, replace: bool = False) -> None:
                 old.rename(folder)
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = json.loads((folder / "manifest.json").read_text())
-    if manifest["format"] != FORMAT:
-        raise ValueError(f"it has format {manifest['format']}, and this version reads {FORMAT}")
-    return manifest
+class Contents(dict[str, Any]):
+    """The entries of a stored graph's manifest, and its parts, which are read on first use."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(json.loads((folder / "manifest.json").read_text()))
+        self._folder = folder
+
+    def __missing__(self, part: str) -> Any:
+        if part in _NAME_LISTS:
+            return json.loads((self._folder / f"{part}.json").read_text())
+        return np.load(self._folder / f"{part}.npy", mmap_mode="r")
+
+
+UPGRADES: dict[int, Callable[[Contents], None]] = {}
+"""`UPGRADES[n]` changes contents of format n, in memory, into format n + 1.
+
+To change the format, raise `FORMAT` and add a step here. The files on disk are never rewritten, so
+the release that wrote them can still read them.
+"""
+
+
+def read_contents(folder: Path) -> Contents:
+    """Return the graph stored in `folder`, upgraded to the current format.
+
+    Raises `DataError` if a newer release wrote it, and one of `UNREADABLE` if it is damaged.
+    """
+    contents = Contents(folder)
+    if contents["format"] > FORMAT:
+        raise DataError(
+            f"The graph in {folder} has format {contents['format']}, and this version of ngil "
+            f"reads formats up to {FORMAT}. Upgrade ngil to use it."
+        )
+    for older in range(contents["format"], FORMAT):
+        UPGRADES[older](contents)
+    return contents
 
 
 def load(folder: Path) -> Dataset:
-    def array(name: str) -> Any:
-        return np.load(folder / f"{name}.npy", mmap_mode="r")
+    """Return the data set in `folder`, with its arrays memory-mapped. See `read_contents`."""
 
     def csr(data: Any, prefix: str, columns: int) -> Any:
-        parts = data, array(f"{prefix}_indices"), array(f"{prefix}_indptr")
-        matrix = sp.csr_array(parts, (nodes, columns))
-        # SciPy trusts its indices, and would crash on damaged ones.
+        arrays = data, stored[f"{prefix}_indices"], stored[f"{prefix}_indptr"]
+        matrix = sp.csr_array(arrays, (nodes, columns))
+        # SciPy does not check indices when it uses them, so damaged ones would crash the process.
         matrix.check_format(full_check=True)
         return matrix
 
-    manifest = read_manifest(folder)
-    (nodes, width), parts = manifest["shape"], manifest.get("parts", ())
-    adjacency = csr(np.ones(len(array("edge_indices")), np.float32), "edge", nodes)
-    sparse = manifest["sparse"]
-    features = csr(array("feature_data"), "feature", width) if sparse else array("features")
-    lists = {n: json.loads((folder / f"{n}.json").read_text()) for n in _NAME_LISTS if n in parts}
+    stored = read_contents(folder)
+    (nodes, width), parts = stored["shape"], stored["parts"]
+    adjacency = csr(np.ones(len(stored["edge_indices"]), np.float32), "edge", nodes)
+    sparse = stored["sparse"]
+    features = csr(stored["feature_data"], "feature", width) if sparse else stored["features"]
     return Dataset(
         Graph(adjacency, features),
-        np.array(array("labels")),
-        manifest["class_names"],
-        np.array(array("time")) if "time" in parts else None,
-        synthetic=manifest.get("synthetic", False),
-        listed_features=manifest.get("listed_features", False),
-        **lists,
+        np.array(stored["labels"]),
+        stored["class_names"],
+        np.array(stored["time"]) if "time" in parts else None,
+        synthetic=stored["synthetic"],
+        listed_features=stored["listed_features"],
+        **{name: stored[name] for name in _NAME_LISTS if name in parts},
     )

@@ -1,4 +1,4 @@
-"""To and from PyG's `Data`."""
+"""Conversion to and from PyTorch Geometric's `Data`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from engine.data.graph import UNLABELLED, Dataset, Features, Graph, Ids, Times
+from engine.data.times import as_times
 from engine.errors import DataError
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def to_data(graph: Graph, **attributes: Any) -> "Data":
-    """With dense features, and each edge in both directions."""
+    """Return `graph` as a `Data` with dense `x`, edges in both directions, and `attributes`."""
     from torch_geometric.data import Data
 
     x, edges = graph.features, graph.adjacency.tocoo()
@@ -27,29 +28,34 @@ def to_data(graph: Graph, **attributes: Any) -> "Data":
 
 
 def from_data(data: "Data") -> Dataset:
+    """Return `data` as a data set, or raise `DataError` if it is invalid.
+
+    It reads `edge_index` and, where present, `x`, `y`, `time`, `class_names`, `node_ids` and
+    `feature_names`.
+    """
     from torch_geometric.data import Data
 
     if not isinstance(data, Data):
         raise DataError(
-            f"A graph is a PyG Data, a name or a path, and this is a {type(data).__name__}. Of a "
-            "PyG data set, give dataset[0]."
+            f"A graph is a PyG Data, a name or a path, and this is a {type(data).__name__}. For a "
+            "PyG data set, pass dataset[0]."
         )
     x, y = data.get("x"), data.get("y")
     size = len(x) if x is not None else len(y) if y is not None else data.num_nodes
     if not size:
-        raise _flaw("it has no nodes. Give it x or y")
+        raise _invalid("it has no nodes. Give it x or y")
     features = np.zeros((size, 0), np.float32) if x is None else _features(x)
     graph = Graph.from_edges(*_edges(data.get("edge_index"), size), features)
     labels, class_names = _labels(y, data.get("class_names"), size)
     node_ids = _names(data, "node_ids", size)
     if node_ids and len(set(node_ids)) < size:
-        raise _flaw("node_ids holds an id twice. Give each node its own")
+        raise _invalid("node_ids holds an id twice. Give each node its own")
     feature_names = _names(data, "feature_names", graph.feature_count)
     time = _time(data.get("time"), size)
     return Dataset(graph, labels, class_names, time, node_ids, feature_names)
 
 
-def _flaw(problem: str) -> DataError:
+def _invalid(problem: str) -> DataError:
     return DataError(f"Cannot use this Data: {problem}.")
 
 
@@ -62,13 +68,13 @@ def _array(values: Any) -> NDArray[Any]:
 def _per_node(values: Any, name: str, size: int) -> NDArray[Any]:
     array = _array(values)
     if array.shape not in ((size,), (size, 1)):
-        raise _flaw(f"{name} has shape {array.shape}. Give one value for each of {size:,} nodes")
+        raise _invalid(f"{name} has shape {array.shape}. Give one value for each of {size:,} nodes")
     return array.reshape(size)
 
 
 def _features(x: Any) -> Features:
     if np.ndim(x) != 2:
-        raise _flaw(f"x has shape {tuple(np.shape(x))}. Give it a row for each node")
+        raise _invalid(f"x has shape {tuple(np.shape(x))}. Give it a row for each node")
     if torch.is_tensor(x) and x.layout != torch.strided:
         entries = x.to_sparse_coo().coalesce()
         values = _array(entries.values().float())
@@ -77,21 +83,21 @@ def _features(x: Any) -> Features:
         with np.errstate(over="ignore"):
             features = values = _array(x).astype(np.float32)
     if not np.isfinite(values).all():
-        raise _flaw("x holds NaN, or values too large for float32. Fill or scale them")
+        raise _invalid("x holds NaN, or values too large for float32. Fill or scale them")
     return features
 
 
 def _edges(edge_index: Any, size: int) -> tuple[Ids, Ids]:
     if edge_index is None:
-        raise _flaw("it has no edge_index. Give one, of shape (2, 0) if there are no edges")
+        raise _invalid("it has no edge_index. Give one, of shape (2, 0) if there are no edges")
     ends = _array(edge_index)
     if ends.ndim != 2 or len(ends) != 2 or (ends.size and ends.dtype.kind not in "iu"):
-        raise _flaw(
+        raise _invalid(
             f"edge_index has shape {ends.shape} and type {ends.dtype}. Give two rows of "
             "whole numbers"
         )
     if ends.size and not 0 <= ends.min() <= ends.max() < size:
-        raise _flaw(
+        raise _invalid(
             f"edge_index runs from {ends.min()} to {ends.max()}. Number the nodes from 0 to "
             f"{size - 1:,}"
         )
@@ -102,19 +108,18 @@ def _labels(y: Any, class_names: Any, size: int) -> tuple[Ids, list[str]]:
     labels = np.full(size, UNLABELLED, np.int64)
     raw = labels.copy() if y is None else _per_node(y, "y", size)
     if raw.dtype.kind not in "biuf":
-        raise _flaw("y must hold numbers. Put the classes' names in class_names")
+        raise _invalid("y must hold numbers. Put the classes' names in class_names")
     known = ~np.isnan(raw) & (raw != UNLABELLED)
-    if not (
-        np.isfinite(raw[known]) & (raw[known] >= 0) & (raw[known] == np.trunc(raw[known]))
-    ).all():
-        raise _flaw("y must number the classes from 0, with -1 for a node that has none")
-    present, labels[known] = np.unique(raw[known].astype(np.int64), return_inverse=True)
+    raw = raw[known]
+    if not (np.isfinite(raw) & (raw >= 0) & (raw == np.trunc(raw))).all():
+        raise _invalid("y must number the classes from 0, with -1 for a node that has none")
+    present, labels[known] = np.unique(raw.astype(np.int64), return_inverse=True)
     if class_names is None:
         return labels, list(map(str, present))
     names = list(map(str, class_names))
     if len(set(names)) < len(names) or present.max(initial=-1) >= len(names):
-        raise _flaw(
-            f"class_names must give labels 0 to {present.max(initial=0)} each a name of its own"
+        raise _invalid(
+            f"class_names needs a distinct name for each label from 0 to {present.max(initial=0)}"
         )
     return labels, [names[label] for label in present]
 
@@ -123,7 +128,7 @@ def _names(data: "Data", key: str, count: int) -> list[str] | None:
     if (names := data.get(key)) is None:
         return None
     if len(names) != count:
-        raise _flaw(f"{key} has {len(names):,} entries. Give it {count:,}")
+        raise _invalid(f"{key} has {len(names):,} entries. Give it {count:,}")
     return list(map(str, names.tolist() if torch.is_tensor(names) else names))
 
 
@@ -132,5 +137,5 @@ def _time(time: Any, size: int) -> Times | None:
         return None
     times = _per_node(time, "time", size)
     if times.dtype.kind not in "iufM" or np.isinf(times).any():
-        raise _flaw("time must hold a finite number or a datetime64 for each node")
-    return times.astype({"M": "datetime64[s]", "f": "float64"}.get(times.dtype.kind, "int64"))
+        raise _invalid("time must hold a finite number or a datetime64 for each node")
+    return as_times(times)

@@ -1,7 +1,6 @@
-"""Data sets by name or by path."""
+"""Load a data set by name or by path, and cache the named ones on disk."""
 
 import hashlib
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -18,15 +17,17 @@ from engine.options import Options
 
 __all__ = ["SOURCES", "Notify", "dataset_names", "fetch_dataset", "load_dataset", "prepared_folder"]
 
-# Made faster than they are read, and swept over many options.
-_NEVER_KEPT = ("csbm",)
+# These are generated faster than they are read from disk, and are run with many different options.
+_NEVER_CACHED = ("csbm",)
 
 
 def dataset_names() -> list[str]:
+    """Return the names of the built-in data sets, followed by those of the imported graphs."""
     return list(dict.fromkeys([*SOURCES, *imported_names()]))
 
 
 def prepared_folder(name: str, options: Options | None = None) -> Path:
+    """Return the cache folder of the named data set `name` with the generator's `options`."""
     if options and options != type(options)():
         name += "-" + hashlib.sha256(options.model_dump_json().encode()).hexdigest()[:12]
     return data_dir() / "prepared" / f"{name}.v{prepared.FORMAT}"
@@ -35,32 +36,35 @@ def prepared_folder(name: str, options: Options | None = None) -> Path:
 def load_dataset(
     name: str, notify: Notify = lambda _: None, options: Options | None = None
 ) -> Dataset:
-    """A named data set, prepared on first use, an imported one, or the graph in an npz file."""
+    """Return the named data set, imported graph or npz file that `name` refers to.
+
+    A named data set is downloaded or generated on first use, and `notify` receives progress
+    messages. `options` are those of a generator.
+    """
     if is_file_name(name):
         return read_npz(Path(name))
     if name not in SOURCES and name in imported_names():
         return load_imported(name)
-    return _prepared(name, options, notify, if_unsaved=lambda error: notify(str(error)))
+    return _prepared(name, options, notify, must_save=False)
 
 
 def fetch_dataset(name: str, notify: Notify, prepare: bool = True) -> Path:
-    """Make a named data set ready for use with no network. Returns where it is."""
+    """Download a named data set for offline use, and return the folder that holds it.
 
-    def fail(error: DataError) -> None:
-        raise error
-
-    if name in _NEVER_KEPT or (name not in SOURCES and name in imported_names()):
+    Without `prepare`, only the raw files are downloaded.
+    """
+    if name in _NEVER_CACHED or (name not in SOURCES and name in imported_names()):
         raise UsageError(f"{name} needs no download. It is ready to use.")
     if not prepare and (remote := _source(name).remote):
         return fetch(remote, notify)
-    _prepared(name, None, notify, if_unsaved=fail)
+    _prepared(name, None, notify, must_save=True)
     return prepared_folder(name)
 
 
 def _source(name: str) -> Source:
     if name == "ogbn-proteins":
         raise UsageError(
-            "ogbn-proteins has 112 labels a node, and ngil learns one. Choose another."
+            "ogbn-proteins has 112 labels per node, and ngil supports one. Choose another data set."
         )
     if name not in SOURCES:
         choices = "`ngil datasets` lists them, and --dataset also takes the path of an npz file"
@@ -68,18 +72,16 @@ def _source(name: str) -> Source:
     return SOURCES[name]
 
 
-def _prepared(
-    name: str, options: Options | None, notify: Notify, if_unsaved: Callable[[DataError], None]
-) -> Dataset:
+def _prepared(name: str, options: Options | None, notify: Notify, must_save: bool) -> Dataset:
     source, options = _source(name), options or data_options(name)()
-    if name in _NEVER_KEPT:
+    if name in _NEVER_CACHED:
         return source.build(options)
     folder = prepared_folder(name, options)
     with suppress(*prepared.UNREADABLE):
         return prepared.load(folder)
 
     with ExitStack() as stack:
-        # A folder that takes no lock takes no graph either, and saving will say so.
+        # If the lock cannot be created, saving fails too, and reports the cause below.
         with suppress(OSError):
             stack.enter_context(locked(folder, notify))
         try:
@@ -92,7 +94,9 @@ def _prepared(
         try:
             prepared.save(dataset, folder, replace=True)
         except OSError as error:
-            if_unsaved(cannot_write(folder, error))
+            if must_save:
+                raise cannot_write(folder, error) from None
+            notify(str(cannot_write(folder, error)))
         return dataset
 
 

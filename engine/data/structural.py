@@ -1,7 +1,7 @@
-"""Features for a graph that has none, made anew from the edges of each graph that is shown.
+"""Structural features, computed from the edges of a graph that has no features of its own.
 
-A node has a fixed random code, which says nothing about it. Its features are the codes around
-it, summed over hops (after FastRP, Chen et al. 2019), and its degree beside its neighbours'.
+Each node has a fixed random code. Its features are the codes of nearby nodes, averaged and summed
+over hops (after FastRP, Chen et al. 2019), then its degree and the mean degree around it.
 """
 
 import numpy as np
@@ -18,17 +18,21 @@ _LOG_DEGREE_UNIT = 10
 
 
 def node_codes(count: int) -> Floats:
+    """Return the fixed random codes of `count` nodes: ±1, of shape [count, CODE_WIDTH]."""
     signs = random_stream(0, "codes").integers(2, size=(count, CODE_WIDTH), dtype=np.int8)
     return (2 * signs - 1).astype(np.float32)
 
 
 def with_structural_features(coded: Graph) -> Graph:
-    """`coded` holds node codes. The result depends on those and on its own edges alone."""
+    """Return `coded`, whose features are node codes, with structural features [nodes, WIDTH].
+
+    The result depends only on the codes and edges of `coded`, so hidden edges cannot leak into it.
+    """
     degrees = coded.degrees.astype(np.float32)
     # Each node counts as its own neighbour, so that one without edges keeps its code.
     loops = sp.eye_array(coded.size, dtype=np.float32, format="csr")
     mean = sp.diags_array(1 / (degrees + 1)) @ (coded.adjacency + loops)
-    # Sparse graphs need the far hops, and dense ones the near, as their far ones all look alike.
+    # All hops are summed: sparse graphs need distant hops, which look alike in dense graphs.
     spread, total = coded.features, np.zeros_like(coded.features)
     for _ in range(HOPS):
         spread = mean @ spread

@@ -1,4 +1,4 @@
-"""Nodes' times as text."""
+"""Node times: their array types, and their display as text."""
 
 from typing import Any
 
@@ -7,7 +7,13 @@ import numpy as np
 from engine.data.graph import Times
 
 
+def as_times(values: Times) -> Times:
+    """Return numbers or dates as int64, float64 or datetime64[s]."""
+    return values.astype({"M": "datetime64[s]", "f": "float64"}.get(values.dtype.kind, "int64"))
+
+
 def span_text(times: Times) -> str:
+    """Return the range of `times` as text, such as "2019 to 2021". All must be known."""
     first, last = (_time_text(time) for time in (times.min(), times.max()))
     return first if first == last else f"{first} to {last}"
 

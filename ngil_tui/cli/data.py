@@ -1,4 +1,4 @@
-"""`data`: import a graph, preview its tasks, download ahead of time."""
+"""The `ngil data` commands: import, describe, download and delete graphs."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -79,7 +79,7 @@ def rm(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete an imported graph for good. Its runs and their models stay."""
+    """Delete an imported graph permanently. Its runs and their models are kept."""
     from engine.data.imported import imported_names, remove_imported
 
     if not yes and name in imported_names():
@@ -92,44 +92,45 @@ def rm(
 
 
 _CHOICES, _FORMAT = "What to keep", "Where a file is ambiguous"
+_NOT_IN_REQUEST = ("name", "replace", "as_json")
 Text = str | None
 
 
 @app.command("import")
 def import_(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="What --dataset will call it.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name to use with --dataset.")],
     edges: Annotated[Path, option("FILE", "A table with a row for each edge, or GraphML.")],
     nodes: Annotated[Path | None, option("FILE", "A table with a row for each node.")] = None,
-    label: Annotated[Text, option("COLUMN", "Holds each node's class.")] = None,
+    label: Annotated[Text, option("COLUMN", "The column with each node's class.")] = None,
     no_labels: Annotated[
-        bool, typer.Option("--no-labels", help="No node has one: a graph for `ngil predict`.")
+        bool, typer.Option("--no-labels", help="Import without labels, for `ngil predict`.")
     ] = False,
-    id: Annotated[Text, option("COLUMN", "Holds the ids; the one named id, or the first.")] = None,
+    id: Annotated[Text, option("COLUMN", "The id column. Default: id, or the first.")] = None,
     features: Annotated[
-        Path | None, option("FILE", "JSON lists, npy, npz or a table, in place of columns.")
+        Path | None, option("FILE", "Read features from JSON, npy, npz or another table.")
     ] = None,
-    time: Annotated[Text, option("COLUMN", "Holds a year or date, for --protocol time.")] = None,
-    source: Annotated[Text, option("COLUMN", "Holds one end of each edge.")] = None,
-    target: Annotated[Text, option("COLUMN", "Holds the other end.")] = None,
+    time: Annotated[Text, option("COLUMN", "Years or dates, for --protocol time.")] = None,
+    source: Annotated[Text, option("COLUMN", "The column with one end of each edge.")] = None,
+    target: Annotated[Text, option("COLUMN", "The column with the other end.")] = None,
     columns: Annotated[
-        Text, option("A,B", "The feature columns; all with numbers by default.", panel=_CHOICES)
+        Text, option("A,B", "The feature columns. Default: all numeric ones.", panel=_CHOICES)
     ] = None,
-    ignore: Annotated[Text, option("A,B", "Columns that are no features.", panel=_CHOICES)] = None,
+    ignore: Annotated[Text, option("A,B", "Non-feature columns to skip.", panel=_CHOICES)] = None,
     class_order: Annotated[
         Text, option("A,B", "The classes that come first; the rest are sorted.", panel=_CHOICES)
     ] = None,
     unlabelled: Annotated[
-        Text, option("A,B", "Labels that stand for none.", panel=_CHOICES)
+        Text, option("A,B", "Label values that mean no label.", panel=_CHOICES)
     ] = None,
     unknown: Annotated[
         Literal["drop", "add"] | None,
         option("drop|add", "Edges to unlisted ids: drop them, or add the nodes.", panel=_CHOICES),
     ] = None,
-    fill: Annotated[float | None, option("NUMBER", "For missing features.", panel=_CHOICES)] = None,
+    fill: Annotated[float | None, option("NUMBER", "Fills missing values.", panel=_CHOICES)] = None,
     header: Annotated[
         bool | None,
         typer.Option(
-            "--header/--no-header", help="Whether the node table has one.", rich_help_panel=_FORMAT
+            "--header/--no-header", help="Node table has a header row.", rich_help_panel=_FORMAT
         ),
     ] = None,
     separator: Annotated[
@@ -141,7 +142,7 @@ def import_(
     date_format: Annotated[Text, option("FORMAT", "As in %d/%m/%Y.", panel=_FORMAT)] = None,
     feature_rows: Annotated[
         Literal["table", "id"] | None,
-        option("table|id", "What the rows of an npy or npz follow.", panel=_FORMAT),
+        option("table|id", "Order of npy or npz rows: as the node table, or by id.", panel=_FORMAT),
     ] = None,
     encoding: Annotated[str, option("NAME", "UTF-8 by default.", panel=_FORMAT)] = "utf-8-sig",
     replace: Annotated[
@@ -149,38 +150,22 @@ def import_(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make a data set of your own files: CSV, TSV, text or Parquet, gzipped or not, or GraphML.
+    """Import a graph from CSV, TSV, text, Parquet or GraphML files, which may be gzipped.
 
-    A COLUMN is a name, a number from 1, or last.
+    A COLUMN is a column's name, its number from 1, or the word last.
     """
+    # Every other parameter is a field of `Request`.
+    given = {key: value for key, value in locals().items() if key not in _NOT_IN_REQUEST}
     from engine.data.importing.assemble import import_graph
     from engine.data.importing.request import Request
     from engine.data.info import describe_dataset
     from ngil_tui.render.data import import_report
 
-    request = Request(
-        edges=typed_path(edges),
-        nodes=nodes and typed_path(nodes),
-        features=features and typed_path(features),
-        label=label,
-        no_labels=no_labels,
-        id=id,
-        time=time,
-        source=source,
-        target=target,
-        columns=items(columns),
-        ignore=items(ignore) or (),
-        class_order=items(class_order) or (),
-        unlabelled=items(unlabelled),
-        unknown=unknown,
-        fill=fill,
-        feature_rows=feature_rows,
-        header=header,
-        separator=separator,
-        decimal=decimal,
-        date_format=date_format,
-        encoding=encoding,
-    )
+    for key in ("edges", "nodes", "features"):
+        given[key] = given[key] and typed_path(given[key])
+    for key in ("columns", "ignore", "class_order", "unlabelled"):
+        given[key] = items(given[key])
+    request = Request(**{key: value for key, value in given.items() if value is not None})
     imported = import_graph(name, request, replace)
     described = {"name": name, **describe_dataset(imported.dataset), "notes": imported.notes}
     if as_json:

@@ -1,4 +1,4 @@
-"""A data set and its tasks, as people read them."""
+"""Terminal reports of a data set and its tasks."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from ngil_tui.common.text import counted
 from ngil_tui.render.tables import config_line, key_values, table
 from ngil_tui.render.text import plain
 
-_MOST_NAMES = 12
+_MAX_NAMES = 12
 
 
 def info_report(info: dict[str, Any]) -> RenderableType:
-    """`info` is what `engine.data.info.describe_data` returns."""
+    """Return the report of `ngil data info`, given the result of `describe_data`."""
     title = plain(info["name"], "bold")
     if info["synthetic"]:
         title += plain("  synthetic", "italic")
@@ -33,6 +33,7 @@ def info_report(info: dict[str, Any]) -> RenderableType:
 
 
 def import_report(imported: dict[str, Any]) -> RenderableType:
+    """Return the report of `ngil data import`: the graph's sizes, and the importer's notes."""
     title = plain("Imported ") + plain(imported["name"], "bold")
     return Group(title, "", key_values(_facts(imported)), "", *map(plain, imported["notes"]))
 
@@ -49,7 +50,7 @@ def _facts(info: dict[str, Any]) -> dict[str, str]:
         "nodes": "; ".join(nodes),
         "edges": f"{info['edges']:,}; {degrees}",
         "features": f"{info['features']:,}{', structural' if info['structural_features'] else ''}",
-        "classes": f"{info['classes']:,}: {_some(sizes)}" if sizes else "none",
+        "classes": f"{info['classes']:,}: {_abbreviated(sizes)}" if sizes else "none",
         "homophily": "" if homophily is None else f"{homophily:.1%} of edges stay within a class",
         "time": info["time"] or "",
     }
@@ -71,13 +72,13 @@ def _task_table(tasks: list[dict[str, Any]]) -> Table:
         result.add_row(
             str(number),
             *(plain(task[key]) for key in texts),
-            plain(_some(task["classes"])),
+            plain(_abbreviated(task["classes"])),
             *(f"{task[key]:,}" for key in numbers),
         )
     return result
 
 
-def _some(names: list[str]) -> str:
-    if len(names) <= _MOST_NAMES:
+def _abbreviated(names: list[str]) -> str:
+    if len(names) <= _MAX_NAMES:
         return ", ".join(names)
-    return f"{', '.join(names[:_MOST_NAMES])} and {counted(len(names) - _MOST_NAMES, 'other')}"
+    return f"{', '.join(names[:_MAX_NAMES])} and {counted(len(names) - _MAX_NAMES, 'other')}"

@@ -17,7 +17,7 @@ from engine.data.folders import cannot_write, data_dir
 from engine.data.graph import UNLABELLED, Dataset, Graph
 from engine.errors import DataError
 
-MOST_UNPACKED_BYTES = 128 * 2**30
+MAX_UNPACKED_BYTES = 128 * 2**30
 _UNREADABLE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError),
     *(ValueError, LookupError, RuntimeError, AssertionError),
@@ -25,21 +25,24 @@ _UNREADABLE = (
 
 
 def read_reddit(path: Path) -> Dataset:
-    """DGL's archive, as PyG reads it."""
+    """Return the Reddit graph in DGL's zip archive at `path`, read as PyG reads it."""
     with _unpacked(path) as folder, np.load(folder / "reddit_data.npz") as data:
         edges = sp.load_npz(folder / "reddit_graph.npz").tocoo()
         return _dataset((edges.row, edges.col), data["feature"], data["label"])
 
 
 def read_ogb(path: Path) -> Dataset:
-    """Of a graph with several kinds of node, the labelled kind and the edges among it."""
+    """Return the graph in the OGB zip archive at `path`.
+
+    Of a heterogeneous graph, only the labelled node type and the edges within it are kept.
+    """
     # Importing ogb otherwise starts a thread that asks the network for its latest version.
     sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]
     import pandas as pd
     from ogb.io import read_graph_raw as reader
 
-    chatter = io.StringIO()
-    with _unpacked(path) as folder, redirect_stdout(chatter), redirect_stderr(chatter):
+    discarded = io.StringIO()
+    with _unpacked(path) as folder, redirect_stdout(discarded), redirect_stderr(discarded):
         raw = folder / path.stem / "raw"
         years = ["node_year"] if any(raw.rglob("node_year.csv.gz")) else []
         if (raw / "data.npz").exists():
@@ -63,7 +66,7 @@ def read_ogb(path: Path) -> Dataset:
 
 
 def first_classes(dataset: Dataset, count: int) -> Dataset:
-    """Without the nodes of any later class."""
+    """Return `dataset` without the nodes whose label is `count` or higher."""
     kept = np.flatnonzero(dataset.labels < count)
     time = None if dataset.time is None else dataset.time[kept]
     graph = dataset.graph.subgraph(kept)
@@ -81,7 +84,7 @@ def _dataset(edges: Any, features: Any, labels: Any, years: Any = None) -> Datas
 
 @contextmanager
 def _unpacked(path: Path) -> Iterator[Path]:
-    """Unpack into the data folder, since the system's temporary one is often small."""
+    """Unpack an archive into the data folder, as the system's temporary folder is often small."""
     try:
         data_dir().mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(dir=data_dir(), prefix=".unpacked-")
@@ -89,8 +92,8 @@ def _unpacked(path: Path) -> Iterator[Path]:
         raise cannot_write(data_dir(), error) from None
     try:
         with scratch as folder, zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
-                raise ValueError(f"it unpacks to over {MOST_UNPACKED_BYTES // 2**30} GiB")
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES // 2**30} GiB")
             try:
                 archive.extractall(folder)
             except OSError as error:

@@ -8,7 +8,11 @@ from engine.seeding import random_stream
 
 
 def generate_csbm(options: CsbmOptions) -> Dataset:
-    """Edges and features have their own streams, so a sweep of one leaves the other alone."""
+    """Generate a graph of two classes, whose nodes have the time 1 or 2.
+
+    Edges and features use separate random streams, so changing the options of one leaves the other
+    unchanged.
+    """
     n, p = options.nodes, options.features
     labels_rng, edge_rng, feature_rng = (
         random_stream(options.graph_seed, "csbm", part) for part in ("labels", "edges", "features")

@@ -8,11 +8,11 @@ NEIGHBOURS = 5
 
 
 def build_digits() -> Dataset:
-    """The images and labels are real. The edges are derived: each image to its five nearest."""
+    """Return the digits as a graph in which each image is linked to its five nearest images."""
     from sklearn.datasets import load_digits
 
     images, labels = load_digits(return_X_y=True)
-    # Pixels are whole numbers, so the distances are exact and ties break alike everywhere.
+    # Pixels are integers, so distances are exact and ties break alike on every machine.
     norms = (images**2).sum(1)
     distances = norms[:, None] + norms - 2 * images @ images.T
     np.fill_diagonal(distances, np.inf)

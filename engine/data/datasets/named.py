@@ -22,13 +22,15 @@ _OGB = "https://snap.stanford.edu/ogb/data/nodeproppred"
 
 @dataclass(frozen=True)
 class Source:
+    """A named data set: its description, its expected sizes, and how to build it."""
+
     summary: str
     credit: str
     nodes: int
     features: int
     classes: int
     build: Callable[[Any], Dataset]
-    """Takes the folder of `remote`'s files or, where there are none, the data options."""
+    """Takes the folder of the downloaded files or, if `remote` is None, the generator's options."""
     remote: Remote | None = None
 
 
@@ -103,7 +105,7 @@ SOURCES = {
     ),
     "ogbn-arxiv": _ARXIV,
     "ogbn-products": Source(
-        "As products, with all 47 classes.",
+        "The same as products, with all 47 classes.",
         "Hu et al. 2020",
         *(2_449_029, 100, 47),
         *_one_file(_OGB, "products.zip", read_ogb),

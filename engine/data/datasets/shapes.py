@@ -13,15 +13,17 @@ from engine.data.graph import Dataset, Features, Graph, Ids
 from engine.data.options import ShapeOptions
 from engine.seeding import random_stream
 
-_FEWEST_IN_A_CLASS = 10
-_FULLEST = 0.25
-"""The largest share of the possible edges that is drawn, so that drawing new ones ends soon."""
+_MIN_CLASS_SIZE = 10
+_MAX_DENSITY = 0.25
+"""The largest share of possible edges to draw. Above it, too many draws would be duplicates."""
 _TOPICAL_WORDS = 0.2
 _CLASS_SPREAD = 2.0
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of a real graph, which a synthetic graph imitates."""
+
     nodes: int
     edges: int
     largest_degree: int
@@ -40,13 +42,14 @@ SHAPES = {
 
 
 def generate_shape(shape: Shape, options: ShapeOptions) -> Dataset:
+    """Generate a graph with the sizes of `shape`, scaled by `options.graph_scale`."""
     rng = random_stream(options.graph_seed, "shape")
-    nodes = max(round(shape.nodes * options.graph_scale), _FEWEST_IN_A_CLASS * shape.classes)
+    nodes = max(round(shape.nodes * options.graph_scale), _MIN_CLASS_SIZE * shape.classes)
     edges = min(round(shape.edges * nodes / shape.nodes), nodes**2 // 40)
     labels = rng.permutation(nodes) % shape.classes
     degrees = rng.permutation(_degrees(nodes, edges, min(shape.largest_degree, nodes / 10)))
 
-    room = _FULLEST * (nodes // shape.classes - 1)
+    room = _MAX_DENSITY * (nodes // shape.classes - 1)
     inside = min(round(options.homophily * edges), int(room * nodes / 2))
     wanted_inside = np.minimum(degrees * inside / edges, 2 * room)
     within = _draw(inside, wanted_inside, labels, rng, same_class=True)
@@ -79,19 +82,22 @@ def _degrees_of(pairs: Ids, nodes: int) -> Ids:
 def _draw(
     count: int, wanted: np.ndarray, labels: Ids, rng: np.random.Generator, *, same_class: bool
 ) -> Ids:
-    """`count` distinct edges, each as low × nodes + high, that give about the `wanted` degrees."""
+    """Draw `count` distinct edges that give about the `wanted` degrees.
+
+    Each edge is encoded as lower end * nodes + higher end.
+    """
     nodes, by_class = len(labels), np.argsort(labels, kind="stable").astype(np.int32)
-    # A node stands here once for each edge that it wants, so a uniform draw follows the degrees.
+    # Each node is repeated by its wanted degree, so a uniform draw is proportional to degree.
     copies = np.maximum(1, wanted + rng.random(nodes)).astype(np.int64)
     ends = np.repeat(by_class, copies[by_class])
     sizes = np.bincount(labels, copies).astype(np.int64)
     starts = np.cumsum(sizes) - sizes
 
-    pairs, lacking, effort = np.zeros(0, np.int64), wanted.astype(float), 0.3
+    pairs, lacking, draw_rate = np.zeros(0, np.int64), wanted.astype(float), 0.3
     while missing := count - len(pairs):
-        # Repeats are lost mostly at hubs, so each round begins at the nodes that still lack edges.
+        # Duplicates occur mostly at hubs, so sources are drawn from nodes that still lack edges.
         chance = np.maximum(lacking, 0) + 1e-3
-        drawn = rng.multinomial(int(missing * effort) + 64, chance / chance.sum())
+        drawn = rng.multinomial(int(missing * draw_rate) + 64, chance / chance.sum())
         sources = np.repeat(np.arange(nodes, dtype=np.int32), drawn)
         start, size = starts[labels[sources]], sizes[labels[sources]]
         if same_class:
@@ -108,7 +114,7 @@ def _draw(
             new = np.sort(rng.choice(new, missing, replace=False))
         pairs = np.insert(pairs, np.searchsorted(pairs, new), new) if len(pairs) else new
         lacking -= _degrees_of(new, nodes)
-        effort *= 1.2
+        draw_rate *= 1.2
     return pairs
 
 

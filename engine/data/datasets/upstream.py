@@ -49,11 +49,13 @@ _PLANETOID_CLASSES = {
 
 
 def planetoid_files(name: str) -> Remote:
+    """Return the address and checksums of the Planetoid files of `cora` or `citeseer`."""
     files = {f"ind.{name}.{part}": sha256 for part, sha256 in _PLANETOID_SHA256[name].items()}
     return Remote(_PLANETOID_URL, files)
 
 
 def read_planetoid(name: str, folder: Path) -> Dataset:
+    """Return the Planetoid graph `name` from `folder`, whose files must be verified already."""
     from torch_geometric.io import read_planetoid_data
 
     data = read_planetoid_data(str(folder), name)
@@ -63,7 +65,7 @@ def read_planetoid(name: str, folder: Path) -> Dataset:
 
 
 def read_gnn_benchmark(path: Path) -> Dataset:
-    """Word counts become presence, as in PyG, whose form the papers use."""
+    """Return the graph in an npz file with binarised features, as PyG and the papers use it."""
     dataset = read_npz(path)
     presence = (dataset.graph.features > 0).astype("float32")
     return replace(dataset, graph=Graph(dataset.graph.adjacency, presence))

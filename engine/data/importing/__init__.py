@@ -1,1 +1,1 @@
-"""A user's own files, made into a data set."""
+"""Import a user's own files as a data set."""

@@ -1,4 +1,4 @@
-"""From a request to a data set, with notes on all that was done to the files' content."""
+"""Build a data set from an import request, with notes on what was dropped, merged or assumed."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,26 +11,29 @@ from engine.data.graph import UNLABELLED, Dataset, Graph, Times
 from engine.data.imported import check_name, save_imported
 from engine.data.importing import features
 from engine.data.importing.edges import Ends, is_edge_header, read_edges
+from engine.data.importing.features import NamedMatrix
 from engine.data.importing.files import read_bytes
 from engine.data.importing.formats import is_graphml, read_graphml, read_table
 from engine.data.importing.labels import read_labels
 from engine.data.importing.nodes import NodeTable, find_columns, is_node_header
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, Texts, listed
+from engine.data.importing.table import Table, Texts, preview
 from engine.data.importing.times import read_times
 from engine.errors import UsageError
 
-_FEWEST_TO_SPLIT = 3
+_MIN_CLASS_SIZE = 3
 
 
 @dataclass(frozen=True)
 class Imported:
+    """An imported data set, and the notes that tell the user how the files were read."""
+
     dataset: Dataset
     notes: list[str]
 
 
 def import_graph(name: str, request: Request, replace: bool = False) -> Imported:
-    """Read the files and keep the graph, so that `--dataset NAME` finds it."""
+    """Read the files of `request`, and store the graph so that `--dataset NAME` finds it."""
     if name in SOURCES:
         raise UsageError(f"{name} is one of the named data sets. Choose another, as in my-{name}.")
     check_name(name, replace)
@@ -40,6 +43,7 @@ def import_graph(name: str, request: Request, replace: bool = False) -> Imported
 
 
 def read_graph(request: Request) -> Imported:
+    """Read the files of `request` into a data set, without storing it."""
     notes: list[str] = []
     node_table, edge_table = _tables(request, notes)
     nodes = find_columns(node_table, request, edge_table.columns, notes)
@@ -74,7 +78,7 @@ def _tables(request: Request, notes: list[str]) -> tuple[Table, Table]:
     return nodes, edges
 
 
-def _features(nodes: NodeTable, ids: Texts, request: Request, notes: list[str]) -> features.Block:
+def _features(nodes: NodeTable, ids: Texts, request: Request, notes: list[str]) -> NamedMatrix:
     if request.features:
         block = features.from_file(request.features, ids, len(nodes.table), request, notes)
     else:
@@ -82,11 +86,11 @@ def _features(nodes: NodeTable, ids: Texts, request: Request, notes: list[str]) 
         timed = [] if nodes.time is None or request.columns else [nodes.time]
         taken = [column for column in (nodes.id, nodes.label, *timed) if column is not None]
         own = features.from_columns(nodes.table, taken, request, notes)
-        block = features.Block(features.padded(own.matrix, len(ids)), own.names)
+        block = NamedMatrix(features.padded(own.matrix, len(ids)), own.names)
     if not block.matrix.shape[1]:
         notes.append(f"No features: each task computes {structural.WIDTH} structural ones.")
     elif block.names:
-        notes.append(f"Features: {listed(block.names)}.")
+        notes.append(f"Features: {preview(block.names)}.")
     features.note_scale(block.matrix, notes)
     return block
 
@@ -117,10 +121,10 @@ def _edge_notes(ends: Ends, graph: Graph) -> list[str]:
 
 def _class_notes(dataset: Dataset) -> list[str]:
     sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED])
-    small = [dataset.class_names[label] for label in np.flatnonzero(sizes < _FEWEST_TO_SPLIT)]
+    small = [dataset.class_names[label] for label in np.flatnonzero(sizes < _MIN_CLASS_SIZE)]
     if not small:
         return []
     return [
-        f"Classes too small to split three ways: {listed(small)}, kept. A class's first node "
-        "trains, and its second is tested."
+        f"Classes too small to split three ways: {preview(small)}, kept. The first node of "
+        "such a class is for training, and the second for testing."
     ]

@@ -1,4 +1,4 @@
-"""CSV, TSV and space-separated text. Arrow parses it; this finds the table among the lines."""
+"""Read CSV, TSV and space-separated text: find the table, and parse it with Arrow."""
 
 import csv
 import re
@@ -15,17 +15,17 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from engine.data.graph import Ids
-from engine.data.importing.table import Table, Texts, as_mask, is_empty, matches, shown, trimmed
+from engine.data.importing.table import Table, Texts, as_mask, is_empty, matches, quoted, trimmed
 from engine.errors import DataError, UsageError
 
 IsHeader = Callable[[list[str]], bool]
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 """In a tie the first wins: the commas in a file of semicolons are decimal marks."""
-MOST_COLUMNS = 100_000
+MAX_COLUMNS = 100_000
 _BLOCK_CHARACTERS, _BLOCK_LINES = 2**22, 10_000
 _SAMPLED_LINES = 100
-_MOST_TITLE_LINES = 20
+_MAX_TITLE_LINES = 20
 _MARKED = r"[ \t]*(#|%|//).*"
 # Without the space, #tag may as well be an id.
 _COMMENT = r'[ \t]*"?(#+|%+|//+)([ \t].*)?'
@@ -42,7 +42,7 @@ class _Layout:
     separator: str
     width: int
     header: int | None
-    """Its place among the sampled lines."""
+    """The index of the header among the sampled lines."""
     rank: tuple[bool, bool, float]
 
 
@@ -52,18 +52,21 @@ def read_delimited(
     separator: str | None,
     is_header: IsHeader,
     notes: list[str],
-    ids_alone: bool = False,
+    allow_one_column: bool = False,
 ) -> Table:
-    """The header is the first line that `is_header` knows. Without one the table has no names."""
+    """Return the table in `text`. Its header is the first line that `is_header` accepts.
+
+    If it accepts none, the table has no column names.
+    """
     blocks = _blocks(text)
     if not (first := next(blocks, None)):
         raise DataError(f"{path} holds no rows. Check that it is the right file.")
     sample = first.lines[:_SAMPLED_LINES].to_pylist()
-    layout = _layout(path, sample, _separator(separator), is_header, ids_alone)
+    layout = _layout(path, sample, _separator(separator), is_header, allow_one_column)
 
     start = _first_row(sample, layout) if layout.header is None else layout.header
     if start:
-        title, line = shown(sample[0]), first.numbers[start]
+        title, line = quoted(sample[0]), first.numbers[start]
         notes.append(f"{path.name}: skipped {title} as a title, up to line {line}.")
     if layout.header is not None:
         names, start = _header(sample[start], layout.separator), start + 1
@@ -78,12 +81,12 @@ def read_delimited(
     if not parts:
         raise DataError(f"{path} has a header, but no rows. Check that it is the right file.")
     columns = [pa.concat_arrays([part.columns[c] for part in parts]) for c in range(layout.width)]
-    places = np.concatenate([part.places for part in parts])
-    return _named(replace(parts[0], columns=columns, places=places), names, notes)
+    locations = np.concatenate([part.locations for part in parts])
+    return _named(replace(parts[0], columns=columns, locations=locations), names, notes)
 
 
 def _blocks(text: str) -> Iterator[_Block]:
-    """The lines that are neither blank nor comments, a few at a time to spare memory."""
+    """Yield the lines that are neither blank nor comments, in blocks to limit memory use."""
     start, number, size = 0, 1, _BLOCK_CHARACTERS
     while start < len(text):
         end = text.find("\n", start + size) + 1 or len(text)
@@ -131,7 +134,11 @@ def _header(line: str, separator: str) -> list[str]:
 
 
 def _layout(
-    path: Path, sample: list[str], separators: list[str], is_header: IsHeader, ids_alone: bool
+    path: Path,
+    sample: list[str],
+    separators: list[str],
+    is_header: IsHeader,
+    allow_one_column: bool,
 ) -> _Layout:
     # The lines within a quoted cell say nothing of the table's width.
     opens = np.cumsum([line.count('"') for line in sample]) % 2
@@ -142,7 +149,7 @@ def _layout(
     ]
     layouts = []
     for separator in separators:
-        heads = [_header(line, separator) for line in sample[:_MOST_TITLE_LINES]]
+        heads = [_header(line, separator) for line in sample[:_MAX_TITLE_LINES]]
         widths = Counter(len(_cells(line, separator)) for line in reversed(whole or sample))
         width, count = max(widths.items(), key=lambda pair: (pair[1], pair[0] > 1))
         fitting = (i for i, cells in enumerate(heads) if abs(len(cells) - width) <= 1 < len(cells))
@@ -151,26 +158,26 @@ def _layout(
             # Spaces come last, since they also stand in titles and after commas.
             rank = header is not None, separator != " ", count
             layouts.append(_Layout(separator, width, header, rank))
-    if not layouts and ids_alone:
+    if not layouts and allow_one_column:
         header = 0 if is_header(_header(sample[0], separators[0])) else None
         return _Layout(separators[0], 1, header, (False, False, 0))
     if not layouts:
         raise DataError(
-            f"{path} seems to have one column: it begins with {shown(sample[0])}. Separate the "
+            f"{path} seems to have one column: it begins with {quoted(sample[0])}. Separate the "
             "columns with commas, tabs or spaces, or name the character with --separator."
         )
     layout = max(layouts, key=lambda layout: layout.rank)
-    if layout.width > MOST_COLUMNS:
+    if layout.width > MAX_COLUMNS:
         raise DataError(
-            f"{path} has {layout.width:,} columns, and the limit is {MOST_COLUMNS:,}. Give wide "
+            f"{path} has {layout.width:,} columns, and the limit is {MAX_COLUMNS:,}. Give wide "
             "features as an npy or npz file."
         )
     return layout
 
 
 def _first_row(sample: list[str], layout: _Layout) -> int:
-    """Lines of words that do not fit the table are its title. Numbers are a damaged row."""
-    for index, line in enumerate(sample[:_MOST_TITLE_LINES]):
+    """Return the index of the first data row. Lines of words above it are a title."""
+    for index, line in enumerate(sample[:_MAX_TITLE_LINES]):
         fits = len(_cells(line, layout.separator)) == layout.width
         if fits or not re.match(r"\W*[^\W\d]", line):
             return index
@@ -189,7 +196,7 @@ def _without_comments(block: _Block, layout: _Layout) -> _Block:
 
 
 def _regular(lines: Texts, separator: str) -> Texts:
-    """One separator between cells, and no space before an opening quote, as Arrow needs."""
+    """Collapse repeated spaces and remove those before an opening quote, as Arrow requires."""
     if separator == " ":
         lines = pc.utf8_trim_whitespace(lines)
         return pc.replace_substring_regex(lines, r"[ \t]{2,}|\t", " ")
@@ -200,10 +207,10 @@ def _parse(path: Path, block: _Block, layout: _Layout) -> Table:
     lines, numbers = _regular(block.lines, layout.separator), block.numbers
     if has_open_quotes := _opens_a_quote(lines):
         numbers = _row_starts(path, lines, numbers, layout.separator)
-    misfits: list[Any] = []
+    bad_rows: list[Any] = []
 
     def stop_at(row: Any) -> str:
-        misfits.append(row)
+        bad_rows.append(row)
         return "error"
 
     ended = pc.binary_join_element_wise(lines, "", "\n")
@@ -222,13 +229,13 @@ def _parse(path: Path, block: _Block, layout: _Layout) -> Table:
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowInvalid as error:
-        if not misfits:
+        if not bad_rows:
             raise DataError(f"Cannot read {path} as a table: {error}.") from None
-        row, name = misfits[0], {v: k for k, v in SEPARATORS.items()}.get(layout.separator)
+        row, name = bad_rows[0], {v: k for k, v in SEPARATORS.items()}.get(layout.separator)
         raise DataError(
-            f"{path}, line {numbers[row.number - 1]:,}: {shown(row.text)} has "
+            f"{path}, line {numbers[row.number - 1]:,}: {quoted(row.text)} has "
             f"{row.actual_columns} cells, where most rows have {layout.width}, separated by "
-            f"{name or layout.separator}s. Mend the line, quote a cell that holds the separator, "
+            f"{name or layout.separator}s. Fix the line, quote a cell that holds the separator, "
             "or name another with --separator."
         ) from None
     if len(parsed) != len(numbers):
@@ -239,7 +246,7 @@ def _parse(path: Path, block: _Block, layout: _Layout) -> Table:
 
 
 def _row_starts(path: Path, lines: Texts, numbers: Ids, separator: str) -> Ids:
-    """Where a cell may span lines. Arrow would let a stray quote swallow the rows below it."""
+    """Return the line number at which each row starts, and refuse an unclosed quote."""
     reader = csv.reader((line.as_py() for line in lines), delimiter=separator, strict=True)
     starts = [0]
     try:
@@ -253,7 +260,7 @@ def _row_starts(path: Path, lines: Texts, numbers: Ids, separator: str) -> Ids:
 
 
 def _named(table: Table, names: list[str], notes: list[str]) -> Table:
-    """Fit the header to the rows: either may end in a spare separator."""
+    """Return `table` with the header `names`, ignoring trailing separators and repeated headers."""
     columns = list(table.columns)
     while names and not names[-1]:
         names = names[:-1]
@@ -264,7 +271,7 @@ def _named(table: Table, names: list[str], notes: list[str]) -> Table:
             notes.append(f"{table.path.name}: the columns after column {len(columns)} are empty.")
         return replace(table, columns=columns)
     if len(names) != len(columns):
-        raise table.flaw(
+        raise table.error_at(
             0,
             f"the header has {len(names)} names, but this row has {len(columns)} cells. "
             "Name each column",

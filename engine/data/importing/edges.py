@@ -1,4 +1,4 @@
-"""The edge table: which columns hold the ends, and which nodes they name."""
+"""Read the edge table: find its source and target columns, and look up their node ids."""
 
 import re
 import unicodedata
@@ -17,29 +17,30 @@ from engine.data.importing.table import (
     Texts,
     is_empty,
     is_position,
-    listed,
     matches,
     name_key,
     positions,
-    shown,
+    preview,
+    quoted,
     without_point_zero,
 )
 from engine.errors import DataError, UsageError
 
 Ends = NDArray[np.int32]
-"""Of shape [2, edges]."""
+"""The node indices at the two ends of each edge, of shape [2, edges]."""
 
 _END_NAMES = {
     *(("source", "target"), ("source", "destination"), ("src", "dst"), ("src", "dest")),
     *(("src", "tgt"), ("from", "to"), ("head", "tail"), ("citing", "cited"), ("u", "v")),
     *(("node1", "node2"), ("id1", "id2"), ("nodea", "nodeb")),
 }
-_MOST_HEADER_ROWS = 5
-_MOST_COLUMNS_SEARCHED = 100
-_CHOOSE = "or add --unknown drop to lose such edges, or --unknown add to make unlabelled nodes"
+_MAX_HEADER_ROWS = 5
+_MAX_COLUMNS_SEARCHED = 100
+_UNKNOWN_ADVICE = "or pass --unknown drop to skip such edges, or --unknown add to keep them"
 
 
 def is_edge_header(request: Request, nodes: Table, cells: list[str]) -> bool:
+    """Return whether the row `cells` is the edge table's header. `nodes` is the node table."""
     named = [c for c in (request.source, request.target) if c and not is_position(c)]
     if named:
         return set(map(name_key, named)) <= set(map(name_key, cells))
@@ -52,12 +53,15 @@ def is_edge_header(request: Request, nodes: Table, cells: list[str]) -> bool:
 
 def _usual_ends(names: list[str]) -> list[tuple[int, int]]:
     keys = [re.sub(r"(?<=.)(nodeid|node|id)$", "", name_key(name)) for name in names]
-    pairs = permutations(range(min(len(keys), _MOST_COLUMNS_SEARCHED)), 2)
+    pairs = permutations(range(min(len(keys), _MAX_COLUMNS_SEARCHED)), 2)
     return [(a, b) for a, b in pairs if (keys[a], keys[b]) in _END_NAMES]
 
 
 def read_edges(table: Table, ids: Texts, request: Request, notes: list[str]) -> tuple[Ends, Texts]:
-    """The edges as positions in the ids, and the ids with any that were added."""
+    """Return the edges as indices into the node ids, of shape [2, edges], and those ids.
+
+    With `--unknown add`, the returned ids are `ids` followed by those that only the edges name.
+    """
     columns = _end_columns(table, request)
     if len(table.columns) > 2:
         notes.append(
@@ -69,7 +73,7 @@ def read_edges(table: Table, ids: Texts, request: Request, notes: list[str]) -> 
     for column in columns:
         if (empty := is_empty(table.columns[column])).any():
             problem = f"{table.title(column)} is empty. Give the edge both ends, or delete it"
-            raise table.flaw(int(empty.argmax()), problem)
+            raise table.error_at(int(empty.argmax()), problem)
 
     texts = pa.chunked_array([table.columns[column] for column in columns])
     ends = np.concatenate([positions_of_many(table.columns[column], ids) for column in columns])
@@ -80,17 +84,17 @@ def read_edges(table: Table, ids: Texts, request: Request, notes: list[str]) -> 
         return ends.reshape(2, -1), ids
 
     lost = lost[np.argsort(lost % len(table), kind="stable")]
-    rows, strangers = lost % len(table), texts.take(lost).combine_chunks()
-    distinct = pc.unique(strangers)
+    rows, missing_ids = lost % len(table), texts.take(lost).combine_chunks()
+    distinct = pc.unique(missing_ids)
     if request.unknown is None:
-        _refuse_mismatch(table, rows, strangers, ids, ends)
+        _refuse_mismatch(table, rows, missing_ids, ids, ends)
     found = (
-        f"Unknown ids in {table.path.name}: {len(distinct):,}, first {shown(distinct[0].as_py())} "
+        f"Unknown ids in {table.path.name}: {len(distinct):,}, first {quoted(distinct[0].as_py())} "
         f"on {table.where(rows[0])}."
     )
     if request.unknown == "add":
         notes.append(f"{found} Added as unlabelled nodes.")
-        ends[lost] = len(ids) + positions(strangers, distinct)
+        ends[lost] = len(ids) + positions(missing_ids, distinct)
         return ends.reshape(2, -1), pa.concat_arrays([ids, distinct])
     ends = ends.reshape(2, -1)
     kept = (ends >= 0).all(axis=0)
@@ -112,19 +116,19 @@ def _end_columns(table: Table, request: Request) -> tuple[int, int]:
         return usual[0]
     if len(table.columns) == 2:
         return 0, 1
-    begins = f": its columns are {listed(table.names, 12)}" if table.names else ""
+    first_row = f", {table.where(0)}: {preview(table.row(0), 12)}"
+    shown = f": its columns are {preview(table.names, 12)}" if table.names else first_row
     raise DataError(
-        f"{table.path}{begins or f', {table.where(0)}: {listed(table.row(0), 12)}'}. It is unclear "
-        f"which of these {len(table.columns)} columns hold the ends of an edge. Name them, as in "
-        "--source 1 --target 2."
+        f"{table.path}{shown}. It is unclear which of these {len(table.columns)} columns hold "
+        "the ends of an edge. Name them, as in --source 1 --target 2."
     )
 
 
 def _below_unknown_header(
     table: Table, columns: tuple[int, int], ids: Texts, notes: list[str]
 ) -> Table:
-    """Skip the first rows while they hold words that name no node."""
-    first = [table.columns[column][:_MOST_HEADER_ROWS] for column in columns]
+    """Drop leading rows that hold neither numbers nor node ids, as they are a header."""
+    first = [table.columns[column][:_MAX_HEADER_ROWS] for column in columns]
     is_edge = np.any([(positions(c, ids) >= 0) | matches(c, r"-?[\d.]+") for c in first], axis=0)
     skipped = int(is_edge.argmax())
     if not is_edge.any() and has_word_above_numbers(table.columns[columns[0]]):
@@ -132,43 +136,43 @@ def _below_unknown_header(
     if not skipped:
         return table
     notes.append(
-        f"{table.path.name}: took {listed(table.row(skipped - 1))} on {table.where(skipped - 1)} "
+        f"{table.path.name}: took {preview(table.row(skipped - 1))} on {table.where(skipped - 1)} "
         "as the header."
     )
     return table.below_header(skipped - 1)
 
 
 def _refuse_mismatch(
-    table: Table, rows: NDArray[np.int64], strangers: Texts, ids: Texts, ends: NDArray[np.int32]
+    table: Table, rows: NDArray[np.int64], missing_ids: Texts, ids: Texts, ends: NDArray[np.int32]
 ) -> None:
-    """Stop where unknown ids are more likely a mistake than nodes that were left out."""
-    distinct = pc.unique(strangers).to_pylist()
-    known = {_loosely(text): text for text in ids.to_pylist()}
+    """Raise an error if the unknown ids look like a mistake rather than omitted nodes."""
+    distinct = pc.unique(missing_ids).to_pylist()
+    known = {_normalised(text): text for text in ids.to_pylist()}
     for text in distinct:
-        if (near := known.get(_loosely(text))) is not None:
-            raise table.flaw(
-                rows[pc.index(strangers, text).as_py()],
-                f"the id {shown(text)} is not among the nodes, but {shown(near)} is. Spell them "
-                f"alike, {_CHOOSE}",
+        if (near := known.get(_normalised(text))) is not None:
+            raise table.error_at(
+                rows[pc.index(missing_ids, text).as_py()],
+                f"the id {quoted(text)} is not among the nodes, but {quoted(near)} is. Spell them "
+                f"alike, {_UNKNOWN_ADVICE}",
             )
-    stranger = f"the id {shown(distinct[0])} is not among the nodes"
+    unknown_id = f"the id {quoted(distinct[0])} is not among the nodes"
     if 2 * len(np.unique(rows)) > len(table):
-        raise table.flaw(
+        raise table.error_at(
             rows[0],
-            f"{stranger}, and most edges name such ids. The nodes' ids begin "
-            f"{listed(ids[:3].to_pylist())}. Check --id, {_CHOOSE}",
+            f"{unknown_id}, and most edges name such ids. The nodes' ids begin "
+            f"{preview(ids[:3].to_pylist())}. Check --id, {_UNKNOWN_ADVICE}",
         )
     unused = {(str(len(ids)),): "0", ("0",): str(len(ids))}.get(tuple(distinct), "")
     if (node := pc.index(ids, unused).as_py()) >= 0 and not (ends == node).any():
-        raise table.flaw(
+        raise table.error_at(
             rows[0],
-            f"{stranger}, and node {unused} has no edge: one file seems to count from 0 and the "
-            f"other from 1. Number them alike, {_CHOOSE}",
+            f"{unknown_id}, and node {unused} has no edge: one file seems to count from 0 and the "
+            f"other from 1. Number them alike, {_UNKNOWN_ADVICE}",
         )
 
 
-def _loosely(text: str) -> str:
-    """What survives a spreadsheet: not the case, leading zeros, quotes or thousands marks."""
+def _normalised(text: str) -> str:
+    """Return an id without what spreadsheets alter: case, leading zeros, quotes, digit grouping."""
     text = unicodedata.normalize("NFKC", text).casefold().strip("'\"“”‘’\ufeff\u200b")
     if re.fullmatch(r"[0-9]{1,3}([,. '][0-9]{3})+|[0-9]+", text):
         return re.sub(r"\D", "", text).lstrip("0")

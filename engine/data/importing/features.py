@@ -1,4 +1,4 @@
-"""Features: columns of a table, JSON lists, or a matrix in an npy or npz file."""
+"""Read features from the columns of a table, from JSON lists, or from an npy or npz matrix."""
 
 import io
 import json
@@ -23,27 +23,37 @@ from engine.data.importing.table import (
     Table,
     Texts,
     is_missing,
-    listed,
     name_key,
     positions,
-    shown,
+    preview,
+    quoted,
     trimmed,
 )
-from engine.data.npz import MOST_FEATURES, read_matrix
+from engine.data.npz import MAX_FEATURES, read_matrix
 from engine.errors import DataError, UsageError
 
 _NAMES_OF_IDS = r"(?i:(.*[\W_])?(id|index)|unnamed: \d+|__index_level_\d+__|)|.*[a-z](Id|ID)"
 _LARGE = 1000
 
 
-class Block(NamedTuple):
+class NamedMatrix(NamedTuple):
+    """A [rows, features] matrix, and its column names if known.
+
+    `listed` says that the input listed each node's nonzero features, as JSON lists do.
+    """
+
     matrix: Features
     names: list[str] | None
     listed: bool = False
 
 
-def from_columns(table: Table, taken: Collection[int], request: Request, notes: list[str]) -> Block:
-    """The columns that the user named or, by default, those that hold numbers but no ids."""
+def from_columns(
+    table: Table, taken: Collection[int], request: Request, notes: list[str]
+) -> NamedMatrix:
+    """Return features from the columns in `--columns` or, by default, all numeric columns.
+
+    `taken` are the indices of the columns that must not be features, such as the ids and labels.
+    """
     if request.columns is not None:
         chosen = [table.find(column, "--columns") for column in request.columns]
         if clash := set(chosen) & set(taken):
@@ -56,7 +66,7 @@ def from_columns(table: Table, taken: Collection[int], request: Request, notes: 
         chosen = _numeric_columns(table, free, request, notes)
 
     matrix, filled = np.empty((len(table), len(chosen)), np.float32, order="F"), 0
-    advice = "Mend it, or leave the column out with --ignore"
+    advice = "Correct it, or leave the column out with --ignore"
     for place, values in enumerate(read_numbers(table, chosen, request.decimal, advice)):
         if request.fill is not None:
             filled += int((gaps := np.isnan(values)).sum())
@@ -64,16 +74,16 @@ def from_columns(table: Table, taken: Collection[int], request: Request, notes: 
         if (wrong := ~(np.abs(values) <= np.finfo(np.float32).max)).any():
             row, column = int(wrong.argmax()), chosen[place]
             fix = "Add --fill 0 to fill such gaps" if np.isnan(values[row]) else "Scale it"
-            raise table.flaw(
+            raise table.error_at(
                 row,
-                f"{shown(table.cell(row, column))} in {table.title(column)} is missing, NaN or too "
-                f"large. {fix}, or leave the column out with --ignore",
+                f"{quoted(table.cell(row, column))} in {table.title(column)} is missing, NaN or "
+                f"too large. {fix}, or skip the column with --ignore",
             )
         matrix[:, place] = values
     if filled:
         notes.append(f"Missing feature values: {filled:,}, filled with {request.fill:g}.")
     names = [table.names[column] for column in chosen] if table.names else None
-    return Block(matrix, names)
+    return NamedMatrix(matrix, names)
 
 
 def _numeric_columns(
@@ -86,27 +96,30 @@ def _numeric_columns(
         if not is_numeric(texts):
             reason = "hold no numbers"
         elif re.fullmatch(_NAMES_OF_IDS, name):
-            reason = "look like ids (--columns takes them)"
+            reason = "look like ids (--columns includes them)"
         # In GraphML it is usual for an attribute to belong to one kind of node.
         elif table.unit == GRAPHML_NODE and request.fill is None and is_missing(texts).any():
-            reason = "some nodes lack (--fill 0 takes them)"
+            reason = "some nodes lack (--fill 0 includes them)"
         else:
             chosen.append(column)
             continue
         left_out.setdefault(reason, []).append(name)
     for reason, names in left_out.items():
-        notes.append(f"Not features: the columns that {reason}: {listed(names)}.")
+        notes.append(f"Not features: the columns that {reason}: {preview(names)}.")
     return chosen
 
 
 def from_file(
     path: Path, ids: Texts, listed_nodes: int, request: Request, notes: list[str]
-) -> Block:
-    """A row for each of `ids`, of which the first `listed_nodes` are the node table's."""
+) -> NamedMatrix:
+    """Return features from the file at `path`, with one row for each of `ids`.
+
+    The first `listed_nodes` ids are those of the node table. The others come from `--unknown add`.
+    """
     content = files.read_bytes(path)
     if content.startswith((b"\x93NUMPY", b"PK")):
         matrix = read_matrix(path, io.BytesIO(content))
-        return Block(_by_position(path, matrix, ids, listed_nodes, request), None)
+        return NamedMatrix(_by_position(path, matrix, ids, listed_nodes, request), None)
     if ".json" in path.suffixes or re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", content):
         keys, block = _read_json(path, files.decode(path, content, request.encoding))
     else:
@@ -115,21 +128,21 @@ def from_file(
     rows = positions(ids, keys)
     if 2 * np.count_nonzero(rows[:listed_nodes] < 0) > listed_nodes:
         raise DataError(
-            f"{path} has no entry for most nodes. Its ids begin {listed(keys[:3].to_pylist())}, "
-            f"and the nodes' {listed(ids[:3].to_pylist())}. Use the same ids, or check --id."
+            f"{path} has no entry for most nodes. Its ids begin {preview(keys[:3].to_pylist())}, "
+            f"and the nodes' {preview(ids[:3].to_pylist())}. Use the same ids, or check --id."
         )
     if (absent := np.flatnonzero(rows < 0)).size:
-        first = shown(ids[absent[0]].as_py())
+        first = quoted(ids[absent[0]].as_py())
         notes.append(
             f"Nodes not in {path.name}: {absent.size:,}, first {first}. Their features are 0."
         )
     if spare := len(keys) - (len(ids) - absent.size):
         notes.append(f"Unknown ids in {path.name}: {spare:,}, skipped.")
-    return Block(padded(block.matrix, len(keys) + 1)[rows], block.names, block.listed)
+    return NamedMatrix(padded(block.matrix, len(keys) + 1)[rows], block.names, block.listed)
 
 
 def padded(matrix: Features, rows: int) -> Features:
-    """With rows of zeros added."""
+    """Return `matrix` with rows of zeros appended, so that it has `rows` rows."""
     if rows == matrix.shape[0]:
         return matrix
     shape = rows - matrix.shape[0], matrix.shape[1]
@@ -139,6 +152,7 @@ def padded(matrix: Features, rows: int) -> Features:
 
 
 def note_scale(matrix: Features, notes: list[str]) -> None:
+    """Add a note to `notes` if the features are large enough to hinder training."""
     if min(matrix.shape) and (largest := max(matrix.max(), -matrix.min())) > _LARGE:
         notes.append(
             f"Features reach {largest:g}, and are not scaled. Most methods learn best near 1."
@@ -159,19 +173,19 @@ def _by_position(
     if choice == "id" and numbered:
         return matrix[by_id]
     if choice == "id":
-        stranger = shown(ids[int(by_id.argmin())].as_py())
-        raise DataError(f"{path} has rows 0 to {count - 1:,}, and none for the id {stranger}.")
+        unknown_id = quoted(ids[int(by_id.argmin())].as_py())
+        raise DataError(f"{path} has rows 0 to {count - 1:,}, and none for the id {unknown_id}.")
     if count != listed_nodes:
         raise DataError(
             f"{path} has {count:,} rows, and the node table has {listed_nodes:,} nodes. Save one "
-            "row a node in the table's order, or add --feature-rows id if an id is a row's number."
+            "row per node in table order, or add --feature-rows id if an id is a row's number."
         )
     return padded(matrix, len(ids))
 
 
 def _read_table(
     path: Path, content: bytes, ids: Texts, request: Request, notes: list[str]
-) -> tuple[Texts, Block]:
+) -> tuple[Texts, NamedMatrix]:
     id_names = {*ID_NAMES, name_key(request.id or "id")}
 
     def is_header(cells: list[str]) -> bool:
@@ -185,39 +199,39 @@ def _read_table(
     same = request.id and name_key(request.id) in keys and not request.id.isdigit()
     id_ = keys.index(name_key(request.id or "")) if same else usual_id_column(table)
     table = without_repeats(table, id_, notes)
-    # A second export of the node table would hand the model its answers.
+    # The file may be a copy of the node table, whose labels must not become a feature.
     answers = [c for c, key in enumerate(keys) if key == name_key(request.label or "label")]
     taken = [id_, *(c for c in answers if not keys[c].isdigit())]
     return table.columns[id_], from_columns(table, taken, request, notes)
 
 
-def _read_json(path: Path, text: str) -> tuple[Texts, Block]:
-    """`{"node": [...]}`, where a list holds feature numbers, words, or a vector of floats."""
+def _read_json(path: Path, text: str) -> tuple[Texts, NamedMatrix]:
+    """Read `{"node": [...]}`, where a list holds feature numbers, words, or a float vector."""
 
-    def flaw(problem: str) -> DataError:
+    def invalid(problem: str) -> DataError:
         return DataError(f"Cannot use {path}: {problem}.")
 
     def without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries = {key.strip(): value for key, value in pairs}
         if len(entries) < len(pairs):
             [(key, _)] = Counter(key.strip() for key, _ in pairs).most_common(1)
-            raise flaw(f"it lists node {shown(key)} twice. Keep one entry a node")
+            raise invalid(f"it lists node {quoted(key)} twice. Keep one entry per node")
         return entries
 
     try:
         entries = json.loads(text, object_pairs_hook=without_repeated_keys)
         keys = trimmed(pa.array(list(entries) if isinstance(entries, dict) else [], pa.string()))
     except (ValueError, RecursionError) as error:
-        raise flaw(f"it is not valid JSON ({error}). Mend that place") from None
+        raise invalid(f"it is not valid JSON ({error}). Correct that place") from None
     if not isinstance(entries, dict) or not all(type(each) is list for each in entries.values()):
-        raise flaw('it must give each node a list, as in {"a": [3, 17], "b": [5]}')
+        raise invalid('it must give each node a list, as in {"a": [3, 17], "b": [5]}')
     values, lengths = list(chain(*entries.values())), [len(each) for each in entries.values()]
     kinds, even = set(map(type, values)), len(set(lengths)) == 1
 
     if float in kinds and kinds <= {int, float} and even:
         if not all(abs(value) <= float(np.finfo(np.float32).max) for value in values):
-            raise flaw("it holds NaN, or values too large for float32. Fill or scale them")
-        return keys, Block(np.array(values, np.float32).reshape(len(keys), -1), None)
+            raise invalid("it holds NaN, or values too large for float32. Fill or scale them")
+        return keys, NamedMatrix(np.array(values, np.float32).reshape(len(keys), -1), None)
     names, numbers = None, [_feature_number(value) for value in values]
     if kinds == {str} and None in numbers:
         names = sorted(set(values))
@@ -225,25 +239,25 @@ def _read_json(path: Path, text: str) -> tuple[Texts, Block]:
     elif None in numbers:
         place = numbers.index(None)
         node = list(entries)[np.searchsorted(np.cumsum(lengths), place, "right")]
-        raise flaw(
-            f"node {shown(node)} has {json.dumps(values[place])[:60]}. The lists must all hold "
-            f"feature numbers from 0 to {MOST_FEATURES - 1:,}, or words, or floats in lists of "
+        raise invalid(
+            f"node {quoted(node)} has {json.dumps(values[place])[:60]}. The lists must all hold "
+            f"feature numbers from 0 to {MAX_FEATURES - 1:,}, or words, or floats in lists of "
             "one length"
         )
     elif even and 2 * sum(len(set(each)) < len(each) for each in entries.values()) > len(keys):
-        raise flaw(
+        raise invalid(
             "its lists have one length and repeat numbers, so they may be vectors and not feature "
             "numbers. Write a vector's values as floats, as in 1.0, or drop the repeats"
         )
     rows, columns = np.repeat(np.arange(len(keys)), lengths), np.array(numbers, np.int32)
     entered = np.ones(len(values), bool), (rows.astype(np.int32), columns)
     present = sp.csr_array(entered, (len(keys), columns.max(initial=-1) + 1))
-    return keys, Block(present.astype(np.float32), names, listed=True)
+    return keys, NamedMatrix(present.astype(np.float32), names, listed=True)
 
 
 def _feature_number(value: Any) -> int | None:
-    """3, 3.0 and "3" are one feature."""
+    """Return the column that a list entry names, or None. 3, 3.0 and "3" all name column 3."""
     if type(value) is str and re.fullmatch(r"0|[1-9][0-9]{0,7}", value):
         value = int(value)
-    is_number = type(value) in (int, float) and 0 <= value < MOST_FEATURES and value % 1 == 0
+    is_number = type(value) in (int, float) and 0 <= value < MAX_FEATURES and value % 1 == 0
     return int(value) if is_number else None

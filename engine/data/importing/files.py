@@ -1,4 +1,4 @@
-"""A file's content, gzipped or not, within the size limit."""
+"""Read and decode input files, which may be gzipped, within a size limit."""
 
 import gzip
 import io
@@ -7,11 +7,12 @@ from pathlib import Path
 
 from engine.errors import DataError, UsageError
 
-MOST_BYTES = 2_000_000_000
-"""Below 2³¹, which is as far as the offsets of an Arrow text column reach."""
+MAX_BYTES = 2_000_000_000
+"""This is below 2³¹, the largest offset in an Arrow text column."""
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return the content of `path`, decompressed if it is gzipped."""
     try:
         _check_size(path, path.stat().st_size)
         with path.open("rb") as file:
@@ -21,7 +22,7 @@ def read_bytes(path: Path) -> bytes:
     if not content.startswith(b"\x1f\x8b"):
         return content
     # A gzip file ends in its unpacked size, modulo 2³². Deflate shrinks 1,032-fold at most, so
-    # a larger number is the end of a cut file.
+    # a larger number means that the file is truncated.
     if (stated := int.from_bytes(content[-4:], "little")) <= 1032 * len(content):
         _check_size(path, stated, ", or is cut short")
     try:
@@ -39,15 +40,15 @@ def _read_limited(path: Path, file: io.BufferedIOBase) -> bytes:
 
 
 def _check_size(path: Path, size: int, otherwise: str = "") -> None:
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise DataError(
-            f"{path} holds more than the limit of {MOST_BYTES / 1e9:g} GB unpacked{otherwise}. "
+            f"{path} holds more than the limit of {MAX_BYTES / 1e9:g} GB unpacked{otherwise}. "
             "Use a part of the graph, or save it as an npz file."
         )
 
 
 def decode(path: Path, content: bytes, encoding: str) -> str:
-    """The text, with every kind of line end as a newline."""
+    """Return `content` as text with Unix line ends. `path` is used in messages only."""
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except LookupError:

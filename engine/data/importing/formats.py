@@ -1,4 +1,4 @@
-"""Tables from text, Parquet and GraphML files. A file's content tells its format."""
+"""Read tables from text, Parquet and GraphML files. The format is detected from the content."""
 
 import io
 import re
@@ -11,17 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.data.importing import files
-from engine.data.importing.delimited import MOST_COLUMNS, IsHeader, read_delimited
+from engine.data.importing.delimited import MAX_COLUMNS, IsHeader, read_delimited
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, Texts, trimmed
 from engine.errors import DataError
 
-MOST_CELLS = 500_000_000
-MOST_GRAPHML_BYTES = 500_000_000
+MAX_CELLS = 500_000_000
+MAX_GRAPHML_BYTES = 500_000_000
 GRAPHML_NODE = "node"
 
 
 def is_graphml(content: bytes) -> bool:
+    """Return whether `content` begins like an XML document."""
     return re.match(rb"(\xef\xbb\xbf)?\s*<(\?xml|!|graphml)", content) is not None
 
 
@@ -31,13 +32,16 @@ def read_table(
     request: Request,
     is_header: IsHeader,
     notes: list[str],
-    ids_alone: bool = False,
+    allow_one_column: bool = False,
 ) -> Table:
-    """With `ids_alone`, one column is enough."""
+    """Return the table in `content`, which is Parquet or delimited text.
+
+    `is_header` recognises the header row of a text file.
+    """
     if content.startswith(b"PAR1"):
         return _read_parquet(path, content, notes)
     text = files.decode(path, content, request.encoding)
-    return read_delimited(path, text, request.separator, is_header, notes, ids_alone)
+    return read_delimited(path, text, request.separator, is_header, notes, allow_one_column)
 
 
 def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
@@ -48,9 +52,9 @@ def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
         file = pq.ParquetFile(pa.BufferReader(content))
         groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
         cells = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
-        if cells > MOST_CELLS or sum(g.total_byte_size for g in groups) > files.MOST_BYTES:
+        if cells > MAX_CELLS or sum(g.total_byte_size for g in groups) > files.MAX_BYTES:
             raise DataError(
-                f"{path} is past the limit of {MOST_CELLS:,} cells or {files.MOST_BYTES / 1e9:g} "
+                f"{path} is past the limit of {MAX_CELLS:,} cells or {files.MAX_BYTES / 1e9:g} "
                 "GB unpacked. Use a part of the graph, or save it as an npz file."
             )
         stored = file.read()
@@ -67,12 +71,12 @@ def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
 
 
 def _as_texts(name: str, column: Any) -> list[tuple[str, Texts]]:
-    """A column of vectors of one length becomes a column for each entry."""
+    """Return a Parquet column as named text columns: one, or one for each entry of a vector."""
     try:
         if not pa.types.is_nested(column.type):
             return [(name, trimmed(column))]
         lengths = pc.unique(pc.list_value_length(column)).to_pylist()
-        if len(lengths) != 1 or not 0 < (lengths[0] or 0) <= MOST_COLUMNS:
+        if len(lengths) != 1 or not 0 < (lengths[0] or 0) <= MAX_COLUMNS:
             return []
         return [(f"{name}[{i}]", trimmed(pc.list_element(column, i))) for i in range(lengths[0])]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -80,12 +84,12 @@ def _as_texts(name: str, column: Any) -> list[tuple[str, Texts]]:
 
 
 def read_graphml(path: Path, content: bytes) -> tuple[Table, Table]:
-    """The nodes, with their ids first and a column for each attribute, and the edges."""
+    """Return the node table (ids, then a column for each attribute) and the edge table."""
     import networkx as nx
 
-    if len(content) > MOST_GRAPHML_BYTES:
+    if len(content) > MAX_GRAPHML_BYTES:
         raise DataError(
-            f"{path} is over {MOST_GRAPHML_BYTES / 1e6:g} MB, the limit for GraphML. Save the "
+            f"{path} is over {MAX_GRAPHML_BYTES / 1e6:g} MB, the limit for GraphML. Save the "
             "nodes and the edges as CSV files."
         )
     try:

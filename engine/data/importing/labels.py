@@ -1,4 +1,4 @@
-"""A column of labels: the classes, their order, and which nodes have none."""
+"""Read the label column: the classes, their order, and the unlabelled nodes."""
 
 import re
 from collections import Counter
@@ -8,61 +8,65 @@ import numpy as np
 
 from engine.data.graph import UNLABELLED, Ids
 from engine.data.importing.request import Request
-from engine.data.importing.table import NO_VALUE, Table, is_empty, listed, shown
+from engine.data.importing.table import NO_VALUE, Table, is_empty, preview, quoted
 from engine.errors import DataError, UsageError, unknown
 
-MOST_CLASSES = 10_000
+MAX_CLASSES = 10_000
 _WHOLE = r"-?[0-9]{1,18}"
 
 
 def read_labels(
     table: Table, column: int | None, request: Request, notes: list[str]
 ) -> tuple[Ids, list[str]]:
+    """Return each row's class index or `UNLABELLED`, of shape [rows], and the class names."""
     if column is None or request.no_labels or is_empty(table.columns[column]).all():
-        notes.append("No node has a label, so the graph serves `ngil predict` alone.")
+        notes.append("No node has a label, so the graph can be used only with `ngil predict`.")
         return np.full(len(table), UNLABELLED, np.int64), []
     encoded = table.columns[column].dictionary_encode()
     rows, written = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
     # pandas writes 3 as 3.0 once a column has a gap.
-    if all(re.fullmatch(rf"{_WHOLE}([.,]0+)?", text) or _is_void(text) for text in written):
+    if all(re.fullmatch(rf"{_WHOLE}([.,]0+)?", text) or _means_missing(text) for text in written):
         written = [re.sub(r"[.,]0+$", "", text) for text in written]
 
     if request.unlabelled is None:
         absent, doubtful = _missing_marks(written)
         if doubtful:
-            raise table.flaw(
+            raise table.error_at(
                 int((rows == written.index(doubtful)).argmax()),
-                f"the label {shown(doubtful)} may be a class, or stand for none. Add "
+                f"the label {quoted(doubtful)} may be a class, or mean no label. Add "
                 f"--unlabelled={doubtful} if such nodes have no label, or --unlabelled= if "
                 "it is a class",
             )
     else:
         absent = {"", *request.unlabelled}
     names = _in_order(set(written) - absent, request.class_order)
-    if not 0 < len(names) <= MOST_CLASSES:
+    if not 0 < len(names) <= MAX_CLASSES:
         raise DataError(
             f"{table.path} has {len(names):,} different labels in {table.title(column)}, and a "
-            f"graph needs 1 to {MOST_CLASSES:,} classes. Check --label, or add --no-labels."
+            f"graph needs 1 to {MAX_CLASSES:,} classes. Check --label, or add --no-labels."
         )
 
     number = {name: label for label, name in enumerate(names)}
     labels = np.array([number.get(text, UNLABELLED) for text in written], np.int64)[rows]
     if count := np.count_nonzero(labels == UNLABELLED):
-        marks = listed(sorted(absent & set(written)))
+        marks = preview(sorted(absent & set(written)))
         notes.append(f"Nodes without a label ({marks}): {count:,}, kept and never scored.")
     folded = Counter(name.casefold() for name in names)
     if alike := [name for name in names if folded[name.casefold()] > 1]:
-        notes.append(f"Labels that differ only in case, kept as separate classes: {listed(alike)}.")
+        notes.append(f"Labels that differ only in case are separate classes: {preview(alike)}.")
     return labels, names
 
 
-def _is_void(text: str) -> bool:
+def _means_missing(text: str) -> bool:
     return text.lower() in ("", *NO_VALUE)
 
 
 def _missing_marks(written: list[str]) -> tuple[set[str], str | None]:
-    """The labels that stand for none, and one that may. Among words, NA can be North America."""
-    absent = set(filter(_is_void, written))
+    """Return the values that mean "no label", and one that is ambiguous, if there is one.
+
+    For example, NA among other words can mean North America.
+    """
+    absent = set(filter(_means_missing, written))
     others = set(written) - absent - {"-1"}
     if not all(re.fullmatch(_WHOLE, text) for text in others):
         return absent, min(absent - {""}, default=None)
@@ -75,7 +79,7 @@ def _missing_marks(written: list[str]) -> tuple[set[str], str | None]:
 def _in_order(names: set[str], first: Sequence[str]) -> list[str]:
     for name, count in Counter(first).items():
         if name not in names:
-            choices = f"The classes are {listed(sorted(names), 20)}"
+            choices = f"The classes are {preview(sorted(names), 20)}"
             raise UsageError(unknown("class in --class-order", name, names, choices))
         if count > 1:
             raise UsageError(f"--class-order names {name!r} twice. List each class once.")

@@ -1,4 +1,4 @@
-"""Find many texts among many ids."""
+"""Fast look-up of many texts in a long list of ids."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,10 @@ _IDS_AT_ONCE = 2**16
 
 
 def positions_of_many(texts: Texts, among: Texts) -> NDArray[np.int32]:
-    """As `positions`, for texts that are not empty.
+    """Return the same as `positions`, but faster for many ids. No text may be empty.
 
-    A hash table of a million ids outgrows the processor's cache, which makes each look-up
-    several times slower. So both sides are dealt into groups first, and each group has its own.
+    A hash table of a million ids outgrows the processor's cache, which makes each look-up several
+    times slower. So both sides are partitioned first, and each partition gets its own small table.
     """
     count = len(among) // _IDS_AT_ONCE
     if count < 2 or not len(texts):
@@ -25,7 +25,7 @@ def positions_of_many(texts: Texts, among: Texts) -> NDArray[np.int32]:
 
 
 def _groups(texts: Texts, count: int) -> list[NDArray[np.int64]]:
-    """The positions of the texts, grouped by the sum of their bytes."""
+    """Return the indices of `texts` in `count` partitions, by the sum of each text's bytes."""
     _, offsets, content = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32)[texts.offset :][: len(texts) + 1]
     characters = np.frombuffer(content, np.uint8)[: bounds[-1]]

@@ -1,4 +1,4 @@
-"""The node table: its header, which column is which, and one row a node."""
+"""Read the node table: find its header and its id, label and time columns, and check its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,21 +16,23 @@ from engine.data.importing.table import (
     is_empty,
     is_missing,
     is_position,
-    listed,
     matches,
     name_key,
     positions,
-    shown,
+    preview,
+    quoted,
 )
 from engine.errors import UsageError
 
 ID_NAMES = ("id", "nodeid", "node", "vertexid", "vertex")
-_STRAY_IDS = r"(?i)(grand )?totals?:?|sum:?|average|mean|id|node[ _]?id"
+_TOTAL_OR_HEADER = r"(?i)(grand )?totals?:?|sum:?|average|mean|id|node[ _]?id"
 _LABEL_NAMES = ("label", "class", "target", "category")
 
 
 @dataclass(frozen=True)
 class NodeTable:
+    """A table with one row per node, and the indices of its id, label and time columns."""
+
     table: Table
     id: int
     label: int | None
@@ -38,11 +40,12 @@ class NodeTable:
 
     @property
     def ids(self) -> Texts:
+        """The id of each node."""
         return self.table.columns[self.id]
 
 
 def is_node_header(request: Request, cells: list[str]) -> bool:
-    """Whether `cells` name the columns that the user named or, if none is, the usual ones."""
+    """Return whether the row `cells` holds a column name from `request`, or the usual names."""
     keys = set(map(name_key, cells))
     named = [c for c in (request.label, request.id, request.time) if c and not is_position(c)]
     if request.header is False:
@@ -57,13 +60,16 @@ def is_node_header(request: Request, cells: list[str]) -> bool:
 def find_columns(
     table: Table, request: Request, edge_ends: Sequence[Texts], notes: list[str]
 ) -> NodeTable:
-    """`edge_ends` are the edge file's columns, which tell a first node from a header."""
+    """Return `table` with its id, label and time columns identified, and one row per node.
+
+    `edge_ends` are the edge table's columns. A first row whose id occurs there is not a header.
+    """
     if table.names is None and _begins_with_header(table, request, edge_ends):
         notes.append(f"{table.path.name}: took {table.where(0)} as the header.")
         table = table.below_header(0)
     id_, width = id_column(table, request), len(table.columns)
     if request.label is None and width != 2 and not request.no_labels:
-        known = f" Its columns are {listed(table.names, 12)}." if table.names else ""
+        known = f" Its columns are {preview(table.names, 12)}." if table.names else ""
         raise UsageError(
             f"Name the column of {table.path} that holds the class: --label.{known} If none does, "
             "add --no-labels."
@@ -77,7 +83,7 @@ def find_columns(
             "Columns count from 1; check --label and --id."
         )
     if (empty := is_empty(table.columns[id_])).any():
-        raise table.flaw(
+        raise table.error_at(
             int(empty.argmax()), f"{table.title(id_)} has no id. Fill it or check --id"
         )
     _refuse_stray_rows(table, id_, edge_ends)
@@ -85,12 +91,14 @@ def find_columns(
 
 
 def id_column(table: Table, request: Request) -> int:
+    """Return the index of the node table's id column: `--id`, or else the default."""
     if request.id:
         return table.find(request.id, "--id")
     return 0 if table.unit == GRAPHML_NODE else usual_id_column(table)
 
 
 def usual_id_column(table: Table) -> int:
+    """Return the index of the column with a name such as `id` or `node`, or else 0."""
     keys = [name_key(name) for name in table.names or []]
     return next((keys.index(name) for name in ID_NAMES if name in keys), 0)
 
@@ -100,7 +108,7 @@ def _begins_with_header(table: Table, request: Request, edge_ends: Sequence[Text
         return bool(request.header) and len(table) > 1
     first, wanted = table.row(0), (request.id, request.label)
     if any(column and not is_position(column) for column in wanted):
-        return False  # No line has that name, which `Table.find` is about to say.
+        return False  # No line has that name. `Table.find` reports this later.
     id_ = table.find(request.id or "1", "--id")
     label = table.find(request.label or "last", "--label")
     if _is_named_in(edge_ends, table.columns[id_][:1]):
@@ -111,13 +119,14 @@ def _begins_with_header(table: Table, request: Request, edge_ends: Sequence[Text
         return False
     if first[label] and as_mask(pc.equal(table.columns[label][1:], first[label])).any():
         return False
-    raise table.flaw(
+    raise table.error_at(
         0,
-        f"{listed(first)} may be the header, or a node without edges. Add --header or --no-header",
+        f"{preview(first)} may be the header, or a node without edges. Add --header or --no-header",
     )
 
 
 def has_word_above_numbers(column: Texts) -> bool:
+    """Return whether `column` starts with a word and continues with numbers, as under a header."""
     numbers, missing = matches(column[:100], NUMBER), is_missing(column[:100])
     return bool(not (numbers | missing)[0] and numbers.any() and (numbers | missing)[1:].all())
 
@@ -127,7 +136,7 @@ def _is_named_in(edge_ends: Sequence[Texts], ids: Texts) -> bool:
 
 
 def _refuse_stray_rows(table: Table, id_: int, edge_ends: Sequence[Texts]) -> None:
-    """A row that was commented out, a total or a second header would pass for a lone node."""
+    """Refuse a comment, a total or a second header that would be read as a node without edges."""
     if not table.separator:
         return
     at_an_end = np.isin(np.arange(len(table)), [0, len(table) - 1])
@@ -136,17 +145,18 @@ def _refuse_stray_rows(table: Table, id_: int, edge_ends: Sequence[Texts]) -> No
             matches(table.columns[0], "(#|%|//).*")
         ),
         "a total or a header. Delete the line or, if it is a node, move it among the others": (
-            at_an_end & matches(table.columns[0], _STRAY_IDS)
+            at_an_end & matches(table.columns[0], _TOTAL_OR_HEADER)
         ),
     }
     for what, rows in suspects.items():
         if rows.any() and not _is_named_in(edge_ends, table.filter(rows).columns[id_]):
             row = int(rows.argmax())
-            raise table.flaw(row, f"{shown(table.cell(row, 0))} has no edge, and may begin {what}")
+            first = quoted(table.cell(row, 0))
+            raise table.error_at(row, f"{first} has no edge, and may begin {what}")
 
 
 def without_repeats(table: Table, id_: int, notes: list[str]) -> Table:
-    """Drop a row that repeats an earlier one, and refuse one that contradicts it."""
+    """Return `table` without duplicate rows. Refuse two different rows that have one id."""
     first = positions(table.columns[id_], table.columns[id_])
     is_new = first == np.arange(len(table))
     if not len(later := np.flatnonzero(~is_new)):
@@ -155,10 +165,10 @@ def without_repeats(table: Table, id_: int, notes: list[str]) -> Table:
         differs = as_mask(pc.not_equal(column.take(later), column.take(first[later])))
         if differs.any():
             row = int(later[differs.argmax()])
-            raise table.flaw(
+            raise table.error_at(
                 row,
-                f"the id {shown(table.cell(row, id_))} is also on {table.where(first[row])}, with "
-                f"another value in {table.title(index)}. Keep one row a node, or check --id",
+                f"the id {quoted(table.cell(row, id_))} is also on {table.where(first[row])}, with "
+                f"another value in {table.title(index)}. Keep one row per node, or check --id",
             )
     notes.append(f"Repeated rows in {table.path.name}: {len(later):,}, dropped.")
     return table.filter(is_new)

@@ -1,4 +1,4 @@
-"""Columns of numbers, with a decimal point or a decimal comma."""
+"""Parse columns of numbers that have a decimal point or a decimal comma."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from engine.data.importing.table import Table, Texts, is_missing, matches, shown
+from engine.data.importing.table import Table, Texts, is_missing, matches, quoted
 
 _GAP = "[ \u00a0\u202f'’]"
 
@@ -20,12 +20,12 @@ def _number(decimal: str, thousands: str) -> str:
 
 _NUMBERS = {"point": _number(".", ","), "comma": _number(",", ".")}
 NUMBER = "|".join(_NUMBERS.values())
-# With a unit, such as 5 % or $3, a column is no text either: it must not be left out as such.
+# Values such as 5 % or $3 count as numeric, so that their column is reported and not skipped.
 _NUMBER_LIKE = rf"[(\p{{Sc}} -]*({NUMBER})[)%\p{{Sc}} -]*|(?i:[-+]?inf(inity)?)"
 
 
 def is_numeric(texts: Texts) -> bool:
-    """Whether at least half of the cells that have a value hold a number."""
+    """Return whether at least half of the non-missing cells of `texts` hold a number."""
     values = pc.unique(texts[:1000])
     if len(values) and matches(values, NUMBER).all():
         return True
@@ -36,8 +36,12 @@ def is_numeric(texts: Texts) -> bool:
 def read_numbers(
     table: Table, columns: Sequence[int], decimal: str | None, advice: str
 ) -> list[NDArray[np.float64]]:
-    """Each column, with NaN where a value is missing. All share one decimal mark."""
-    # Spreadsheets write semicolons where the comma is the decimal mark and 1.234 a thousand.
+    """Return each of `columns` as an array of shape [rows], with NaN for missing values.
+
+    All columns share one `decimal` mark, which is detected if None. `advice` ends the error message
+    for a cell that is not a number.
+    """
+    # Semicolons suggest a locale with a decimal comma, in which 1.234 means 1234.
     if decimal == "point" or (decimal is None and table.separator != ";"):
         with suppress(pa.ArrowInvalid):
             return [pc.cast(table.columns[c], pa.float64()).to_numpy() for c in columns]
@@ -46,7 +50,7 @@ def read_numbers(
 
 
 def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
-    """The mark of the first cell that can be read in one way only."""
+    """Return the decimal mark of the first cell that is not ambiguous."""
     unclear = None
     for column in columns:
         texts = table.columns[column]
@@ -59,9 +63,9 @@ def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
         if doubtful.any() and not unclear:
             unclear = int(doubtful.argmax()), column
     if unclear:
-        raise table.flaw(
+        raise table.error_at(
             unclear[0],
-            f"{shown(table.cell(*unclear))} in {table.title(unclear[1])} may have a decimal mark "
+            f"{quoted(table.cell(*unclear))} in {table.title(unclear[1])} may have a decimal mark "
             "or a thousands mark. Name the decimal mark: --decimal comma or --decimal point",
         )
     return "point"
@@ -74,8 +78,8 @@ def _read(table: Table, column: int, decimal: str, advice: str) -> NDArray[np.fl
     if (wrong := ~missing & ~matches(texts, _NUMBERS[decimal])).any():
         row = int(wrong[rows].argmax())
         kind = f" with a decimal {decimal}" if matches(texts, NUMBER)[rows[row]] else ""
-        cell = f"{shown(table.cell(row, column))} in {table.title(column)}"
-        raise table.flaw(row, f"{cell} is not a plain number{kind}. {advice}")
+        cell = f"{quoted(table.cell(row, column))} in {table.title(column)}"
+        raise table.error_at(row, f"{cell} is not a plain number{kind}. {advice}")
     texts = pc.if_else(pa.array(missing), "nan", pc.utf8_lower(texts))
     thousands = "," if decimal == "point" else r"\."
     rewritten = {f"{thousands}|{_GAP}": "", ",": ".", "−": "-", "true": "1", "false": "0"}

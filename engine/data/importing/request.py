@@ -1,4 +1,4 @@
-"""What the user asks of an import."""
+"""The options of an import."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ from typing import Literal
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """A column is given by its name, its number from 1, or as `last`. None is found from the files.
+    """The files and options of an import. Each field is the `ngil data import` flag of its name.
 
-    Each field is the flag of the same name of `ngil data import`.
+    A column is given by its name, by its number from 1, or as `last`. An option that is None is
+    detected from the files.
     """
 
     edges: Path

@@ -1,4 +1,4 @@
-"""A table of text, whatever file it came from, that can name the place of each row."""
+"""A table of text cells from any file format, and helpers for its columns."""
 
 import re
 from collections.abc import Sequence
@@ -15,59 +15,72 @@ from engine.data.graph import Ids
 from engine.errors import DataError, UsageError
 
 Texts = Any
-"""An Arrow array of text, trimmed and without nulls. Arrow ships no types."""
+"""An Arrow array of text, trimmed and without nulls. Arrow has no type annotations."""
 Mask = NDArray[np.bool_]
 
 NO_VALUE = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", "?", "-")
 """How programs and people write a missing value, in lower case."""
-_SHOWN = 5
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Table:
+    """Columns of text, with each row's location in its file for error messages."""
+
     path: Path
     names: list[str] | None
-    """None where no header is known."""
+    """The column names, or None if the file has no header."""
     columns: list[Texts]
-    places: Ids
-    """For each row, its number among the file's `unit`s."""
+    locations: Ids
+    """Each row's number in the file, counted in `unit`s such as lines."""
     unit: str = "line"
     separator: str = ""
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.locations)
 
     def where(self, row: int) -> str:
-        return f"{self.unit} {self.places[row]:,}"
+        """Return the location of `row` in the file, such as "line 12"."""
+        return f"{self.unit} {self.locations[row]:,}"
 
-    def flaw(self, row: int, problem: str) -> DataError:
+    def error_at(self, row: int, problem: str) -> DataError:
+        """Return an error that reports `problem` with the file and the location of `row`."""
         return DataError(f"{self.path}, {self.where(row)}: {problem}.")
 
     def cell(self, row: int, column: int) -> str:
+        """Return the text of one cell."""
         return self.columns[column][row].as_py()
 
     def row(self, row: int) -> list[str]:
+        """Return the texts of one row."""
         return [column[row].as_py() for column in self.columns]
 
     def title(self, column: int) -> str:
+        """Return how messages refer to `column`: by its name, or else by its number from 1."""
         name = self.names[column] if self.names else ""
-        return f"column {shown(name) if name else column + 1}"
+        return f"column {quoted(name) if name else column + 1}"
 
     def filter(self, kept: Mask) -> "Table":
+        """Return the table with only the rows where `kept`, of shape [rows], is true."""
         if kept.all():
             return self
         chosen = pa.array(kept)
         columns = [column.filter(chosen) for column in self.columns]
-        return replace(self, columns=columns, places=self.places[kept])
+        return replace(self, columns=columns, locations=self.locations[kept])
 
     def below_header(self, row: int) -> "Table":
+        """Return the rows below `row`, with the cells of `row` as the column names."""
         columns = [column[row + 1 :] for column in self.columns]
         # A row that is mostly blank is a title, which a spreadsheet padded to the table's width.
         names = self.row(row) if self.row(row).count("") <= 1 else None
-        return replace(self, names=names, columns=columns, places=self.places[row + 1 :])
+        return replace(self, names=names, columns=columns, locations=self.locations[row + 1 :])
 
     def find(self, wanted: str, flag: str) -> int:
-        """A name beats a number, and an exact name beats one in other case or spacing."""
+        """Return the index of the column `wanted`, which the user gave to the option `flag`.
+
+        An exact name is tried first, then a number or `last`, then a name in another case or
+        spacing.
+        """
         names, width = self.names or [], len(self.columns)
         for form in (str.strip, name_key):
             found = [index for index, name in enumerate(names) if form(name) == form(wanted) != ""]
@@ -81,57 +94,64 @@ class Table:
         number = -1 if wanted.lower() == "last" else int(wanted) if is_position(wanted) else 0
         if 0 < abs(number) <= width:
             return number - 1 if number > 0 else width + number
-        begins = f"Its columns are {listed(names, 12)}" if names else self._first_row()
+        begins = f"Its columns are {preview(names, 12)}" if names else self._first_row()
         raise UsageError(
             f"{self.path} has no column {wanted!r}. {begins}. Give {flag} a name, a number from "
             f"1 to {width}, or last."
         )
 
     def _first_row(self) -> str:
-        return f"Its {self.where(0)} holds {listed(self.row(0), 12)}"
+        return f"Its {self.where(0)} holds {preview(self.row(0), 12)}"
 
 
 def is_position(wanted: str) -> bool:
+    """Return whether `wanted` gives a column by its number, or as `last`."""
     return re.fullmatch(r"last|-?[0-9]{1,9}", wanted.lower()) is not None
 
 
 def name_key(name: str) -> str:
-    """`Node ID`, `node_id` and `nodeId` are one name."""
+    """Return a column name in a form in which `Node ID`, `node_id` and `nodeId` are equal."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def shown(text: str) -> str:
+def quoted(text: str) -> str:
+    """Return `text` in quotes for a message, shortened if it is long."""
     return repr(text if len(text) <= 60 else text[:60] + "…")
 
 
-def listed(texts: Sequence[str], most: int = _SHOWN) -> str:
+def preview(texts: Sequence[str], most: int = _MAX_LISTED) -> str:
+    """Return the first `most` of `texts` in quotes for a message, and a count of the rest."""
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(map(shown, texts[:most])) + more
+    return ", ".join(map(quoted, texts[:most])) + more
 
 
 def as_mask(booleans: Any) -> Mask:
+    """Return an Arrow array of booleans as a NumPy array."""
     return booleans.to_numpy(zero_copy_only=False)
 
 
 def matches(texts: Texts, pattern: str) -> Mask:
+    """Return, for each of `texts`, whether the regular expression matches all of it."""
     return as_mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
 def is_empty(texts: Texts) -> Mask:
+    """Return, for each of `texts`, whether it is the empty string."""
     return as_mask(pc.equal(texts, ""))
 
 
 def is_missing(texts: Texts) -> Mask:
+    """Return, for each of `texts`, whether it is empty or one of `NO_VALUE`."""
     return as_mask(pc.is_in(pc.utf8_lower(texts), pa.array(["", *NO_VALUE])))
 
 
 def positions(texts: Texts, among: Texts) -> NDArray[np.int32]:
-    """Where each of `texts` first stands in `among`, or -1."""
+    """Return the index of the first occurrence of each of `texts` in `among`, or -1."""
     return np.asarray(pc.index_in(texts, among).fill_null(-1)).copy()
 
 
 def trimmed(column: Any) -> Texts:
-    """Any Arrow column of scalars, as `Texts`."""
+    """Return an Arrow column of scalars as trimmed text, with nulls as empty strings."""
     texts = pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
     if pc.all(pc.string_is_ascii(texts)).as_py() is False:
         # Some systems write é as one character and some as two.
@@ -140,5 +160,5 @@ def trimmed(column: Any) -> Texts:
 
 
 def without_point_zero(texts: Texts) -> Texts:
-    """pandas writes the id 7 as 7.0 once its column has had a gap."""
+    """Return `texts` with 7.0 as 7. pandas writes integers so if their column has a gap."""
     return pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1")

@@ -1,4 +1,4 @@
-"""A column of times: numbers, such as years, or dates in the spellings that people use."""
+"""Read the time column, which holds numbers such as years, or dates in common formats."""
 
 import re
 import warnings
@@ -9,7 +9,7 @@ import numpy as np
 from engine.data.graph import Ids, Times
 from engine.data.importing.numbers import NUMBER, read_numbers
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, is_missing, matches, shown
+from engine.data.importing.table import Table, is_missing, matches, quoted
 from engine.errors import DataError, UsageError
 
 _MONTH_AND_YEAR = r"(0?[1-9]|1[0-2])[./-]((?:19|20)\d\d)"
@@ -18,47 +18,48 @@ _NAME_THE_FORMAT = "Name the format, as in --date-format %d/%m/%Y or %m/%d/%Y"
 
 
 def read_times(table: Table, column: int, request: Request) -> Times:
+    """Return `column` as numbers or dates of shape [rows], with NaN or NaT where it is empty."""
     texts = table.columns[column]
     missing = is_missing(texts)
     if missing.all():
-        raise table.flaw(0, f"{table.title(column)} holds no time in any row. Check --time")
+        raise table.error_at(0, f"{table.title(column)} holds no time in any row. Check --time")
     numbers, months = (matches(texts, form)[~missing].all() for form in (NUMBER, _MONTH_AND_YEAR))
     if request.date_format or months or not numbers:
         return _read_dates(table, column, request.date_format)
-    [times] = read_numbers(table, [column], request.decimal, "Mend it")
+    [times] = read_numbers(table, [column], request.decimal, "Correct it")
     if (endless := np.isinf(times)).any():
-        raise table.flaw(int(endless.argmax()), "the time is too large a number. Mend it")
+        raise table.error_at(int(endless.argmax()), "the time is too large a number. Correct it")
     whole = (times % 1 == 0).all() and np.abs(times).max() < 2**63
     return times.astype(np.int64) if whole else times
 
 
 def _read_dates(table: Table, column: int, date_format: str | None) -> Times:
-    """Times with a zone become UTC. Each distinct spelling is read once."""
+    """Parse dates, each distinct text once. Times with a time zone are converted to UTC."""
     encoded = table.columns[column].dictionary_encode()
     rows: Ids = encoded.indices.to_numpy()
     known = ~is_missing(encoded.dictionary)
     texts = encoded.dictionary.to_pandas().where(known, "")
 
-    def flaw(among: Any, problem: str) -> DataError:
+    def invalid(among: Any, problem: str) -> DataError:
         row = int(np.asarray(among)[rows].argmax())
-        return table.flaw(row, f"{shown(table.cell(row, column))} {problem}")
+        return table.error_at(row, f"{quoted(table.cell(row, column))} {problem}")
 
     if date_format:
         dates = _parse(texts, date_format)
         if (failed := known & np.isnat(dates)).any():
-            raise flaw(failed, f"does not have the format {date_format}. Mend either")
+            raise invalid(failed, f"does not have the format {date_format}. Check --date-format")
         return dates[rows]
 
     # dateutil would guess the century, and the order of day, month and year with it.
     if (vague := known & ~texts.str.contains(r"(?:^|\D)\d{4}(?:\d{4})?(?:\D|$)")).any():
-        raise flaw(vague, f"is no date with a year of four digits. {_NAME_THE_FORMAT}")
+        raise invalid(vague, f"is not a date with a year of four digits. {_NAME_THE_FORMAT}")
     parts = texts.str.extract(_YEAR_LAST).astype(float)
     day_first, month_first = parts[0] > 12, parts[1] > 12
     if day_first.any() and month_first.any():
-        raise flaw(month_first, "has the day second, and other rows have it first. Use one order")
+        raise invalid(month_first, "has the day second, but others have it first. Use one order")
     unclear = parts[0].notna() & (parts[0] != parts[1])
     if unclear.any() and not (day_first | month_first).any():
-        raise flaw(unclear, f"may have the day or the month first. {_NAME_THE_FORMAT}")
+        raise invalid(unclear, f"may have the day or the month first. {_NAME_THE_FORMAT}")
     order = r"\3-\2-\1" if day_first.any() else r"\3-\1-\2"
     texts = texts.str.replace(re.compile(_YEAR_LAST), order, regex=True)
     texts = texts.str.replace(re.compile(f"^{_MONTH_AND_YEAR}$"), r"\2-\1", regex=True)
@@ -68,7 +69,7 @@ def _read_dates(table: Table, column: int, date_format: str | None) -> Times:
     spelt = known & np.isnat(dates) & ~texts.str.match(r"\d{4}\D(1[3-9]|[2-9]\d)").to_numpy()
     dates[spelt] = _parse(texts[spelt], "mixed")
     if (failed := known & np.isnat(dates)).any():
-        raise flaw(failed, f"is not a date. Mend it. {_NAME_THE_FORMAT}")
+        raise invalid(failed, f"is not a date. Correct it. {_NAME_THE_FORMAT}")
     return dates[rows]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from engine.config.resolution import resolve
+from engine.data import prepared
 from engine.data.imported import imported_folder
 from engine.data.sources import dataset_names, load_dataset
 from engine.training.inputs import Datasets
@@ -80,6 +81,7 @@ def test_names_that_dataset_could_not_take(ngil, flags, own_data_dir, name):
     ("part", "damage", "cause"),
     [
         ("manifest.json", lambda p: p.write_text(json.dumps({"format": 99})), "has format 99"),
+        ("manifest.json", lambda p: p.write_text(json.dumps({"format": "x"})), "Restore it"),
         ("edge_indices.npy", lambda p: np.save(p, np.load(p) + 120), "indices must be < 120"),
         ("node_ids.json", Path.unlink, "node_ids.json"),
     ],
@@ -91,6 +93,37 @@ def test_an_unreadable_import_is_left_alone(ngil, flags, part, damage, cause):
     assert cause in ngil("data", "info", "mine", code=3).err
     assert "mine" in ngil("datasets").out
     assert {path: path.read_bytes() for path in imported_folder("mine").iterdir()} == before
+
+
+def test_an_older_format_is_read_through_each_upgrade_step(ngil, flags, monkeypatch):
+    def rename_classes(contents):
+        contents["class_names"] = [name.upper() for name in contents["class_names"]]
+
+    def add_times_and_a_class(contents):
+        contents["time"] = contents["labels"] + 2000
+        contents["parts"].append("time")
+        contents["class_names"].append("new")
+
+    ngil("data", "import", "mine", *flags)
+    files = {path: path.read_bytes() for path in imported_folder("mine").iterdir()}
+    old = prepared.FORMAT
+    monkeypatch.setattr(prepared, "FORMAT", old + 2)
+    monkeypatch.setattr(prepared, "UPGRADES", {old: rename_classes, old + 1: add_times_and_a_class})
+    mine = load_dataset("mine")
+    assert mine.class_names == ["C0", "C1", "C2", "C3", "C4", "C5", "new"]
+    assert mine.time.tolist() == (mine.labels + 2000).tolist()
+    assert ngil("datasets", "--json").json[-1]["classes"] == 7
+    assert {path: path.read_bytes() for path in imported_folder("mine").iterdir()} == files
+
+
+def test_a_newer_format_asks_for_an_upgrade_of_ngil(ngil, flags, monkeypatch):
+    with monkeypatch.context() as later_release:
+        later_release.setattr(prepared, "FORMAT", prepared.FORMAT + 1)
+        ngil("data", "import", "mine", *flags)
+    message = " ".join(ngil("data", "info", "mine", code=3).err.split())
+    assert "Upgrade ngil" in message
+    assert "import it again" not in message
+    assert "Upgrade ngil" in ngil("datasets", "--json").json[-1]["summary"]
 
 
 USER_FILES = {

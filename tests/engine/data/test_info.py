@@ -72,7 +72,8 @@ def test_describing_data_loads_no_torch_and_rendering_it_no_numpy():
     script = (
         "import sys, engine.config, ngil_tui.render.data, ngil_tui.cli.app\n"
         "assert not {'numpy', 'scipy'} & set(sys.modules)\n"
-        "from engine.data.info import describe_data, list_datasets\n"
+        "from engine.config.preview import describe_data\n"
+        "from engine.data.info import list_datasets\n"
         "describe_data({'dataset': 'csbm', 'protocol': 'time'}), list_datasets()\n"
         "assert not {'torch', 'pandas', 'pyarrow'} & set(sys.modules)"
     )

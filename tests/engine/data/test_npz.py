@@ -97,6 +97,6 @@ def test_no_cut_or_flipped_byte_gives_another_graph(tmp_path, small, save):
 
 
 def test_size_is_refused_before_unpacking(small_npz, monkeypatch):
-    monkeypatch.setattr(npz, "MOST_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(npz, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(DataError, match="the limit is"):
         read_npz(small_npz)

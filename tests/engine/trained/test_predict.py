@@ -153,6 +153,6 @@ def test_mistakes_get_their_cause(ngil, learn, small, store):
     assert len(ngil("predict", 1, "--json").json) == 120
     ngil("data", "rm", "old", stdin="y\n")
     assert "is gone" in ngil("predict", 1, code=3).err
-    assert "Only an imported graph" in ngil("data", "rm", "../data", "--yes", code=2).err
+    assert "Only imported graphs" in ngil("data", "rm", "../data", "--yes", code=2).err
     checkpoints.path(store, 1, 3).write_bytes(b"cut")
     assert "damaged" in ngil("predict", 1, "-d", "narrow", code=3).err

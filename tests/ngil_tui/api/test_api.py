@@ -80,7 +80,7 @@ def test_a_failed_run_raises_and_is_stored(data):
         ({"edge_index": None}, "no edge_index"),
         ({"y": torch.eye(3)}, "one value for each"),
         ({"y": torch.tensor([0, 0.5, 1])}, "number the classes"),
-        ({"class_names": ["a"]}, "a name of its own"),
+        ({"class_names": ["a"]}, "a distinct name"),
         ({"node_ids": ["a", "a", "b"]}, "twice"),
     ],
 )

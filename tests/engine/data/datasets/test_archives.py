@@ -172,7 +172,7 @@ def test_addresses_agree_with_pyg_and_ogb():
             assert url(name).endswith(f"/{facts['download_name']}.zip")
             assert SOURCES[name].classes == int(facts["num classes"])
         else:
-            with pytest.raises(UsageError, match=f"{facts['num tasks']} labels a node"):
+            with pytest.raises(UsageError, match=f"{facts['num tasks']} labels per node"):
                 load_dataset(name)
 
 
@@ -190,7 +190,7 @@ def test_another_archive_is_refused(load, change, message):
 
 
 def test_size_is_refused_before_unpacking(load, monkeypatch):
-    monkeypatch.setattr(archives, "MOST_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 100)
     monkeypatch.delattr(zipfile.ZipFile, "extractall")
     with pytest.raises(DataError, match="unpacks to over"):
         load("arxiv", zipped(ogb_files("arxiv", 40)))

@@ -321,7 +321,7 @@ def test_years_months_gaps_and_named_formats(read):
         ("13/02/20", "year of four digits"),
         ("2020-02-30", "is not a date"),
         ("2020-13-01", "is not a date"),
-        ("today", "is no date"),
+        ("today", "is not a date with a year"),
     ],
 )
 def test_doubtful_dates(read, third, message):
@@ -432,10 +432,10 @@ def test_graphml(read):
 
 
 def test_size_is_refused_before_unpacking(read, monkeypatch):
-    monkeypatch.setattr(formats, "MOST_CELLS", 15)
+    monkeypatch.setattr(formats, "MAX_CELLS", 15)
     with pytest.raises(DataError, match="past the limit of 15 cells"):
         read(parquet(NODES))
-    monkeypatch.setattr(files, "MOST_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
     long = (EDGES * 100).encode()
     # The last of these understates its size, as a file of two gzip members does.
     for content in (long, gzip.compress(long) + gzip.compress(b"\n")):
