@@ -1,1 +1,1 @@
-"""Continual learners, one a file."""
+"""The continual learning methods, one in each file, and the base classes that they share."""

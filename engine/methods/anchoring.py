@@ -1,4 +1,4 @@
-"""Quadratic penalties that hold weights near where earlier tasks left them."""
+"""Quadratic penalties that keep weights close to their values after earlier tasks."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
@@ -18,7 +18,7 @@ from engine.scenario.task import Labelled, Task
 
 Strength = Annotated[float, Field(ge=0, description="Weight of the quadratic penalty.")]
 Samples = Annotated[
-    int, Field(ge=1, description="Nodes of a task that the importance is measured on, at most.")
+    int, Field(ge=1, description="Most nodes used to estimate the weights' importance.")
 ]
 
 
@@ -28,31 +28,40 @@ def per_node_mean(
     value: Callable[[Tensor, Tensor], Tensor],
     size: Callable[[Tensor], Tensor],
 ) -> list[Tensor]:
-    """The mean over `nodes` of size(∂ value(logits, label) / ∂θ), for each parameter θ."""
+    """Return the mean over `nodes` of size(∂ value(logits, label) / ∂θ), for each parameter θ.
+
+    `value` gets one node's logits [1, classes] and label [1]. `size` is applied to each node's
+    gradient before averaging: `torch.square` on a loss gives the empirical Fisher's diagonal.
+    """
     parameters = trainable(model)
     totals = [torch.zeros_like(parameter) for parameter in parameters]
     labels = torch.as_tensor(nodes.labels, device=model.device)
     for i in range(len(nodes)):
         logits = model(model.inputs(nodes.graph, nodes.nodes[i : i + 1]))
-        slopes = gradients(value(logits, labels[i : i + 1]).sum(), parameters)
-        for total, slope in zip(totals, slopes, strict=True):
-            total += size(slope)
+        grads = gradients(value(logits, labels[i : i + 1]).sum(), parameters)
+        for total, grad in zip(totals, grads, strict=True):
+            total += size(grad)
     return [total / len(nodes) for total in totals]
 
 
 def at_most(nodes: Labelled, count: int, rng: np.random.Generator) -> Labelled:
+    """Return a uniform sample of `count` of `nodes`, or all of them if there are fewer."""
     return nodes.take(rng.permutation(len(nodes))[:count])
 
 
 def _padded(tensor: Tensor, like: Tensor) -> Tensor:
-    """With zeros for the outputs that `like` has gained."""
+    """Pad the last axis of `tensor` with zeros to match `like`, which may have gained classes."""
     if tensor.shape != like.shape:
         tensor = nn.functional.pad(tensor, (0, like.shape[-1] - tensor.shape[-1]))
     return tensor.to(like.device)
 
 
 class Anchor:
-    """Σ importance × (θ − centre)²."""
+    """The penalty Σ importance × (θ − centre)² on a model's weights θ. Call it for its value.
+
+    `importance` and `centres` have one tensor for each trainable parameter. Outputs that the model
+    has gained since they were computed are not penalised.
+    """
 
     def __init__(self, model: Network, importance: list[Tensor], centres: list[Tensor]) -> None:
         self.parameters = trainable(model)
@@ -61,10 +70,14 @@ class Anchor:
 
     def __call__(self) -> Tensor:
         parts = zip(self.importance, self.parameters, self.centres, strict=True)
-        return torch.stack([(w * (now - then).square()).sum() for w, now, then in parts]).sum()
+        return torch.stack([(w * (p - centre).square()).sum() for w, p, centre in parts]).sum()
 
     def joined(self, importance: list[Tensor]) -> dict[str, list[Tensor]]:
-        """This penalty plus one centred on the present weights: again one, up to a constant."""
+        """Merge this penalty with one of the given `importance`, centred on the current weights.
+
+        The sum of two quadratics is one quadratic plus a constant. Return its `importance` and
+        `centres`, on the CPU.
+        """
         totals = [old + new for old, new in zip(self.importance, importance, strict=True)]
         centres = [
             now.detach().lerp(then, (old / total).nan_to_num())
@@ -76,17 +89,29 @@ class Anchor:
 
 
 class Anchored(OwnClassesFirst):
-    """A subclass gives `importance`."""
+    """The base class of regularisation methods such as EWC, MAS and TWP.
+
+    A subclass defines `importance`. From the second task on, the loss gains the term
+
+        strength × Σ_t Σ_i Ω_t,i (θ_i − θ_t,i)²
+
+    where Ω_t is the importance measured after task t, and θ_t the weights at that time. The sum
+    over tasks is stored as a single quadratic in `memory["anchor"]`, so the state does not grow
+    with the number of tasks.
+    """
 
     class Options(OwnClassesFirst.Options):
         strength: Strength = 1.0
 
     options: Options
-    stores = "two numbers a weight: its importance, and the value that it is held to"
+    stores = "two numbers for each weight: its importance and its anchor value"
 
     @abstractmethod
     def importance(self, task: Task, context: Context) -> list[Tensor]:
-        """For each trainable parameter, how much the task just learnt needs each entry."""
+        """Return how important each weight is to `task`, which has just been learnt.
+
+        The list has one non-negative tensor for each of `trainable(self.model)`, of its shape.
+        """
 
     def batches(self, task: Task, context: Context) -> Iterable[Any]:
         zeros = [torch.zeros_like(parameter) for parameter in trainable(self.model)]

@@ -1,4 +1,4 @@
-"""Fine-tuning, which is also the base of every method that trains a shared backbone."""
+"""Fine-tuning, and the base class of every method that trains a backbone."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -23,39 +23,51 @@ from engine.scenario.task import Task
 __all__ = ["Bare", "Batch", "Term"]
 
 _LARGEST_FULL_BATCH = 2 * 2**30
-"""In bytes. It is fixed, so that a config gives the same run on every machine."""
+"""The bytes above which `batch_size=auto` uses mini-batches.
+
+It is a constant, so that a config gives the same run on every machine.
+"""
 _AUTO_BATCH = 1024
 
 
 class Bare(GradientMethod):
-    """Fine-tunes on each task, with nothing against forgetting: the lower bound."""
+    """Fine-tunes on each task with no protection against forgetting: the lower bound.
+
+    It is also the base class of the methods that train the network named by `backbone`. It builds
+    that network, makes full batches or mini-batches, and minimises the cross-entropy. A subclass
+    usually overrides one of these hooks, besides those of `GradientMethod`:
+
+    - `terms`, to change which labelled nodes are trained on, or their weights;
+    - `losses_from`, to add a loss that is computed from the logits;
+    - `node_losses`, to replace the cross-entropy.
+    """
 
     class Options(BackboneOptions, GradientMethod.Options):
-        pass
+        """The options of the backbone and of the training loop."""
 
     options: Options
     model: Backbone
     _sampler: Sampler | None = None
     reads_whole_task: ClassVar[bool] = False
-    """Whether some part of it passes over all of a task's nodes at once, whatever the batches."""
+    """Whether it passes over a whole task at once even with mini-batches, for `working_bytes`."""
     readings: ClassVar[tuple[str, ...]] = (
-        "The output layer gains columns as classes arrive, and the optimiser restarts at each "
-        "task. In the task setting, old heads are spared from weight decay.",
+        "The output layer grows as classes arrive, and the optimiser restarts at each task. In the "
+        "task setting, the output layer has no weight decay, which would erase old heads.",
     )
-    checked = "The ReGNN paper's figures for it stand beside the measured ones in docs/results.md."
+    checked = "docs/results.md compares its scores with those in the ReGNN paper."
 
     @classmethod
     def refusal(cls, options: Any, protocol: Protocol) -> str | None:
         if options.backbone not in BACKBONES and (problem := problem_with(options)):
             return problem
         if options.ssrm and not options.hops:
-            return "an MLP reads no edge, so nothing shifts. Use another backbone, or --set ssrm=0"
+            return "ssrm needs a backbone that uses edges. Use another backbone, or --set ssrm=0"
         return super().refusal(options, protocol)
 
     @classmethod
     def settle(cls, options: Any, extent: Extent) -> Any:
-        is_open = options.batch_size == "auto" and options.backbone in BACKBONES
-        if is_open and costs.step_bytes(options, extent) > _LARGEST_FULL_BATCH:
+        is_auto = options.batch_size == "auto" and options.backbone in BACKBONES
+        if is_auto and costs.step_bytes(options, extent) > _LARGEST_FULL_BATCH:
             return options.model_copy(update={"batch_size": _AUTO_BATCH})
         return options
 
@@ -71,7 +83,10 @@ class Bare(GradientMethod):
         return kind(self.features, self.options)
 
     def terms(self, task: Task, context: Context) -> list[Term]:
-        """The labelled nodes to train on."""
+        """Return the weighted sets of labelled nodes to train on. It is called once for each task.
+
+        The default is one term named "task", the mean loss over `task.train`.
+        """
         return [Term("task", task.train, self.mean_weights(task.train.labels))]
 
     @property
@@ -87,7 +102,7 @@ class Bare(GradientMethod):
         return self.model.inputs(graph, nodes, self._sampler)
 
     def epoch_of(self, terms: list[Term], context: Context) -> Iterable[Batch]:
-        """All `terms` together: in one batch that is built once, or in mini-batches."""
+        """Return an epoch's batches over all `terms`: one reusable full batch, or mini-batches."""
         size = self.options.batch_size if isinstance(self.options.batch_size, int) else 0
         batches = Batches(terms, self.training_inputs, size, context.rng("batches"), self.device)
         return batches if size else [batches.whole()]
@@ -99,19 +114,28 @@ class Bare(GradientMethod):
         return self.losses_from(self.model(batch.inputs), batch, task)
 
     def losses_from(self, logits: Tensor, batch: Batch, task: Task) -> dict[str, Tensor]:
-        """Override this in place of `losses` to add a loss on the same forward pass."""
+        """Return the named losses of `batch`, given its `logits` [nodes, classes seen].
+
+        There is one for each name among the terms. Override this in place of `losses` to add a loss
+        without a second forward pass.
+        """
         each = self.node_losses(logits, batch.labels, task)
         return {name: each @ weights for name, weights in batch.weights.items()}
 
     def node_losses(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
+        """Return each node's loss, [nodes], from `logits` [nodes, classes seen] and `labels`."""
         return node_losses(logits, labels, task)
 
     def embed(self, graph: Graph, nodes: Ids) -> Floats:
-        """The last hidden layer; without one, the features. SGC gives its logits."""
+        """Return the embeddings of `nodes`, [nodes, width]: the last hidden layer.
+
+        A network without a hidden layer returns the features, except SGC, which returns its logits.
+        """
         o = self.options
         if o.layers == 1 and o.readout == "graph" and o.backbone in set(BACKBONES) - {"sgc"}:
             return as_dense(graph.features[nodes], torch.device("cpu")).numpy()
         return self.represent(graph, nodes)
 
     def represent(self, graph: Graph, nodes: Ids) -> Floats:
+        """Return the last hidden layer of `nodes`, [nodes, width], or else the logits."""
         return self.model.infer(graph, nodes, represent=True).cpu().numpy()

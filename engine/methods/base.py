@@ -1,4 +1,4 @@
-"""The contract between the runner and a method."""
+"""The base class of all methods: the interface between a method and the runner."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -15,23 +15,39 @@ from engine.scenario.task import Task
 
 
 class Method(ABC):
-    """A continual learner. The first line of its docstring is its summary.
+    """The base class of every continual learning method.
 
-    All that outlives a task must be in `model` or in `memory`, which holds tensors, numbers
-    and text, in dicts and lists. Those two are checkpointed and counted, and nothing else is.
+    The runner builds one instance for a run. For each task in turn it calls `learn`, and then
+    scores `predict`. A subclass defines those two, and may declare a nested `Options` class that
+    inherits from its parent's. The first line of its docstring is the summary that `ngil methods`
+    shows.
+
+    Only `model` and `memory` are checkpointed and counted as the method's state, so everything that
+    must survive from one task to the next belongs in one of them.
+
+    An instance has these attributes:
+
+    - `options`: the validated instance of `Options`.
+    - `features`: the number of input features of a node.
+    - `device`: the torch device to compute on.
+    - `model`: the module from `build_model`, on `device`.
+    - `memory`: a dict for any other state. It may hold tensors, numbers and strings, nested in
+      dicts and lists.
     """
 
     class Options(option_models.Options):
-        pass
+        """The method's options. Each pydantic field can be set with `--set KEY=VALUE`."""
 
     paper: ClassVar[str] = ""
-    stores: ClassVar[str] = "nothing but its weights"
+    """The paper that the method implements."""
+    stores: ClassVar[str] = "only its weights"
+    """What the method keeps between tasks, as a phrase that follows "Stores"."""
     readings: ClassVar[tuple[str, ...]] = ()
-    """What was chosen where the paper is unclear, and where this departs from it."""
+    """Implementation notes: how unclear parts of the paper were read, and any departures."""
     checked: ClassVar[str] = ""
-    """What was compared with a published figure."""
+    """Which of the method's results were compared with published figures."""
     needs_history: ClassVar[bool] = False
-    """Be given all labels so far. Such a method is an upper bound, and is marked as one."""
+    """Whether `task.train` also holds all earlier tasks, which marks an upper bound."""
 
     def __init__(self, options: Any, features: int, device: torch.device) -> None:
         self.options, self.features, self.device = options, features, device
@@ -40,25 +56,40 @@ class Method(ABC):
 
     @classmethod
     def refusal(cls, options: Any, protocol: Protocol) -> str | None:
-        """Why these options cannot work under this protocol, if they cannot."""
+        """Return why `options` cannot work under `protocol`, or None if they can.
+
+        It is called before a run starts. The reason is a clause without a final full stop. An
+        override should end by returning `super().refusal(options, protocol)`.
+        """
         return None
 
     @classmethod
     def settle(cls, options: Any, extent: Extent) -> Any:
-        """`options`, with those filled in that depend on the graph's size."""
+        """Return `options` with the values that depend on the graph's size filled in.
+
+        `extent` gives the sizes of the run's graphs. `Bare` resolves `batch_size=auto` here.
+        """
         return options
 
     @classmethod
     def working_bytes(cls, options: Any, extent: Extent) -> int:
-        """About the most memory that it needs at once, besides the graphs."""
+        """Estimate the method's peak memory in bytes, not counting the graphs."""
         return 0
 
     def build_model(self) -> nn.Module:
+        """Return a new model. The constructor calls it once `options` and `features` are set."""
         return nn.Module()
 
     @abstractmethod
-    def learn(self, task: Task, context: Context) -> None: ...
+    def learn(self, task: Task, context: Context) -> None:
+        """Train on `task`, updating `model` and `memory`.
+
+        `context` provides random generators, logging, loss curves and progress reporting.
+        """
 
     @abstractmethod
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
-        """Logits of shape [nodes, classes seen]."""
+        """Return the logits of `nodes` in `graph`, [nodes, classes seen].
+
+        Classes are numbered in order of arrival. `graph` may differ from the training graph.
+        """

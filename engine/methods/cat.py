@@ -1,4 +1,4 @@
-"""CaT: condense and train."""
+"""CaT (condense and train): replay of synthetic nodes made by graph condensation."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,33 +23,38 @@ from engine.scenario.task import Labelled, Task
 
 
 class Cat(Bare):
-    """Condenses each task into a few synthetic nodes, and trains on those alone."""
+    """Condenses each task into a few synthetic nodes, and trains on those alone.
+
+    The synthetic features minimise Σ_c share_c ‖mean_c f(real) − mean_c f(synthetic)‖² over the
+    classes c, with a new random encoder f at each step (Liu et al. 2023).
+    """
 
     class Options(Bare.Options):
         budget: Budget = 0.05
-        encoders: int = Field(200, ge=0, description="Steps of condensation, one encoder each.")
-        encoder_width: int = Field(128, ge=1, le=16_384, description="Of the random encoders.")
+        encoders: int = Field(200, ge=0, description="Condensation steps, one encoder each.")
+        encoder_width: int = Field(128, ge=1, le=16_384, description="Width of each encoder.")
         feature_lr: float = Field(
-            0.01, gt=0, description="Condensation's step, as a share of a typical feature value."
+            0.01, gt=0, description="Condensation's step size, relative to a typical feature."
         )
-        encoder_layers: int = Field(2, ge=1, le=16, description="Of the random encoders.")
+        encoder_layers: int = Field(2, ge=1, le=16, description="Depth of each encoder.")
 
     options: Options
     reads_whole_task = True
     paper = "Liu et al. 2023, CaT: Balanced Continual Graph Learning with Graph Condensation"
-    stores = "synthetic nodes with labels and dense features, and no edge"
+    stores = "labelled synthetic nodes with dense features and no edges"
     readings = (
-        "The synthetic nodes start as sampled real ones, equally many of each class, so they "
-        "promise no privacy.",
+        "The synthetic nodes are initialised from real ones, equally many of each class, so they "
+        "give no privacy guarantee.",
         "The encoders are untrained GCNs with outputs of unit length, whatever the backbone.",
-        "Each task's nodes weigh the same in the loss. With `budget=0` it fine-tunes.",
+        "Every task has the same total weight in the loss. With `budget=0` the method fine-tunes.",
     )
     checked = (
-        "FAP under `cat` with `budget=6` is 87.1 on Cora and 74.6 on CiteSeer. The authors' code "
-        "gave 76.3 and 73.5 on one seed; their paper's graphs were not run."
+        "Under the `cat` protocol with `budget=6`, FAP is 87.1 on Cora and 74.6 on CiteSeer. The "
+        "authors' code gave 76.3 and 73.5 on one seed. Their paper's graphs were not run."
     )
 
     def prepare(self, task: Task, context: Context) -> None:
+        """Condense the task and store the synthetic nodes, before any training on it."""
         if count := buffer_size(self.options.budget, task.train):
             drawn = context.rng("select").random(len(task.train))
             start = task.train.take(best_by_class(drawn, task.train.labels, count))
@@ -57,13 +62,17 @@ class Cat(Bare):
             self.memory.setdefault("buffers", []).append(memory.whole(condensed))
 
     def terms(self, task: Task, context: Context) -> list[Term]:
+        """Return the synthetic nodes of all tasks so far, with equal weight for each task."""
         buffers = [memory.recall(entry, task.graph) for entry in self.memory.get("buffers", [])]
         share = np.float32(1 / max(len(buffers), 1))
         terms = [Term("memory", b, share * self.mean_weights(b.labels)) for b in buffers]
         return terms or super().terms(task, context)
 
     def condense(self, real: Labelled, start: Labelled, context: Context) -> Labelled:
-        """Move the features of `start` until its class means match `real`'s under any encoder."""
+        """Return edgeless synthetic nodes whose encoded class means match those of `real`.
+
+        They have the labels of `start`, and their features are initialised from it.
+        """
         options, device = self.options, self.device
         depth = options.encoder_layers
         field = receptive_field(real.graph, real.nodes, depth, SYMMETRIC, device)
@@ -88,12 +97,13 @@ class Cat(Bare):
             optimiser.step()
             context.record({"condensation": loss.item()})
 
-        nowhere = np.zeros(0, np.int64)
-        graph = Graph.from_edges(nowhere, nowhere, synthetic.detach().cpu().numpy())
+        no_edges = np.zeros(0, np.int64)
+        graph = Graph.from_edges(no_edges, no_edges, synthetic.detach().cpu().numpy())
         return Labelled(graph, np.arange(len(start)), start.labels)
 
 
 def _encode(encoder: list[Linear], x: Matrix, hops: Sequence[Hop | None]) -> Tensor:
+    """Return the output of `encoder` for `x`, with rows of unit length."""
     h = encoder[0](x, hops[0])
     for layer, hop in zip(encoder[1:], hops[1:], strict=True):
         h = layer(h.relu(), hop)

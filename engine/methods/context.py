@@ -1,4 +1,4 @@
-"""What a method may ask of the runner while it learns one task."""
+"""The runner's services to a method while it learns one task."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,11 @@ from engine.seeding import random_stream
 
 
 class Context:
-    """torch's own generator needs no stream: the runner seeds it anew for each task."""
+    """Gives a method random generators, a log, loss curves and progress reporting for one task.
+
+    The runner passes a new one to each call of `Method.learn`. It also seeds torch's global
+    generator before each task, so a method may use torch's random functions directly.
+    """
 
     def __init__(
         self,
@@ -25,25 +29,31 @@ class Context:
         self.losses: dict[str, list[float]] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """A stream that depends on the seed, the task and `purpose` alone."""
+        """Return a new generator that depends only on the run's seed, the task and `purpose`.
+
+        Two calls with the same `purpose` give the same numbers, so use one name for each use.
+        """
         return random_stream(self._seed, self._task, purpose)
 
     def log(self, text: str) -> None:
+        """Write a line to the run's log."""
         self._emit(Logged(text))
 
     def record(self, losses: Mapping[str, float]) -> None:
-        """Add a point to each named curve."""
+        """Append each value to the loss curve of its name. Raise `DivergedError` if not finite."""
         for name, value in losses.items():
             curve = self.losses.setdefault(name, [])
             if not math.isfinite(value):
-                state = "NaN" if math.isnan(value) else "infinite, on its way to NaN,"
                 where = f"in task {self._task + 1}, epoch {len(curve) + 1}"
-                raise DivergedError(f"The loss {name!r} turned {state} {where}")
+                raise DivergedError(f"The loss {name!r} became NaN or infinite {where}")
             curve.append(value)
         self._latest |= losses
 
     def steps(self, count: int) -> Iterator[int]:
-        """`range(count)`, reporting progress and stopping when the run is cancelled."""
+        """Yield `range(count)`, and report progress after each step.
+
+        Raise `Cancelled` before the next step if the run has been cancelled.
+        """
         for step in range(count):
             if self._cancelled():
                 raise Cancelled

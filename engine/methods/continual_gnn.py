@@ -1,4 +1,4 @@
-"""ContinualGNN: replay, retraining where the graph changed, and EWC on the memory."""
+"""ContinualGNN: replay, retraining of nodes that new edges affect, and EWC on the buffer."""
 
 from collections.abc import Iterable
 
@@ -20,38 +20,44 @@ from engine.scenario.task import Labelled, Task
 
 
 class ContinualGnn(Replay):
-    """Replays nodes at class borders, retrains changed ones, and holds the weights they need."""
+    """Replays nodes near class boundaries, retrains changed ones, and adds an EWC penalty.
+
+    The loss is `new_weight` × the mean loss of the new and the changed nodes, plus each old task's
+    replay loss, plus `strength` × Σ F (θ − θ_old)², with the Fisher F of the buffer (Wang et al.
+    2020).
+    """
 
     class Options(Replay.Options):
         strength: Strength = 1000.0
         samples: Samples = 256
         new_weight: float = Field(
-            0.02, gt=0, description="Weight of the new nodes' loss, once there is a memory."
+            0.02, gt=0, description="Weight of the new nodes' loss, once there is a buffer."
         )
         border: float = Field(
-            1.0, ge=0, description="Extra chance to be kept of a node among other classes."
+            1.0, ge=0, description="Preference for nodes with neighbours of other classes."
         )
         threshold: float = Field(
             0.1,
             ge=0,
-            description="Relative change of output from which a stored node is retrained.",
+            description="A stored node is retrained if its logits change by more than this share.",
         )
 
     options: Options
     paper = "Wang et al. 2020, Streaming Graph Neural Networks via Continual Learning"
     readings = (
-        "Only stored nodes can be retrained, since it has no other old label. Those whose "
-        "output the new edges changed, measured exactly, join the new nodes' loss.",
-        "The reservoir grows by the budget at each task, split in proportion to the classes. A "
-        "node's weight in the draw is 1 + border × the share of its labelled neighbours that "
-        "are of another class.",
-        "Each old task's memory is averaged on its own, and the new nodes' mean loss is scaled "
-        "by `new_weight`, without which a small memory is outweighed.",
-        "The Fisher is taken on the memory when a task begins, and is not stored.",
+        "Only stored nodes can be retrained, as no other old labels are kept. Those whose logits "
+        "the new edges changed, measured exactly, are added to the new nodes' loss.",
+        "Each task adds `budget` nodes to the reservoir, in proportion to its class sizes. A "
+        "node's sampling weight is 1 + border × the share of its labelled neighbours that are of "
+        "another class.",
+        "Each old task's buffer is averaged separately. The new nodes' mean loss is scaled by "
+        "`new_weight`, as it would otherwise outweigh a small buffer.",
+        "The Fisher information is computed on the buffer when a task begins, and is not stored.",
     )
-    checked = "The ReGNN paper's figures for it stand beside the measured ones in docs/results.md."
+    checked = "docs/results.md compares its scores with those in the ReGNN paper."
 
     def select(self, task: Task, count: int, context: Context) -> Ids:
+        """Draw a weighted sample that favours nodes with neighbours of other classes."""
         stored = [entry for entry in self.memory.get("buffers", []) if not memory.is_copy(entry)]
         known = Labelled.join([task.train, *(memory.recall(e, task.graph) for e in stored)])
         weights = 1 + self.options.border * foreign_share(known)[: len(task.train)]
@@ -60,6 +66,7 @@ class ContinualGnn(Replay):
         return best_by_class(keys, task.train.labels, count, proportional=True)
 
     def prepare(self, task: Task, context: Context) -> None:
+        """Find the stored nodes whose logits the new edges changed by more than `threshold`."""
         self.changed: list[Labelled] = []
         if task.previous_graph is None:
             return
@@ -77,6 +84,7 @@ class ContinualGnn(Replay):
         return [Term("task", new, weight * self.mean_weights(new.labels)), *replayed]
 
     def batches(self, task: Task, context: Context) -> Iterable[Batch]:
+        """Build the EWC penalty from the buffer, then return the batches."""
         self.anchor = None
         if self.options.strength and (stored := self.memory.get("buffers")):
             graph = task.previous_graph or task.graph
@@ -103,7 +111,7 @@ class ContinualGnn(Replay):
 
 
 def foreign_share(known: Labelled) -> Doubles:
-    """For each of `known`, the share of its neighbours among them that have another label."""
+    """Return each node's share of neighbours in `known` that have another label, [nodes]."""
     edges = known.graph.adjacency[known.nodes][:, known.nodes].tocoo()
     foreign = known.labels[edges.row] != known.labels[edges.col]
     degrees = np.bincount(edges.row, minlength=len(known))

@@ -1,4 +1,4 @@
-"""Replay of the best connected nodes."""
+"""Experience replay that selects nodes by degree."""
 
 from engine.data.graph import Ids
 from engine.methods.context import Context
@@ -12,8 +12,8 @@ class DegreeReplay(Replay):
 
     paper = "Ahrabian et al. 2021, as the SEA-ER paper uses it"
     readings = (
-        "Each class gets an equal part of the budget. Degrees are those of the training graph, "
-        "and ties are drawn at random.",
+        "The budget is split equally among the classes. Degrees are counted in the training graph, "
+        "and ties are broken at random.",
     )
 
     def select(self, task: Task, count: int, context: Context) -> Ids:

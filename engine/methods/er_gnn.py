@@ -1,4 +1,4 @@
-"""ER-GNN: replay with three selectors and a loss balanced by the buffer's size."""
+"""ER-GNN: experience replay with three selectors, and a loss balanced by the buffer's size."""
 
 from typing import Literal
 
@@ -13,24 +13,31 @@ from engine.methods.replay.influence import helpfulness
 from engine.methods.replay.selection import best_by_class, nearness_to_class_mean
 from engine.scenario.task import Task
 
-_MOST_RIVALS = 2048
-_ROWS_AT_ONCE = 4096
+_SAMPLE_ROWS = 2048
+_CHUNK_ROWS = 4096
 
 
 class ErGnn(Replay):
-    """Replays nodes chosen by their class's mean, by coverage or by influence functions."""
+    """Replays nodes selected by nearness to the class mean, by coverage or by influence.
+
+    The loss is β·new + (1 − β)·buffer, where β = buffer nodes / (buffer nodes + new nodes) (Zhou
+    and Cao 2021).
+    """
 
     class Options(Replay.Options):
         selector: Literal["mean", "coverage", "influence"] = Field(
-            "mean", description="How nodes are chosen."
+            "mean", description="How the stored nodes are selected."
         )
         space: Literal["features", "embeddings"] = Field(
-            "features", description="Where mean and coverage measure distances."
+            "features", description="The vectors that the mean and coverage selectors compare."
         )
         radius: float = Field(
-            0.5, gt=0, lt=1, description="Coverage's d, as a quantile of distances across classes."
+            0.5,
+            gt=0,
+            lt=1,
+            description="Coverage radius, as a quantile of between-class distances.",
         )
-        damping: float = Field(0.01, gt=0, description="Added to the Hessian, for influence.")
+        damping: float = Field(0.01, gt=0, description="Hessian damping, for selector=influence.")
 
     options: Options
     paper = (
@@ -38,13 +45,14 @@ class ErGnn(Replay):
         "Experience Replay"
     )
     readings = (
-        "Both losses are means, so β = buffer / (buffer + new) gives the buffer most weight.",
-        "Each class gets an equal part of the budget. Coverage's distance d is a quantile, so "
-        "that it suits any features.",
-        "Influence is on the loss of the task's validation nodes, or of its training nodes if it "
-        "has none, with the damped Gauss-Newton Hessian. The most helpful nodes are kept.",
+        "The loss is β·new + (1 − β)·buffer, with β = buffer size / (buffer size + new nodes). "
+        "Both terms are means, so a small buffer gets most of the weight.",
+        "The budget is split equally among the classes. The coverage radius d is a quantile of the "
+        "distances, so it suits features of any scale.",
+        "Influence is measured on the task's validation loss (without validation nodes, its "
+        "training loss), with the damped Gauss-Newton Hessian. The most helpful nodes are kept.",
     )
-    checked = "The ReGNN paper's figures for it stand beside the measured ones in docs/results.md."
+    checked = "docs/results.md compares its scores with those in the ReGNN paper."
 
     def select(self, task: Task, count: int, context: Context) -> Ids:
         options, train = self.options, task.train
@@ -62,7 +70,7 @@ class ErGnn(Replay):
         return best_by_class(rng.random(len(train)) - crowding, train.labels, count)
 
     def terms(self, task: Task, context: Context) -> list[Term]:
-        """β·new + (1 − β)·buffer."""
+        """Weight the new nodes by β, and all buffers together by 1 − β."""
         new, *replayed = super().terms(task, context)
         if not (stored := sum(len(term.nodes) for term in replayed)):
             return [new]
@@ -74,13 +82,17 @@ class ErGnn(Replay):
 
 
 def rivals_within(vectors: Features, labels: Ids, quantile: float, rng: np.random.Generator) -> Ids:
-    """For each row, the rows of other classes within d. A large task is compared with a sample."""
+    """Count, for each row of `vectors`, the rows of other classes within a radius, [rows].
+
+    The radius is the given `quantile` of the distances between rows of different classes. With more
+    than 2,048 rows, each is compared with a random sample of that size.
+    """
     from sklearn.metrics.pairwise import euclidean_distances
 
     counts, radius = np.zeros(len(labels), np.int64), None
     order = rng.permutation(len(labels))
-    sample = order[:_MOST_RIVALS]
-    for rows in np.array_split(order, -(-len(labels) // _ROWS_AT_ONCE)):
+    sample = order[:_SAMPLE_ROWS]
+    for rows in np.array_split(order, -(-len(labels) // _CHUNK_ROWS)):
         distances = euclidean_distances(vectors[rows], vectors[sample])
         is_rival = labels[rows, None] != labels[sample]
         if is_rival.any():

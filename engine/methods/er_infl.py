@@ -1,4 +1,4 @@
-"""Replay of the nodes that other nodes' representations depend on."""
+"""Experience replay that selects nodes by their influence on other nodes' outputs."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from engine.scenario.task import Labelled, Task
 
 
 class InfluenceReplay(Replay):
-    """Replays the nodes with most influence on other nodes' representations."""
+    """Replays the nodes with the most influence on other nodes' representations."""
 
     class Options(Replay.Options):
         probes: int = Field(64, ge=1, description="Backward passes that estimate the influence.")
@@ -25,10 +25,10 @@ class InfluenceReplay(Replay):
     reads_whole_task = True
     paper = "After Kim et al. 2022, as the SEA-ER paper uses it"
     readings = (
-        "The SEA-ER paper gives no formula. Here the influence of u is Σ ∂‖h_v‖/∂s_u over the "
+        "The SEA-ER paper gives no formula. Here the influence of node u is Σ ∂‖h_v‖/∂s_u over the "
         "nodes v ≠ u, where h is the trained network's output and s_u scales u's features.",
-        "Random probes estimate it for all nodes at once. Each class gets an equal part of the "
-        "budget.",
+        "Random probes estimate the influence of all nodes at once. The budget is split equally "
+        "among the classes.",
     )
 
     @classmethod
@@ -41,6 +41,7 @@ class InfluenceReplay(Replay):
         return best_by_class(self.influence(task.train), task.train.labels, count)
 
     def influence(self, train: Labelled) -> Floats:
+        """Estimate each training node's influence on the other nodes' outputs, [nodes]."""
         reached = train.graph.neighbourhood(train.nodes, self.options.hops)
         field = self.model.inputs(train.graph, reached)
         scales = torch.ones(len(field.sources), device=self.device, requires_grad=True)
@@ -52,6 +53,6 @@ class InfluenceReplay(Replay):
             if probe % 2 == 0:
                 probed = torch.rand(len(reached), device=self.device) < 0.5
             probed = ~probed
-            (slopes,) = torch.autograd.grad(sizes, scales, probed.float(), retain_graph=True)
-            total += (slopes[: len(reached)] * ~probed)[: len(train)]
+            (grads,) = torch.autograd.grad(sizes, scales, probed.float(), retain_graph=True)
+            total += (grads[: len(reached)] * ~probed)[: len(train)]
         return (4 * total / self.options.probes).cpu().numpy()

@@ -1,4 +1,4 @@
-"""Replay of a uniform sample."""
+"""Experience replay of a uniform sample of nodes."""
 
 from typing import ClassVar
 
@@ -14,7 +14,7 @@ class RandomReplay(Replay):
 
     paper = "Rolnick et al. 2019, Experience Replay for Continual Learning"
     readings: ClassVar[tuple[str, ...]] = (
-        "The draw is uniform over the task, except that every class gets a node.",
+        "Sampling is uniform over the task, except that each class first gets one node.",
     )
 
     def select(self, task: Task, count: int, context: Context) -> Ids:

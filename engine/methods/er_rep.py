@@ -1,4 +1,4 @@
-"""Replay of the most typical nodes."""
+"""Experience replay of the nodes that are most representative of their class."""
 
 from engine.data.graph import Ids
 from engine.methods.context import Context
@@ -13,7 +13,7 @@ class RepresentativeReplay(Replay):
     paper = "Zhou and Cao 2021, as the SEA-ER paper uses it"
     readings = (
         "The embedding is the last hidden layer after training on the task, and the distance is "
-        "Euclidean. Each class gets an equal part of the budget.",
+        "Euclidean. The budget is split equally among the classes.",
     )
 
     def select(self, task: Task, count: int, context: Context) -> Ids:

@@ -1,4 +1,4 @@
-"""Elastic weight consolidation."""
+"""EWC: elastic weight consolidation."""
 
 from functools import partial
 
@@ -12,7 +12,11 @@ from engine.scenario.task import Task
 
 
 class Ewc(Anchored):
-    """Holds each weight in proportion to its Fisher information on earlier tasks."""
+    """Penalises changes to each weight in proportion to its Fisher information on old tasks.
+
+    The importance of a weight θ is the mean of (∂ loss(v) / ∂θ)² over a sample of the task's
+    training nodes v (Kirkpatrick et al. 2017).
+    """
 
     class Options(Anchored.Options):
         strength: Strength = 1e5
@@ -21,9 +25,9 @@ class Ewc(Anchored):
     options: Options
     paper = "Kirkpatrick et al. 2017, Overcoming Catastrophic Forgetting in Neural Networks"
     readings = (
-        "The Fisher is the mean of each node's own squared gradient, at its true label.",
-        "Every task adds a penalty centred on its own weights. Their sum is stored as one "
-        "quadratic with the same gradient, so the state does not grow.",
+        "The Fisher information is the mean of per-node squared gradients, at the true labels.",
+        "Every task adds a penalty centred on the weights after that task. Their sum is stored as "
+        "one quadratic with the same gradient, so the state does not grow.",
         own_classes.READING,
     )
 

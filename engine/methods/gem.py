@@ -1,4 +1,4 @@
-"""Gradient episodic memory."""
+"""GEM: gradient episodic memory."""
 
 from collections.abc import Iterable
 
@@ -15,34 +15,40 @@ from engine.nn.optimiser import Optimiser
 from engine.scenario.task import Task
 
 _RIDGE = 1e-6
-"""Keeps the QP solvable where two memories have the same gradient."""
+"""Keeps the quadratic program solvable when two buffers have the same gradient."""
 
 
 class Gem(RandomReplay):
-    """Bends each step so that, to first order, no old task's memory loss rises."""
+    """Projects each step so that, to first order, the loss on no old task's buffer rises.
+
+    The gradient g is replaced by the nearest vector whose inner product with the gradient of each
+    old task's buffer is non-negative (Lopez-Paz and Ranzato 2017).
+    """
 
     class Options(RandomReplay.Options):
         margin: float = Field(
-            50.0, ge=0, description="Least weight of each memory's gradient in a projected one."
+            50.0, ge=0, description="Least weight of each buffer's gradient in a projection."
         )
 
     options: Options
     paper = "Lopez-Paz and Ranzato 2017, Gradient Episodic Memory for Continual Learning"
     readings = (
         "The gradient is projected as in the paper, with the margin as a lower bound on the dual "
-        "variables. Adam's rescaling and weight decay could undo that, so the step that the "
-        "optimiser then takes is projected too, with no margin.",
-        "The memory is a uniform sample, and acts only on gradients that would raise its loss. "
-        "The large default margin then pulls towards it much as replay does; `margin=0` is the "
-        "plain projection.",
+        "variables. Adam's rescaling and weight decay could undo that, so the optimiser's update "
+        "is projected too, with no margin.",
+        "The buffer is a uniform sample, and affects only gradients that would raise its loss. "
+        "With the large default margin, such a step lowers the buffer's loss much as replay does. "
+        "`margin=0` gives the plain projection.",
     )
 
     def batches(self, task: Task, context: Context) -> Iterable[Batch]:
+        """Return batches of the new nodes only. The buffers serve as constraints in `step`."""
         new, *old = self.terms(task, context)
         self.episodes = [self.epoch_of([term], context) for term in old]
         return self.epoch_of([new], context)
 
     def step(self, optimisers: list[Optimiser], task: Task) -> None:
+        """Project the gradient, let the optimisers step, and project their update too."""
         if not self.episodes:
             super().step(optimisers, task)
             return
@@ -58,18 +64,20 @@ class Gem(RandomReplay):
 
 
 def _assign(tensors: list[Tensor], flat: Tensor) -> None:
+    """Copy consecutive slices of the vector `flat` into `tensors`."""
     for tensor, values in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         tensor.copy_(values.view_as(tensor))
 
 
 def project(descent: Tensor, slopes: Tensor, margin: float) -> Tensor:
-    """The nearest vector to `descent` with no negative product with a row of `slopes`.
+    """Project the gradient `descent` so that it conflicts with no row of `slopes`.
 
-    It solves the paper's dual: min ½vᵀGGᵀv + (Gg)ᵀv over v ≥ margin, and returns g + Gᵀv.
+    `descent` is g, [weights], and `slopes` is G, [old tasks, weights]. If Gg ≥ 0, return g.
+    Otherwise solve the paper's dual, min ½vᵀGGᵀv + (Gg)ᵀv over v ≥ margin, and return g + Gᵀv.
     """
     from scipy.optimize import nnls
 
-    # Rows of unit length keep the QP well scaled, however small a memory's loss has become.
+    # Rows of unit length keep the QP well scaled, however small a buffer's loss has become.
     lengths = slopes.norm(dim=1, keepdim=True).clamp(min=1e-20)
     units = slopes / lengths
     products = (units @ descent).double().cpu().numpy()

@@ -1,4 +1,4 @@
-"""Graph-less neural networks."""
+"""GLNN: graph-less neural networks."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -17,14 +17,19 @@ from engine.nn.field import Field as Inputs
 from engine.scenario.task import Task
 
 Lesson = Callable[[], dict[str, Tensor]]
+"""A function that computes the student's named losses for one epoch."""
 
 
 class Glnn(Bare):
-    """Distils a fine-tuned GNN into an MLP, which predicts. Not a continual method."""
+    """Distils a fine-tuned GNN into an MLP, which makes the predictions. Not a continual method.
+
+    The student's loss is (1 − soft_share) × the cross-entropy on the labelled nodes, plus
+    soft_share × the distillation loss on all nodes (Zhang et al. 2022).
+    """
 
     class Options(Bare.Options):
         soft_share: float = Field(
-            0.9, ge=0, le=1, description="Weight of the teacher's outputs against the labels."
+            0.9, ge=0, le=1, description="Weight of distillation; the labels get 1 minus this."
         )
         temperature: Temperature = 1.0
 
@@ -34,14 +39,15 @@ class Glnn(Bare):
         "Zhang et al. 2022, Graph-less Neural Networks: Teaching Old MLPs New Tricks via "
         "Distillation"
     )
-    stores = "nothing but the weights of the teacher and the student"
+    stores = "only the weights of the teacher and the student"
     readings: ClassVar[tuple[str, ...]] = (
-        "The teacher is `bare`. After each task the student, as wide and as deep, goes on "
-        "learning for as many epochs, from the teacher's outputs on every node of the training "
-        "graph.",
+        "The teacher is `bare`, and the student has the same width and depth. After each task the "
+        "student trains for a further `epochs` epochs, on the teacher's outputs for every node of "
+        "the training graph.",
     )
 
     def build_model(self) -> Backbone:
+        """Return the teacher, with the student as a submodule so that both are checkpointed."""
         teacher = super().build_model()
         as_mlp = self.options.model_copy(update={"backbone": "mlp"})
         self.student = Stack(self.student_features(), as_mlp)
@@ -49,12 +55,15 @@ class Glnn(Bare):
         return teacher
 
     def student_features(self) -> int:
+        """Return the width of the student's input."""
         return self.features
 
     def student_inputs(self, graph: Graph, nodes: Ids) -> Inputs:
+        """Return the student's input for `nodes`."""
         return self.student.inputs(graph, nodes)
 
     def consolidate(self, task: Task, context: Context) -> None:
+        """Train the student on the outputs of the teacher, which has just learnt `task`."""
         self.student.grow(task.seen)
         nodes = extend(task.train.nodes, np.arange(task.graph.size), task.graph.size)
         lesson = self.lesson(task, nodes, self.student_inputs(task.graph, nodes))
@@ -71,15 +80,18 @@ class Glnn(Bare):
         self.student.eval()
 
     def lesson(self, task: Task, nodes: Ids, inputs: Inputs) -> Lesson:
-        """What gives the student's losses on `nodes`, of which the labelled ones come first."""
-        options, taught = self.options, super().predict(task.graph, nodes)
+        """Return a function that computes the student's losses on `nodes`.
+
+        `nodes` starts with the task's training nodes, and `inputs` is the student's input for them.
+        """
+        options, targets = self.options, super().predict(task.graph, nodes)
         labels = torch.as_tensor(task.train.labels, device=self.device)
         weights = torch.as_tensor(self.mean_weights(task.train.labels), device=self.device)
 
         def losses() -> dict[str, Tensor]:
             logits = self.student(inputs)
             hard = self.node_losses(logits[: len(labels)], labels, task) @ weights
-            soft = distillation(logits, taught, options.temperature, task)
+            soft = distillation(logits, targets, options.temperature, task)
             share = options.soft_share
             return {"student": (1 - share) * hard, "distillation": share * soft}
 

@@ -1,4 +1,4 @@
-"""The one training loop, and the hooks through which methods differ."""
+"""The training loop that all gradient-based methods share, and its hooks."""
 
 import math
 from abc import abstractmethod
@@ -24,7 +24,7 @@ from engine.scenario.task import Task
 
 ShiftWeight = Annotated[
     float,
-    Field(ge=0, description="Weight of SSRM's penalty on what new edges do to old nodes."),
+    Field(ge=0, description="Weight of SSRM's penalty on the shift of old nodes' embeddings."),
 ]
 
 
@@ -37,13 +37,32 @@ def mask_other_heads(logits: Tensor, labels: Tensor, task: Task) -> Tensor:
 
 
 def node_losses(logits: Tensor, labels: Tensor, task: Task) -> Tensor:
-    """Each node's cross-entropy, among the classes that the setting lets compete."""
+    """Return each node's cross-entropy, [nodes], from `logits` [nodes, classes seen].
+
+    In the task setting, the softmax covers only the classes of the node's own task.
+    """
     masked = mask_other_heads(logits, labels, task)
     return torch.nn.functional.cross_entropy(masked, labels, reduction="none")
 
 
 class GradientMethod(Method):
-    """For each task: `prepare`, then epochs of `losses` over `batches`, then `consolidate`."""
+    """The base class of methods that train a `Network` by gradient descent.
+
+    A subclass defines `build_model`, `batches` and `losses`, and may override the other hooks. For
+    each task, `learn` does this:
+
+        prepare(task, context)
+        model.grow(task.seen)
+        loader = batches(task, context)
+        for each epoch, and each batch in loader:
+            backpropagate the sum of losses(batch, task)
+            step(optimisers, task)
+        consolidate(task, context)
+
+    The optimisers are new for each task. The model is in training mode during the epochs, and in
+    evaluation mode in `prepare`, `batches` and `consolidate`. The loop also implements early
+    stopping (`patience`) and SSRM's penalty (`ssrm`).
+    """
 
     class Options(TrainingOptions, Method.Options):
         ssrm: ShiftWeight = 0.0
@@ -61,38 +80,43 @@ class GradientMethod(Method):
         return super().refusal(options, protocol)
 
     def prepare(self, task: Task, context: Context) -> None:
-        """Runs first, while the model is still that of the last task."""
+        """Run before training, while the model is still as the previous task left it."""
 
     @abstractmethod
     def batches(self, task: Task, context: Context) -> Iterable[Any]:
-        """Called once a task. The result is iterated once an epoch, as a data loader is."""
+        """Return the task's batches. This is called once, and the result is iterated each epoch.
+
+        Return a list or an object with `__iter__`: a generator would be empty after one epoch.
+        """
 
     @abstractmethod
     def losses(self, batch: Any, task: Task) -> dict[str, Tensor]:
-        """Named scalars. Their sum is minimised, and each becomes a curve."""
+        """Return named scalar losses. Their sum is minimised, and each is recorded as a curve."""
 
     def step(self, optimisers: list[Optimiser], task: Task) -> None:
-        """Runs after the backward pass. Override it to adjust the gradients or the step."""
+        """Update the weights after the backward pass. Override it to adjust gradients or steps."""
         for optimiser in optimisers:
             optimiser.step()
 
     def consolidate(self, task: Task, context: Context) -> None:
-        """Runs last: put into `memory` what later tasks need."""
+        """Run after training on `task`. Store in `memory` whatever later tasks will need."""
 
     @property
     def in_mini_batches(self) -> bool:
-        """Whether the graph is too large to keep the inputs of many nodes."""
+        """Whether training uses mini-batches, in which case validation runs in chunks too."""
         return False
 
     def training_inputs(self, graph: Graph, nodes: Ids) -> Any:
+        """Return the model's input for training on `nodes`. A subclass may sample neighbours."""
         return self.model.inputs(graph, nodes)
 
     def mean_weights(self, labels: Ids) -> Floats:
-        """Weights that sum to 1: equal for each node or, if `balanced`, for each class."""
+        """Return loss weights that sum to 1, [nodes]: equal by node, or by class if `balanced`."""
         weights = 1 / np.bincount(labels)[labels] if self.options.balanced else np.ones(len(labels))
         return (weights / weights.sum()).astype(np.float32)
 
     def learn(self, task: Task, context: Context) -> None:
+        """Train on `task` with the loop that the class docstring describes."""
         self.model.eval()
         self.prepare(task, context)
         self.model.grow(task.seen)
@@ -101,8 +125,8 @@ class GradientMethod(Method):
         if self.options.ssrm and task.previous_graph is not None:
             graphs = task.previous_graph, task.graph
             shift = ShiftPenalty(self.model, self.training_inputs, *graphs, context.rng("ssrm"))
-        watched = self.options.patience and len(task.validation)
-        stopping = _EarlyStopping(self.model, task, self.in_mini_batches) if watched else None
+        may_stop = self.options.patience and len(task.validation)
+        stopping = _EarlyStopping(self.model, task, self.in_mini_batches) if may_stop else None
 
         for epoch in context.steps(self.options.epochs):
             context.record(self._epoch(batches, optimisers, shift, task))
@@ -118,13 +142,14 @@ class GradientMethod(Method):
         self.consolidate(task, context)
 
     def optimisers(self, model: Network, task: Task) -> list[Optimiser]:
+        """Return new optimisers for `model`: one with weight decay, and one without."""
         # A task's head gets no gradient once its task is over, and decay alone would erase it.
-        spared = set() if task.heads is None else set(model.output_layer.parameters())
+        exempt = set() if task.heads is None else set(model.output_layer.parameters())
         parameters, options = list(model.parameters()), self.options
-        decayed: list[Tensor] = [p for p in parameters if p not in spared]
+        decayed: list[Tensor] = [p for p in parameters if p not in exempt]
         return [
             Optimiser(options.optimiser, decayed, options.lr, options.weight_decay),
-            Optimiser(options.optimiser, [p for p in parameters if p in spared], options.lr, 0.0),
+            Optimiser(options.optimiser, [p for p in parameters if p in exempt], options.lr, 0.0),
         ]
 
     def _epoch(
@@ -134,6 +159,7 @@ class GradientMethod(Method):
         shift: ShiftPenalty | None,
         task: Task,
     ) -> dict[str, float]:
+        """Train for one epoch, and return each loss averaged over the batches."""
         self.model.train()
         values = defaultdict(list)
         for batch in batches:
@@ -154,7 +180,7 @@ class GradientMethod(Method):
 
 
 class _EarlyStopping:
-    """Keeps the weights with the lowest loss on the task's own validation nodes."""
+    """Tracks the weights with the lowest loss on the current task's validation nodes."""
 
     def __init__(self, model: Network, task: Task, in_chunks: bool) -> None:
         self.model, self.task = model, task
@@ -168,6 +194,7 @@ class _EarlyStopping:
 
     @torch.no_grad()
     def measure(self) -> float:
+        """Return the validation loss, and save the weights if it is the lowest so far."""
         self.model.eval()
         loss = node_losses(self.logits(), self.labels, self.task).mean().item()
         self.epochs_since_best += 1

@@ -1,4 +1,4 @@
-"""Joint training."""
+"""Joint training on all tasks so far: the upper bound."""
 
 from engine.methods.bare import Bare
 from engine.methods.context import Context
@@ -6,18 +6,19 @@ from engine.scenario.task import Task
 
 
 class Joint(Bare):
-    """Trains a fresh model on all labels so far at each task: an upper bound."""
+    """Trains a new model on all labels so far at each task: an upper bound."""
 
     stores = "all training nodes so far"
     readings = (
-        "Under `isolated` and `strict` it trains on the disjoint union of the tasks' graphs.",
-        "Its memory is counted as what it would have to keep to be given that history.",
+        "With `graph=isolated` or `strict`, it trains on the disjoint union of the tasks' graphs.",
+        "Its reported memory is the size of the data that it would have to store to retrain.",
     )
     checked = (
-        "FAP under `cat` is 94.2 on Cora and 80.8 on CiteSeer. The CaT authors' code gave 93.0 "
-        "and 79.2 on one seed."
+        "Under the `cat` protocol, FAP is 94.2 on Cora and 80.8 on CiteSeer. The CaT authors' code "
+        "gave 93.0 and 79.2 on one seed."
     )
     needs_history = True
 
     def prepare(self, task: Task, context: Context) -> None:
+        """Replace the model with a newly initialised one."""
         self.model = self.build_model().to(self.device)

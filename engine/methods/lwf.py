@@ -1,4 +1,4 @@
-"""Learning without forgetting."""
+"""LwF: learning without forgetting."""
 
 from pydantic import Field
 from torch import Tensor
@@ -11,7 +11,11 @@ from engine.scenario.task import Task
 
 
 class Lwf(own_classes.OwnClassesFirst):
-    """Distils the last task's model into the new one, on the new task's nodes."""
+    """Distils the previous task's model into the new one, on the new task's nodes.
+
+    The loss gains strength × T² × KL(old ‖ new), between the two models' distributions over the old
+    classes at temperature T (Li and Hoiem 2017).
+    """
 
     class Options(own_classes.OwnClassesFirst.Options):
         strength: float = Field(3.0, ge=0, description="Weight of the distillation loss.")
@@ -20,14 +24,15 @@ class Lwf(own_classes.OwnClassesFirst):
     options: Options
     paper = "Li and Hoiem 2017, Learning without Forgetting"
     readings = (
-        "The old outputs are recorded once, on the task's training nodes in the current graph.",
-        "In the task setting each old head is distilled on its own, and otherwise all old "
-        "classes together.",
+        "The old model's logits are computed once, on the task's training nodes in the new graph.",
+        "In the task setting each old head is distilled separately. Otherwise all old classes are "
+        "distilled together.",
         own_classes.READING,
     )
-    checked = "The ReGNN paper's figures for it stand beside the measured ones in docs/results.md."
+    checked = "docs/results.md compares its scores with those in the ReGNN paper."
 
     def prepare(self, task: Task, context: Context) -> None:
+        """Record the previous model's logits on the new training nodes."""
         self.taught = self.predict(task.graph, task.train.nodes) if task.index else None
 
     def losses_from(self, logits: Tensor, batch: Batch, task: Task) -> dict[str, Tensor]:

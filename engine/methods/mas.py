@@ -1,4 +1,4 @@
-"""Memory aware synapses."""
+"""MAS: memory aware synapses."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,11 @@ from engine.scenario.task import Task
 
 
 class Mas(Anchored):
-    """Holds each weight in proportion to how much the size of the output depends on it."""
+    """Penalises changes to each weight in proportion to its effect on the output's norm.
+
+    The importance of a weight θ is the mean of |∂‖logits(v)‖² / ∂θ| over a sample of the task's
+    training nodes v (Aljundi et al. 2018).
+    """
 
     class Options(Anchored.Options):
         strength: Strength = 0.03
@@ -19,8 +23,8 @@ class Mas(Anchored):
     options: Options
     paper = "Aljundi et al. 2018, Memory Aware Synapses: Learning What (Not) to Forget"
     readings = (
-        "The importance is the mean of each node's own |∂‖logits‖²/∂θ|, over the logits that "
-        "compete in the loss. The tasks' penalties add up as in `ewc`.",
+        "The importance is the mean of the per-node |∂‖logits‖²/∂θ|, over the logits that enter "
+        "the cross-entropy. The tasks' penalties are summed as in `ewc`.",
         own_classes.READING,
     )
 

@@ -1,4 +1,4 @@
-"""Noise-robust structure-aware MLPs on graphs."""
+"""NOSMOG: noise-robust structure-aware MLPs on graphs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,14 +20,18 @@ _SAMPLED_NODES = 128
 
 
 class Nosmog(Glnn):
-    """GLNN with positions, distilled similarities and adversarial noise. Not a continual method."""
+    """GLNN with position features, similarity distillation and adversarial noise. Not continual.
+
+    The student's loss gains the squared error between its cosine similarities and the teacher's,
+    and the cross-entropy under worst-case feature noise (Tian et al. 2023).
+    """
 
     class Options(Glnn.Options):
         positions: int = Field(64, ge=0, le=4096, description="Width of the position features.")
         similarity: float = Field(0.1, ge=0, description="Weight of similarity distillation.")
         adversarial: float = Field(0.1, ge=0, description="Weight of the loss under noise.")
-        noise_bound: float = Field(0.01, gt=0, description="Largest change of one feature.")
-        noise_steps: int = Field(2, ge=1, description="Steps of the search for the worst noise.")
+        noise_bound: float = Field(0.01, gt=0, description="Most noise added to one feature.")
+        noise_steps: int = Field(2, ge=1, description="Ascent steps to find the worst noise.")
 
     options: Options
     paper = (
@@ -35,47 +39,49 @@ class Nosmog(Glnn):
         "and Efficiency"
     )
     readings = (
-        "Positions are a random projection of five-step walks, in place of DeepWalk, whose "
-        "vectors do not carry over from one graph to the next. They are computed on the graph "
-        "at hand, so prediction reads its edges, and nothing is stored.",
-        "Similarities are cosines between last hidden layers. They and the noise, which is "
-        "judged by the labels, each take a fresh sample of 128 nodes a step.",
+        "Positions are a random projection of five-step walks. They replace DeepWalk, whose "
+        "vectors do not transfer between graphs. They are not stored but computed from the input "
+        "graph, so prediction uses its edges.",
+        "Similarities are cosines between last hidden layers, and the noise maximises the loss on "
+        "the true labels. Each of these two losses uses a new sample of 128 nodes at every step.",
     )
 
     def student_features(self) -> int:
         return self.features + self.options.positions
 
     def student_inputs(self, graph: Graph, nodes: Ids) -> Inputs:
+        """Return each node's features followed by its position vector."""
         positions = walk_positions(graph, self.options.positions)[nodes]
         rows = sp.hstack([sp.csr_array(graph.features[nodes]), sp.csr_array(positions)], "csr")
-        nowhere = np.zeros(0, np.int64)
-        return self.student.inputs(Graph.from_edges(nowhere, nowhere, rows), np.arange(len(nodes)))
+        no_ids = np.zeros(0, np.int64)
+        return self.student.inputs(Graph.from_edges(no_ids, no_ids, rows), np.arange(len(nodes)))
 
     def lesson(self, task: Task, nodes: Ids, inputs: Inputs) -> Lesson:
         options, as_glnn = self.options, super().lesson(task, nodes, inputs)
         embeddings = torch.as_tensor(self.represent(task.graph, nodes), device=self.device)
         labels = torch.as_tensor(task.train.labels, device=self.device)
 
-        def sample(among: int) -> tuple[Tensor, Tensor]:
-            drawn, rows = torch.randperm(among)[:_SAMPLED_NODES], inputs.features
+        def sample(count: int) -> tuple[Tensor, Tensor]:
+            drawn, rows = torch.randperm(count)[:_SAMPLED_NODES], inputs.features
             if isinstance(rows, SparseMatrix):
                 return drawn, as_dense(rows.csr[drawn.numpy()], self.device)
             return drawn, rows[drawn]
 
-        def given(rows: Tensor) -> Inputs:
+        def as_inputs(rows: Tensor) -> Inputs:
             return replace(inputs, features=rows, targets=len(rows))
 
         def losses() -> dict[str, Tensor]:
             named = as_glnn()
             if options.similarity:
                 drawn, rows = sample(len(nodes))
-                gaps = _cosines(self.student.represent(given(rows))) - _cosines(embeddings[drawn])
+                hidden = self.student.represent(as_inputs(rows))
+                gaps = _cosines(hidden) - _cosines(embeddings[drawn])
                 named["similarity"] = options.similarity * gaps.square().mean()
             if options.adversarial:
                 drawn, rows = sample(len(labels))
 
                 def loss(noise: Tensor) -> Tensor:
-                    logits = self.student(given(rows + noise))
+                    logits = self.student(as_inputs(rows + noise))
                     return self.node_losses(logits, labels[drawn], task).mean()
 
                 noise = worst_noise(loss, rows, options.noise_bound, options.noise_steps)
@@ -86,14 +92,18 @@ class Nosmog(Glnn):
 
 
 def _cosines(rows: Tensor) -> Tensor:
+    """Return the cosine similarity of every pair of `rows`, [rows, rows]."""
     units = torch.nn.functional.normalize(rows, dim=1)
     return units @ units.T
 
 
 def worst_noise(loss: Callable[[Tensor], Tensor], like: Tensor, bound: float, steps: int) -> Tensor:
-    """Projected gradient ascent on `loss`, with no entry beyond ±`bound`."""
+    """Return noise shaped as `like` that maximises `loss`, with every entry within ±`bound`.
+
+    It is found by `steps` steps of projected ascent along the gradient's sign.
+    """
     noise = torch.zeros_like(like)
     for _ in range(steps):
-        (slope,) = torch.autograd.grad(loss(noise.requires_grad_()), noise)
-        noise = (noise.detach() + 1.5 * bound / steps * slope.sign()).clamp(-bound, bound)
+        (grad,) = torch.autograd.grad(loss(noise.requires_grad_()), noise)
+        noise = (noise.detach() + 1.5 * bound / steps * grad.sign()).clamp(-bound, bound)
     return noise

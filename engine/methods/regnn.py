@@ -1,4 +1,4 @@
-"""ReGNN: generative replay that keeps no node, edge or prototype."""
+"""ReGNN: generative replay that stores no nodes, edges or class prototypes."""
 
 import copy
 import math
@@ -24,18 +24,27 @@ from engine.scenario.extent import Extent
 from engine.scenario.task import Task
 
 
-class Batch(NamedTuple):
+class ReGNNBatch(NamedTuple):
+    """The rows of one training step: real nodes first, then generated ones."""
+
     rows: Matrix
-    """[x_v ; mean of neighbours], of real nodes and then of replayed ones."""
+    """Each node's [x_v ; mean of neighbours], [nodes, 2·features]."""
     own: Matrix
-    """x_v alone."""
+    """Each node's own features x_v, [nodes, features]."""
     labels: Tensor
     weights: Tensor
+    """Each node's weight in the losses, [nodes]. They sum to 1."""
     priors: Tensor
+    """The prior mean of z for each node's class, [nodes, latent]."""
 
 
 class ReGNN(GradientMethod):
-    """Replays old classes from a generator, and learns to do without neighbours."""
+    """Replays old classes from a generator, and learns to classify without neighbours.
+
+    It trains three networks together (Qi et al., section 3): a classifier, a conditional VAE that
+    generates rows for old classes, and a node autoencoder that reconstructs a node's neighbourhood
+    from its own features.
+    """
 
     class Options(GradientMethod.Options):
         epochs: Epochs = 30
@@ -44,34 +53,34 @@ class ReGNN(GradientMethod):
         balanced: Balanced = True
         hidden: Hidden = 64
         latent: int = Field(32, ge=1, le=4096, description="Width of the latent variable.")
-        batch_size: int = Field(64, ge=1, description="Real nodes a step; as many are replayed.")
-        batches: int = Field(10, ge=0, description="Steps an epoch; 0 is one pass over the task.")
+        batch_size: int = Field(64, ge=1, description="Real nodes per step, and replayed ones.")
+        batches: int = Field(10, ge=0, description="Steps per epoch; 0 makes one full pass.")
         prior_scale: float = Field(16.0, gt=0, description="Length of each class's prior mean.")
         likelihood: Literal["auto", "bernoulli", "gaussian"] = Field(
-            "auto", description="Of the features; auto decides on the first task."
+            "auto", description="The features' distribution; auto chooses it on the first task."
         )
-        noise: float = Field(1.0, gt=0, description="The Gaussian likelihood's deviation.")
+        noise: float = Field(1.0, gt=0, description="Standard deviation of the Gaussian.")
         fanout: int = Field(0, ge=0, description="Neighbours sampled in training; 0 takes all.")
         node_ae: bool = Field(True, description="Train the NodeAE (ablation: false).")
-        separate_cvae: bool = Field(False, description="A CVAE that shares nothing (ablation).")
+        separate_cvae: bool = Field(False, description="Share no CVAE layers (ablation: true).")
         replay: bool = Field(True, description="Train the CVAE and replay (ablation: false).")
 
     options: Options
     model: ReGNNNetwork
     paper = "Qi et al., Revealing an Overlooked Challenge in Class-Incremental Graph Learning"
     readings = (
-        "The encoder predicts a log-variance, and Eq. 3's ReLU is left out.",
+        "The encoder predicts a log-variance, and the ReLU of Eq. 3 is left out.",
         "The prior means of Eq. 7 are fixed, well-separated class codes times `prior_scale`.",
-        "The reconstruction loss is summed over features, and the decoder's bias starts at the "
-        "mean input.",
-        "It trains with Adam, for `batches` steps an epoch whatever the task's size. The paper's "
-        "training is `optimiser=sgd lr=0.01 epochs=100 batches=0 batch_size=128`.",
+        "The reconstruction loss is summed over features, and the decoder's bias is initialised to "
+        "reconstruct the mean input.",
+        "It trains with Adam, for `batches` steps per epoch whatever the task's size. To train as "
+        "in the paper, set `optimiser=sgd lr=0.01 epochs=100 batches=0 batch_size=128`.",
         "Each step adds one replayed batch, weighted by the share of old classes.",
-        "Replayed features are samples and not means, with degrees drawn from the current task.",
-        "The likelihood is chosen on the first task. Binary features and sparse counts are read "
-        "as present or absent, under the paper's Bernoulli; others are scaled, under a Gaussian.",
+        "Replayed features are samples, not means, with degrees drawn from the current task.",
+        "The likelihood is chosen on the first task. Binary features and sparse counts are "
+        "binarised and use the paper's Bernoulli likelihood. Others are scaled and use a Gaussian.",
     )
-    checked = "The paper's figures stand beside the measured ones in docs/results.md."
+    checked = "docs/results.md compares its scores with those in the paper."
 
     @classmethod
     def working_bytes(cls, options: Any, extent: Extent) -> int:
@@ -90,6 +99,7 @@ class ReGNN(GradientMethod):
         return ReGNNNetwork(self.features, o.hidden, likelihood, cvae, node_ae=o.node_ae)
 
     def prepare(self, task: Task, context: Context) -> None:
+        """On the first task, fit the likelihood and initialise the decoders' biases."""
         likelihood = self.model.likelihood
         if not likelihood.is_fitted:
             graph, nodes = task.graph, task.train.nodes
@@ -105,8 +115,8 @@ class ReGNN(GradientMethod):
     def consolidate(self, task: Task, context: Context) -> None:
         self.memory["classes"] = task.seen
 
-    def losses(self, batch: Batch, task: Task) -> dict[str, Tensor]:
-        """Eq. 12."""
+    def losses(self, batch: ReGNNBatch, task: Task) -> dict[str, Tensor]:
+        """Return the terms of Eq. 12: the classifier's, the CVAE's two and the NodeAE's."""
         model, distance = self.model, self.model.likelihood.distance
         rows, weights = batch.rows, batch.weights
         graph, node = model.encode(rows, batch.own)
@@ -124,7 +134,7 @@ class ReGNN(GradientMethod):
 
 
 class _Batches:
-    """Real nodes, mixed with those that a frozen copy of the last task's decoder makes."""
+    """Batches of real nodes, mixed with rows generated by a frozen copy of the previous model."""
 
     def __init__(self, method: ReGNN, task: Task, rng: np.random.Generator, known: int) -> None:
         self.options, self.device, self.task, self.rng = method.options, method.device, task, rng
@@ -135,8 +145,8 @@ class _Batches:
         self.known = known if self.options.replay else 0
         self.generator = copy.deepcopy(method.model) if self.known else None
         self.replay_share = self.known / (self.known + len(task.classes))
-        self.steps_a_pass = math.ceil(len(task.train) / self.options.batch_size)
-        self.left_of_pass: list[Ids] = []
+        self.steps_per_pass = math.ceil(len(task.train) / self.options.batch_size)
+        self.pending: list[Ids] = []
         self._draw_neighbours()
 
     def _draw_neighbours(self) -> None:
@@ -145,16 +155,16 @@ class _Batches:
         self.rows = with_neighbours(graph, nodes, self.model.likelihood, sampler)
         self.degrees = graph.degrees[nodes].clip(max=fanout or graph.size)
 
-    def __iter__(self) -> Iterator[Batch]:
-        for _ in range(self.options.batches or self.steps_a_pass):
-            if not self.left_of_pass:
+    def __iter__(self) -> Iterator[ReGNNBatch]:
+        for _ in range(self.options.batches or self.steps_per_pass):
+            if not self.pending:
                 shuffled = self.rng.permutation(len(self.task.train))
-                self.left_of_pass = np.array_split(shuffled, self.steps_a_pass)
-            yield self._batch(self.left_of_pass.pop())
-            if self.options.fanout and not self.left_of_pass:
+                self.pending = np.array_split(shuffled, self.steps_per_pass)
+            yield self._batch(self.pending.pop())
+            if self.options.fanout and not self.pending:
                 self._draw_neighbours()
 
-    def _batch(self, chosen: Ids) -> Batch:
+    def _batch(self, chosen: Ids) -> ReGNNBatch:
         rows = self.rows[chosen]
         labels = torch.as_tensor(self.task.train.labels[chosen], device=self.device)
         weights = torch.as_tensor(self.weights[chosen], device=self.device)
@@ -173,4 +183,4 @@ class _Batches:
             labels = torch.cat([labels, old])
             share = self.replay_share
             weights = torch.cat([weights * (1 - share), weights.new_full([count], share / count)])
-        return Batch(*self.model.as_inputs(rows), labels, weights, self.priors[labels])
+        return ReGNNBatch(*self.model.as_inputs(rows), labels, weights, self.priors[labels])

@@ -1,4 +1,4 @@
-"""Ridge: a closed-form learner that keeps running sums in place of nodes."""
+"""Ridge: a closed-form method that stores running sums in place of nodes."""
 
 import math
 from typing import Any, Literal
@@ -18,17 +18,21 @@ from engine.scenario.task import Labelled, Task
 _CPU = torch.device("cpu")
 _DRIFT_SAMPLE = 1024
 _PILOT_PENALTY = 1.0
-_CAUTION = 2.0
-"""λ is this multiple of the estimate, which takes neighbours' rows for independent ones."""
-_SHARPNESS = 8.0
-"""Turns scores into logits. The best factor for validation loss was 5 to 11 on seven graphs."""
+_PENALTY_FACTOR = 2.0
+"""λ is this multiple of the estimate, which wrongly assumes that the rows are independent."""
+_LOGIT_SCALE = 8.0
+"""Scales scores to logits. On seven graphs, factors of 5 to 11 gave the best validation loss."""
 
 
 class Ridge(Method):
-    """Solves one least-squares fit from running sums, so it does not forget."""
+    """Solves one least-squares fit from running sums, so it does not forget.
+
+    A fixed map turns each node into a row of Z. Each task adds its training nodes to ZᵀΩZ and ZᵀΩY,
+    for one-hot labels Y and row weights Ω, and then solves (ZᵀΩZ + λI) W = ZᵀΩY.
+    """
 
     class Options(Method.Options):
-        hops: int = Field(4, ge=0, le=16, description="How far features spread; 0 reads no edge.")
+        hops: int = Field(4, ge=0, le=16, description="Propagation steps; 0 ignores the edges.")
         width: int = Field(
             4096,
             ge=8,
@@ -41,7 +45,7 @@ class Ridge(Method):
         expansion: int = Field(
             1024,
             ge=0,
-            description=f"Random nonlinear features, added where a node has at most {NARROW}.",
+            description=f"Random Fourier features, added if there are at most {NARROW} features.",
         )
         class_balance: float = Field(
             0.5,
@@ -53,7 +57,7 @@ class Ridge(Method):
             4.0,
             ge=0,
             le=1000,
-            description="Penalty on what new edges change in old nodes' outputs.",
+            description="Penalty on the change that new edges cause in old nodes' outputs.",
         )
 
         @field_validator("penalty", mode="before")
@@ -66,10 +70,10 @@ class Ridge(Method):
     options: Options
     stores = "the Gram matrix of its training rows, and their sum for each class"
     readings = (
-        "It is in neither paper, and follows analytic continual learning and SGC. docs/ridge.md "
+        "It is not from a paper, and builds on analytic continual learning and SGC. docs/ridge.md "
         "has its design and scores.",
-        "Its sums hold each class's mean row, so it is not free of prototypes, and it promises no "
-        "privacy.",
+        "Its sums contain each class's mean row, which is a prototype, and it gives no privacy "
+        "guarantee.",
     )
 
     @classmethod
@@ -96,11 +100,12 @@ class Ridge(Method):
         next(stages, None)
 
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
-        weights = _SHARPNESS * self.memory["weights"].to(self.device)
+        weights = _LOGIT_SCALE * self.memory["weights"].to(self.device)
         logits = [rows @ weights for rows in self.rows.batches(graph, nodes)]
         return torch.cat(logits) if logits else weights[:0]
 
     def _add_labels(self, sums: Sums, train: Labelled) -> None:
+        """Add the rows of `train` to `sums`, each weighted by its class size ** -class_balance."""
         labels = torch.tensor(train.labels, device=self.device)
         weights = labels.bincount()[labels].float() ** -self.options.class_balance
         start = 0
@@ -110,7 +115,10 @@ class Ridge(Method):
             start = part.stop
 
     def _add_drift(self, sums: Sums, task: Task, context: Context) -> None:
-        """Old rows were summed on an older graph. Distrust the directions in which they moved."""
+        """Penalise the directions in which new edges moved a sample of the old nodes' rows.
+
+        The old rows were summed on an older graph, so the sums are out of date in those directions.
+        """
         before, options = task.previous_graph, self.options
         if before is None or before is task.graph or not (options.drift and before.size):
             return
@@ -124,4 +132,4 @@ class Ridge(Method):
         # One step of MacKay's (1992) evidence update: noise over the weights' variance.
         pilot = sums.solve(_PILOT_PENALTY)
         size = float(pilot.weights.square().sum())
-        return sums.solve(_CAUTION * pilot.noise * pilot.freedom / size) if size else pilot
+        return sums.solve(_PENALTY_FACTOR * pilot.noise * pilot.freedom / size) if size else pilot

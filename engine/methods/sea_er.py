@@ -1,4 +1,4 @@
-"""Structure-evolution-aware experience replay."""
+"""SEA-ER: structure-evolution-aware experience replay."""
 
 from typing import Literal
 
@@ -12,7 +12,11 @@ from engine.scenario.task import Task
 
 
 class SeaEr(Replay):
-    """Replays nodes spread over the graph, re-weighted as the graph evolves."""
+    """Replays nodes spread over the graph, re-weighted as the graph evolves.
+
+    Nodes are selected by k-center on hop distances (Eq. 3 of the paper), and their losses are
+    weighted by kernel mean matching (Eq. 5 and 6).
+    """
 
     class Options(Replay.Options):
         reweight: Reweight = True
@@ -28,13 +32,14 @@ class SeaEr(Replay):
     )
     readings = (
         "Distances are hops in the task's training graph. An unreachable node counts as one hop "
-        "beyond the farthest reachable one, and where all weights are 0 the draw is uniform.",
-        "The first pick is drawn by degree, and the last places go to classes that have none "
-        "(Proposition 3.1).",
-        "β compares the buffer's last hidden layer on the new graph and on the previous one, "
-        "under the same weights, once a task. The paper gives no bounds; they are 0.1 and 10.",
+        "beyond the farthest reachable one. If all sampling weights are 0, the draw is uniform.",
+        "The first node is drawn by degree, and the last picks are reserved for classes that have "
+        "no node yet (Proposition 3.1).",
+        "The weights β are computed once per task, from the buffer's last hidden layer on the new "
+        "and the previous graph under the same model. The paper does not bound β; the default "
+        "bounds are 0.1 and 10.",
     )
-    checked = "The paper's figures stand beside the measured ones in docs/results.md."
+    checked = "docs/results.md compares its scores with those in the paper."
 
     def select(self, task: Task, count: int, context: Context) -> Ids:
         sample = self.options.selector == "sample"

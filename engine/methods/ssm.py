@@ -1,4 +1,4 @@
-"""Sparsified subgraph memory."""
+"""SSM: sparsified subgraph memory."""
 
 from typing import Literal
 
@@ -15,34 +15,34 @@ from engine.scenario.task import Labelled, Task
 
 
 class Ssm(Replay):
-    """Replays sampled nodes inside thinned copies of their neighbourhoods."""
+    """Replays sampled nodes within sparsified copies of their neighbourhoods."""
 
     class Options(Replay.Options):
         fanouts: list[PositiveInt] = Field(
-            [10, 25], description="Neighbours kept of each node, hop by hop."
+            [10, 25], description="Neighbours kept for each node, at each hop."
         )
         sampling: Literal["degree", "uniform"] = Field(
-            "degree", description="How neighbours are drawn."
+            "degree", description="Draw neighbours in proportion to their degree, or uniformly."
         )
 
     options: Options
     paper = (
         "Zhang et al. 2022, Sparsified Subgraph Memory for Continual Graph Representation Learning"
     )
-    stores = "labelled centre nodes, with the features and edges of a few neighbours a hop"
+    stores = "labelled centre nodes, with the features and edges of a few neighbours per hop"
     readings = (
-        "The budget counts centres, drawn uniformly and equally from each class. Neighbours "
-        "come on top, without their labels.",
-        "Only the sampled edges are kept, as undirected ones, and centres share the neighbours "
-        "that they have in common. The memory is a copy on every training graph.",
+        "The budget counts centre nodes, drawn uniformly and equally from each class. Their "
+        "neighbours are stored in addition, without labels.",
+        "Only the sampled edges are kept, as undirected edges, and a neighbour of several centres "
+        "is stored once. The buffer is a copy under every protocol.",
     )
 
     def select(self, task: Task, count: int, context: Context) -> Ids:
-        return best_by_class(
-            context.rng("select").random(len(task.train)), task.train.labels, count
-        )
+        scores = context.rng("select").random(len(task.train))
+        return best_by_class(scores, task.train.labels, count)
 
     def store(self, chosen: Labelled, task: Task, context: Context) -> memory.Stored:
+        """Return a copy of `chosen` with at most `fanouts[k]` neighbours of each node at hop k."""
         graph, options, rng = chosen.graph, self.options, context.rng("sparsify")
         weights = graph.degrees if options.sampling == "degree" else None
         kept = frontier = chosen.nodes

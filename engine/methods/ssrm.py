@@ -1,4 +1,4 @@
-"""Structural shift risk mitigation."""
+"""SSRM: structural shift risk mitigation."""
 
 from engine.methods.bare import Bare
 from engine.methods.gradient import ShiftWeight
@@ -12,9 +12,9 @@ class Ssrm(Bare):
 
     paper = "Su et al. 2023, Towards Robust Graph Incremental Learning on Evolving Graphs"
     readings = (
-        "The penalty is the squared MMD between the last hidden layer on the previous graph and "
-        "on the current one, under the current weights, with the kernel of SEA-ER's Eq. 6.",
-        "It is taken on up to 128 of the old nodes that gained an edge, and needs none of their "
-        "labels. New nodes are not drawn towards old ones.",
+        "The penalty is the squared maximum mean discrepancy between the last hidden layer on the "
+        "previous and the current graph, under the current weights, with SEA-ER's kernel (Eq. 6).",
+        "It is computed on up to 128 of the old nodes that gained an edge, and needs no labels. "
+        "New nodes' embeddings are not aligned with old ones.",
         "It counters structural shift only. `--set ssrm=WEIGHT` adds it to any gradient method.",
     )

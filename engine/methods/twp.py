@@ -1,4 +1,4 @@
-"""Topology-aware weight preserving."""
+"""TWP: topology-aware weight preserving."""
 
 from typing import Any
 
@@ -18,12 +18,16 @@ from engine.scenario.task import Task
 
 
 class Twp(Anchored):
-    """Holds the weights that the loss and the first layer's attention depend on."""
+    """Penalises changes to the weights that the loss and the first layer's attention depend on.
+
+    The importance of a weight θ is |∂loss/∂θ| + topology·|∂e/∂θ|, where e is the mean squared
+    attention score. Its L1 norm is added to the loss (Liu et al. 2021).
+    """
 
     class Options(Anchored.Options):
         strength: Strength = 100.0
         topology: float = Field(
-            1.0, ge=0, description="Weight of the attention's gradient beside the loss's."
+            1.0, ge=0, description="Weight of the attention's gradient in the importance."
         )
         sparsity: float = Field(1e-3, ge=0, description="Weight of the importance's L1 norm.")
 
@@ -32,9 +36,9 @@ class Twp(Anchored):
     paper = "Liu et al. 2021, Overcoming Catastrophic Forgetting in Graph Neural Networks"
     readings = (
         "The importance is |∂loss/∂θ| + topology·|∂e/∂θ|, where e is the mean square of the first "
-        "layer's attention scores: GAT's own before the softmax, and otherwise "
-        "(x_i W)ᵀ tanh(x_j W). A mean in place of a sum keeps the weights valid across graphs.",
-        "The L1 term is on that whole importance, and is differentiated through.",
+        "layer's attention scores: GAT's own before the softmax, and otherwise (x_i W)ᵀ tanh(x_j "
+        "W). Using a mean and not a sum lets the same options suit graphs of any size.",
+        "The L1 term applies to the whole importance, and is optimised through second derivatives.",
         own_classes.READING,
     )
 

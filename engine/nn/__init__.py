@@ -1,1 +1,1 @@
-"""Sparse operators and the networks built on them."""
+"""Graph neural networks, and the sparse operators that they are built on."""

@@ -1,4 +1,4 @@
-"""The stack of graph layers that most methods train."""
+"""The backbones: the graph networks that most methods train."""
 
 import itertools
 from abc import abstractmethod
@@ -21,25 +21,32 @@ from engine.options import BackboneOptions
 
 
 class Backbone(Network):
-    """A network that any method may be given: one of ours, or one from PyG."""
+    """The interface of the networks that the `backbone` option can name."""
 
     options: BackboneOptions
 
     @abstractmethod
-    def inputs(self, graph: Graph, nodes: Ids, sampler: Sampler | None = None) -> Field: ...
+    def inputs(self, graph: Graph, nodes: Ids, sampler: Sampler | None = None) -> Field:
+        """Return the receptive field of `nodes`. A `sampler` samples their neighbours."""
 
     @abstractmethod
     def embed(self, field: Field) -> Tensor:
-        """The target nodes' last hidden layer."""
+        """Return the last hidden layer of the field's targets, [targets, width]."""
 
     def activate(self, h: Tensor, *, last: bool) -> Tensor:
-        """It overwrites `h`."""
+        """Apply the activation to `h` in place, then dropout, and return the result.
+
+        The activation is ReLU, or a sigmoid in the `last` hidden layer if `readout=sigmoid`.
+        """
         h = h.sigmoid_() if last and self.options.readout == "sigmoid" else h.relu_()
         return nn.functional.dropout(h, self.options.dropout, self.training)
 
 
 class Stack(Backbone):
-    """SGC (Wu et al. 2019) is the stack of one GCN layer that takes all the hops at once."""
+    """A built-in backbone: `layers` graph layers of one kind, and an optional linear readout.
+
+    SGC (Wu et al. 2019) is built as a single GCN layer that aggregates over all hops at once.
+    """
 
     def __init__(self, features: int, options: BackboneOptions) -> None:
         super().__init__()
@@ -66,33 +73,41 @@ class Stack(Backbone):
         return x
 
     def embed(self, field: Field) -> Tensor:
-        """Without a hidden layer, the features; for SGC, which never has one, the logits."""
+        """Return the last hidden layer of the field's targets, [targets, width].
+
+        A network without a hidden layer returns the features, except SGC, which returns its logits.
+        """
         if self.is_sgc and not self.hidden:
             return self(field)
         x = first_rows(self._last_hidden(field), field.targets)
         return as_dense(x.csr, self.device) if isinstance(x, SparseMatrix) else x
 
     def represent(self, field: Field) -> Tensor:
+        """Return the last hidden layer, or the logits if there is no hidden layer."""
         return self.embed(field) if self.hidden else self(field)
 
     def attention(self, field: Field) -> Tensor:
-        """The first layer's score for each edge that it aggregates over."""
+        """Return the first layer's score for each edge, [edges], or [edges, heads] for GAT."""
         first = self.hidden[0] if self.hidden else self.output
         assert isinstance(first, Layer)
         return first.attention(field.features, field.hops[0])
 
     def forward(self, field: Field) -> Tensor:
+        """Return the logits of the field's targets, [targets, classes]."""
         last_hop = None if isinstance(self.output, Linear) else field.hops[-1]
         return self.output(self._last_hidden(field), last_hop)
 
     def infer(self, graph: Graph, nodes: Ids, *, represent: bool = False) -> Tensor:
+        """Compute the exact output one layer at a time, in chunks of bounded size."""
         stages: list[Stage] = []
         for depth, layer in enumerate(self.hidden, 1):
             activate = partial(self.activate, last=depth == len(self.hidden))
-            stages = _then([*stages, *self._stages(layer)], activate)
+            stages = _compose([*stages, *self._stages(layer)], activate)
         if not (represent and self.hidden):
             is_linear = isinstance(self.output, Linear)
-            stages = _then(stages, self.output) if is_linear else stages + self._stages(self.output)
+            stages = (
+                _compose(stages, self.output) if is_linear else stages + self._stages(self.output)
+            )
         width = max(self.options.hidden, graph.feature_count * (not sp.issparse(graph.features)))
         edge_width = self.options.hidden * self.kind.has_edge_vectors
         operator = self.kind.operator
@@ -101,18 +116,19 @@ class Stack(Backbone):
         )
 
     def _stages(self, layer: Any) -> list[Stage]:
+        """Split `layer` into one stage for each hop. Only SGC has more than one."""
         if not self.is_sgc:
             return [layer]
 
         def first(x: Matrix, hop: Hop) -> Tensor:
             return hop.aggregate(x, layer.neighbours.weight)
 
-        def further(x: Any, hop: Hop) -> Tensor:
+        def later(x: Any, hop: Hop) -> Tensor:
             return hop.operator @ x
 
-        return _then([first, *[further] * (self.options.layers - 1)], layer.neighbours.add_bias)
+        return _compose([first, *[later] * (self.options.layers - 1)], layer.neighbours.add_bias)
 
 
-def _then(stages: list[Stage], finish: Callable[[Tensor], Tensor]) -> list[Stage]:
-    """`stages`, with `finish` as a part of the last."""
+def _compose(stages: list[Stage], finish: Callable[[Tensor], Tensor]) -> list[Stage]:
+    """Return `stages` with `finish` applied to the output of the last one."""
     return [*stages[:-1], lambda x, hop: finish(stages[-1](x, hop))]

@@ -1,4 +1,4 @@
-"""The receptive field of some nodes: only the rows that their outputs depend on."""
+"""Receptive fields: the nodes and edges on which the outputs of some target nodes depend."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 
 class Hop:
-    """One layer's aggregation, [targets, sources]. The targets are the first sources."""
+    """One layer's aggregation, with an `operator` of shape [targets, sources].
+
+    The first `targets` sources are the targets themselves. The aggregate of a dense `fixed_input`
+    is computed once and cached.
+    """
 
     def __init__(self, operator: SparseMatrix, fixed_input: Matrix | None = None) -> None:
         self.operator = operator
@@ -28,15 +32,18 @@ class Hop:
         self._fixed_aggregate: Tensor | None = None
 
     def own(self, x: Matrix) -> Any:
-        """The targets' rows of `x`, which has one for each source."""
+        """Return the targets' rows of `x`, which is [sources, width]."""
         return first_rows(x, self.targets)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Marks work on all the sources, which the chunks of a layer need not repeat."""
+        """Return `compute()`. In chunked inference, a layer's chunks share the result by `key`."""
         return compute()
 
     def aggregate(self, x: Matrix, weight: Tensor) -> Tensor:
-        """A·x·weight, in the cheaper order."""
+        """Return operator·x·weight, [targets, outputs], multiplying in the cheaper order.
+
+        `x` is [sources, inputs] and `weight` is [inputs, outputs].
+        """
         if isinstance(x, Tensor) and x is self._fixed_input:
             if self._fixed_aggregate is None:
                 self._fixed_aggregate = self.operator @ x
@@ -47,13 +54,16 @@ class Hop:
 
     @cached_property
     def edges(self) -> Tensor:
-        """[2, edges]: the target, then the source."""
+        """The operator's entries, [2, edges]: the targets in row 0 and the sources in row 1."""
         pairs = self.operator.csr.tocoo().coords
         return torch.as_tensor(np.array(pairs, np.int64), device=self.operator.device)
 
 
 class Chain(Hop):
-    """Several hops with nothing between them. Its `edges` are those of the first."""
+    """Several hops with no weights or activation between them, as in SGC.
+
+    Its `operator` and `edges` are those of the first hop.
+    """
 
     def __init__(self, hops: list[Hop]) -> None:
         super().__init__(hops[0].operator)
@@ -68,12 +78,16 @@ class Chain(Hop):
 
 @dataclass(frozen=True)
 class Field:
+    """The input of a backbone: all that it needs to compute the outputs of some nodes."""
+
     features: Matrix
+    """The sources' features, [sources, features]."""
     hops: list[Hop]
-    """From the input to the output."""
+    """One aggregation for each layer, ordered from the input to the output."""
     targets: int
+    """The number of nodes whose outputs are wanted."""
     sources: Ids
-    """The node of each row of `features`. The targets come first."""
+    """The node id of each row of `features`, [sources]. The targets come first."""
 
 
 def receptive_field(
@@ -84,7 +98,11 @@ def receptive_field(
     device: torch.device,
     sampler: Sampler | None = None,
 ) -> Field:
-    """Rows of the whole graph's operator, so that the outputs are those of a full pass."""
+    """Return the field of `nodes` for a network with `layers` layers of `operator`.
+
+    The hops are rows of the whole graph's operator, so the outputs equal those of a pass over the
+    whole graph, unless a `sampler` samples the neighbours.
+    """
     blocks, sources = [], nodes
     for _ in range(layers):
         rows = operator.rows(graph, sources, sampler)
@@ -96,7 +114,10 @@ def receptive_field(
 
 
 def with_columns(rows: Csr, columns: Ids) -> Csr:
-    """`rows[:, columns]`, where `columns` hold every entry. A repeated one is filled once."""
+    """Return `rows[:, columns]`, given that `columns` covers every stored entry of `rows`.
+
+    If a column is listed twice, only its last copy receives the entries.
+    """
     position = np.empty(rows.shape[1], rows.indices.dtype)
     position[columns] = np.arange(len(columns))
     parts = rows.data, position[rows.indices], rows.indptr

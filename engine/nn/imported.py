@@ -21,9 +21,9 @@ _TRIAL_NODES, _TRIAL_FEATURES = 4, 5
 
 
 class Imported(Backbone):
-    """A model is built once, and a layer is stacked `layers` times. A linear readout follows.
+    """A backbone made of a PyG model, or of `layers` copies of a PyG layer, and a linear readout.
 
-    How far it looks is unknown, so it is given the whole graph, with dense features.
+    Its receptive field is unknown, so it is given the whole graph, with dense features.
     """
 
     def __init__(self, features: int, options: BackboneOptions) -> None:
@@ -50,7 +50,7 @@ class Imported(Backbone):
         return self.output
 
     def inputs(self, graph: Graph, nodes: Ids, sampler: Sampler | None = None) -> Field:
-        # A node that is asked for twice gets a second row, which receives but never sends.
+        # A node that is listed twice gets two rows, and only one of them sends messages.
         sources = extend(nodes, np.arange(graph.size), graph.size)
         adjacency = SparseMatrix(with_columns(graph.adjacency[sources], sources), self.device)
         features = as_dense(graph.features[sources], self.device)
@@ -62,7 +62,7 @@ class Imported(Backbone):
     def embed(self, field: Field) -> Tensor:
         x, edge_index = field.features, field.hops[0].edges.flip(0)
         for depth, block in enumerate(self.blocks, 1):
-            # A copy, as the block's own backward pass may need its output.
+            # The activation works in place, and the block's backward pass may need its output.
             output = self._call(block, x, edge_index).clone()
             x = self.activate(output, last=depth == len(self.blocks))
         assert isinstance(x, Tensor)
@@ -72,10 +72,12 @@ class Imported(Backbone):
         return self.embed(field)
 
     def forward(self, field: Field) -> Tensor:
+        """Return the logits of the field's targets, [targets, classes]."""
         return self.output(self.embed(field))
 
 
 def _parse(arguments: list[str]) -> dict[str, Any]:
+    """Turn KEY=VALUE strings into keyword arguments. A value is a Python literal, or else text."""
     parsed = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
@@ -91,7 +93,7 @@ def _parse(arguments: list[str]) -> dict[str, Any]:
 
 
 def problem_with(options: BackboneOptions) -> str | None:
-    """Why the named class cannot be a backbone, found by building it and running it once."""
+    """Build the backbone and run it once. Return why that failed, or None if it worked."""
     try:
         with torch.random.fork_rng(devices=[]):
             Imported(_TRIAL_FEATURES, options)

@@ -1,4 +1,4 @@
-"""Exact inference, one layer at a time and in chunks: memory holds two layers' outputs at most."""
+"""Exact inference, layer by layer and in chunks, with at most two layers' outputs in memory."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -13,15 +13,15 @@ from engine.nn.operators import Operator
 from engine.nn.sparse import Matrix, SparseMatrix, as_matrix
 
 Stage = Callable[[Matrix, Hop], Tensor]
-"""All that happens to the nodes' vectors in one hop."""
+"""One hop of a network: it maps [sources, inputs] to [targets, outputs]."""
 T = TypeVar("T")
 
-_NUMBERS_AT_ONCE = 2**23
-_NUMBERS_AN_ENTRY = 4
+_CHUNK_VALUES = 2**23
+_VALUES_PER_ENTRY = 4
 
 
 class _Chunk(Hop):
-    """Some targets of a layer. All its chunks read one table, and share what they make of it."""
+    """The hop for one chunk of a layer's targets. Chunks share the results of `once`."""
 
     def __init__(self, operator: SparseMatrix, own_rows: Ids, shared: dict[Hashable, Any]) -> None:
         super().__init__(operator)
@@ -49,19 +49,22 @@ def infer(
     width: int,
     edge_width: int = 0,
 ) -> Tensor:
-    """The last stage's output for `nodes`. A stage makes `width` numbers a node at most, and
-    `edge_width` an edge."""
+    """Apply `stages` in order and return the last one's output, [nodes, outputs].
+
+    `width` and `edge_width` are the most values that a stage holds for each node and for each edge.
+    They determine the size of the chunks.
+    """
     needed = [nodes]
     for _ in stages:
         needed.append(_sources(graph, needed[-1]) if operator.edges else np.unique(nodes))
     sources = needed.pop()
     x = as_matrix(graph.features if len(sources) == graph.size else graph.features[sources], device)
 
-    costs = width + graph.degrees * operator.edges * (_NUMBERS_AN_ENTRY + edge_width)
+    costs = width + graph.degrees * operator.edges * (_VALUES_PER_ENTRY + edge_width)
     for stage, targets in zip(stages, reversed(needed), strict=True):
         output: Tensor | None = None
         shared: dict[Hashable, Any] = {}
-        for part in chunks(costs[targets], _NUMBERS_AT_ONCE):
+        for part in chunks(costs[targets], _CHUNK_VALUES):
             rows = operator.rows(graph, targets[part])
             rows = rows if len(sources) == graph.size else with_columns(rows, sources)
             own_rows = np.searchsorted(sources, targets[part])
@@ -76,7 +79,7 @@ def infer(
 
 
 def _sources(graph: Graph, targets: Ids) -> Ids:
-    """`targets` and their neighbours in order; or all nodes, where most are among them anyway."""
+    """Return the sorted `targets` and their neighbours, or all nodes if that is about as many."""
     if graph.degrees[targets].sum() > 4 * graph.size:
         return np.arange(graph.size)
     return np.sort(graph.neighbourhood(np.unique(targets), 1))

@@ -1,4 +1,4 @@
-"""Layers on sparse or dense input. Each can gain outputs, as classes arrive."""
+"""Layers that take sparse or dense input, and can add outputs when new classes arrive."""
 
 from typing import Any
 
@@ -12,7 +12,11 @@ from engine.options import BackboneOptions
 
 
 class Linear(nn.Module):
-    """x·weight + bias, with `weight` of shape [inputs, outputs] as the sparse product wants it."""
+    """The layer x·weight + bias, whose number of outputs can grow.
+
+    `weight` is [inputs, outputs], the transpose of torch's layout, as the sparse product needs. It
+    starts uniform within ±1/√inputs, or within Glorot's bound if `glorot`. The bias starts at 0.
+    """
 
     def __init__(self, inputs: int, outputs: int, *, bias: bool = True, glorot: bool = False):
         super().__init__()
@@ -22,7 +26,7 @@ class Linear(nn.Module):
         self.grow(outputs)
 
     def grow(self, outputs: int) -> None:
-        """Append freshly initialised outputs, up to `outputs` in all."""
+        """Append newly initialised outputs until there are `outputs`. Existing ones are kept."""
         inputs, present = self.weight.shape
         if outputs <= present:
             return
@@ -37,20 +41,25 @@ class Linear(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, x: Matrix, hop: Hop | None = None) -> Tensor:
-        """With `hop`, the neighbours are aggregated as well."""
+        """Return x·weight + bias, [rows, outputs]. With `hop`, also aggregate the neighbours."""
         output = project(x, self.weight) if hop is None else hop.aggregate(x, self.weight)
         return self.add_bias(output)
 
     def add_bias(self, output: Tensor) -> Tensor:
-        """In place, which saves a pass over memory."""
+        """Add the bias to `output` in place, which saves a copy, and return it."""
         return output if self.bias is None else output.add_(self.bias)
 
 
 class Layer(nn.Module):
-    """Built with 0 outputs, it is an output layer, and its `head` grows."""
+    """The base of the graph layers. `layer(x, hop)` maps [sources, inputs] to [targets, outputs].
+
+    A layer built with 0 outputs is an output layer, and its `head` grows as classes arrive.
+    """
 
     operator = SYMMETRIC
+    """The matrix that the layer aggregates with."""
     has_edge_vectors = False
+    """Whether the forward pass holds a hidden vector for every edge."""
     neighbours: Linear
 
     def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
@@ -58,18 +67,21 @@ class Layer(nn.Module):
 
     @property
     def head(self) -> nn.Module:
-        """The part in which each output has weights of its own."""
+        """The submodule that has separate weights for each output."""
         return self
 
     def attention(self, x: Matrix, hop: Hop) -> Tensor:
-        """A score for each edge. Without learnt ones, TWP's (x_i W)ᵀ tanh(x_j W)."""
+        """Return a score for each of `hop.edges`, [edges].
+
+        The default is TWP's non-parametric attention, (x_i W)ᵀ tanh(x_j W) (Liu et al. 2021).
+        """
         projected, (targets, sources) = x @ self.neighbours.weight, hop.edges
         pairs = projected.index_select(0, targets) * projected.tanh().index_select(0, sources)
         return pairs.sum(1)
 
 
 class GCNLayer(Layer):
-    """Kipf and Welling 2017: D^-½ (A + I) D^-½ x W + b."""
+    """The graph convolution of Kipf and Welling 2017: D^-½ (A + I) D^-½ x W + b."""
 
     def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
         super().__init__(inputs, outputs, options)
@@ -80,7 +92,7 @@ class GCNLayer(Layer):
 
 
 class SAGELayer(Layer):
-    """Hamilton et al. 2017: x W₁ + mean of the neighbours' x W₂ + b."""
+    """GraphSAGE with the mean aggregator (Hamilton et al. 2017): x_i W₁ + mean_j(x_j) W₂ + b."""
 
     operator = NEIGHBOUR_MEAN
 
@@ -94,10 +106,11 @@ class SAGELayer(Layer):
 
 
 class GATLayer(Layer):
-    """Veličković et al. 2018: Σ_j softmax_j(LeakyReLU(aᵀ[x_i W ; x_j W])) x_j W + b, by head.
+    """The graph attention layer of Veličković et al. 2018, with concatenated heads.
 
-    An output layer has one head and learns the product W·a itself, so that a new class
-    leaves the attention, and with it the old logits, as they were.
+    Each head computes Σ_j softmax_j(LeakyReLU(aᵀ[x_i W ; x_j W])) x_j W + b, over node i and its
+    neighbours. An output layer has one head and learns the product W·a directly, so that adding a
+    class changes neither the attention nor the old logits.
     """
 
     operator = SUM
@@ -117,7 +130,11 @@ class GATLayer(Layer):
         return self.neighbours
 
     def _project(self, x: Matrix) -> tuple[Tensor, Tensor, Tensor]:
-        """Each node's message, and its part in a score as the target and as the source."""
+        """Return the messages [nodes, heads, width], and the two score terms [nodes, heads].
+
+        The first term applies where the node is an edge's target, the second where it is the
+        source.
+        """
         projected = (x @ self.neighbours.weight).unflatten(1, (self.heads, -1))
         if self.is_output:
             own, other = (x @ vector.T for vector in self.scorer)
@@ -141,16 +158,16 @@ class GATLayer(Layer):
         highest = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
         weights = (scores - highest.index_select(0, targets)).exp()
         messages = weights[..., None] * projected.index_select(0, sources)
-        summed = messages.new_zeros(hop.targets, *messages.shape[1:]).index_add(
-            0, targets, messages
+        totals = messages.new_zeros(hop.targets, *messages.shape[1:])
+        mean = (
+            totals.index_add(0, targets, messages) / zeros.index_add(0, targets, weights)[..., None]
         )
-        mean = summed / zeros.index_add(0, targets, weights)[..., None]
         assert self.neighbours.bias is not None
         return mean.flatten(1) + self.neighbours.bias
 
 
 class GINLayer(Layer):
-    """Xu et al. 2019, with ε = 0: a two-layer MLP of (A + I) x."""
+    """The GIN layer of Xu et al. 2019, with ε = 0: a two-layer MLP applied to (A + I) x."""
 
     operator = SUM
 
@@ -168,7 +185,7 @@ class GINLayer(Layer):
 
 
 class MLPLayer(Layer):
-    """x W + b, whatever the edges."""
+    """A linear layer that ignores the edges: x W + b."""
 
     operator = IDENTITY
 

@@ -1,4 +1,4 @@
-"""How ReGNN reads features, scores their reconstruction and samples new ones."""
+"""ReGNN's likelihood of node features: their preprocessing, reconstruction loss and sampling."""
 
 from enum import IntEnum
 
@@ -13,18 +13,24 @@ from engine.nn.field import with_columns
 from engine.nn.sparse import Matrix, SparseMatrix, as_dense, as_matrix
 
 _BAG_OF_WORDS_BELOW = 0.2
+"""Positive features with a smaller share of nonzeros are treated as word counts."""
 
 
 class Kind(IntEnum):
+    """The distribution that models the features. It is UNSET until the likelihood is fitted."""
+
     UNSET = 0
     BERNOULLI = 1
-    """Features are read as present or absent."""
+    """Features are binarised: 1 where they are positive, else 0."""
     GAUSSIAN = 2
     """Features are centred and divided by one common scale."""
 
 
 class Likelihood(nn.Module):
-    """Fitted once, on the first task's training nodes, so it looks at no later task."""
+    """A Bernoulli or Gaussian model of the features. `noise` is the Gaussian's standard deviation.
+
+    It is fitted once, on the first task's training nodes, so it uses no data from later tasks.
+    """
 
     kind: Tensor
     centre: Tensor
@@ -39,18 +45,24 @@ class Likelihood(nn.Module):
 
     @property
     def is_fitted(self) -> bool:
+        """Whether `fit` has been called."""
         return int(self.kind) != Kind.UNSET
 
     @property
     def is_bernoulli(self) -> bool:
+        """Whether the features are modelled as Bernoulli variables."""
         return int(self.kind) == Kind.BERNOULLI
 
     def fit(self, features: Features, choice: str) -> None:
-        """`auto` is Bernoulli for binary features and for sparse counts, else Gaussian."""
+        """Choose the distribution, and fit a Gaussian's centre and scale to [nodes, features].
+
+        `choice` is bernoulli, gaussian or auto. Auto takes Bernoulli for binary features and for
+        sparse counts, and Gaussian otherwise.
+        """
         rows = sp.csr_array(features)
         sparse = rows.nnz < _BAG_OF_WORDS_BELOW * np.prod(rows.shape)
-        countable = (rows.data == 1).all() or (sparse and (rows.data > 0).all())
-        if choice == "bernoulli" or (choice == "auto" and countable):
+        is_counts = (rows.data == 1).all() or (sparse and (rows.data > 0).all())
+        if choice == "bernoulli" or (choice == "auto" and is_counts):
             self.kind.fill_(Kind.BERNOULLI.value)
             return
         rows = rows.astype(np.float64)
@@ -62,31 +74,36 @@ class Likelihood(nn.Module):
         self.scale.fill_(((spread + zeros @ centre**2) / np.prod(rows.shape)) ** 0.5 or 1.0)
 
     def read(self, features: Features) -> Features:
+        """Return `features` binarised (Bernoulli), or centred and scaled (Gaussian)."""
         if self.is_bernoulli:
             return sp.csr_array(features > 0, dtype=np.float32)
         dense = features.toarray() if sp.issparse(features) else features
         return (dense - self.centre.cpu().numpy()) / np.float32(self.scale.item())
 
     def read_means(self, means: Csr, features: Features) -> Features:
-        """`means`·`read(features)`, where each row of `means` sums to 1 or is empty."""
+        """Return `means @ read(features)`, where each row of `means` sums to 1 or is empty."""
         if self.is_bernoulli:
             used = np.flatnonzero(np.bincount(means.indices))
             return with_columns(means, used) @ self.read(features[used])
         return self.read(means @ features) * (np.diff(means.indptr) > 0)[:, None]
 
     def read_product(self, features: Features, weight: Tensor) -> Tensor:
-        """`read(features)`·`weight`, without a dense copy of the features."""
+        """Return `read(features) @ weight`, without making a dense copy of the features."""
         if self.is_bernoulli:
             return as_matrix(self.read(features), weight.device) @ weight
         product = as_matrix(features, weight.device) @ weight
         return product.sub_(self.centre @ weight).div_(self.scale)
 
     def output_for(self, mean: Tensor) -> Tensor:
-        """The decoder output that stands for `mean`."""
+        """Return the decoder output whose distribution has the given `mean`."""
         return mean.logit(eps=1e-3) if self.is_bernoulli else mean
 
     def distance(self, decoder: Decoder, hidden: Tensor, target: Matrix, weights: Tensor) -> Tensor:
-        """DIST of Eq. 6 and 10, summed over features: averaged, the KL term would drown it."""
+        """Return the reconstruction loss, DIST in Eq. 6 and 10 of the ReGNN paper, as a scalar.
+
+        `hidden` is [rows, hidden], `target` is [rows, 2·features] and `weights` is [rows]. The loss
+        is summed over features, because the KL term would dominate their mean.
+        """
         if self.is_bernoulli:
             return decoder.cross_entropy(hidden, target, weights)
         if isinstance(target, SparseMatrix):
@@ -94,10 +111,11 @@ class Likelihood(nn.Module):
         return (decoder(hidden) - target).square().sum(1) @ weights / (2 * self.noise**2)
 
     def sample(self, output: Tensor, degrees: Ids, rng: np.random.Generator) -> Features:
-        """Draw [x_v ; mean of neighbours] for nodes with `degrees` neighbours.
+        """Sample rows [x_v ; mean of neighbours] from the decoder's `output`, [rows, 2·features].
 
-        The decoder's means alone are so much smoother than real rows that the classifier
-        would tell old classes from new ones by that.
+        `degrees` [rows] gives each sampled node's number of neighbours. The decoder's means are not
+        used directly: they are so much smoother than real rows that the classifier would use the
+        smoothness to tell old classes from new ones.
         """
         count, width = len(degrees), output.shape[1] // 2
         if not self.is_bernoulli:
@@ -105,15 +123,15 @@ class Likelihood(nn.Module):
             rows[:, :width] += self.noise * rng.standard_normal((count, width), np.float32)
             rows[degrees == 0, width:] = 0
             return rows
-        # A mean of k draws is 0 or at least 1/k. This keeps its expectation at one draw's cost.
+        # A mean of k draws is 0 or at least 1/k. One scaled draw has the same expectation.
         draws = np.column_stack([np.ones(count), degrees]).astype(np.float32).reshape(-1, 1)
-        chances = output.sigmoid().cpu().numpy().reshape(-1, width)
+        probs = output.sigmoid().cpu().numpy().reshape(-1, width)
         # Raw bits are several times cheaper than uniform floats.
-        bits = rng.bit_generator.random_raw(chances.size // 2).view(np.uint32)
+        bits = rng.bit_generator.random_raw(probs.size // 2).view(np.uint32)
         hits = np.flatnonzero(
-            bits.reshape(chances.shape).astype(np.float32) < chances * (draws * 2**32)
+            bits.reshape(probs.shape).astype(np.float32) < probs * (draws * 2**32)
         )
-        values = np.maximum(chances.ravel()[hits], 1 / draws[hits // width, 0])
+        values = np.maximum(probs.ravel()[hits], 1 / draws[hits // width, 0])
         indptr = np.searchsorted(hits, np.arange(count + 1) * 2 * width)
         parts = values, (hits % (2 * width)).astype(np.int32), indptr.astype(np.int32)
         return sp.csr_array(parts, output.shape)

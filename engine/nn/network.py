@@ -1,4 +1,4 @@
-"""What the gradient loop asks of a model."""
+"""The interface that `GradientMethod` requires of a model."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -11,32 +11,41 @@ from engine.nn.layers import Linear
 
 
 class Network(nn.Module, ABC):
-    """`network(network.inputs(graph, nodes))` is the logits, [nodes, classes seen]."""
+    """A node classifier whose output layer grows as classes arrive.
+
+    `network(network.inputs(graph, nodes))` returns the logits, [nodes, classes seen]. A subclass
+    defines `inputs`, `output_layer` and `forward`.
+    """
 
     @abstractmethod
     def inputs(self, graph: Graph, nodes: Ids) -> Any:
-        """All that the forward pass reads for `nodes`. Build it once and reuse it."""
+        """Return the argument of the forward pass for `nodes`. It can be reused across epochs."""
 
     @property
     @abstractmethod
     def output_layer(self) -> nn.Module:
-        """The layer with one output a class. It starts with none."""
+        """The layer with one output for each class. It starts with no outputs."""
 
     def represent(self, inputs: Any) -> Tensor:
-        """A learnt vector for each node: a hidden layer where the network names one."""
+        """Return a learnt vector for each node, [nodes, width]. The default is the logits."""
         return self(inputs)
 
     @torch.no_grad()
     def infer(self, graph: Graph, nodes: Ids, *, represent: bool = False) -> Tensor:
-        """The logits or, with `represent`, those vectors. Override it to bound the memory."""
+        """Return the logits of `nodes`, or their `represent` vectors, without gradients.
+
+        The default makes one forward pass. Override it to bound the memory on large graphs.
+        """
         inputs = self.inputs(graph, nodes)
         return self.represent(inputs) if represent else self(inputs)
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the parameters."""
         return next(self.parameters()).device
 
     def grow(self, classes: int) -> None:
+        """Extend the output layer to `classes` outputs, keeping the existing ones."""
         for module in self.output_layer.modules():
             if isinstance(module, Linear):
                 module.grow(classes)

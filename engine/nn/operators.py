@@ -1,4 +1,4 @@
-"""The matrices that layers aggregate with. Only the rows that are asked for are ever built."""
+"""The normalised adjacency matrices that layers aggregate with, built only for requested rows."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,10 @@ from engine.nn.sampling import Sampler
 
 @dataclass(frozen=True)
 class Operator:
-    """D^-left (A + I) D^-right, with or without I and A. D holds the row sums."""
+    """The matrix D^-left (A + I) D^-right, where D holds the row sums of A + I.
+
+    `loops=False` leaves out I, and `edges=False` makes the operator the identity.
+    """
 
     loops: bool
     left: float = 0.0
@@ -19,7 +22,10 @@ class Operator:
     edges: bool = True
 
     def rows(self, graph: Graph, nodes: Ids, sampler: Sampler | None = None) -> Csr:
-        """[nodes, graph.size]. With a `sampler`, an unbiased estimate with fewer entries."""
+        """Return the rows of `nodes`, [nodes, graph.size].
+
+        With a `sampler`, the result is an unbiased estimate with fewer entries.
+        """
         if not self.edges:
             return _loops(graph, nodes)
         rows = sampler(graph.adjacency, nodes) if sampler else graph.adjacency[nodes]
@@ -43,7 +49,7 @@ class Operator:
 
 SYMMETRIC = Operator(loops=True, left=0.5, right=0.5)
 NEIGHBOUR_MEAN = Operator(loops=False, left=1.0)
-"""A node without neighbours gets zeros."""
+"""The mean over a node's neighbours, which is 0 for a node that has none."""
 SUM = Operator(loops=True)
 IDENTITY = Operator(loops=True, edges=False)
 

@@ -1,4 +1,4 @@
-"""Position features: a random projection of where short walks from a node end."""
+"""Position features for NOSMOG: a random projection of where short random walks end."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,10 +11,11 @@ WALK_LENGTH = 5
 
 
 def walk_positions(graph: Graph, width: int) -> Floats:
-    """Rows of unit length, alike for nodes whose walks meet, and zero for a node with no edge.
+    """Return a position vector for every node, [graph.size, width].
 
-    A node's random signs are a hash of its features, so they are the same in every graph that
-    holds it, however that graph numbers it.
+    It is Σ Pᵏ R for k from 1 to `WALK_LENGTH`, scaled to unit length, where P is the random-walk
+    matrix and R holds random signs. A node without edges gets zeros. A node's signs are a hash of
+    its features, so they do not depend on how a graph numbers its nodes.
     """
     step, reached = NEIGHBOUR_MEAN.rows(graph, np.arange(graph.size)), _signs(graph, width)
     total = np.zeros_like(reached)
@@ -25,6 +26,8 @@ def walk_positions(graph: Graph, width: int) -> Floats:
 
 
 def _signs(graph: Graph, width: int) -> Floats:
+    """Return ±1 values, [graph.size, width], from a multiply-shift hash of each node's features."""
+
     def odd_numbers(count: int, purpose: str) -> np.ndarray:
         return random_stream(0, purpose).integers(2**64, size=count, dtype=np.uint64) | 1
 

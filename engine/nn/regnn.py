@@ -1,4 +1,4 @@
-"""ReGNN's networks (Qi et al., Fig. 4): a classifier, a GraphCVAE and a NodeAE that share parts."""
+"""ReGNN's networks (Qi et al., Fig. 4): a classifier, a GraphCVAE and a NodeAE."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,14 +15,14 @@ from engine.nn.sampling import Sampler
 from engine.nn.sparse import Matrix, SparseMatrix, as_matrix
 from engine.seeding import random_stream
 
-_NUMBERS_AT_ONCE = 2**23
+_CHUNK_VALUES = 2**23
 
 
 def class_codes(classes: int, latent: int) -> Tensor:
-    """Unit vectors, one a class, whatever the number of classes to come.
+    """Return a fixed unit vector for each class, [classes, latent].
 
-    First each axis, then each axis reversed, then fixed random corners of the cube, which are
-    nearly orthogonal too.
+    A class's code does not depend on how many classes follow. The codes are the axes, then the
+    negated axes, then random corners of the cube, which are nearly orthogonal too.
     """
     corners = random_stream(0, "codes").choice([-1.0, 1.0], (max(0, classes - 2 * latent), latent))
     axes = np.eye(latent)
@@ -32,14 +32,20 @@ def class_codes(classes: int, latent: int) -> Tensor:
 def with_neighbours(
     graph: Graph, nodes: Ids, likelihood: Likelihood, sampler: Sampler | None = None
 ) -> Features:
-    """[x_v ; mean of neighbours] for `nodes` (Eq. 1, 2), as `likelihood` reads them."""
+    """Return [x_v ; mean of neighbours] for each node (Eq. 1, 2), [nodes, 2·features].
+
+    The features are preprocessed by `likelihood.read`. A `sampler` samples the neighbours.
+    """
     own = likelihood.read(graph.features[nodes])
     around = likelihood.read_means(NEIGHBOUR_MEAN.rows(graph, nodes, sampler), graph.features)
     return sp.hstack([own, around], "csr") if sp.issparse(own) else np.hstack([own, around])
 
 
 class GraphCVAE(nn.Module):
-    """Eq. 3 to 5, between a graph encoder and a graph decoder that may be shared."""
+    """The layers of the conditional variational autoencoder (Eq. 3 to 5).
+
+    With `separate` it has its own encoder and decoder. Otherwise it uses those of `ReGNNNetwork`.
+    """
 
     def __init__(self, features: int, hidden: int, latent: int, *, separate: bool) -> None:
         super().__init__()
@@ -50,6 +56,12 @@ class GraphCVAE(nn.Module):
 
 
 class ReGNNNetwork(Network):
+    """ReGNN's classifier, with an optional GraphCVAE and NodeAE.
+
+    The graph encoder W is shared by the classifier and the CVAE, and the decoder M by the CVAE and
+    the NodeAE.
+    """
+
     def __init__(
         self,
         features: int,
@@ -75,45 +87,52 @@ class ReGNNNetwork(Network):
         return self.as_inputs(with_neighbours(graph, nodes, self.likelihood))
 
     def as_inputs(self, rows: Features) -> tuple[Matrix, Matrix]:
-        """Rows of [x_v ; mean of neighbours], and their first halves."""
+        """Return `rows` [nodes, 2·features] and their first half, x_v, for the forward pass."""
         return as_matrix(rows, self.device), as_matrix(rows[:, : rows.shape[1] // 2], self.device)
 
     @torch.no_grad()
     def infer(self, graph: Graph, nodes: Ids, *, represent: bool = False) -> Tensor:
-        """The neighbours are encoded before they are averaged, when they are narrow."""
+        """Return the logits, [nodes, classes], computed in chunks.
+
+        Neighbours are projected to the hidden width before they are averaged, which saves memory.
+        """
         times, encoder = self.likelihood.read_product, self.graph_encoder
-        of_own, of_around = encoder.weight.chunk(2)
-        around, logits = times(graph.features, of_around), []
-        for part in chunks(4 * graph.degrees[nodes] + len(of_own), _NUMBERS_AT_ONCE):
+        w_own, w_around = encoder.weight.chunk(2)
+        around, logits = times(graph.features, w_around), []
+        for part in chunks(4 * graph.degrees[nodes] + len(w_own), _CHUNK_VALUES):
             own, node = graph.features[nodes[part]], None
             means = SparseMatrix(NEIGHBOUR_MEAN.rows(graph, nodes[part]), self.device)
-            embedding = encoder.add_bias(times(own, of_own) + means @ around).relu()
+            embedding = encoder.add_bias(times(own, w_own) + means @ around).relu()
             if self.node_encoder:
                 node = self.node_encoder.add_bias(times(own, self.node_encoder.weight)).relu()
             logits.append(self.classify(embedding, node))
         return torch.cat(logits)
 
     def forward(self, inputs: tuple[Matrix, Matrix]) -> Tensor:
+        """Return the logits, [nodes, classes]."""
         return self.classify(*self.encode(*inputs))
 
     def encode(self, rows: Matrix, own: Matrix) -> tuple[Tensor, Tensor | None]:
-        """The graph embedding (Eq. 2) and, with a NodeAE, the node embedding (Eq. 9)."""
+        """Return the graph embedding (Eq. 2) and the node embedding (Eq. 9), each [nodes, hidden].
+
+        The node embedding is None without a NodeAE.
+        """
         node = self.node_encoder(own).relu() if self.node_encoder else None
         return self.graph_encoder(rows).relu(), node
 
     def classify(self, graph: Tensor, node: Tensor | None) -> Tensor:
-        """Eq. 11: the two embeddings are added."""
+        """Return the logits of the sum of the two embeddings (Eq. 11), [nodes, classes]."""
         return self.classifier(graph if node is None else graph + node)
 
     def posterior(self, rows: Matrix, graph: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and log-variance of z."""
+        """Return the mean and the log-variance of z (Eq. 3), each [nodes, latent]."""
         assert self.cvae
         embedding = self.cvae.encoder(rows).relu() if self.cvae.encoder else graph
         mean, log_variance = self.cvae.posterior(embedding).chunk(2, 1)
         return mean, log_variance.clamp(-10, 10)
 
     def expand(self, z: Tensor) -> tuple[Decoder, Tensor]:
-        """Eq. 4: the embedding that `z` stands for, after the decoder that reads it (Eq. 5)."""
+        """Return the CVAE's decoder (Eq. 5) and its input for `z` (Eq. 4), [nodes, hidden]."""
         assert self.cvae
         decoder = self.cvae.decoder or self.decoder
         assert decoder
@@ -121,7 +140,10 @@ class ReGNNNetwork(Network):
 
     @torch.no_grad()
     def start_decoders_at(self, mean: Tensor) -> None:
-        """Start at the mean input, or the first task is spent on learning that it is sparse."""
+        """Set the decoders' biases so that they reconstruct the mean input, [2·features].
+
+        Otherwise the first task's steps are spent on learning that the features are sparse.
+        """
         for decoder in (self.decoder, self.cvae and self.cvae.decoder):
             if isinstance(decoder, Decoder):
                 decoder.bias.copy_(self.likelihood.output_for(mean))

@@ -10,16 +10,16 @@ from engine.data.graph import Csr, Ids
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws at most `fanout` neighbours a node, in a time that does not grow with its degree."""
+    """Draws at most `fanout` neighbours of each node, in time independent of its degree."""
 
     fanout: int
     rng: np.random.Generator
 
     def __call__(self, adjacency: Csr, nodes: Ids) -> Csr:
-        """An unbiased estimate of `adjacency[nodes]`: a kept edge also stands for dropped ones.
+        """Return an unbiased estimate of `adjacency[nodes]`, [nodes, graph size].
 
-        The draw is systematic, at even steps from a random start. So none comes twice, and each
-        neighbour has the same chance.
+        Each kept edge has the weight degree / edges kept. The sampling is systematic, at equal
+        steps from a random start, so every neighbour has the same chance and none is drawn twice.
         """
         starts = adjacency.indptr[nodes]
         degrees = (adjacency.indptr[nodes + 1] - starts).astype(np.int64)
@@ -37,9 +37,9 @@ class Sampler:
 def sample_neighbours(
     rows: Csr, fanout: int, rng: np.random.Generator, weights: Ids | None = None
 ) -> Csr:
-    """Keep at most `fanout` entries of each row, drawn without replacement.
+    """Return `rows` with at most `fanout` entries in each row, drawn without replacement.
 
-    The draw is uniform, or in proportion to the positive `weights` of the columns.
+    The draw is uniform, or in proportion to the positive `weights` [columns].
     """
     degrees = np.diff(rows.indptr)
     row_of = np.repeat(np.arange(len(degrees)), degrees)

@@ -1,1 +1,1 @@
-"""Losses, batching and sums that the methods are built from."""
+"""Components that the methods are built from: batching, losses, and the parts of ridge."""

@@ -1,4 +1,4 @@
-"""From weighted sets of labelled nodes to the batches of an epoch."""
+"""Batches for training, made from weighted sets of labelled nodes."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,7 +14,10 @@ from engine.scenario.task import Labelled
 
 
 class Term(NamedTuple):
-    """Σ weight × cross-entropy over some nodes. Terms of one name add up to one loss."""
+    """A part of the loss: Σ weight × cross-entropy over `nodes`, with one weight for each.
+
+    Terms with the same `name` are added and reported as one loss.
+    """
 
     name: str
     nodes: Labelled
@@ -23,16 +26,23 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
+    """The nodes of one training step."""
+
     inputs: Any
+    """The argument of the model's forward pass."""
     labels: Tensor
+    """Each node's class, [nodes]."""
     weights: dict[str, Tensor]
-    """For each named loss, the weight of every node: 0 for those of other losses."""
+    """For each loss name, every node's weight, [nodes]. Nodes of other losses have 0."""
     positions: Ids
-    """Where its nodes stand among those of all the terms."""
+    """Each node's index among the concatenated nodes of all terms, [nodes]."""
 
 
 class Batches:
-    """Each pass goes once over the nodes of `terms`, in a new order and with new `inputs`."""
+    """Mini-batches of at most `size` nodes, drawn from all `terms` together.
+
+    Each iteration is one epoch: it shuffles the nodes, and calls `inputs` anew for each batch.
+    """
 
     def __init__(
         self,
@@ -54,11 +64,12 @@ class Batches:
         return map(self._batch, np.array_split(order, math.ceil(len(order) / self._size)))
 
     def whole(self) -> Batch:
+        """Return all the nodes as one batch, in their original order."""
         return self._batch(np.arange(len(self._nodes)))
 
     def _batch(self, positions: Ids) -> Batch:
         chosen = self._nodes.take(positions)
-        # So that each batch's loss is an unbiased estimate of the whole one.
+        # The scale makes each batch's loss an unbiased estimate of the full loss.
         scale = len(self._nodes) / len(chosen)
         return Batch(
             self._inputs(chosen.graph, chosen.nodes),

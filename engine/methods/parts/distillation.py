@@ -9,11 +9,15 @@ from torch import Tensor
 
 from engine.scenario.task import Task
 
-Temperature = Annotated[float, Field(gt=0, description="Softens the distilled distributions.")]
+Temperature = Annotated[float, Field(gt=0, description="Softmax temperature of distillation.")]
 
 
 def distillation(student: Tensor, teacher: Tensor, temperature: float, task: Task) -> Tensor:
-    """T²·KL(teacher ‖ student) a node, over the teacher's classes; with heads, their sum."""
+    """Return T²·KL(teacher ‖ student) over the teacher's classes, averaged over the nodes.
+
+    Both arguments are logits, [nodes, classes], and the student may have more classes. In the task
+    setting each head has its own softmax, and the heads' divergences are summed.
+    """
     classes = teacher.shape[1]
     sizes = [classes] if task.heads is None else np.bincount(task.heads[:classes]).tolist()
     ours, theirs = (

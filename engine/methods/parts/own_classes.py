@@ -1,4 +1,7 @@
-"""The loss of methods that keep no old node, and so have nothing to hold old outputs up with."""
+"""Cross-entropy over the current task's classes only, for methods without replay.
+
+Without old nodes to train on, a softmax over all classes would keep lowering the old logits.
+"""
 
 import math
 
@@ -11,21 +14,23 @@ from engine.methods.gradient import mask_other_heads
 from engine.scenario.task import Task
 
 READING = (
-    "By default only the task's own classes compete in its cross-entropy, as with one head a "
-    "task; prediction is still among all. `own_classes=false` lets all compete."
+    "By default the cross-entropy covers only the current task's classes, while prediction is "
+    "among all classes. `own_classes=false` makes it cover all classes seen."
 )
 
 
 class OwnClassesFirst(Bare):
+    """A base class whose cross-entropy can be restricted to the current task's classes."""
+
     class Options(Bare.Options):
         own_classes: bool = Field(
-            True, description="Leave classes that are not the task's out of its cross-entropy."
+            True, description="Restrict the cross-entropy to the current task's classes."
         )
 
     options: Options
 
     def competing(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
-        """`logits`, with −∞ for the classes that take no part in the loss."""
+        """Return `logits` [nodes, classes seen] with −∞ for the classes left out of the loss."""
         if self.options.own_classes:
             others = torch.ones(task.seen, dtype=torch.bool, device=self.device)
             others[task.classes] = False

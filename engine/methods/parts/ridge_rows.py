@@ -1,4 +1,4 @@
-"""The fixed map from a node and its surroundings to its row in ridge's fit. It learns nothing."""
+"""Ridge's fixed feature map, from a node and its neighbourhood to a row of the design matrix."""
 
 import math
 from collections.abc import Iterator
@@ -15,24 +15,29 @@ from engine.nn.sparse import SparseMatrix
 from engine.scenario.extent import Extent
 
 NARROW = 512
-"""Features up to this many are expanded by random nonlinear ones."""
-_APART_WEIGHT = 0.5
-"""Of each block that is kept apart, beside 1 for the average of all hops."""
+"""Nodes with at most this many features also get random Fourier features."""
+_EXTRA_WEIGHT = 0.5
+"""The weight of the own-features and first-hop blocks. The sum over all hops has weight 1."""
 _FREQUENCIES = 1.0, 4.0
 _EXPANSION_WEIGHT = 1.0
 _LENGTH_WEIGHT = 0.5
-_SPREAD_AT_ONCE, _COLUMNS_AT_ONCE = 2**24, 128
-_HELD_AT_ONCE = 2**26
-_YIELDED_AT_ONCE = 2**23
+_PROPAGATED_VALUES, _MAX_CHUNK_COLUMNS = 2**24, 128
+_HELD_VALUES = 2**26
+_CHUNK_VALUES = 2**23
 
 
 class Rows:
-    """A row has unit length, and at most `width` entries, in these blocks:
+    """Computes each node's row of the design matrix. It has no learnt parameters.
+
+    A row has unit length and at most `width` entries, in these blocks:
 
     - the sum of hops 0 to `hops`, hashed if it would take over three quarters of the width;
-    - the node's own features, hashed into what is left;
-    - its first hop, if that fits whole;
-    - for narrow features, up to `expansion` random cosines of all those (Rahimi and Recht 2007).
+    - the node's own features, hashed if they do not fit in the remaining width;
+    - the first hop, if `hops` is above 1 and all three blocks fit without hashing;
+    - with at most `NARROW` features, up to `expansion` random Fourier features of the blocks above
+      (Rahimi and Recht 2007).
+
+    The attribute `width` is the actual number of entries.
     """
 
     def __init__(
@@ -41,7 +46,7 @@ class Rows:
         self.hops, self.device = hops, device
         self._is_narrow = features <= NARROW
         inputs = features + self._is_narrow
-        # Stored weights rely on these draws, and NumPy freezes the stream of RandomState alone.
+        # Stored weights rely on these draws, and only RandomState is stable across versions.
         rng = np.random.RandomState(0)
         spread = min(inputs, width * 3 // 4) if hops else 0
         own = min(inputs, width - spread)
@@ -57,21 +62,22 @@ class Rows:
         self.width = self._linear + cosines
 
     def working_bytes(self, extent: Extent) -> int:
+        """Estimate the peak memory of `batches`, in bytes."""
         nodes = extent.whole.nodes
-        rows = min(nodes * self._linear, _HELD_AT_ONCE) + 3 * _YIELDED_AT_ONCE
-        spreading = 3 * nodes * _columns_at_once(nodes) if self.hops else 0
+        rows = min(nodes * self._linear, _HELD_VALUES) + 3 * _CHUNK_VALUES
+        spreading = 3 * nodes * _chunk_columns(nodes) if self.hops else 0
         return 3 * nodes * extent.row_bytes + 4 * (rows + spreading)
 
     def batches(self, graph: Graph, nodes: Ids) -> Iterator[Tensor]:
-        """The rows of `nodes`, in order and in parts of bounded size."""
+        """Yield the rows of `nodes` in order, in chunks [chunk, width] of bounded size."""
         inputs = self._inputs(graph.features)
-        held = _HELD_AT_ONCE // self._linear
+        held = _HELD_VALUES // self._linear
         for start in range(0, len(nodes), held):
             linear = self._linear_rows(graph, inputs, nodes[start : start + held])
-            yield from map(self._expanded, linear.split(_YIELDED_AT_ONCE // self.width))
+            yield from map(self._expanded, linear.split(_CHUNK_VALUES // self.width))
 
     def _inputs(self, features: Features) -> Features:
-        """Rows of unit length. asinh keeps a column of large numbers from drowning the others."""
+        """Apply asinh, so that no large column dominates, and scale the rows to unit length."""
         if sp.issparse(features):
             inputs = features.arcsinh()
             lengths = sp.linalg.norm(inputs, axis=1)
@@ -82,7 +88,7 @@ class Rows:
             inputs /= np.maximum(lengths, 1e-12)[:, None]
         if not self._is_narrow:
             return inputs
-        # Among few features the length says much: of a single one it says all but the sign.
+        # Normalising discards the length, which matters with few features, so it gets a column.
         column = _LENGTH_WEIGHT * np.log1p(lengths)[:, None]
         if sp.issparse(inputs):
             return sp.hstack([inputs, sp.csr_array(column)], "csr")
@@ -93,25 +99,26 @@ class Rows:
         spread, own, first_hop = rows.split(self._blocks, 1)
         if self.hops:
             self._propagate(graph, _hashed(inputs, self._spread_hash), nodes, spread, first_hop)
-        own_inputs, step = _hashed(inputs[nodes], self._own_hash), _YIELDED_AT_ONCE // self.width
+        own_inputs, step = _hashed(inputs[nodes], self._own_hash), _CHUNK_VALUES // self.width
         for start in range(0, len(nodes), step):
             own[start : start + step] = self._tensor(own_inputs[start : start + step])
-        for block, weight in ((spread, 1), (own, _APART_WEIGHT), (first_hop, _APART_WEIGHT)):
+        for block, weight in ((spread, 1), (own, _EXTRA_WEIGHT), (first_hop, _EXTRA_WEIGHT)):
             block *= weight / block.norm(dim=1, keepdim=True).clamp(min=1e-12)
         return normalize(rows, out=rows)
 
     def _propagate(
         self, graph: Graph, inputs: Features, nodes: Ids, total: Tensor, first_hop: Tensor
     ) -> None:
-        """Fill in Σ Pᵏx and Px, each up to a factor a row, a few columns at a time.
+        """Write Σ Pᵏx into `total` and Px into `first_hop`, up to a scale factor for each row.
 
-        With P = S(A + I)S and S = (D + I)^-½, SPᵏx is (S²(A + I))ᵏSx, so P is never built.
+        With P = S(A + I)S and S = (D + I)^-½, SPᵏx equals (S²(A + I))ᵏSx, so P is never built. The
+        columns are processed in chunks.
         """
         adjacency = SparseMatrix(graph.adjacency, self.device)
         shares = self._tensor(1 / (graph.degrees[:, None] + 1))
         targets = torch.tensor(nodes, device=self.device)
         by_column = inputs.tocsc() if sp.issparse(inputs) else inputs
-        step = _columns_at_once(graph.size)
+        step = _chunk_columns(graph.size)
         for start in range(0, inputs.shape[1], step):
             columns = slice(start, start + step)
             hop = self._tensor(by_column[:, columns]) * shares.sqrt()
@@ -135,12 +142,12 @@ class Rows:
         return torch.from_numpy(np.ascontiguousarray(dense, np.float32)).to(self.device)
 
 
-def _columns_at_once(nodes: int) -> int:
-    return min(_COLUMNS_AT_ONCE, max(8, _SPREAD_AT_ONCE // nodes))
+def _chunk_columns(nodes: int) -> int:
+    return min(_MAX_CHUNK_COLUMNS, max(8, _PROPAGATED_VALUES // nodes))
 
 
 def _hash(inputs: int, width: int, rng: np.random.RandomState) -> Csr | None:
-    """Signed feature hashing with equally full buckets, or None where the inputs fit."""
+    """Return a signed hashing matrix [inputs, width] with even buckets, or None if not needed."""
     if width in (0, inputs):
         return None
     signs = (2 * rng.randint(2, size=inputs) - 1).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The running sums of a weighted least-squares fit, and the fits that they determine."""
+"""The sufficient statistics of weighted ridge regression, and its solver."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,30 +10,33 @@ from torch.nn.functional import one_hot, pad
 
 _STRIP = 256
 _PROBES = 32
-_LEAST_PENALTY = 1e-7
-"""A row. Single precision does not resolve less."""
+_MIN_PENALTY = 1e-7
+"""The smallest penalty for each row in the sums. float32 cannot resolve a smaller one."""
 
 
 @dataclass(frozen=True)
 class Fit:
+    """The solution of a ridge regression."""
+
     weights: Tensor
-    """[width, classes]"""
+    """The coefficients, [width, classes]."""
     penalty: float
+    """The λ that was used, which may be larger than the one requested."""
     freedom: float
-    """The effective number of parameters a class: the trace of the hat matrix."""
+    """The effective degrees of freedom for each class: the trace of the hat matrix."""
     noise: float
-    """The squared error of a row over all classes, corrected for `freedom`."""
+    """The residual variance of a row, summed over classes and corrected for `freedom`."""
 
 
 class Sums:
-    """ZᵀΩZ and ZᵀΩY, for rows Z, one-hot labels Y and the rows' weights Ω.
+    """The running sums ZᵀΩZ and ZᵀΩY, for rows Z, one-hot labels Y and row weights Ω.
 
-    The first is symmetric, so it is held as horizontal strips that begin at the diagonal. That
-    halves both the state and the work.
+    ZᵀΩZ is symmetric, so only its upper part is stored, as horizontal strips that begin at the
+    diagonal. That halves both the state and the work.
     """
 
     def __init__(self, width: int, classes: int, kept: dict[str, Any], device: torch.device):
-        """Goes on from `kept`, an earlier `state()` or empty, whose tensors it takes over."""
+        """Continue from `kept`, an earlier `state()` or {}. Its tensors may be changed in place."""
         shapes = [(min(_STRIP, rest), rest) for rest in range(width, 0, -_STRIP)]
         strips = kept.get("gram") or [torch.zeros(shape) for shape in shapes]
         self.gram: list[Tensor] = [strip.to(device) for strip in strips]
@@ -45,14 +48,16 @@ class Sums:
 
     @staticmethod
     def working_bytes(width: int) -> tuple[int, int]:
-        """The strips with a checkpoint of them, and the square and its factor that a solve adds."""
+        """Return the bytes of the strips with their checkpoint, and the extra bytes of a solve."""
         return 4 * width * (width + _STRIP), 8 * width**2
 
     def state(self) -> dict[str, Any]:
+        """Return the sums as a dict of CPU tensors and numbers, for the method's `memory`."""
         tensors = {"gram": [s.cpu() for s in self.gram], "class_sums": self.class_sums.cpu()}
         return tensors | {"rows": self.rows, "mass": self.mass}
 
     def add(self, rows: Tensor, labels: Tensor, weights: Tensor) -> None:
+        """Add `rows` [n, width] with their `labels` [n] and `weights` [n]."""
         roots = weights.sqrt()[:, None]
         scaled = rows * roots
         self.penalise(scaled)
@@ -61,18 +66,21 @@ class Sums:
         self.mass += float(weights.double().sum())
 
     def penalise(self, rows: Tensor) -> None:
-        """Add ‖rows·W‖² to the loss."""
+        """Add ‖rows·W‖² to the loss, for `rows` [n, width] and the coefficients W."""
         for index, strip in enumerate(self.gram):
             rest = rows[:, index * _STRIP :]
             strip.addmm_(rest[:, :_STRIP].T, rest)
 
     def solve(self, penalty: float) -> Fit:
-        """`penalty` is on the scale where a row weighs 1 on average. A tiny one may be raised."""
+        """Solve (ZᵀΩZ + λI) W = ZᵀΩY, where λ is `penalty` times the mean row weight.
+
+        The penalty is raised if it is too small for the system to be solved in float32.
+        """
         width, classes = self.class_sums.shape
         if not self.rows:
             return Fit(torch.zeros_like(self.class_sums), penalty, 0.0, 1.0)
         mean_weight = self.mass / self.rows
-        penalty = max(penalty, _LEAST_PENALTY * self.rows)
+        penalty = max(penalty, _MIN_PENALTY * self.rows)
         while (factor := self._factor(penalty * mean_weight)) is None:
             penalty *= 10
         ridge = penalty * mean_weight
@@ -89,7 +97,7 @@ class Sums:
         return Fit(weights.contiguous(), penalty, freedom, noise)
 
     def _factor(self, ridge: float) -> Tensor | None:
-        """The Cholesky factor of the Gram matrix plus `ridge`, unless rounding left it singular."""
+        """Return the Cholesky factor of ZᵀΩZ + ridge·I, or None if it is numerically singular."""
         width = len(self.class_sums)
         matrix = self.class_sums.new_empty(width, width)
         for start, strip in zip(range(0, width, _STRIP), self.gram, strict=True):

@@ -1,4 +1,4 @@
-"""SSRM's penalty: how far the arrival of new edges moves the old nodes' embeddings."""
+"""SSRM's penalty on the shift that new edges cause in the embeddings of old nodes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,8 +15,11 @@ SAMPLED_NODES = 128
 
 
 def squared_mmd(left: Tensor, right: Tensor) -> Tensor:
-    """Between two samples, with the kernel Σ_α exp(−α‖x − y‖)."""
-    # In float32 the distance between equal rows is noise, just where the kernel has its kink.
+    """Return the squared maximum mean discrepancy of `left` [n, width] and `right` [m, width].
+
+    The kernel is Σ_α exp(−α‖x − y‖), with α in `KERNEL_SCALES`.
+    """
+    # The kernel is not smooth at distance 0, where float32 would give only rounding error.
     both = torch.cat([left, right]).double()
     norms = both.square().sum(1)
     squares = (norms[:, None] + norms - 2 * both @ both.T).float()
@@ -28,7 +31,11 @@ def squared_mmd(left: Tensor, right: Tensor) -> Tensor:
 
 
 class ShiftPenalty:
-    """On a sample of the old nodes that gained an edge, or of all if none did."""
+    """The squared MMD between old nodes' embeddings on the graphs `before` and `now`.
+
+    It uses one fixed sample of the old nodes that gained an edge, or of all old nodes if none did.
+    Calling it returns the penalty under the model's current weights.
+    """
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""Experience replay: a selector, a memory and optional re-weighting."""
+"""The parts of experience replay: node selection, the buffer and optional re-weighting."""

@@ -1,4 +1,4 @@
-"""Replay with any selector: Eq. 4 of the SEA-ER paper or, with re-weighting, Eq. 5."""
+"""The base class of the experience replay methods."""
 
 import math
 from abc import abstractmethod
@@ -26,7 +26,7 @@ def _check_budget(budget: Any) -> Any:
 Budget = Annotated[
     int | float,
     BeforeValidator(_check_budget),
-    Field(description="Nodes kept of each task: a share (0.05) or a number (20)."),
+    Field(description="Nodes stored from each task: a share (0.05) or a number (20)."),
 ]
 Reweight = Annotated[
     bool, Field(description="Weight replayed nodes by kernel mean matching (SEA-ER, Eq. 6).")
@@ -34,7 +34,13 @@ Reweight = Annotated[
 
 
 class Replay(Bare):
-    """A subclass gives `select`."""
+    """The base class of methods that store some nodes of each task and train on them again.
+
+    A subclass defines `select`, and may override `store`. After each task, the selected nodes are
+    appended to `memory["buffers"]`. The loss is the mean loss of the new nodes, plus the mean loss
+    of each old task's buffer: Eq. 4 of the SEA-ER paper. With `reweight`, each stored node's loss
+    is multiplied by its weight β from kernel mean matching (Eq. 5 and 6).
+    """
 
     class Options(Bare.Options):
         budget: Budget = 0.05
@@ -42,39 +48,47 @@ class Replay(Bare):
         reweight: Reweight = False
         beta_min: float = Field(0.1, ge=0, le=1, description="Lowest weight of a replayed node.")
         beta_max: float = Field(10.0, ge=1, description="Highest weight of a replayed node.")
-        solver: Literal["scipy", "cvxpy"] = Field("scipy", description="What finds the weights.")
+        solver: Literal["scipy", "cvxpy"] = Field("scipy", description="Re-weighting's solver.")
         sum_tolerance: float | None = Field(
-            None, ge=0, description="Hold the mean weight this near to 1. Needs solver=cvxpy."
+            None, ge=0, description="Keep the mean weight within this of 1. Needs solver=cvxpy."
         )
         match_block: int = Field(
             1024,
             ge=0,
-            description="A larger buffer is re-weighted in random blocks of this size; 0 never.",
+            description="Re-weight in random blocks of at most this many nodes; 0 uses one block.",
         )
 
         @model_validator(mode="after")
         def _sum_needs_cvxpy(self) -> Self:
             if self.sum_tolerance is not None and self.solver != "cvxpy":
-                raise ValueError("Only cvxpy can hold sum_tolerance. Add --set solver=cvxpy")
+                raise ValueError("sum_tolerance needs the cvxpy solver. Add --set solver=cvxpy")
             return self
 
     options: Options
-    stores = "node ids and labels; where old nodes leave the graph, copies of their subgraphs"
+    stores = "node ids and labels, and copies of their subgraphs if old nodes leave the graph"
 
     @abstractmethod
     def select(self, task: Task, count: int, context: Context) -> Ids:
-        """The positions in `task.train` of `count` nodes to keep."""
+        """Return the positions in `task.train` of the `count` nodes to store, [count].
+
+        It is called after training on `task`, with `count` from 1 to `len(task.train)`.
+        """
 
     def consolidate(self, task: Task, context: Context) -> None:
+        """Select nodes of `task` within the budget, and append them to the buffers."""
         if not (count := buffer_size(self.options.budget, task.train)):
             return
         chosen = task.train.take(self.select(task, count, context))
         stored = self.store(chosen, task, context)
         if self.options.reweight and task.index == 0 and memory.is_copy(stored):
-            context.log("Re-weighting is inactive: the buffer holds copies, which never shift.")
+            context.log("Re-weighting is inactive: new edges do not affect the stored copies.")
         self.memory.setdefault("buffers", []).append(stored)
 
     def store(self, chosen: Labelled, task: Task, context: Context) -> memory.Stored:
+        """Return the buffer entry for `chosen`: their ids if they stay in the graph, else a copy.
+
+        With `neighbours=false`, it is always a copy of their features, without edges.
+        """
         if task.keeps_old_nodes and self.options.neighbours:
             return memory.by_id(chosen)
         return memory.by_copy(chosen, self.options.hops if self.options.neighbours else 0)
@@ -83,7 +97,7 @@ class Replay(Bare):
         return super().terms(task, context) + self.replayed(task, context)
 
     def replayed(self, task: Task, context: Context) -> list[Term]:
-        """Each old task's buffer, averaged on its own."""
+        """Return one term named "replay" for each old task's buffer: its weighted mean loss."""
         stored = self.memory.get("buffers", [])
         buffers = [memory.recall(entry, task.graph) for entry in stored]
         weights = [self.mean_weights(buffer.labels) for buffer in buffers]
@@ -94,11 +108,15 @@ class Replay(Bare):
         return [Term("replay", *pair) for pair in zip(buffers, weights, strict=True)]
 
     def importance(self, nodes: Ids, task: Task, context: Context) -> Doubles:
-        """β, from the same weights on this task's graph and on the one before."""
+        """Return the weight β of each stored node (SEA-ER, Eq. 6), [nodes].
+
+        It matches the nodes' embeddings on the current graph to those on the previous graph, both
+        computed with the current model.
+        """
         assert task.previous_graph is not None
         options = self.options
         now, before = (self.represent(graph, nodes) for graph in (task.graph, task.previous_graph))
-        # The kernel grows with the square of the buffer. A random block has the buffer's means.
+        # The kernel matrix is quadratic in size, so large buffers are matched in random blocks.
         count = math.ceil(len(nodes) / (options.match_block or len(nodes)))
         beta, bounds = np.empty(len(nodes)), (options.beta_min, options.beta_max)
         for block in np.array_split(context.rng("match").permutation(len(nodes)), count):

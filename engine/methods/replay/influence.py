@@ -1,4 +1,4 @@
-"""Influence functions (Koh and Liang 2017): what each training node does for a held-out loss."""
+"""Influence functions (Koh and Liang 2017): each training node's effect on a held-out loss."""
 
 from collections.abc import Callable
 
@@ -14,9 +14,11 @@ ITERATIONS = 30
 
 
 def helpfulness(model: Network, task: Task, damping: float) -> Tensor:
-    """∇L(held out)ᵀ (H + damping·I)⁻¹ ∇L(v) for each training node v.
+    """Return ∇L(held out)ᵀ (H + damping·I)⁻¹ ∇L(v) for each training node v, [nodes].
 
-    H is the Gauss-Newton form of the Hessian, which unlike the full one is never indefinite.
+    A high value means that more weight on v would lower the loss on the validation nodes, or on the
+    training nodes if there are none. H is the Gauss-Newton approximation of the Hessian, which is
+    positive semi-definite.
     """
 
     def outputs(part: Labelled) -> tuple[Tensor, Tensor]:
@@ -26,26 +28,27 @@ def helpfulness(model: Network, task: Task, damping: float) -> Tensor:
     parameters = trainable(model)
     held_out = node_losses(*outputs(task.validation if len(task.validation) else task.train), task)
     logits, labels = outputs(task.train)
-    chances = mask_other_heads(logits.detach(), labels, task).softmax(1)
+    probs = mask_other_heads(logits.detach(), labels, task).softmax(1)
 
     # Jᵀu is linear in u, so its derivative along a direction is J times that direction.
     u = torch.zeros_like(logits, requires_grad=True)
-    pulled = flat_gradient((logits * u).sum(), parameters, differentiable=True)
+    vjp = flat_gradient((logits * u).sum(), parameters, differentiable=True)
 
-    def push(direction: Tensor) -> Tensor:
-        return torch.autograd.grad(pulled, u, direction, retain_graph=True)[0]
+    def jvp(direction: Tensor) -> Tensor:
+        return torch.autograd.grad(vjp, u, direction, retain_graph=True)[0]
 
     def curvature(direction: Tensor) -> Tensor:
-        moved = chances * push(direction)
-        bent = (moved - chances * moved.sum(1, keepdim=True)) / len(labels)
-        return flat_gradient((logits * bent).sum(), parameters) + damping * direction
+        moved = probs * jvp(direction)
+        curved = (moved - probs * moved.sum(1, keepdim=True)) / len(labels)
+        return flat_gradient((logits * curved).sum(), parameters) + damping * direction
 
     solved = _solve(curvature, flat_gradient(held_out.mean(), parameters))
-    errors = chances - torch.nn.functional.one_hot(labels, logits.shape[1])
-    return (errors * push(solved)).sum(1)
+    errors = probs - torch.nn.functional.one_hot(labels, logits.shape[1])
+    return (errors * jvp(solved)).sum(1)
 
 
 def _solve(times: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+    """Solve `times(x) = target` approximately, by conjugate gradients."""
     from scipy.sparse.linalg import LinearOperator, cg
 
     def matvec(vector: object) -> object:

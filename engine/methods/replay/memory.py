@@ -1,4 +1,4 @@
-"""Stored nodes as tensors: by id where the graph keeps them, else as copies."""
+"""Buffer entries that a checkpoint can hold: node ids, or copies of subgraphs."""
 
 from typing import Any
 
@@ -10,21 +10,23 @@ from engine.data.graph import Csr, Graph
 from engine.scenario.task import Labelled
 
 Stored = dict[str, Any]
+"""A buffer entry: the tensors "nodes" and "labels", and in a copy "edges" and "features"."""
 
 
 def by_id(chosen: Labelled) -> Stored:
+    """Return an entry with the ids and labels of `chosen`, for nodes that stay in the graph."""
     return {"nodes": torch.tensor(chosen.nodes), "labels": torch.tensor(chosen.labels)}
 
 
 def by_copy(chosen: Labelled, hops: int) -> Stored:
-    """`chosen` with the subgraph within `hops` of them; with 0 hops, without any edge."""
+    """Return an entry with a copy of the `hops`-hop subgraph of `chosen`; 0 keeps no edges."""
     graph = chosen.graph.subgraph(chosen.graph.neighbourhood(chosen.nodes, hops))
     graph = graph if hops else graph.without_edges()
     return whole(Labelled(graph, np.arange(len(chosen)), chosen.labels))
 
 
 def whole(labelled: Labelled) -> Stored:
-    """`labelled` with all of its graph."""
+    """Return an entry with `labelled` and a copy of its entire graph."""
     features = sp.csr_array(labelled.graph.features)
     dense = 2 * features.nnz >= np.prod(features.shape)
     return by_id(labelled) | {
@@ -36,11 +38,12 @@ def whole(labelled: Labelled) -> Stored:
 
 
 def is_copy(stored: Stored) -> bool:
+    """Return whether the entry holds its own graph, and not only node ids."""
     return "features" in stored
 
 
 def recall(stored: Stored, current: Graph) -> Labelled:
-    """The stored nodes, in their copied graph if they have one and else in `current`."""
+    """Return the entry's nodes, in its own graph if it is a copy and otherwise in `current`."""
     graph = current
     if is_copy(stored):
         features = stored["features"]

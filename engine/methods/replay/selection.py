@@ -1,4 +1,7 @@
-"""Which training nodes to keep. Selectors return positions among them, and cover every class."""
+"""Rules for selecting the training nodes to store.
+
+Each returns positions among the training nodes, and covers every class if the count allows.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,18 +12,22 @@ from engine.scenario.task import Labelled
 
 Hops = NDArray[np.int32]
 UNREACHED = np.iinfo(np.int32).max
-_SEARCHED_AT_ONCE = 2**20
+_CHUNK_EDGES = 2**20
 
 
 def buffer_size(budget: int | float, train: Labelled) -> int:
-    """An integer is a number of nodes. A share is rounded, but to no less than one a class."""
+    """Return how many nodes of `train` to store, which is never more than it has.
+
+    An int `budget` is a number of nodes. A float is a share, which is rounded and, if positive,
+    raised to at least the number of classes.
+    """
     if isinstance(budget, float) and budget > 0:
         budget = max(round(budget * len(train)), len(np.unique(train.labels)))
     return min(int(budget), len(train))
 
 
 def best_covering(ranking: Ids, labels: Ids, count: int) -> Ids:
-    """The first `count` of `ranking`, except that the best of each class goes in ahead."""
+    """Return the first `count` of `ranking`, after moving each class's best to the front."""
     _, leaders = np.unique(labels[ranking], return_index=True)
     follows = np.ones(len(ranking), bool)
     follows[leaders] = False
@@ -28,7 +35,11 @@ def best_covering(ranking: Ids, labels: Ids, count: int) -> Ids:
 
 
 def best_by_class(scores: ArrayLike, labels: Ids, count: int, *, proportional: bool = False) -> Ids:
-    """The highest `scores` of each class: equally many or, if `proportional`, by class size."""
+    """Return the positions of `count` nodes, taking the highest `scores` within each class.
+
+    `scores` and `labels` are [nodes]. The classes get equal shares or, if `proportional`, shares in
+    proportion to their sizes.
+    """
     ranking = np.argsort(-np.asarray(scores), kind="stable")
     ranked_labels, turn = labels[ranking], np.zeros(len(labels))
     for label, size in zip(*np.unique(labels, return_counts=True), strict=True):
@@ -37,7 +48,7 @@ def best_by_class(scores: ArrayLike, labels: Ids, count: int, *, proportional: b
 
 
 def nearness_to_class_mean(vectors: Features, labels: Ids) -> Doubles:
-    """Minus each row's squared distance to the mean of its class."""
+    """Return the negated squared distance from each row to the mean of its class, [rows]."""
     scores = np.zeros(len(labels))
     for label in np.unique(labels):
         rows = vectors[labels == label].astype(np.float64)
@@ -47,17 +58,18 @@ def nearness_to_class_mean(vectors: Features, labels: Ids) -> Doubles:
 
 
 def k_center(train: Labelled, count: int, rng: np.random.Generator, *, sample: bool) -> Ids:
-    """Spread `count` picks over the graph (SEA-ER, Eq. 3). The first is drawn by degree.
+    """Return the positions of `count` nodes that are spread over the graph (SEA-ER, Eq. 3).
 
-    With `sample`, each next one is drawn in proportion to degree × hops to the nearest pick
-    (Algorithm 3). Without, it is the farthest node (section 3.1).
+    The first is drawn in proportion to its degree. With `sample`, each later one is drawn in
+    proportion to degree × hops to the nearest selected node (Algorithm 3). Without it, the farthest
+    node is taken (section 3.1).
     """
     degrees = train.graph.degrees[train.nodes]
     hops = np.full(train.graph.size, UNREACHED, np.int32)
     free, uncovered = np.ones(len(train), bool), set(train.labels.tolist())
     chosen: list[int] = []
     while len(chosen) < count:
-        # The last places go to the classes that have none yet (Proposition 3.1).
+        # Reserve the last picks for classes without a selected node (Proposition 3.1).
         reserved = count - len(chosen) <= len(uncovered)
         allowed = np.isin(train.labels, list(uncovered)) if reserved else free
         distances = _bounded(hops[train.nodes]) * allowed
@@ -78,13 +90,16 @@ def _bounded(hops: Hops) -> Hops:
 
 
 def shorten_hops(graph: Graph, hops: Hops, source: int) -> None:
-    """Lower `hops` to the distances from `source`, searching only where they improve."""
+    """Lower `hops` [graph.size], in place, to the distance from `source` where that is less.
+
+    The breadth-first search continues only from nodes whose distance improved.
+    """
     frontier, depth = np.array([source]), 0
     hops[source] = 0
     while len(frontier):
         depth += 1
         improved = []
-        for part in chunks(graph.degrees[frontier], _SEARCHED_AT_ONCE):
+        for part in chunks(graph.degrees[frontier], _CHUNK_EDGES):
             neighbours = graph.adjacency[frontier[part]].indices
             nearer = np.sort(neighbours[hops[neighbours] > depth])
             hops[nearer] = depth

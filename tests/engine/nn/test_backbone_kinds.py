@@ -153,7 +153,7 @@ def test_methods_keep_the_contract_on_other_backbones(method, backbone, more):
         ({"method": "twp", "backbone": "mlp"}, "attention"),
         ({"method": "twp", "backbone": f"{PYG}.GAT"}, "attention"),
         ({"method": "er-infl", "backbone": "mlp"}, "no node influences"),
-        ({"method": "ssrm", "backbone": "mlp"}, "nothing shifts"),
+        ({"method": "ssrm", "backbone": "mlp"}, "needs a backbone that uses edges"),
         ({"method": "ssrm", "protocol": "cat"}, "graph=isolated"),
         ({"method": "regnn", "ssrm": 1.0, "graph": "constant"}, "graph=constant"),
     ],

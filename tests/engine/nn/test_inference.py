@@ -25,7 +25,7 @@ def graph(request, small):
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("at_once", [500, 2**23])
 def test_a_backbone_infers_what_its_forward_pass_gives(graph, backbone, at_once, monkeypatch):
-    monkeypatch.setattr(inference, "_NUMBERS_AT_ONCE", at_once)
+    monkeypatch.setattr(inference, "_CHUNK_VALUES", at_once)
     torch.manual_seed(0)
     for layers, readout in SHAPES:
         options = BackboneOptions(backbone=backbone, layers=layers, readout=readout, hidden=8)
@@ -45,7 +45,7 @@ def test_a_backbone_infers_what_its_forward_pass_gives(graph, backbone, at_once,
 def test_regnn_infers_what_its_forward_pass_gives(small, graph, node_ae, monkeypatch):
     dataset = type(small)(graph, small.labels, small.class_names)
     model = Outcome(dataset, method="regnn", node_ae=node_ae, epochs=1).method.model
-    monkeypatch.setattr(regnn, "_NUMBERS_AT_ONCE", 200)
+    monkeypatch.setattr(regnn, "_CHUNK_VALUES", 200)
     for nodes in (FEW, np.arange(120)):
         expected = model(model.inputs(graph, nodes))
         assert_close(model.infer(graph, nodes), expected, atol=1e-4, rtol=1e-4)
