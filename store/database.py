@@ -3,11 +3,13 @@
 import json
 import os
 import sqlite3
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from sqlalchemy import Engine, NullPool, Pool, QueuePool
 from sqlalchemy.exc import DatabaseError, IntegrityError
@@ -17,7 +19,7 @@ from store import backups, locks
 from store.errors import Damaged, StoreError, Unwritable, explained
 from store.layout import Layout
 
-SCHEMA = "0001"
+SCHEMA = "0002"
 """The newest migration. Knowing it here spares each command the import of Alembic."""
 _JOURNALS = ("wal", "delete")
 _BUSY_SECONDS = 60
@@ -40,6 +42,7 @@ class Store(Layout):
     def __init__(self, home: Path | None = None) -> None:
         super().__init__(home)
         self._thread = threading.local()
+        self._copy: IO[bytes] | None = None
         try:
             self._open()
         except Unwritable:
@@ -61,10 +64,20 @@ class Store(Layout):
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """One transaction, committed on a clean exit."""
-        with self.locked(), Session(self.engine, expire_on_commit=False) as session:
-            session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+        with self.locked(), _transaction(self.engine) as session:
             yield session
-            session.commit()
+
+    @contextmanager
+    def writing_to_copy(self) -> Iterator[Session]:
+        """Open a transaction on a temporary copy of the database, and read that copy from now on.
+
+        It is for cached values, when the store itself cannot be written.
+        """
+        with self.explaining_failures():
+            if not self._copy:
+                self._read_from_copy()
+            with _transaction(self.engine) as session:
+                yield session
 
     @contextmanager
     def locked(self, *, writes: bool = True) -> Iterator[None]:
@@ -77,6 +90,9 @@ class Store(Layout):
         if writes and self._is_read_only:
             self._open()
         with self.explaining_failures(), locks.briefly(self.lock_path("write")):
+            if self._copy:
+                # The caller deletes files by what it reads, so the copy must be up to date.
+                self._read_from_copy()
             yield
 
     def explaining_failures(self) -> AbstractContextManager[None]:
@@ -84,6 +100,8 @@ class Store(Layout):
 
     def close(self) -> None:
         self.engine.dispose()
+        if self._copy:
+            self._copy.close()
 
     def _end_snapshot(self) -> None:
         """Under the rollback journal a writer waits for readers, and later readers for it. So a
@@ -108,16 +126,32 @@ class Store(Layout):
             if schema != SCHEMA:
                 with locks.exclusive(self.lock_path("write")):
                     self._migrate()
-        self.engine, self._is_read_only = _engine(self._connect, QueuePool), False
+        self.engine, self._is_read_only, self._copy = _engine(self._connect, QueuePool), False, None
 
     def _open_for_reading(self) -> bool:
+        """Open a store that cannot be written, and return whether that worked."""
+        self.engine, self._is_read_only = _engine(self._connect_for_reading, NullPool), True
         try:
             with closing(self._connect_for_reading()) as connection:
-                is_current = self._schema(connection) == SCHEMA
-        except (sqlite3.Error, OSError):
+                schema = self._schema(connection)
+            if schema and schema != SCHEMA:
+                self._read_from_copy()
+        except _FAILURES:
             return False
-        self.engine, self._is_read_only = _engine(self._connect_for_reading, NullPool), True
-        return is_current
+        return schema is not None
+
+    def _read_from_copy(self) -> None:
+        """Copy the database to a temporary file, migrate the copy, and send all reads to it."""
+        from store.migrations import upgrade
+
+        copy = tempfile.NamedTemporaryFile(prefix="ngil-", suffix=".db")  # noqa: SIM115
+        connect = partial(sqlite3.connect, copy.name, isolation_level=None)
+        with closing(self._connect_for_reading()) as source, closing(connect()) as target:
+            source.backup(target)
+            target.execute("PRAGMA journal_mode = delete")
+        with (engine := _engine(connect, NullPool)).connect() as migrating:
+            upgrade(migrating)
+        self.engine, self._is_read_only, self._copy = engine, True, copy
 
     def _connect(self, mode: str = "mode=rwc") -> sqlite3.Connection:
         # The driver's own transactions cannot begin as IMMEDIATE, so they are begun here.
@@ -169,6 +203,14 @@ class Store(Layout):
             raise Damaged("it is missing or empty, though runs have left files")
         with _engine(self._connect, NullPool).connect() as migrating:
             upgrade(migrating)
+
+
+@contextmanager
+def _transaction(engine: Engine) -> Iterator[Session]:
+    with Session(engine, expire_on_commit=False) as session:
+        session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+        yield session
+        session.commit()
 
 
 def _engine(connect: Callable[[], sqlite3.Connection], pool: type[Pool]) -> Engine:

@@ -44,14 +44,12 @@ class Summary:
     tasks_done: int
     task_progress: float
     task_seconds: float
-    fap: float | None
-    faf: float | None
-    accuracy: float | None
     seconds: float
     task_count: int
     config_json: str
     changes_json: str
     tags_json: str
+    metrics_json: str
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -65,12 +63,15 @@ class Summary:
     def tags(self) -> list[str]:
         return parsed(self.tags_json)
 
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The cached value of each metric that is defined for the run."""
+        return parsed(self.metrics_json)
 
-_DERIVED = {
-    "task_count": func.json_array_length(Run.tasks),
-    "config_json": type_coerce(Run.config, String),
-    "changes_json": type_coerce(Run.changes, String),
-    "tags_json": type_coerce(Run.tags, String),
+
+_DERIVED = {"task_count": func.json_array_length(Run.tasks)} | {
+    f"{name}_json": type_coerce(getattr(Run, name), String)
+    for name in ("config", "changes", "tags", "metrics")
 }
 _SUMMARIES = select_columns(
     *(_DERIVED[f.name] if f.name in _DERIVED else getattr(Run, f.name) for f in fields(Summary))
@@ -100,6 +101,22 @@ def changed_since(session: Session, revision: int) -> list[Summary]:
 def ids(session: Session, *conditions: Any) -> list[int]:
     """Of the runs that are not removed, oldest first."""
     return list(session.exec(select(Run.id).where(KEPT, *conditions).order_by(col(Run.id))))
+
+
+def _is_stale(metric_set: str) -> Any:
+    # SQLite can answer two ranges from the index, whereas != would scan all of it.
+    return (col(Run.metric_set) < metric_set) | (col(Run.metric_set) > metric_set)
+
+
+def count_stale(session: Session, metric_set: str) -> int:
+    """Count the runs whose cached metrics were computed for another set than `metric_set`."""
+    return session.exec(select(func.count()).where(_is_stale(metric_set))).one()
+
+
+def stale_configs(session: Session, metric_set: str, most: int) -> dict[int, dict[str, Any]]:
+    """Return the configs, by run id, of up to `most` of the runs that `count_stale` counts."""
+    query = select(Run.id, Run.config).where(_is_stale(metric_set)).limit(most)
+    return {run_id: dict(config) for run_id, config in session.exec(query)}
 
 
 def _in_chunks(run_ids: Sequence[int]) -> list[Sequence[int]]:

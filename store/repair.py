@@ -16,9 +16,11 @@ from store import backups, locks
 from store.database import Store, explaining_failures
 from store.errors import Damaged, RequestError, StoreError
 from store.layout import Layout
-from store.tables import Run
+from store.tables import STALE, Run
 
 _TABLES = Run.metadata.sorted_tables
+# These are recomputed after a repair, and a damaged database of format 0001 lacks them.
+_CACHED = ("metrics", "metric_set")
 _LEAST_BYTES_A_ROW = 100
 _STORED_TASKS = "(SELECT count(*) FROM task_result WHERE run_id = run.id)"
 _FIRST_MISSING_TASK = """(
@@ -116,18 +118,18 @@ def _salvage(source: Path, database: sqlite3.Connection) -> int:
         # Otherwise SQLite refuses a file that is shorter than its header says.
         damaged.execute("PRAGMA writable_schema = ON")
         for table in _TABLES:
-            names = table.columns.keys()
+            names = [column.name for column in table.columns if column.name not in _CACHED]
             places = ", ".join(f":{name}" for name in names)
             insert = f"INSERT OR IGNORE INTO {table.name} ({', '.join(names)}) VALUES ({places})"
-            database.executemany(insert, _readable_rows(damaged, table, most_rows))
+            database.executemany(insert, _readable_rows(damaged, table, names, most_rows))
     return database.total_changes - before
 
 
 def _readable_rows(
-    damaged: sqlite3.Connection, table: Table, most_rows: int
+    damaged: sqlite3.Connection, table: Table, names: list[str], most_rows: int
 ) -> Iterator[dict[str, Any]]:
     """One query a row, so that a damaged page costs only the rows on it."""
-    names, parsed = table.columns.keys(), _json_columns(table)
+    parsed = [name for name in _json_columns(table) if name in names]
     query = f"SELECT rowid, {', '.join(names)} FROM {table.name} WHERE rowid > ? ORDER BY rowid"
     last = misses = 0
     try:
@@ -158,9 +160,10 @@ def _reconcile(database: sqlite3.Connection, highest_id: int) -> tuple[int, list
     cut_short = ids(f"removal IS NULL AND {is_short}")
     database.execute(
         f"UPDATE run SET tasks_done = {_FIRST_MISSING_TASK}, status = 'failed', error = ?, "
-        f"owner = NULL, fap = NULL, faf = NULL, accuracy = NULL WHERE {is_short}",
+        f"owner = NULL WHERE {is_short}",
         [_CUT_SHORT],
     )
+    database.execute("UPDATE run SET metric_set = ? WHERE tasks_done > 0", [STALE])
     stored = set(ids("TRUE"))
     [scored] = database.execute("SELECT coalesce(max(run_id), 0) FROM task_result").fetchone()
     highest_id = max(highest_id, scored, *stored)

@@ -22,6 +22,7 @@ class Status(StrEnum):
 ACTIVE = (Status.QUEUED, Status.RUNNING)
 RESUMABLE = (Status.FAILED, Status.CANCELLED, Status.LOST)
 ERASED = 0
+STALE = ""
 
 
 class Run(SQLModel, table=True):
@@ -87,11 +88,15 @@ class Run(SQLModel, table=True):
     task_seconds: float = 0.0
     """The time spent on the task under way."""
 
-    # Copies from the finished tasks' results, so that a list reads this table alone.
-    fap: float | None = None
-    faf: float | None = None
-    accuracy: float | None = None
+    # These are derived from the finished tasks' results, so that a list reads only this table.
     seconds: float = 0.0
+    metrics: dict[str, float] = Field(
+        default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
+    )
+    """The value of each metric that is defined for this run, in its headline view."""
+    metric_set: str | None = Field(default=None, index=True)
+    """Identifies the set of metrics that `metrics` was computed for. It is STALE if they must be
+    recomputed, and None while the run has no results."""
 
 
 class TaskResult(SQLModel, table=True):

@@ -1,42 +1,116 @@
-"""Every metric, derived from the stored rows. Scores are percentages, and None is undefined."""
+"""The registry of metrics, and how each is computed from a run's stored results.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+To add a metric, append an entry to `METRICS`. The store, the filters, the paired tests, the tables,
+the figures and the API all read that list. In the formulas, r[i][j] is the score on task j after
+training on task i, in percent. None means that a score or a metric is undefined.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import NotRequired, TypedDict
+from types import SimpleNamespace
+from typing import Any, Literal, NotRequired, Protocol
+
+# Before Python 3.12, pydantic can validate only this TypedDict, and bundles validate rows.
+from typing_extensions import TypedDict
 
 Score = float | None
 Matrix = list[list[Score]]
+Unit = Literal["%", "points", "count", "bytes", "seconds"]
+"""How a value is printed. Points are differences between percentages, and carry a sign."""
 
 
 class Row(TypedDict):
-    """One view's results after training on task t."""
+    """The results in one view after training on task t. Each list has an item for each task j."""
 
     scores: list[Score]
     """r[t][j] for j ≤ t."""
     hits: list[int]
+    """How many of task j's nodes were classified correctly."""
     counts: list[int]
+    """How many of task j's nodes were scored."""
     on_arrival: NotRequired[list[Score]]
-    """s[t][j] for j < t: with task t's nodes in the graph, before training on them."""
+    """s[t][j] for j < t: the score with task t's nodes in the graph, before training on them."""
 
 
 Scores = dict[str, dict[str, Row]]
 """Rows by split (`test`, `validation`) and view."""
 
 
-@dataclass(frozen=True)
-class Metrics:
-    fap: Score
-    faf: Score
-    af: Score
-    accuracy: Score
-    structure: Score
-    parameters: Score
-    matrix: Matrix
+class FinishedTask(Protocol):
+    """What the metrics read of the stored result of one task."""
+
+    scores: Scores
+    seconds: float
+    model_bytes: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """One number that describes a run: its names, its meaning, and how it is computed."""
+
+    name: str
+    """The key in JSON, CSV, filters and `--metric`."""
+    heading: str
+    full_name: str
+    explanation: str
+    """One sentence, for help texts."""
+    compute: Callable[[Sequence[Any]], Score]
+    """Takes a `Row` for each finished task, or a `FinishedTask` if the metric is a cost. There is
+    at least one. It returns None, and never NaN, where the value is undefined or not recorded."""
+    unit: Unit = "%"
+    higher_is_better: bool = True
+    is_cost: bool = False
+    """A cost does not depend on the view or the split, and gets no paired test."""
+    list_heading: str = ""
+    """A metric that has one is a headline metric: lists of runs and default tables show it."""
+    split: str = "test"
+    version: int = 1
+    """Raise it when `compute` changes, so that stores recompute their cached values."""
+
+    @cached_property
+    def validation(self) -> "Metric":
+        """The same metric on the validation nodes."""
+        name, heading = f"validation_{self.name}", f"Validation {self.label}"
+        return replace(self, name=name, heading=heading, split="validation", list_heading="")
+
+    @property
+    def label(self) -> str:
+        """The heading as it is written inside a sentence: `accuracy`, but `FAP`."""
+        is_acronym = self.heading[:2].isupper()
+        return self.heading if is_acronym else self.heading[0].lower() + self.heading[1:]
+
+    @property
+    def spelt_out(self) -> str:
+        """The label with the full name, as in `FAP (final average performance)`."""
+        return f"{self.label} ({self.full_name})"
+
+    def value(self, results: Sequence[FinishedTask], view: str) -> Score:
+        """Return the metric in `view` after the last of `results`, or None if there are none."""
+        inputs = results if self.is_cost else [each.scores[self.split][view] for each in results]
+        return self.compute(inputs) if inputs else None
+
+    def history(self, results: Sequence[FinishedTask], view: str) -> list[Score]:
+        """Return the metric in `view` as it stood after each of `results`."""
+        return [self.value(results[: task + 1], view) for task in range(len(results))]
 
 
 def difference(new: Score, old: Score) -> Score:
+    """Return `new` minus `old`, or None if either is undefined."""
     return None if new is None or old is None else new - old
+
+
+def forgetting(matrix: Matrix) -> Matrix:
+    """Return r[i][j] − r[j][j]: how each score has changed since its task was learnt."""
+    return [[difference(score, matrix[j][j]) for j, score in enumerate(row)] for row in matrix]
+
+
+def no_longer_scored(matrix: Matrix) -> list[int]:
+    """Return the tasks that had a score when they were learnt, but have no test nodes now."""
+    last = matrix[-1] if matrix else []
+    return [j for j, score in enumerate(last) if score is None and matrix[j][j] is not None]
 
 
 def _mean(scores: Iterable[Score]) -> Score:
@@ -44,20 +118,30 @@ def _mean(scores: Iterable[Score]) -> Score:
     return sum(defined) / len(defined) if defined else None
 
 
-def forgetting(matrix: Matrix) -> Matrix:
-    """r[i][j] − r[j][j]."""
-    return [[difference(score, matrix[j][j]) for j, score in enumerate(row)] for row in matrix]
+def _accuracy(rows: Sequence[Row]) -> Score:
+    scored = sum(rows[-1]["counts"])
+    return 100 * sum(rows[-1]["hits"]) / scored if scored else None
 
 
-def no_longer_scored(matrix: Matrix) -> list[int]:
-    """The tasks whose test nodes have gone since they were learned."""
-    last = matrix[-1] if matrix else []
-    return [j for j, score in enumerate(last) if score is None and matrix[j][j] is not None]
+def _changes(rows: Sequence[Row]) -> list[Score]:
+    """Return the last row of the forgetting matrix."""
+    return [difference(score, rows[j]["scores"][j]) for j, score in enumerate(rows[-1]["scores"])]
+
+
+def _old_tasks_are_gone(rows: Sequence[Row]) -> bool:
+    """Return whether the earlier tasks have all lost their test nodes. The last task's change is
+    0 by definition, so a mean over it alone would claim that nothing was forgotten."""
+    gone = no_longer_scored([row["scores"] for row in rows])
+    return bool(gone) and _mean(_changes(rows)[:-1]) is None
+
+
+def _faf(rows: Sequence[Row]) -> Score:
+    return None if _old_tasks_are_gone(rows) else _mean(_changes(rows))
 
 
 def _structure(rows: Sequence[Row]) -> Score:
-    """Σ_j Σ_{t>j} (s[t][j] − r[t−1][j]) / m: what arriving nodes alone did to old scores."""
-    if any("on_arrival" not in row for row in rows):
+    """Return Σ_j Σ_{t>j} (s[t][j] − r[t−1][j]) / m, for m tasks."""
+    if any("on_arrival" not in row for row in rows) or _old_tasks_are_gone(rows):
         return None
     per_task = [None if score is None else 0.0 for score in rows[-1]["scores"]]
     for before, row in pairwise(rows):
@@ -68,22 +152,91 @@ def _structure(rows: Sequence[Row]) -> Score:
     return _mean(per_task)
 
 
+METRICS = [
+    FAP := Metric(
+        *("fap", "FAP", "final average performance"),
+        "The mean score over all tasks, after the last one.",
+        lambda rows: _mean(rows[-1]["scores"]),
+        list_heading="FAP",
+    ),
+    FAF := Metric(
+        *("faf", "FAF", "final average forgetting"),
+        "The mean change of a task's score since it was learnt, so negative means forgetting.",
+        _faf,
+        unit="points",
+        list_heading="FAF",
+    ),
+    Metric(
+        *("accuracy", "Accuracy", "final accuracy"),
+        "The share of all test nodes that is classified correctly after the last task.",
+        _accuracy,
+        list_heading="acc.",
+    ),
+    Metric(
+        *("af", "AF", "average forgetting"),
+        "FAF without the last task, whose change is always 0.",
+        lambda rows: _mean(_changes(rows)[:-1]),
+        unit="points",
+    ),
+    STRUCTURE := Metric(
+        *("structure", "Structure", "forgetting from graph structure"),
+        "The part of FAF that new nodes cause by joining the graph, before any training on them.",
+        _structure,
+        unit="points",
+    ),
+    PARAMETERS := Metric(
+        *("parameters", "Parameters", "forgetting from parameter updates"),
+        "The part of FAF that training causes: FAF minus structure.",
+        lambda rows: difference(_faf(rows), _structure(rows)),
+        unit="points",
+    ),
+    STATE_BYTES := Metric(
+        *("state_bytes", "State", "stored state"),
+        "The size of the model and the memory that the method carries to the next task.",
+        lambda tasks: tasks[-1].model_bytes + tasks[-1].memory_bytes,
+        unit="bytes",
+        higher_is_better=False,
+        is_cost=True,
+    ),
+    SECONDS := Metric(
+        *("seconds", "Time", "time"),
+        "The wall time of all finished tasks, including scoring and checkpoints.",
+        lambda tasks: sum(task.seconds for task in tasks),
+        unit="seconds",
+        higher_is_better=False,
+        is_cost=True,
+    ),
+]
+
+
+def score_metrics() -> list[Metric]:
+    """Return the metrics that are computed from test scores."""
+    return [metric for metric in METRICS if not metric.is_cost]
+
+
+def cost_metrics() -> list[Metric]:
+    """Return the metrics of time and space."""
+    return [metric for metric in METRICS if metric.is_cost]
+
+
+def headline_metrics() -> list[Metric]:
+    """Return the metrics that lists and tables show by default."""
+    return [metric for metric in METRICS if metric.list_heading]
+
+
+def all_metrics() -> dict[str, Metric]:
+    """Return every metric by name: the test scores, their validation twins, then the costs."""
+    twins = (metric.validation for metric in score_metrics())
+    return {metric.name: metric for metric in (*score_metrics(), *twins, *cost_metrics())}
+
+
+class Metrics(SimpleNamespace):
+    """The matrix of one view and split, with an attribute for each score metric, as in `.fap`."""
+
+    matrix: Matrix
+
+
 def summarise(rows: Sequence[Row]) -> Metrics:
-    """The metrics after the last of `rows`. A task with no scored node counts in no mean."""
-    if not rows:
-        return Metrics(None, None, None, None, None, None, [])
-    matrix = [row["scores"] for row in rows]
-    drops = [difference(score, matrix[j][j]) for j, score in enumerate(matrix[-1])]
-    faf, structure, scored = _mean(drops), _structure(rows), sum(rows[-1]["counts"])
-    if no_longer_scored(matrix) and _mean(drops[:-1]) is None:
-        # The last task's drop is 0 by definition, and alone it would claim that nothing was lost.
-        faf = structure = None
-    return Metrics(
-        fap=_mean(matrix[-1]),
-        faf=faf,
-        af=_mean(drops[:-1]),
-        accuracy=100 * sum(rows[-1]["hits"]) / scored if scored else None,
-        structure=structure,
-        parameters=difference(faf, structure),
-        matrix=matrix,
-    )
+    """Return the metrics after the last of `rows`. Means leave out tasks with no scored node."""
+    values = {metric.name: metric.compute(rows) if rows else None for metric in score_metrics()}
+    return Metrics(**values, matrix=[row["scores"] for row in rows])

@@ -1,12 +1,11 @@
 """How replay nears joint training as its buffer grows (SEA-ER, Fig. 3c)."""
 
-from collections.abc import Sequence
-
 from engine.config.resolution import keys_of
+from engine.evaluation.metrics import FAP
 from engine.studies.experiment import (
     Condition,
     Experiment,
-    Outcome,
+    Outcomes,
     Request,
     arrange,
     spelt,
@@ -28,8 +27,8 @@ class BufferSize(Experiment):
             for budget in request.grid["budget"]
         ]
 
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings:
-        fap = arrange(outcomes, lambda outcome: outcome.cell("fap"))
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
+        fap = arrange(outcomes, FAP)
         return Findings(
             [Sheet("FAP by budget", fap)], [Curves("The buffer's size", "budget", "FAP", fap)]
         )

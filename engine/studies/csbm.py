@@ -1,12 +1,11 @@
 """Forgetting as two stages of a block model differ (SEA-ER, Fig. 3a and appendix D.4)."""
 
-from collections.abc import Sequence
-
 from engine.errors import UsageError
+from engine.evaluation.metrics import FAF, STRUCTURE
 from engine.studies.experiment import (
     Condition,
     Experiment,
-    Outcome,
+    Outcomes,
     Request,
     arrange,
     spelt,
@@ -33,9 +32,9 @@ class BlockModel(Experiment):
             for delta in request.grid["delta"]
         ]
 
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings:
-        faf = arrange(outcomes, lambda outcome: outcome.cell("faf"))
-        structure = arrange(outcomes, lambda outcome: outcome.cell("structure"))
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
+        faf = arrange(outcomes, FAF)
+        structure = arrange(outcomes, STRUCTURE)
         return Findings(
             [
                 Sheet("FAF by δ", faf, "connection"),

@@ -2,7 +2,6 @@
 lies to the rest of its task (Proposition 3.1).
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from scipy.sparse.csgraph import dijkstra
 
 from engine.data.graph import Floats, Graph, Ids
+from engine.evaluation.metrics import FAP
 from engine.methods.bare import Bare
 from engine.methods.base import Method
 from engine.methods.catalog import load_method
@@ -17,8 +17,8 @@ from engine.methods.replay import memory
 from engine.scenario.plan import Role, plan_tasks
 from engine.scenario.stream import Stream
 from engine.seeding import random_stream
-from engine.studies.experiment import Condition, Experiment, Outcome, Request, Result, variants
-from engine.studies.findings import Cell, Curves, Findings, Sheet
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request, Result, variants
+from engine.studies.findings import Curves, Findings, Sheet, by_column
 from engine.training import checkpoint
 
 _HOPS = 5
@@ -44,26 +44,24 @@ class Distortion(Experiment):
         rows = [_PLAIN_MODEL, *variants(request, _SELECTORS)]
         return [Condition({**row.options, "graph": "evolving"}, row.row) for row in rows]
 
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings:
-        plain, *selectors = outcomes
-        measured = {r.config.run.seed: _distances(r, request) for r in plain.results}
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
+        (plain, models), *selectors = outcomes.items()
+        measured = {seed: _distances(r, request) for seed, r in models.by_seed.items()}
         distances, with_rates = {}, {}
         for row in (_PAIRS, _TO_TRAINING):
             by_seed = {seed: each[row] for seed, each in measured.items()}
-            distances[row] = _cells(by_seed)
-            with_rates[row] = _cells(
+            distances[row] = by_column(by_seed)
+            with_rates[row] = by_column(
                 {seed: d | {"α": distortion_rate(d)} for seed, d in by_seed.items()}
             )
         cover = {
-            outcome.condition.row: {
-                "FAP": outcome.cell("fap"),
-                **_cells({r.config.run.seed: _cover(r, request) for r in outcome.results}),
-            }
-            for outcome in selectors
+            condition.row: {FAP.heading: group.sample(FAP)}
+            | by_column({seed: _cover(run, request) for seed, run in group.by_seed.items()})
+            for condition, group in selectors
         }
         return Findings(
             [
-                Sheet(f"Mean embedding distance by hops, {plain.condition.row}", with_rates, "", 2),
+                Sheet(f"Mean embedding distance by hops, {plain.row}", with_rates, "", 2),
                 Sheet(
                     "Each buffer's FAP, and the hops to it from its task's nodes",
                     cover,
@@ -81,11 +79,6 @@ class Distortion(Experiment):
                 "unreached nodes.",
             ],
         )
-
-
-def _cells(by_seed: dict[int, Measures]) -> dict[str, Cell]:
-    names = dict.fromkeys(name for measures in by_seed.values() for name in measures)
-    return {name: Cell.of((seed, m.get(name)) for seed, m in by_seed.items()) for name in names}
 
 
 def _restored(result: Result, request: Request) -> tuple[Method, Stream]:
@@ -160,7 +153,7 @@ def _cover(result: Result, request: Request) -> Measures:
         for task, stored in enumerate(method.memory.get("buffers", []))
         if not memory.is_copy(stored)
     ]
-    return {name: cell.mean for name, cell in _cells(dict(enumerate(tasks))).items()}
+    return {name: cell.mean for name, cell in by_column(dict(enumerate(tasks))).items()}
 
 
 def cover_of(graph: Graph, buffer: Ids, nodes: Ids) -> Measures:

@@ -11,10 +11,11 @@ from engine.config.resolution import keys_of, overlay, refuse_key, resolve, unus
 from engine.config.run import RunConfig
 from engine.data.options import DATA_KEYS
 from engine.errors import UsageError
-from engine.evaluation import metrics
+from engine.evaluation.metrics import FinishedTask, Metric
+from engine.evaluation.seeds import SeedGroup
 from engine.methods.catalog import load_method
 from engine.scenario.protocol import Protocol
-from engine.studies.findings import Cell, Findings, Rows
+from engine.studies.findings import Findings, Rows
 
 if TYPE_CHECKING:
     from engine.training.inputs import Datasets
@@ -23,7 +24,7 @@ PAPERS_SEEDS = list(range(5))
 SCENARIO_KEYS = {"dataset", "protocol", "seed", *Protocol.model_fields, *DATA_KEYS}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Condition:
     """The options that make a row what it is. They beat the user's, which fill in the rest."""
 
@@ -37,27 +38,13 @@ class Result:
     """A finished run."""
 
     config: RunConfig
-    rows: Mapping[str, Sequence[metrics.Row]]
-    """The test scores after each task, by view."""
+    results: Sequence[FinishedTask]
     checkpoint: Callable[[], bytes]
-
-    def metrics(self, view: str | None = None) -> metrics.Metrics:
-        return metrics.summarise(self.rows[view or self.config.protocol.view])
+    """Reads the run's last checkpoint."""
 
 
-@dataclass(frozen=True)
-class Outcome:
-    condition: Condition
-    results: Sequence[Result]
-    """One for each seed that finished."""
-
-    def cell(self, metric: str, view: str | None = None, published: str | None = None) -> Cell:
-        return self.measure(lambda result: getattr(result.metrics(view), metric), published)
-
-    def measure(
-        self, read: Callable[[Result], metrics.Score], published: str | None = None
-    ) -> Cell:
-        return Cell.of(((r.config.run.seed, read(r)) for r in self.results), published)
+Outcomes = Mapping[Condition, SeedGroup[Result]]
+"""The finished runs of each condition, in the order of the conditions."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +77,7 @@ class Experiment(ABC):
     def conditions(self, request: Request) -> list[Condition]: ...
 
     @abstractmethod
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings: ...
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings: ...
 
     def request(self, asked: Grid, datasets: "Datasets") -> Request:
         # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
@@ -167,11 +154,11 @@ def variants(request: Request, own: Iterable[Mapping[str, Any]] = ()) -> list[Co
     return chosen
 
 
-def arrange(outcomes: Iterable[Outcome], read: Callable[[Outcome], Cell]) -> Rows:
-    """A cell for each outcome, by its condition's row and column."""
+def arrange(outcomes: Outcomes, metric: Metric) -> Rows:
+    """Return a table of `metric`, with each condition's seeds at its row and column."""
     rows: Rows = {}
-    for outcome in outcomes:
-        rows.setdefault(outcome.condition.row, {})[outcome.condition.column] = read(outcome)
+    for condition, group in outcomes.items():
+        rows.setdefault(condition.row, {})[condition.column] = group.sample(metric)
     return rows
 
 

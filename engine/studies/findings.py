@@ -1,52 +1,44 @@
 """What an experiment found, as tables and plots that know nothing of how they are drawn."""
 
-import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from engine.evaluation.metrics import Matrix, Score
+from engine.evaluation.seeds import Sample
+
+Rows = dict[str, dict[str, Sample]]
+"""The cells of a table, by row and column."""
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One quantity over the seeds."""
-
-    by_seed: dict[int, float]
-    published: str | None = None
-    """As the paper prints it: `55.02 ± 2.01`, or `18.7`."""
-
-    @classmethod
-    def of(cls, values: Iterable[tuple[int, Score]], published: str | None = None) -> "Cell":
-        return cls({seed: value for seed, value in values if value is not None}, published)
-
-    @property
-    def mean(self) -> Score:
-        return statistics.fmean(self.by_seed.values()) if self.by_seed else None
-
-    @property
-    def sd(self) -> Score:
-        return statistics.stdev(self.by_seed.values()) if len(self.by_seed) > 1 else None
-
-    def as_json(self) -> dict[str, Any]:
-        ours = {"mean": self.mean, "sd": self.sd, "n": len(self.by_seed), "by_seed": self.by_seed}
-        if self.published is None:
-            return ours
-        mean, _, sd = self.published.partition("±")
-        return ours | {"published": {"mean": float(mean), "sd": float(sd) if sd else None}}
+def by_column(by_seed: Mapping[int, Mapping[str, Score]]) -> dict[str, Sample]:
+    """Turn each seed's named values into one row of a table, with a sample for each name."""
+    names = dict.fromkeys(name for values in by_seed.values() for name in values)
+    return {name: Sample.of((seed, v.get(name)) for seed, v in by_seed.items()) for name in names}
 
 
-Rows = dict[str, dict[str, Cell]]
-"""Cells by row and column."""
-
-
-@dataclass(frozen=True)
+@dataclass
 class Sheet:
+    """A table of means over seeds, for the terminal, Markdown, LaTeX or HTML."""
+
     title: str
     rows: Rows
     corner: str = "method"
-    """What the rows are."""
+    """The heading above the row labels."""
     decimals: int = 1
+    headings: Sequence[str] = ()
+    """If given, the columns form equal blocks, and each is named `HEADING COLUMN`."""
+    upper_bounds: set[str] = field(default_factory=set)
+    """The rows that are set apart as upper bounds."""
+    best: set[tuple[str, str]] = field(default_factory=set)
+    """The (row, column) of each cell that is printed in bold."""
+    signs: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The arrow that marks a significant difference, by (row, column)."""
+
+    def add_column(self, column: str, samples: dict[str, Sample]) -> None:
+        """Append a column. A row that `samples` lacks gets an empty cell."""
+        for label, row in self.rows.items():
+            row[column] = samples.get(label, Sample({}))
 
     @property
     def columns(self) -> list[str]:
@@ -88,4 +80,14 @@ class Findings:
 
 
 def _rows_json(rows: Rows) -> dict[str, Any]:
-    return {name: {key: cell.as_json() for key, cell in row.items()} for name, row in rows.items()}
+    return {
+        name: {key: _cell_json(cell) for key, cell in row.items()} for name, row in rows.items()
+    }
+
+
+def _cell_json(cell: Sample) -> dict[str, Any]:
+    ours = {"mean": cell.mean, "sd": cell.sd, "n": len(cell.by_seed), "by_seed": cell.by_seed}
+    if cell.published is None:
+        return ours
+    mean, _, sd = cell.published.partition("±")
+    return ours | {"published": {"mean": float(mean), "sd": float(sd) if sd else None}}

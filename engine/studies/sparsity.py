@@ -1,11 +1,12 @@
 """How many neighbours a node has in training, and how few at inference (ReGNN, Fig. 1)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from engine.data.graph import Ids
 from engine.errors import UsageError
+from engine.evaluation.seeds import Sample
 from engine.evaluation.views import scenes
 from engine.scenario.plan import Role, plan_tasks
 from engine.scenario.stream import Stream
@@ -13,11 +14,11 @@ from engine.studies.experiment import (
     SCENARIO_KEYS,
     Condition,
     Experiment,
-    Outcome,
+    Outcomes,
     Request,
     scenario_of,
 )
-from engine.studies.findings import Cell, Curves, Findings, Rows, Sheet
+from engine.studies.findings import Curves, Findings, Rows, Sheet
 
 Measure = Callable[[Ids], float]
 
@@ -50,7 +51,7 @@ class Sparsity(Experiment):
         scenario_of(request.single)
         return []
 
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings:
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
         by_seed = {}
         for seed in request.seeds:
             config = scenario_of(request.single | {"seed": seed})
@@ -61,7 +62,7 @@ class Sparsity(Experiment):
         def rows(measures: dict[str, Measure]) -> Rows:
             return {
                 graph: {
-                    name: Cell({seed: measure(each[graph]) for seed, each in by_seed.items()})
+                    name: Sample({seed: measure(each[graph]) for seed, each in by_seed.items()})
                     for name, measure in measures.items()
                 }
                 for graph in by_seed[request.seeds[0]]

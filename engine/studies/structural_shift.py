@@ -3,11 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from engine.evaluation.metrics import Matrix, Score, forgetting
-from engine.studies.experiment import Condition, Experiment, Outcome, Request, Result, variants
-from engine.studies.findings import Cell, Curves, Findings, Sheet
-
-_COLUMNS = {"FAP": "fap", "FAF": "faf", "structure": "structure", "parameters": "parameters"}
+from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE, Matrix, Score, forgetting
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request, Result, variants
+from engine.studies.findings import Curves, Findings, Sheet, by_column
 
 
 class StructuralShift(Experiment):
@@ -18,17 +16,22 @@ class StructuralShift(Experiment):
             for graph in ("constant", "evolving")
         ]
 
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings:
-        by_row = {outcome.condition.row: outcome for outcome in outcomes}
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
+        groups = {condition.row: group for condition, group in outcomes.items()}
         scores = {
-            row: {column: outcome.cell(metric) for column, metric in _COLUMNS.items()}
-            for row, outcome in by_row.items()
+            row: {
+                metric.label: group.sample(metric) for metric in (FAP, FAF, STRUCTURE, PARAMETERS)
+            }
+            for row, group in groups.items()
         }
-        first_task = {row: _first_task(outcome) for row, outcome in by_row.items()}
+        first_task = {
+            row: by_column({seed: _first_task(run) for seed, run in group.by_seed.items()})
+            for row, group in groups.items()
+        }
         return Findings(
             [Sheet("Forgetting and its two causes", scores, "method, graph")],
             [Curves("Task 1 as the others arrive", "task", "score", first_task)],
-            {row: _mean_forgetting(each.results) for row, each in by_row.items() if each.results},
+            {row: _mean_forgetting(group.runs) for row, group in groups.items() if group.runs},
             [
                 "At t-, task t's nodes have arrived and are not yet learnt. Structure is the part "
                 "of FAF that is lost at those moments, which a constant graph does not have."
@@ -36,26 +39,19 @@ class StructuralShift(Experiment):
         )
 
 
-def _first_task(outcome: Outcome) -> dict[str, Cell]:
-    courses = {result.config.run.seed: _course(result) for result in outcome.results}
-    return {
-        moment: Cell.of((seed, course[moment]) for seed, course in courses.items())
-        for moment in next(iter(courses.values()), ())
-    }
-
-
-def _course(result: Result) -> dict[str, Score]:
-    first, *later = result.rows["full"]
-    course = {"1": first["scores"][0]}
+def _first_task(run: Result) -> dict[str, Score]:
+    """Return task 1's score after each task t (`t`), and just before t is learnt (`t-`)."""
+    first, *later = (task.scores["test"]["full"] for task in run.results)
+    scores = {"1": first["scores"][0]}
     for task, row in enumerate(later, 2):
-        # On a constant graph nothing arrives, so the score stands where the last task left it.
-        course[f"{task}-"] = row["on_arrival"][0] if "on_arrival" in row else course[str(task - 1)]
-        course[str(task)] = row["scores"][0]
-    return course
+        # On a constant graph no nodes arrive, so the score is still that after the last task.
+        scores[f"{task}-"] = row["on_arrival"][0] if "on_arrival" in row else scores[str(task - 1)]
+        scores[str(task)] = row["scores"][0]
+    return scores
 
 
-def _mean_forgetting(results: Sequence[Result]) -> Matrix:
-    matrices = [forgetting(result.metrics().matrix) for result in results]
+def _mean_forgetting(runs: Sequence[Result]) -> Matrix:
+    matrices = [forgetting([t.scores["test"]["full"]["scores"] for t in r.results]) for r in runs]
     return [
         [None if None in cells else statistics.fmean(cells) for cells in zip(*rows, strict=True)]
         for rows in zip(*matrices, strict=True)

@@ -1,15 +1,15 @@
 """A paper's table: our figures, and the published ones where the two compare."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from engine.data.options import DATA_KEYS
+from engine.evaluation.metrics import all_metrics
 from engine.scenario.protocol import Protocol
-from engine.studies.experiment import Condition, Experiment, Outcome, Request, variant, variants
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request, variant, variants
 from engine.studies.findings import Findings, Rows, Sheet
 
-_METRIC_NAMES = {"accuracy": "Accuracy", "fap": "FAP", "faf": "FAF"}
 _SAME_DATA = {"ogbn-arxiv": "arxiv"}
 _CHANGE_THE_PROBLEM = {"protocol", *Protocol.model_fields, *DATA_KEYS} - {"views"}
 
@@ -50,25 +50,27 @@ class Table(Experiment):
             for row in variants(request, (line.options for line in self.lines))
         ]
 
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings:
-        parts = [(metric, view) for metric in self.metrics for view in self.views or [""]]
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
+        metrics = [all_metrics()[name] for name in self.metrics]
+        parts = [(metric, view) for metric in metrics for view in self.views or [""]]
         changed = sorted(
             key
             for key in request.asked.keys() & _CHANGE_THE_PROBLEM
             if request.asked[key] != self.defaults.get(key)
         )
         published = {} if changed else self.published(len(parts))
-        names = _short_names([outcome.condition.column for outcome in outcomes])
+        names = _short_names([condition.column for condition in outcomes])
         sheets: dict[str, Rows] = {}
-        for outcome in outcomes:
-            row, dataset = outcome.condition.row, outcome.condition.column
+        for condition, group in outcomes.items():
+            row, dataset = condition.row, condition.column
             figures = published.get((row, _SAME_DATA.get(dataset, dataset)), [None] * len(parts))
-            title = " and ".join(_METRIC_NAMES[metric] for metric in self.metrics)
+            title = " and ".join(metric.heading for metric in metrics)
             title += f" on {names[dataset]}" if len(parts) > 1 else ""
             cells = sheets.setdefault(title, {}).setdefault(row, {})
             for (metric, view), figure in zip(parts, figures, strict=True):
-                column = (view or _METRIC_NAMES[metric]) if len(parts) > 1 else names[dataset]
-                cells[column] = outcome.cell(metric, view, figure)
+                column = (view or metric.heading) if len(parts) > 1 else names[dataset]
+                sample = replace(group, view=view or group.view).sample(metric)
+                cells[column] = replace(sample, published=figure)
         left_out = f"The published figures are left out, as you set {', '.join(changed)}."
         notes = [*self.notes, left_out] if changed else self.notes
         return Findings([Sheet(title, rows) for title, rows in sheets.items()], notes=notes)

@@ -1,23 +1,24 @@
 """How much the order of the tasks matters (SEA-ER, Fig. 6)."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from engine.errors import UsageError
+from engine.evaluation.metrics import FAP
+from engine.evaluation.seeds import Sample
 from engine.scenario.plan import plan_tasks
 from engine.scenario.protocol import Protocol
 from engine.seeding import random_stream
 from engine.studies.experiment import (
     Condition,
     Experiment,
-    Outcome,
+    Outcomes,
     Request,
     arrange,
     scenario_of,
     variants,
 )
-from engine.studies.findings import Cell, Curves, Findings, Sheet
+from engine.studies.findings import Curves, Findings, Sheet
 
 _ORDERS = 10
 
@@ -41,9 +42,9 @@ class TaskOrder(Experiment):
             for number, order in enumerate(orders, 1)
         ]
 
-    def analyse(self, request: Request, outcomes: Sequence[Outcome]) -> Findings:
-        fap = arrange(outcomes, lambda outcome: outcome.cell("fap"))
-        by_order: dict[str, dict[str, Cell]] = {}
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
+        fap = arrange(outcomes, FAP)
+        by_order: dict[str, dict[str, Sample]] = {}
         notes = []
         for method, cells in fap.items():
             for order, cell in cells.items():

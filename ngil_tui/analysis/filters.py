@@ -8,6 +8,7 @@ from typing import Any
 from sqlmodel import Session, col
 
 from engine.errors import UsageError, unknown
+from engine.evaluation.metrics import Metric, all_metrics
 from ngil_tui.common.text import short_name, value_text
 from store import queries
 from store.queries import Summary
@@ -24,19 +25,17 @@ _TERM = re.compile(
 )
 _STARTS_AS_A_TERM = re.compile(r"\s*[A-Za-z_][\w-]*\s*(!=|[=<>])")
 _SPAN = re.compile(r"(?:run)?([0-9]{1,18})-(?:run)?([0-9]{1,18})")
-_RUN_KEYS = (
-    *("id", "name", "tag", "note", "status"),
-    *("fap", "faf", "accuracy", "seconds", "fingerprint"),
-)
+_RUN_KEYS = ("id", "name", "tag", "note", "status", "fingerprint", "seconds")
 
 
 def filtered(runs: Collection[Summary], text: str, *, check_keys: bool = True) -> list[Summary]:
     """The runs that meet every term. A comma offers alternatives; quotes keep text as it is."""
     terms = [match for match in _TERM.finditer(text) if match[0]]
+    keys = dict.fromkeys([*_RUN_KEYS, *all_metrics()])
     for key in (_key(term) for term in terms if term["key"] and check_keys):
-        if runs and key not in _RUN_KEYS and not any(key in run.config for run in runs):
-            known = {*_RUN_KEYS, *(option for run in runs for option in run.config)}
-            choices = f"Use an option's name, or one of {', '.join(_RUN_KEYS)}"
+        if runs and key not in keys and not any(key in run.config for run in runs):
+            known = {*keys, *(option for run in runs for option in run.config)}
+            choices = f"Use an option's name, or one of {', '.join(keys)}"
             raise UsageError(unknown("filter key", key, known, choices))
     kept = list(runs)
     for test in map(_term, terms):
@@ -59,6 +58,20 @@ def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
     return list(filter(set(passing).__contains__, named)) if named else passing
 
 
+def selects_by_score(text: str) -> bool:
+    """Return whether a filter keeps runs by how high or low one of their scores is."""
+    scores = {name for name, metric in all_metrics().items() if not metric.is_cost}
+    return any(term["sign"] in _ORDERS and _key(term) in scores for term in _TERM.finditer(text))
+
+
+def is_hidden_by_option(metric: Metric, run: Summary | Run) -> bool:
+    """Return whether the metric's name means an option of this run's method instead.
+
+    So a new metric cannot take a name from a plugin. Headline metrics and costs keep theirs.
+    """
+    return not (metric.list_heading or metric.is_cost) and metric.name in run.config
+
+
 def _key(match: re.Match[str]) -> str:
     key = match["key"].lower().replace("-", "_")
     return "tag" if key == "tags" else key
@@ -69,12 +82,14 @@ def _term(match: re.Match[str]) -> Filter:
     if not sign:
         return lambda run: text in _searchable(run)
     key = _key(match)
+    metric = all_metrics().get(key)
     if sign in _ORDERS:
         bound, holds = _number(text.removeprefix("run")), _ORDERS[sign]
         if bound is None:
             raise UsageError(f"{key}{sign} needs a number, as in fap>70.")
         return lambda run: any(
-            isinstance(value, int | float) and holds(value, bound) for value in _values(run, key)
+            isinstance(value, int | float) and holds(value, bound)
+            for value in _values(run, key, metric)
         )
 
     whole = match["quoted"] is not None or text.startswith("[")
@@ -89,7 +104,7 @@ def _term(match: re.Match[str]) -> Filter:
             return _folded(value) in words
         return value in numbers or any(low <= value <= high for low, high in spans)
 
-    return lambda run: any(map(equal, _values(run, key))) != (sign == "!=")
+    return lambda run: any(map(equal, _values(run, key, metric))) != (sign == "!=")
 
 
 def _folded(value: Any) -> str:
@@ -103,7 +118,7 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _values(run: Summary, key: str) -> list[Any]:
+def _values(run: Summary, key: str, metric: Metric | None) -> list[Any]:
     if key == "tag":
         return run.tags
     if key == "id":
@@ -112,6 +127,8 @@ def _values(run: Summary, key: str) -> list[Any]:
         return [run.config[key], short_name(run.config[key])]
     if key in _RUN_KEYS:
         return [getattr(run, key)]
+    if metric and not is_hidden_by_option(metric, run):
+        return [run.metrics.get(key)]
     return [run.config[key]] if key in run.config else []
 
 

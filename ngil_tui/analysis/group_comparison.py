@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.errors import UsageError, unknown
+from engine.evaluation.metrics import Metric, all_metrics
 from ngil_tui.analysis import naming, paired
-from ngil_tui.analysis.group import Group
-from ngil_tui.analysis.groups import experiment_of
-from ngil_tui.analysis.measures import SCORES, Measure
+from ngil_tui.analysis.groups import Group, experiment_of
 from ngil_tui.analysis.report import Report, caveats
 from ngil_tui.common.text import short_name
 from store.tables import Status
@@ -32,33 +31,47 @@ class Section:
 
     @property
     def tasks(self) -> int:
-        return len(self.baseline.run.tasks)
+        return len(self.baseline.first.run.tasks)
 
     @property
     def others(self) -> list[Group]:
         return [group for group in self.groups if group is not self.baseline]
 
     def caveats(self) -> list[str]:
-        view = self.baseline.view
-        return caveats([group.run for group in self.groups], [view] if view else None)
+        return caveats([group.first.run for group in self.groups], [self.baseline.view])
 
-    def differences(self, measure: Measure) -> dict[Group, paired.Difference]:
-        others = self.others
-        found = paired.against(self.baseline.by_seed(measure), [g.by_seed(measure) for g in others])
-        return dict(zip(others, found, strict=True))
+    def differences(self, metric: Metric) -> dict[Group, paired.Difference]:
+        others = [group.sample(metric).by_seed for group in self.others]
+        found = paired.against(self.baseline.sample(metric).by_seed, others)
+        return dict(zip(self.others, found, strict=True))
 
     def as_json(self) -> Iterator[dict[str, Any]]:
-        differences = {measure.key: self.differences(measure) for measure in SCORES}
+        """Yield each group with the mean and sd of every metric, and its paired differences."""
+        metrics = all_metrics()
+        tests = {name: self.differences(m) for name, m in metrics.items() if not m.is_cost}
         for group in self.groups:
-            own = {
-                key: vars(each[group]) | {"verdict": each[group].verdict}
-                for key, each in differences.items()
+            run, samples = group.first.run, {name: group.sample(m) for name, m in metrics.items()}
+            differences = {
+                name: vars(each[group]) | {"verdict": each[group].verdict}
+                for name, each in tests.items()
                 if group in each
             }
-            yield group.as_json() | {"against": self.baseline.label, "differences": own or None}
+            yield {
+                "label": group.label,
+                **{key: run.config[key] for key in ("method", "dataset", "protocol")},
+                "view": group.view,
+                "fingerprint": run.fingerprint,
+                "upper_bound": group.upper_bound,
+                "n": len(group.by_seed),
+                "seeds": list(group.by_seed),
+                "runs": [report.label for report in group.runs],
+                **{name: {"mean": each.mean, "sd": each.sd} for name, each in samples.items()},
+                "against": self.baseline.label,
+                "differences": differences or None,
+            }
 
 
-class Standings:
+class GroupComparison:
     """Of the finished runs, in the order given. Unless `pooled`, each run is a group of its own."""
 
     def __init__(
@@ -74,9 +87,10 @@ class Standings:
             members.sort(key=lambda report: report.run.id)
             newest = {report.run.config["seed"]: report for report in members}
             axes = members[0].run.axes | ({"view": view} if view else {})
-            group = Group([newest[seed] for seed in sorted(newest)], view)
+            group = Group(dict(sorted(newest.items())), view or members[0].headline_view)
+            group.upper_bound = group.first.run.upper_bound
             protocols[json.dumps(axes, sort_keys=True)].append(group)
-        ordered = [sorted(each, key=lambda g: g.run.upper_bound) for each in protocols.values()]
+        ordered = [sorted(each, key=lambda g: g.upper_bound) for each in protocols.values()]
         naming.label_groups(ordered, named=not pooled)
         self.sections = [
             Section(heading, groups, groups[0])
@@ -92,8 +106,8 @@ class Standings:
         called = {group.label: {group.label} for group in self.groups}
         others = defaultdict(set)
         for group in self.groups:
-            others[short_name(group.run.config["method"])].add(group.label)
-            for report in group.reports:
+            others[short_name(group.first.run.config["method"])].add(group.label)
+            for report in group.runs:
                 for word in filter(None, (report.label, str(report.run.id), report.run.name)):
                     others[word].add(group.label)
         if not (labels := called.get(name) or others.get(name)):
@@ -114,7 +128,7 @@ class Standings:
         return list(dict.fromkeys(note for each in self.sections for note in each.caveats()))
 
     def warnings(self) -> list[str]:
-        counted = {report.run.id for group in self.groups for report in group.reports}
+        counted = {report.run.id for group in self.groups for report in group.runs}
         left_out = [report for report in self.reports if report.run.id not in counted]
         found = []
         if unfinished := [f"{r.label} ({r.run.status})" for r in left_out if not _is_finished(r)]:
@@ -122,12 +136,12 @@ class Standings:
         if repeats := [report.label for report in left_out if _is_finished(report)]:
             found.append(f"Left out, as a newer run has the same seed: {_some(repeats)}.")
         for section in self.sections:
-            if self.pooled and len({tuple(group.seeds) for group in section.groups}) > 1:
+            if self.pooled and len({tuple(group.by_seed) for group in section.groups}) > 1:
                 found.append(
                     f"On {section.heading} the groups have different seeds. A mean is over a "
                     "group's own, and a difference over those that both groups have."
                 )
-            versions = {r.run.versions.get("ngil", "?") for g in section.groups for r in g.reports}
+            versions = {r.run.versions.get("ngil", "?") for g in section.groups for r in g.runs}
             if len(versions) > 1:
                 found.append(
                     f"On {section.heading} the runs are of ngil {_some(sorted(versions))}."

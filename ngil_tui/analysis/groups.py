@@ -1,13 +1,14 @@
 """Runs that differ in their seed alone."""
 
 import json
-import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
+from engine.evaluation.metrics import Metric
+from engine.evaluation.seeds import Sample, SeedGroup
+from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import short_name
 from store import quarantine
 from store.queries import Summary
@@ -16,27 +17,8 @@ from store.tables import Run, Status
 # Each seed of a continued experiment has a parent of its own, whose options it inherits.
 _NOT_DISTINGUISHING = ("seed", "threads", "device", "keep_checkpoints", "parent")
 
-
-@dataclass
-class SeedGroup:
-    runs: list[Summary]
-    """Oldest first."""
-
-    @cached_property
-    def counted(self) -> list[Summary]:
-        """The finished runs, with only the newest of those that repeat a seed."""
-        return list({r.config["seed"]: r for r in self.runs if r.status == Status.DONE}.values())
-
-    def spread(self, metric: str) -> tuple[float | None, float | None]:
-        """The mean and the sample standard deviation."""
-        return spread_of(getattr(run, metric) for run in self.counted)
-
-
-def spread_of(values: Iterable[float | None]) -> tuple[float | None, float | None]:
-    """The mean and the sample standard deviation of those that are defined."""
-    defined = [value for value in values if value is not None]
-    mean = statistics.fmean(defined) if defined else None
-    return mean, statistics.stdev(defined) if len(defined) > 1 else None
+Group = SeedGroup[Report]
+"""A group of seeds whose results are loaded."""
 
 
 def distinguishing(config: dict[str, Any]) -> dict[str, Any]:
@@ -56,11 +38,23 @@ def experiment_of(run: Summary | Run) -> Hashable:
     return _options(config_json), run.fingerprint, quarantine.as_written(run.plugin_source)
 
 
-def group_by_seed(runs: Iterable[Summary]) -> list[SeedGroup]:
-    groups = defaultdict(list)
+def by_experiment(runs: Iterable[Summary]) -> list[list[Summary]]:
+    """Split `runs` into lists whose members differ only in their seed, each oldest first."""
+    experiments = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.id):
-        groups[experiment_of(run)].append(run)
-    return list(map(SeedGroup, groups.values()))
+        experiments[experiment_of(run)].append(run)
+    return list(experiments.values())
+
+
+def finished_seeds(runs: list[Summary]) -> SeedGroup[Summary]:
+    """Return the newest finished run of each seed, given one of the lists of `by_experiment`."""
+    newest = {run.config["seed"]: run for run in runs if run.status == Status.DONE}
+    return SeedGroup(newest, runs[0].config["view"])
+
+
+def cached_sample(group: SeedGroup[Summary], metric: Metric) -> Sample:
+    """Return each seed's cached value of `metric`."""
+    return group.measure(lambda run: run.metrics.get(metric.name), metric.unit)
 
 
 def has_several_seeds(runs: Iterable[Summary | Run]) -> bool:

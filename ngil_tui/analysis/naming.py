@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ngil_tui.analysis.group import Group
-from ngil_tui.analysis.groups import distinguishing
+from ngil_tui.analysis.groups import Group, distinguishing
 from ngil_tui.common.text import short_name, value_text
 
 
 def _method(group: Group) -> str:
-    return short_name(group.run.config["method"])
+    return short_name(group.first.run.config["method"])
 
 
 def _varying(configs: Iterable[dict[str, Any]]) -> set[str]:
@@ -32,22 +31,22 @@ def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
     for groups in protocols:
         configs = defaultdict(list)
         for group in groups:
-            configs[_method(group)].append(distinguishing(group.run.config))
+            configs[_method(group)].append(distinguishing(group.first.run.config))
         unshared = _varying(config for own in configs.values() for config in own)
         for method, own in configs.items():
             shown[method] |= _varying(own)
         for group in groups:
-            shown[_method(group)] |= unshared & group.run.changes.keys()
+            shown[_method(group)] |= unshared & group.first.run.changes.keys()
     for groups in protocols:
         for group in groups:
-            config, keys = distinguishing(group.run.config), shown[_method(group)]
+            config, keys = distinguishing(group.first.run.config), shown[_method(group)]
             options = _options_text({key: value for key, value in config.items() if key in keys})
             group.label = f"{_method(group)} {options}".rstrip()
-            if named and group.run.name:
-                group.label = f"{group.run.name} ({group.label})"
+            if named and group.first.run.name:
+                group.label = f"{group.first.run.name} ({group.label})"
         if named:
-            _extend_repeated(groups, lambda group: f"seed={group.seeds[0]}")
-        _extend_repeated(groups, lambda group: f"({group.reports[0].label})")
+            _extend_repeated(groups, lambda group: f"seed={min(group.by_seed)}")
+        _extend_repeated(groups, lambda group: f"({group.first.label})")
 
 
 def _extend_repeated(groups: Sequence[Group], suffix: Callable[[Group], str]) -> None:
@@ -59,20 +58,22 @@ def _extend_repeated(groups: Sequence[Group], suffix: Callable[[Group], str]) ->
 
 def shared_changes(groups: Sequence[Group]) -> dict[str, Any]:
     """The departures from the defaults that hold for every group which has such an option."""
-    unshared = _varying(group.run.config for group in groups)
-    return {k: v for group in groups for k, v in group.run.changes.items() if k not in unshared}
+    unshared = _varying(group.first.run.config for group in groups)
+    return {
+        k: v for group in groups for k, v in group.first.run.changes.items() if k not in unshared
+    }
 
 
 def describe(groups: Sequence[Group]) -> str:
     """The protocol, the view and the shared options, in words."""
-    config = groups[0].run.config
-    words = [f"protocol {config['protocol']}", f"{groups[0].view or config['view']} view"]
+    config = groups[0].first.run.config
+    words = [f"protocol {config['protocol']}", f"{groups[0].view} view"]
     return ", ".join(filter(None, [*words, _options_text(shared_changes(groups))]))
 
 
 def headings(protocols: Sequence[Sequence[Group]]) -> list[str]:
     """Each one's data set and, where that repeats, what else tells it from the others."""
-    runs, changes = [g[0].run for g in protocols], [shared_changes(g) for g in protocols]
+    runs, changes = [g[0].first.run for g in protocols], [shared_changes(g) for g in protocols]
     names = [short_name(run.config["dataset"]) for run in runs]
     keys = dict.fromkeys(key for each in changes for key in each)
     suffixes = [

@@ -7,7 +7,17 @@ from typing import Any
 
 from sqlmodel import Session
 
-from engine.evaluation.metrics import Metrics, difference, summarise
+from engine.evaluation.metrics import (
+    STATE_BYTES,
+    Metric,
+    Metrics,
+    Score,
+    all_metrics,
+    cost_metrics,
+    difference,
+    headline_metrics,
+    summarise,
+)
 from engine.events import OWN_LOOP
 from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted
 from store import queries
@@ -16,7 +26,14 @@ from store.queries import Summary
 from store.references import label
 from store.tables import Run, TaskResult
 
-HEADLINE_METRICS = ("fap", "faf", "accuracy")
+
+def metric_values(
+    config: dict[str, Any], results: Sequence[TaskResult], view: str | None = None
+) -> dict[str, Score]:
+    """Return every metric of a run by name, in `view` or else in the run's headline view."""
+    values = {name: m.value(results, view or config["view"]) for name, m in all_metrics().items()}
+    # ngil never sees the model that a user's own loop trains, so its size is unknown.
+    return values | ({STATE_BYTES.name: None} if config["method"].startswith(OWN_LOOP) else {})
 
 
 @dataclass(frozen=True)
@@ -42,16 +59,14 @@ class Report:
         """The views that were scored, the headline first."""
         return list(self.results[0].scores["test"]) if self.results else [self.headline_view]
 
-    def metrics(
-        self, view: str | None = None, split: str = "test", tasks: int | None = None
-    ) -> Metrics:
-        """After the first `tasks` tasks, or after all that are finished."""
+    def metrics(self, view: str | None = None, split: str = "test") -> Metrics:
+        """Return the matrix and the score metrics of one split, in `view` or the headline view."""
         view = view or self.headline_view
-        return summarise([result.scores[split][view] for result in self.results[:tasks]])
+        return summarise([result.scores[split][view] for result in self.results])
 
-    def history(self, view: str | None = None) -> list[Metrics]:
-        """The metrics as they stood after each task."""
-        return [self.metrics(view, tasks=done + 1) for done in range(len(self.results))]
+    def value(self, metric: Metric, view: str | None = None) -> Score:
+        """Return `metric` after the last finished task, in `view` or the headline view."""
+        return metric.value(self.results, view or self.headline_view)
 
     def _scores_json(self, split: str) -> dict[str, Any]:
         views = {view: vars(self.metrics(view, split)) for view in self.views}
@@ -70,6 +85,7 @@ class Report:
             **self._scores_json("test"),
             "validation": self._scores_json("validation"),
             "upper_bound": run.upper_bound,
+            **{cost.name: self.value(cost) for cost in cost_metrics()},
             "state_bytes": last and last.model_bytes + last.memory_bytes,
             "model_bytes": last and last.model_bytes,
             "memory_bytes": last and last.memory_bytes,
@@ -122,10 +138,11 @@ class Comparison:
     def metrics(self) -> list[Metrics]:
         return [report.metrics(self.view) for report in self.reports]
 
-    def differences(self) -> list[dict[str, float | None]]:
-        """For each run after the first, its metrics minus the first's."""
+    def differences(self) -> list[dict[str, Score]]:
+        """Return, for each run after the first, its headline metrics minus the first run's."""
         first, *others = map(vars, self.metrics())
-        return [{k: difference(other[k], first[k]) for k in HEADLINE_METRICS} for other in others]
+        names = [metric.name for metric in headline_metrics()]
+        return [{name: difference(other[name], first[name]) for name in names} for other in others]
 
     def options(self) -> dict[str, list[Any]]:
         """The options that differ, with None where a run's method has no such option."""

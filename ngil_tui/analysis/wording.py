@@ -1,11 +1,24 @@
 """Differences as text, for the terminal and for files."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from engine.evaluation.metrics import Metric, Score, Unit
 from ngil_tui.analysis.paired import FEWEST_PAIRS, Difference
-from ngil_tui.common.text import MISSING, score
+from ngil_tui.common.text import MISSING, duration, score, size
 
 DIFFERENCE_HEADINGS = ("pairs", "Δ", "95% interval", "p")
+
+
+def formatted(value: Score, unit: Unit, decimals: int = 1) -> str:
+    """Return `value` as it is printed in its unit. `decimals` applies to scores."""
+    if value is None or unit in ("%", "points"):
+        return score(value, signed=unit == "points", decimals=decimals)
+    return {"bytes": size, "seconds": duration, "count": "{:.0f}".format}[unit](value)
+
+
+def explained(metrics: Iterable[Metric]) -> str:
+    """Return a paragraph that spells out and explains each of `metrics`."""
+    return " ".join(f"{m.heading} ({m.full_name}): {m.explanation}" for m in metrics)
 
 
 def difference_cells(difference: Difference) -> tuple[str, str, str, str]:

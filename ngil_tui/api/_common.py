@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from ngil_tui.analysis import metric_cache
 from ngil_tui.jobs.planning import Labels
 from store import lifecycle
 from store.database import Store
@@ -18,6 +19,7 @@ log = logging.getLogger("ngil")
 @contextmanager
 def opened(home: Home) -> Iterator[Store]:
     with closing(Store(None if home is None else Path(home))) as store:
+        metric_cache.refresh(store, log.info)
         lifecycle.mark_lost(store)
         yield store
 

@@ -6,21 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.errors import EngineError, UsageError, unknown
-from engine.evaluation.metrics import Score
-from ngil_tui.analysis.filters import filtered
+from engine.evaluation.metrics import Score, all_metrics
+from ngil_tui.analysis.filters import filtered, is_hidden_by_option
 from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.api._common import Home, opened
 from ngil_tui.render.runs import headline, title
 from store import queries
 from store.database import Store
-from store.references import find
+from store.references import find, label
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SPLITS = ("test", "validation")
 _FIRST_COLUMNS = ("name", "status", "method", "dataset", "protocol", "seed")
-_NUMBERS = ("fap", "faf", "accuracy", "validation_fap", "seconds", "state_bytes")
 
 
 class Result:
@@ -89,15 +88,16 @@ def runs(where: str = "", *, home: Home = None) -> "pd.DataFrame":
     import pandas as pd
 
     with opened(home) as store, store.reading() as session:
-        run_ids = [run.id for run in filtered(queries.summaries(session), where)]
-        described = [r.as_json() for r in reports_of(session, queries.runs(session, run_ids))]
-    own = ("name", "status", *_NUMBERS, "tags", "note", "fingerprint")
+        found = filtered(queries.summaries(session), where)
+    metrics = all_metrics()
+    facts = ("tags", "note", "fingerprint")
     rows = [
-        run["config"]
-        | {key: run.get(key) for key in own}
-        | {"validation_fap": run["validation"]["fap"]}
-        for run in described
+        run.config
+        | {n: run.metrics.get(n) for n, m in metrics.items() if not is_hidden_by_option(m, run)}
+        | {key: getattr(run, key) for key in ("name", "status", "seconds", *facts)}
+        for run in found
     ]
-    columns = dict.fromkeys([*_FIRST_COLUMNS, *own, *(key for row in rows for key in row)])
-    index = pd.Index([run["id"] for run in described], name="id")
-    return pd.DataFrame(rows, index, list(columns)).astype(dict.fromkeys(_NUMBERS, float))
+    columns = dict.fromkeys([*_FIRST_COLUMNS, *metrics, *facts, *(k for row in rows for k in row)])
+    index = pd.Index([label(run.id) for run in found], name="id")
+    numbers = [name for name in metrics if not any(name in run.config for run in found)]
+    return pd.DataFrame(rows, index, list(columns)).astype(dict.fromkeys(numbers, float))

@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from engine.errors import EngineError, UsageError
+from engine.evaluation.metrics import FAF, FAP
 from ngil_tui import __version__
 from ngil_tui.cli import (
     data,
@@ -44,6 +45,7 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(
     cls=_Commands,
+    epilog=f"Runs are scored by {FAP.spelt_out} and {FAF.spelt_out}.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -1,12 +1,12 @@
 """The options by which `compare` and `export` choose runs, and group them."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from engine.errors import UsageError, unknown
+from engine.evaluation.metrics import Metric, all_metrics
 from ngil_tui.cli.common import say
 
 if TYPE_CHECKING:
@@ -36,11 +36,9 @@ Against = Annotated[
     typer.Option(metavar="NAME", help="The baseline: a method, a group's label, or a run."),
 ]
 
-_SCORE_FILTER = re.compile(r"\b(fap|faf|accuracy)\s*[<>]", re.IGNORECASE)
-
 
 def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> list["Report"]:
-    from ngil_tui.analysis.filters import chosen_ids
+    from ngil_tui.analysis.filters import chosen_ids, selects_by_score
     from ngil_tui.analysis.report import reports_of
     from store import queries
 
@@ -50,10 +48,19 @@ def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> lis
         reports = reports_of(session, queries.runs(session, chosen_ids(session, words)))
     if not reports:
         raise UsageError(f"No run matches {' '.join(words)}. `ngil list` shows them.")
-    if any(map(_SCORE_FILTER.search, words)):
+    if any(map(selects_by_score, words)):
         warn(["A filter on scores picks among the seeds, which biases means and tests."])
     check_view([report for report in reports if report.results], view)
     return reports
+
+
+def parse_metrics(names: str | None, *, costs: bool = False) -> list[Metric]:
+    """Return the metrics that `--metric fap,faf` names. Costs are refused unless `costs`."""
+    known = {name: metric for name, metric in all_metrics().items() if costs or not metric.is_cost}
+    keys = dict.fromkeys(filter(None, (name.strip().lower() for name in (names or "").split(","))))
+    if wrong := keys.keys() - known.keys():
+        raise UsageError(unknown("metric", min(wrong), known))
+    return [known[key] for key in keys]
 
 
 def check_view(reports: Sequence["Report"], view: str | None) -> None:

@@ -23,7 +23,7 @@ from ngil_tui.render.text import plain
 
 if TYPE_CHECKING:
     from ngil_tui.analysis.report import Report
-    from ngil_tui.experiments.running import Batch
+    from ngil_tui.experiments.running import ExperimentRuns
     from ngil_tui.jobs.planning import Labels
     from store.database import Store
 
@@ -112,15 +112,15 @@ def _carry_out(
     experiment = load_experiment(command, name)
 
     from engine.training.inputs import Datasets
-    from ngil_tui.experiments.running import Batch
+    from ngil_tui.experiments.running import ExperimentRuns
 
-    batch = Batch(experiment, experiment.request(options.grid(), Datasets(say)))
+    planned = ExperimentRuns(experiment, experiment.request(options.grid(), Datasets(say)))
     store = open_store(home)
     if dry_run:
-        _list_runs(batch, store, as_json)
+        _list_runs(planned, store, as_json)
         return
-    reports = _train(batch, store, options.labels(name), workers)
-    _present(name, batch, store, reports, output, as_json)
+    reports = _train(planned, store, options.labels(name), workers)
+    _present(name, planned, store, reports, output, as_json)
     _report_failures(reports)
 
 
@@ -137,14 +137,14 @@ def _list_experiments(command: str, as_json: bool) -> None:
     console().print(listing)
 
 
-def _list_runs(batch: "Batch", store: "Store", as_json: bool) -> None:
+def _list_runs(planned: "ExperimentRuns", store: "Store", as_json: bool) -> None:
     from engine.config.overrides import departures
     from ngil_tui.common.text import short_name
     from ngil_tui.render.tables import config_line, table
     from ngil_tui.render.text import status_text
     from store.references import label
 
-    pairs = list(zip(batch.configs, batch.stored(store), strict=True))
+    pairs = list(zip(planned.configs, planned.stored(store), strict=True))
     if as_json:
         print_json(
             [
@@ -166,13 +166,15 @@ def _list_runs(batch: "Batch", store: "Store", as_json: bool) -> None:
     say(f"{counted(len(pairs), 'run')}: {new:,} to queue, and {len(pairs) - new:,} to reuse.")
 
 
-def _train(batch: "Batch", store: "Store", labels: "Labels", workers: int | None) -> list["Report"]:
+def _train(
+    planned: "ExperimentRuns", store: "Store", labels: "Labels", workers: int | None
+) -> list["Report"]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     from ngil_tui.experiments.running import wait_for
     from ngil_tui.jobs import control
 
-    if not (runs := batch.plan(labels)):
+    if not (runs := planned.plan(labels)):
         return []
     if workers:
         control.configure(store, workers=workers)
@@ -191,7 +193,7 @@ def _train(batch: "Batch", store: "Store", labels: "Labels", workers: int | None
 
 def _present(
     name: str,
-    batch: "Batch",
+    planned: "ExperimentRuns",
     store: "Store",
     reports: Sequence["Report"],
     output: Path | None,
@@ -201,7 +203,7 @@ def _present(
     from ngil_tui.common.text import short_name
     from ngil_tui.render.findings import caption, findings_report
 
-    findings, request, out = batch.findings(store, reports), batch.request, console()
+    findings, request, out = planned.findings(store, reports), planned.request, console()
     findings = replace(findings, notes=[*findings.notes, *caveats([r.run for r in reports])])
     heading = caption(name, request)
     if findings.curves:

@@ -11,14 +11,14 @@ import typer
 
 from engine.data.paths import typed_path
 from engine.errors import UsageError, unknown
+from engine.evaluation.metrics import Metric
 from ngil_tui.cli import choosing
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, open_store, print_json, print_runs, say
 from ngil_tui.common.text import counted
 
 if TYPE_CHECKING:
-    from ngil_tui.analysis.group_comparison import Standings
-    from ngil_tui.analysis.measures import Measure
+    from ngil_tui.analysis.group_comparison import GroupComparison
     from ngil_tui.analysis.report import Report
     from store.database import Store
 
@@ -76,7 +76,6 @@ def export(
     home: Home = None,
 ) -> None:
     """Write runs as a table, a figure, a report, or a bundle for another store."""
-    from ngil_tui.analysis import measures
     from ngil_tui.export import destination
 
     output = destination.named(output)
@@ -91,7 +90,7 @@ def export(
         raise UsageError("Heatmaps have no --metric. Add --figure curves, or --figure costs.")
     if form in _BINARY and output is None and sys.stdout.isatty():
         raise UsageError(f"A terminal cannot show a {form} file. Name one with --output.")
-    asked = measures.parse(metric, costs=form in _TABLES)
+    asked = choosing.parse_metrics(metric, costs=form in _TABLES)
 
     store = open_store(home)
     reports = choosing.choose(store, runs, view)
@@ -99,8 +98,8 @@ def export(
         if form == "bundle":
             _write_bundle(store, reports, file, with_checkpoints)
         else:
-            standings = _standings(reports, form, view, pooled, against)
-            file.write(_content(standings, form, figure or "heatmaps", asked, bool(against)))
+            comparison = _compare(reports, form, view, pooled, against)
+            file.write(_content(comparison, form, figure or "heatmaps", asked, bool(against)))
     if output:
         say(f"Wrote {output}.")
 
@@ -118,14 +117,14 @@ def _format(asked: str | None, output: Path | None, as_json: bool) -> str:
     return form
 
 
-def _standings(
+def _compare(
     reports: Sequence["Report"],
     form: str,
     view: str | None,
     pooled: bool | None,
     against: str | None,
-) -> "Standings":
-    from ngil_tui.analysis.group_comparison import Standings
+) -> "GroupComparison":
+    from ngil_tui.analysis.group_comparison import GroupComparison
     from ngil_tui.analysis.groups import has_several_seeds
 
     if pooled is None:
@@ -133,47 +132,49 @@ def _standings(
         by_format = {"csv": False, "json": True}.get(form)
         has_seeds = has_several_seeds(report.run for report in reports)
         pooled = bool(against) or (has_seeds if by_format is None else by_format)
-    standings = Standings(reports, view, pooled=pooled)
+    comparison = GroupComparison(reports, view, pooled=pooled)
     lists_every_run = form == "json" or (form == "csv" and not pooled)
-    if not (standings.sections or lists_every_run):
+    if not (comparison.sections or lists_every_run):
         raise choosing.nothing_finished(reports, "csv and json hold unfinished runs too.")
     if against:
-        standings.choose_baseline(against)
+        comparison.choose_baseline(against)
     if form != "csv" or pooled:
-        choosing.warn(standings.warnings())
-    return standings
+        choosing.warn(comparison.warnings())
+    return comparison
 
 
 def _content(
-    standings: "Standings", form: str, figure: str, asked: Sequence["Measure"], tested: bool
+    comparison: "GroupComparison", form: str, figure: str, asked: Sequence[Metric], tested: bool
 ) -> bytes:
     from ngil_tui.export import latex, markdown, records
     from ngil_tui.export.sheets import sheets
 
     if form in _PICTURES:
-        return _picture(standings, form, figure, asked)
+        return _picture(comparison, form, figure, asked)
     if form == "html":
         from ngil_tui.export import html
 
-        text = html.write(standings, asked)
+        text = html.write(comparison, asked)
     elif form == "json":
-        text = records.as_json(standings)
-    elif form == "csv" and standings.pooled:
-        text = records.groups_csv(standings)
+        text = records.as_json(comparison)
+    elif form == "csv" and comparison.pooled:
+        text = records.groups_csv(comparison)
     elif form == "csv":
-        text = records.runs_csv(standings.reports, standings.view)
+        text = records.runs_csv(comparison.reports, comparison.view)
     else:
         write = latex.write if form == "latex" else markdown.write
-        text = write(sheets(standings, asked, tested=tested))
+        text = write(sheets(comparison, asked, tested=tested))
     return text.encode(errors="replace")
 
 
-def _picture(standings: "Standings", form: str, figure: str, asked: Sequence["Measure"]) -> bytes:
+def _picture(
+    comparison: "GroupComparison", form: str, figure: str, asked: Sequence[Metric]
+) -> bytes:
     from ngil_tui.export import figures
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
-        drawn = figures.draw(figure, standings.sections, asked, form)
+        drawn = figures.draw(figure, comparison.sections, asked, form)
     if any("Glyph" in str(warning.message) for warning in caught):
         choosing.warn(["The figure's font lacks some characters of a name. An svg keeps them."])
     return drawn

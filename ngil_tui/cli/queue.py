@@ -56,7 +56,7 @@ def report_added(store: "Store", added: Sequence["Added"], as_json: bool) -> Non
     from store.references import label
 
     for run in (entry.run for entry in added if not entry.is_new):
-        result = f": FAP {score(run.fap)}. `ngil show {label(run.id)}` has the rest"
+        result = f": FAP {score(run.metrics.get('fap'))}. `ngil show {label(run.id)}` has the rest"
         state = f"done{result}" if run.status == "done" else run.status
         say(f"The same run is {label(run.id)}, which is already {state}.")
     new = sum(entry.is_new for entry in added)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from engine.errors import UsageError
+from engine.evaluation.metrics import FAP
 from ngil_tui.cli import choosing, common
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, OneRun, console, open_store, print_json, say
@@ -123,7 +124,10 @@ def compare(
     against: Against = None,
     metric: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="What to test, as in faf or fap,accuracy; FAP if unset."),
+        typer.Option(
+            metavar="A,B",
+            help=f"What to test, as in faf or fap,accuracy. By default {FAP.spelt_out}.",
+        ),
     ] = None,
     pooled: Pooled = None,
     view: View = None,
@@ -149,18 +153,17 @@ def compare(
         choosing.warn(comparison.warnings())
         return
 
-    from ngil_tui.analysis import measures
-    from ngil_tui.analysis.group_comparison import Standings
-    from ngil_tui.render.group_comparison import standings_report
+    from ngil_tui.analysis.group_comparison import GroupComparison
+    from ngil_tui.render.group_comparison import groups_report
 
-    standings, tested = Standings(reports, view), measures.parse(metric) or [measures.FAP]
-    if pooled and not standings.sections:
+    groups, tested = GroupComparison(reports, view), choosing.parse_metrics(metric) or [FAP]
+    if pooled and not groups.sections:
         raise choosing.nothing_finished(reports, "--runs compares them as they stand.")
     if against:
-        standings.choose_baseline(against)
-    warnings = standings.warnings() if pooled else comparison.warnings()
+        groups.choose_baseline(against)
+    warnings = groups.warnings() if pooled else comparison.warnings()
     if as_json:
-        print_json(comparison.as_json() | {"groups": standings.as_json(), "warnings": warnings})
+        print_json(comparison.as_json() | {"groups": groups.as_json(), "warnings": warnings})
     else:
-        out.print(standings_report(standings, tested))
+        out.print(groups_report(groups, tested))
     choosing.warn(warnings)

@@ -7,7 +7,8 @@ from functools import partial
 
 from engine.config.run import RunConfig
 from engine.data.sources import SOURCES, prepared_folder
-from engine.studies.experiment import Experiment, Outcome, Request, Result
+from engine.evaluation.seeds import SeedGroup
+from engine.studies.experiment import Experiment, Request, Result
 from engine.studies.findings import Findings
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.common.text import counted
@@ -21,7 +22,7 @@ from store.tables import ACTIVE, Run, Status
 _POLL_SECONDS = 0.2
 
 
-class Batch:
+class ExperimentRuns:
     """The distinct runs of an experiment. Two of its conditions may share one."""
 
     def __init__(self, experiment: Experiment, request: Request) -> None:
@@ -34,12 +35,12 @@ class Batch:
 
     def stored(self, store: Store) -> list[Run | None]:
         """For each config, the run that would be reused. No graph is downloaded to find out."""
-        at_hand = [config for config in self.configs if _is_at_hand(config.run.dataset)]
-        planned = plan_runs(at_hand, self.request.datasets, Labels())
+        local = [config for config in self.configs if _needs_no_download(config.run.dataset)]
+        planned = plan_runs(local, self.request.datasets, Labels())
         with store.reading() as session:
             found = {
                 _key(config): queue.equivalent(session, run)
-                for config, run in zip(at_hand, planned, strict=True)
+                for config, run in zip(local, planned, strict=True)
             }
         return [found.get(_key(config)) for config in self.configs]
 
@@ -50,10 +51,13 @@ class Batch:
             for config, report in zip(self.configs, reports, strict=True)
             if report.run.status == Status.DONE
         }
-        outcomes = [
-            Outcome(condition, [results[key] for key in map(_key, configs) if key in results])
+        outcomes = {
+            condition: SeedGroup(
+                {each.run.seed: results[_key(each)] for each in configs if _key(each) in results},
+                configs[0].protocol.view,
+            )
             for condition, configs in self.conditions
-        ]
+        }
         return self.experiment.analyse(self.request, outcomes)
 
 
@@ -61,16 +65,14 @@ def _key(config: RunConfig) -> str:
     return json.dumps(config.flat())
 
 
-def _is_at_hand(dataset: str) -> bool:
+def _needs_no_download(dataset: str) -> bool:
     is_remote = dataset in SOURCES and SOURCES[dataset].remote
     return not is_remote or prepared_folder(dataset).exists()
 
 
 def _result(store: Store, config: RunConfig, report: Report) -> Result:
-    rows = {view: [task.scores["test"][view] for task in report.results] for view in report.views}
-    return Result(
-        config, rows, partial(checkpoints.read, store, report.run.id, len(report.results))
-    )
+    checkpoint = partial(checkpoints.read, store, report.run.id, len(report.results))
+    return Result(config, report.results, checkpoint)
 
 
 def wait_for(

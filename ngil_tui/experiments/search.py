@@ -15,6 +15,7 @@ import optuna
 
 from engine.config.run import RunConfig
 from engine.errors import UsageError
+from engine.evaluation.metrics import FAP
 from engine.scenario.plan import DROPPED, Role, plan_tasks
 from engine.studies.search_space import Point, SearchSpace
 from engine.training.inputs import Datasets
@@ -45,7 +46,7 @@ class Trial:
         if unfinished := next((r.run for r in reports if r.run.status != Status.DONE), None):
             self.status, self.error = unfinished.status, unfinished.error
             return
-        scores = (report.metrics(split="validation").fap for report in reports)
+        scores = (report.value(FAP.validation) for report in reports)
         self.status = Status.DONE
         self.validation_fap = statistics.fmean(score for score in scores if score is not None)
 

@@ -16,10 +16,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from engine.errors import UsageError
-from engine.evaluation.metrics import Matrix, forgetting
-from ngil_tui.analysis.group import Group
+from engine.evaluation.metrics import FAF, FAP, Matrix, Metric, cost_metrics, forgetting
 from ngil_tui.analysis.group_comparison import Section
-from ngil_tui.analysis.measures import COSTS, FAF, FAP, Measure
+from ngil_tui.analysis.groups import Group
 from ngil_tui.common.text import printable
 from ngil_tui.render.scales import ACCURACY, Scale
 
@@ -58,7 +57,7 @@ def fits(sections: Sequence[Section]) -> bool:
     return groups <= MOST_GROUPS and len(sections) <= MOST_SECTIONS
 
 
-def draw(kind: str, sections: Sequence[Section], measures: Sequence[Measure], form: str) -> bytes:
+def draw(kind: str, sections: Sequence[Section], metrics: Sequence[Metric], form: str) -> bytes:
     """The same runs give the same bytes, whatever the user's matplotlibrc says."""
     if not fits(sections):
         raise UsageError(
@@ -70,7 +69,7 @@ def draw(kind: str, sections: Sequence[Section], measures: Sequence[Measure], fo
         if form == "svg":
             # Whatever shows an SVG draws its text, with fonts of its own.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = _KINDS[kind](sections, measures)
+        figure = _KINDS[kind](sections, metrics)
         figure.savefig(file, format=form, metadata=_UNDATED.get(form))
     return file.getvalue()
 
@@ -83,7 +82,7 @@ def _wrapped(text: str, width: int) -> str:
 
 def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
     """Below all else, in room that the figure gains for it."""
-    seeds = sorted({len(group.reports) for section in sections for group in section.groups})
+    seeds = sorted({len(group.by_seed) for section in sections for group in section.groups})
     counts = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
     notes = dict.fromkeys(note for section in sections for note in section.caveats())
     sentences = [first.format(seeds=f"{counts} seeds")] if seeds != [1] else []
@@ -98,7 +97,7 @@ def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
 
 def _heatmaps(sections: Sequence[Section], *, of_forgetting: bool) -> Figure:
     matrices = {
-        group: forgetting(group.matrix) if of_forgetting else group.matrix
+        group: forgetting(group.matrix()) if of_forgetting else group.matrix()
         for section in sections
         for group in section.groups
     }
@@ -166,10 +165,10 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, Look
     groups = {g.title: g for section in sections for g in section.groups}
     pairs = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
     looks: Looks = {}
-    for title, group in sorted(groups.items(), key=lambda item: item[1].run.upper_bound):
+    for title, group in sorted(groups.items(), key=lambda item: item[1].upper_bound):
         colour, marker = next(pairs)
         looks[title] = {"color": colour, "marker": marker}
-        if group.run.upper_bound:
+        if group.upper_bound:
             looks[title] |= {"color": "black", "linestyle": "--", "markerfacecolor": "white"}
     width = min(3.3 * across, _PAGE_INCHES)
     labels = [_wrapped(title, 44) for title in looks]
@@ -194,49 +193,48 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, Look
     return figure, grid, looks
 
 
-def _axis_name(measure: Measure) -> str:
-    return f"{measure.heading} ({'points' if measure.signed else '%'})"
+def _axis_name(metric: Metric) -> str:
+    return f"{metric.heading} ({metric.unit})"
 
 
-def _curves(sections: Sequence[Section], measures: Sequence[Measure]) -> Figure:
-    measures = measures or (FAP, FAF)
-    figure, grid, looks = _panels(sections, len(measures))
+def _curves(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
+    metrics = metrics or (FAP, FAF)
+    figure, grid, looks = _panels(sections, len(metrics))
     for section, row in zip(sections, grid, strict=True):
-        for measure, axes in zip(measures, row, strict=True):
+        for metric, axes in zip(metrics, row, strict=True):
             for group in section.groups:
-                task, mean, sd = np.array(group.curve(measure)).reshape(-1, 3).T
+                task, mean, sd = np.array(group.curve(metric)).reshape(-1, 3).T
                 look = looks[group.title]
                 axes.fill_between(task, mean - sd, mean + sd, color=look["color"], alpha=0.13, lw=0)
                 axes.plot(task, mean, markevery=math.ceil(section.tasks / 12), **look)
-            axes.set(xlabel="Tasks learnt", ylabel=_axis_name(measure))
+            axes.set(xlabel="Tasks learnt", ylabel=_axis_name(metric))
             axes.xaxis.set_major_locator(_task_ticks(section.tasks))
     _footnote(figure, sections, "Means over {seeds}, with bands of ± 1 sd.")
     return figure
 
 
-def _costs(sections: Sequence[Section], measures: Sequence[Measure]) -> Figure:
-    measure = measures[0] if measures else FAP
-    figure, grid, looks = _panels(sections, len(COSTS))
+def _costs(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
+    metric = metrics[0] if metrics else FAP
+    figure, grid, looks = _panels(sections, len(cost_metrics()))
     for section, row in zip(sections, grid, strict=True):
-        for cost, axes in zip(COSTS, row, strict=True):
-            _cost_panel(axes, section.groups, measure, cost, looks)
+        for cost, axes in zip(cost_metrics(), row, strict=True):
+            _cost_panel(axes, section.groups, metric, cost, looks)
     _footnote(figure, sections, "Means over {seeds}, with bars of ± 1 sd.")
     return figure
 
 
 def _cost_panel(
-    axes: Axes, groups: Sequence[Group], measure: Measure, cost: Measure, looks: Looks
+    axes: Axes, groups: Sequence[Group], metric: Metric, cost: Metric, looks: Looks
 ) -> None:
-    means = {group: group.spread(cost)[0] or 0.0 for group in groups}
+    means = {group: group.sample(cost).mean or 0.0 for group in groups}
     low, high = min(means.values()), max(means.values())
-    unit, per = "s", 1
-    if cost.key == "state_bytes":
+    unit, per = "s" if cost.unit == "seconds" else str(cost.unit), 1
+    if cost.unit == "bytes":
         unit, per = ("MiB", 2**20) if high >= 2**20 else ("KiB", 2**10)
     for group, x in means.items():
-        mean, sd = group.spread(measure)
-        if mean is not None:
+        if (sample := group.sample(metric)).mean is not None:
             look: dict[str, Any] = looks[group.title] | {"linestyle": "none", "markersize": 5}
-            axes.errorbar(x / per, mean, sd, elinewidth=0.8, **look)
+            axes.errorbar(x / per, sample.mean, sample.sd, elinewidth=0.8, **look)
     if high > 20 * low > 0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -244,11 +242,10 @@ def _cost_panel(
     else:
         axes.ticklabel_format(useOffset=False)
         axes.locator_params("x", nbins=6)
-    name = "Stored state" if cost.key == "state_bytes" else "Time"
-    axes.set(xlabel=f"{name} ({unit})", ylabel=_axis_name(measure))
+    axes.set(xlabel=f"{cost.full_name.capitalize()} ({unit})", ylabel=_axis_name(metric))
 
 
-_KINDS: dict[str, Callable[[Sequence[Section], Sequence[Measure]], Figure]] = {
+_KINDS: dict[str, Callable[[Sequence[Section], Sequence[Metric]], Figure]] = {
     "heatmaps": lambda sections, _: _heatmaps(sections, of_forgetting=False),
     "forgetting": lambda sections, _: _heatmaps(sections, of_forgetting=True),
     "curves": _curves,

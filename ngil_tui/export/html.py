@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from engine.evaluation.metrics import FAF, FAP, Metric, cost_metrics, headline_metrics
 from ngil_tui import __version__
 from ngil_tui.analysis import wording
-from ngil_tui.analysis.group_comparison import Section, Standings
-from ngil_tui.analysis.measures import COSTS, FAF, FAP, HEADLINES, Measure
+from ngil_tui.analysis.group_comparison import GroupComparison, Section
 from ngil_tui.common import text
 from ngil_tui.export import figures
-from ngil_tui.export.sheets import sheet
+from ngil_tui.export.sheets import printed_rows, sheet
 
 
-def write(standings: Standings, measures: Sequence[Measure]) -> str:
-    scores = [measure for measure in measures if not measure.is_cost]
+def write(comparison: GroupComparison, metrics: Sequence[Metric]) -> str:
+    scores = [metric for metric in metrics if not metric.is_cost]
 
     def figure(kind: str, section: Section) -> str:
         """An image, and not inline: the ids in one SVG would clash with those in the next."""
@@ -30,13 +30,16 @@ def write(standings: Standings, measures: Sequence[Measure]) -> str:
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value, lines=True) if type(value) is str else value,
     )
-    columns = list(dict.fromkeys([*HEADLINES, *scores, *COSTS]))
+    columns = list(dict.fromkeys([*headline_metrics(), *scores, *cost_metrics()]))
     return environment.get_template("report.html").render(
-        standings=standings,
+        comparison=comparison,
         tested=scores or (FAP, FAF),
         sheet_of=lambda section: sheet([section], columns, tested=False),
+        printed_rows=printed_rows,
+        columns=columns,
+        headlines=headline_metrics(),
         figure=figure,
-        has_figures=figures.fits(standings.sections),
+        has_figures=figures.fits(comparison.sections),
         wording=wording,
         text=text,
         version=__version__,

@@ -7,8 +7,9 @@ from itertools import pairwise
 
 from pylatexenc.latexencode import get_builtin_uni2latex_dict
 
+from engine.studies.findings import Sheet
 from ngil_tui.common.text import MISSING, printable
-from ngil_tui.export.sheets import Cell, Row, Sheet
+from ngil_tui.export.sheets import Cell, printed_rows
 
 # About half of pylatexenc's table needs further packages (Cyrillic, ogoneks, most mathematics),
 # and a few entries print another letter. So it is used for these characters only.
@@ -53,32 +54,34 @@ def _cell(cell: Cell, room_for_sign: bool) -> str:
     return text + r"\phantom{$^\uparrow$}" * room_for_sign
 
 
-def _row(row: Row, signed: list[bool]) -> str:
-    label = escape(row.label) + r"$^\dagger$" * row.upper_bound
-    return " & ".join([label, *map(_cell, row.cells, signed)]) + r" \\"
+def _row(label: str, cells: list[Cell], signed: list[bool], upper_bound: bool) -> str:
+    name = escape(label.removesuffix("†")) + r"$^\dagger$" if upper_bound else escape(label)
+    return " & ".join([name, *map(_cell, cells, signed)]) + r" \\"
 
 
 def _tabular(sheet: Sheet) -> list[str]:
-    span, count = len(sheet.columns), len(sheet.headings)
+    rows, names, count = printed_rows(sheet), sheet.columns, len(sheet.headings) or 1
+    span = len(names) // count
     lines = [f"\\begin{{tabular}}{{l{'r' * span * count}}}", r"\toprule"]
     if count > 1:
         headings = (f"\\multicolumn{{{span}}}{{c}}{{{escape(h)}}}" for h in sheet.headings)
         starts = range(2, span * count + 3, span)
         lines.append(" & ".join(["", *headings]) + r" \\")
         lines.append(" ".join(f"\\cmidrule(lr){{{a}-{b - 1}}}" for a, b in pairwise(starts)))
-    columns = [f"\\multicolumn{{1}}{{c}}{{{column}}}" for column in sheet.columns]
-    lines.append(" & ".join(["Method", *columns * count]) + r" \\")
-    signed = [any(row.cells[i].sign for row in sheet.rows) for i in range(span * count)]
-    for upper_bound in (False, True):
-        if rows := [_row(row, signed) for row in sheet.rows if row.upper_bound == upper_bound]:
-            lines += [r"\midrule", *rows]
+        names = [name.removeprefix(f"{sheet.headings[0]} ") for name in names[:span]]
+    columns = [f"\\multicolumn{{1}}{{c}}{{{escape(name)}}}" for name in names]
+    lines.append(" & ".join([sheet.corner.capitalize(), *columns * count]) + r" \\")
+    signed = [any(cell.sign for cell in column) for column in zip(*rows.values(), strict=True)]
+    for is_bound in (False, True):
+        if labels := [label for label in rows if (label in sheet.upper_bounds) == is_bound]:
+            lines += [r"\midrule", *(_row(each, rows[each], signed, is_bound) for each in labels)]
     return [*lines, r"\bottomrule", r"\end{tabular}}"]
 
 
 def _table(sheet: Sheet) -> str:
     lines = [
         r"\begin{table}[tbp]",
-        f"\\caption{{{escape(sheet.caption)}}}",
+        f"\\caption{{{escape(sheet.title)}}}",
         r"\medskip\centering\small\setlength{\tabcolsep}{4pt}",
         r"\sbox0{%",
         *_tabular(sheet),

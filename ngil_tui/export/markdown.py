@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from engine.studies.findings import Sheet
 from ngil_tui.common.text import printable
-from ngil_tui.export.sheets import Cell, Sheet
+from ngil_tui.export.sheets import Cell, printed_rows
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # The last three would start a link of their own accord.
@@ -21,18 +22,15 @@ def _cell(cell: Cell) -> str:
 
 
 def _table(sheet: Sheet) -> str:
-    prefixes = [f"{escape(h)} " for h in sheet.headings] if len(sheet.headings) > 1 else [""]
-    header = ["Method", *(prefix + column for prefix in prefixes for column in sheet.columns)]
-    body = [
-        [escape(row.label) + "†" * row.upper_bound, *map(_cell, row.cells)] for row in sheet.rows
-    ]
+    header = [sheet.corner.capitalize(), *map(escape, sheet.columns)]
+    body = [[escape(label), *map(_cell, cells)] for label, cells in printed_rows(sheet).items()]
     first, *widths = (max(3, *map(len, column)) for column in zip(header, *body, strict=True))
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
     lines = (
         f"| {' | '.join([label.ljust(first), *map(str.rjust, cells, widths)])} |"
         for label, *cells in (header, rule, *body)
     )
-    return "\n".join([*lines, "", escape(sheet.caption), ""])
+    return "\n".join([*lines, "", escape(sheet.title), ""])
 
 
 def write(sheets: Sequence[Sheet]) -> str:

@@ -4,20 +4,20 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ngil_tui.analysis.group_comparison import Standings
-from ngil_tui.analysis.measures import COSTS, SCORES
-from ngil_tui.analysis.report import Report
+from engine.evaluation.metrics import all_metrics
+from ngil_tui.analysis.group_comparison import GroupComparison
+from ngil_tui.analysis.report import Report, metric_values
 from ngil_tui.export.csv_text import as_csv
 
 FORMAT = 1
 
 
-def as_json(standings: Standings) -> str:
+def as_json(comparison: GroupComparison) -> str:
     document = {
         "format": FORMAT,
-        "runs": [report.as_json() for report in standings.reports],
-        "groups": standings.as_json(),
-        "warnings": standings.warnings(),
+        "runs": [report.as_json() for report in comparison.reports],
+        "groups": comparison.as_json(),
+        "warnings": comparison.warnings(),
     }
     return json.dumps(document, allow_nan=False) + "\n"
 
@@ -28,14 +28,12 @@ def runs_csv(reports: Sequence[Report], view: str | None) -> str:
 
 def _run_record(report: Report, view: str | None) -> dict[str, Any]:
     run, whole = report.run, report.as_json()
-    scores = vars(report.metrics(view))
     record = {
         **{key: whole[key] for key in ("id", "name", "status")},
         **{key: run.config[key] for key in ("method", "dataset", "protocol", "seed")},
         "view": view or report.headline_view,
-        **{measure.key: scores[measure.key] for measure in SCORES},
-        "validation_fap": report.metrics(view, "validation").fap,
-        **{key: whole[key] for key in ("state_bytes", "model_bytes", "memory_bytes", "seconds")},
+        **metric_values(run.config, report.results, view),
+        **{key: whole[key] for key in ("model_bytes", "memory_bytes", "seconds")},
         "tasks_done": run.tasks_done,
         **{key: whole[key] for key in ("upper_bound", "fingerprint", "note")},
         "tags": ", ".join(run.tags),
@@ -44,11 +42,11 @@ def _run_record(report: Report, view: str | None) -> dict[str, Any]:
     return record | {f"config.{key}": value for key, value in run.config.items()}
 
 
-def groups_csv(standings: Standings) -> str:
+def groups_csv(comparison: GroupComparison) -> str:
     records = []
-    for group in standings.as_json():
+    for group in comparison.as_json():
         differences = group.pop("differences") or {}
-        spreads = {measure.key: group.pop(measure.key) for measure in (*SCORES, *COSTS)}
+        spreads = {name: group.pop(name) for name in all_metrics()}
         group |= {f"{key}_{part}": v for key, each in spreads.items() for part, v in each.items()}
         for key, each in differences.items():
             group |= {f"{key}_difference_{part}": value for part, value in each.items()}

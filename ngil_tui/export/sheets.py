@@ -1,95 +1,91 @@
-"""A paper's table, apart from its markup: groups down, and each protocol's measures across."""
+"""A paper's table, apart from its markup: groups down, and each protocol's metrics across."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ngil_tui.analysis.group import Group
-from ngil_tui.analysis.group_comparison import Section, Standings
-from ngil_tui.analysis.measures import FAF, FAP, HEADLINES, Measure
+from engine.evaluation.metrics import FAF, FAP, Metric, headline_metrics
+from engine.evaluation.seeds import Sample
+from engine.studies.findings import Sheet
+from ngil_tui.analysis.group_comparison import GroupComparison, Section
 from ngil_tui.analysis.paired import FEWEST_PAIRS, LEVEL
-from ngil_tui.common.text import MISSING, counted, score
+from ngil_tui.analysis.wording import formatted
+from ngil_tui.common.text import counted, score
 
-_MOST_MEASURES_ACROSS = 6
+_MOST_METRICS_ACROSS = 6
 _SIGNS = {"higher": "↑", "lower": "↓"}
 
 
-@dataclass(frozen=True)
-class Cell:
-    value: str = MISSING
-    deviation: str = ""
-    is_best: bool = False
-    sign: str = ""
+class Cell(NamedTuple):
+    """One cell of a sheet as rounded text, without the markup of any format."""
+
+    value: str
+    deviation: str
+    is_best: bool
+    sign: str
 
 
-@dataclass
-class Row:
-    label: str
-    upper_bound: bool
-    cells: list[Cell] = field(default_factory=list)
+def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
+    """Return the cells of each row by its label. Only scores show their standard deviation."""
+
+    def cell(row: str, column: str) -> Cell:
+        sample = sheet.rows[row].get(column, Sample({}))
+        has_sd = sample.sd is not None and sample.unit in ("%", "points")
+        return Cell(
+            formatted(sample.mean, sample.unit, sheet.decimals),
+            score(sample.sd, decimals=sheet.decimals) if has_sd else "",
+            (row, column) in sheet.best,
+            sheet.signs.get((row, column), ""),
+        )
+
+    columns = sheet.columns
+    return {row: [cell(row, column) for column in columns] for row in sheet.rows}
 
 
-@dataclass(frozen=True)
-class Sheet:
-    headings: list[str]
-    """One for each protocol, over its `columns`."""
-    columns: list[str]
-    rows: list[Row]
-    """Upper bounds come last."""
-    caption: str
-
-
-def sheets(standings: Standings, measures: Sequence[Measure], *, tested: bool) -> list[Sheet]:
+def sheets(comparison: GroupComparison, metrics: Sequence[Metric], *, tested: bool) -> list[Sheet]:
     """As many as keep each to a page's width. With `tested`, clear differences are marked."""
-    sections = standings.sections
-    measures = measures or (HEADLINES if len(sections) == 1 else (FAP, FAF))
-    across = max(_MOST_MEASURES_ACROSS // len(measures), 1)
+    sections = comparison.sections
+    metrics = metrics or (headline_metrics() if len(sections) == 1 else (FAP, FAF))
+    across = max(_MOST_METRICS_ACROSS // len(metrics), 1)
     return [
-        sheet(sections[start : start + across], measures, tested=tested)
+        sheet(sections[start : start + across], metrics, tested=tested)
         for start in range(0, len(sections), across)
     ]
 
 
-def sheet(sections: Sequence[Section], measures: Sequence[Measure], *, tested: bool) -> Sheet:
+def sheet(sections: Sequence[Section], metrics: Sequence[Metric], *, tested: bool) -> Sheet:
+    """Return one table with a row for each group, and `metrics` as each section's columns."""
     groups = [group for section in sections for group in section.groups]
-    rows = {_key(group): Row(*_key(group)) for group in groups}
-    counts = {len(group.reports) for group in groups}
+    groups.sort(key=lambda group: group.upper_bound)
+    counts = {len(group.by_seed) for group in groups}
+    table = Sheet("", {group.title: {} for group in groups})
+    table.upper_bounds = {group.title for group in groups if group.upper_bound}
+    table.headings = [section.heading for section in sections] if len(sections) > 1 else []
     for section in sections:
-        columns = [_column(section, measure, tested) for measure in measures]
+        prefix = f"{section.heading} " if table.headings else ""
         if len(counts) > 1:
-            columns.insert(0, {_key(g): Cell(str(len(g.reports))) for g in section.groups})
-        for key, row in rows.items():
-            row.cells += [column.get(key, Cell()) for column in columns]
-    ordered = sorted(rows.values(), key=lambda row: row.upper_bound)
-    return Sheet(
-        [section.heading for section in sections],
-        ["n"] * (len(counts) > 1) + [measure.heading for measure in measures],
-        ordered,
-        _caption(sections, counts, ordered, tested),
-    )
+            sizes = {g.title: Sample({0: len(g.by_seed)}, unit="count") for g in section.groups}
+            table.add_column(f"{prefix}n", sizes)
+        for metric in metrics:
+            _add_metric(table, prefix + metric.heading, section, metric, tested)
+    table.title = _caption(sections, counts, bool(table.best), tested)
+    return table
 
 
-def _key(group: Group) -> tuple[str, bool]:
-    return group.label, group.run.upper_bound
+def _add_metric(table: Sheet, column: str, section: Section, metric: Metric, tested: bool) -> None:
+    table.add_column(column, {group.title: group.sample(metric) for group in section.groups})
+    means = {g.title: g.sample(metric).mean for g in section.groups if not g.upper_bound}
+    if len(defined := [mean for mean in means.values() if mean is not None]) > 1:
+        # Means are compared as they are printed, so that two which look equal are both bold.
+        best = formatted((max if metric.higher_is_better else min)(defined), metric.unit)
+        table.best |= {
+            (row, column) for row, m in means.items() if formatted(m, metric.unit) == best
+        }
+    if tested and not metric.is_cost:
+        for group, difference in section.differences(metric).items():
+            table.signs[group.title, column] = _SIGNS.get(difference.verdict, "")
 
 
-def _column(section: Section, measure: Measure, tested: bool) -> dict[tuple[str, bool], Cell]:
-    spreads = {group: group.spread(measure) for group in section.groups}
-    rivals = [m for g, (m, _) in spreads.items() if m is not None and not g.run.upper_bound]
-    # As printed, so that two figures which read the same are both bold.
-    best = measure.text((min if measure.is_cost else max)(rivals)) if len(rivals) > 1 else None
-    differences = section.differences(measure) if tested and not measure.is_cost else {}
-    return {
-        _key(group): Cell(
-            measure.text(mean),
-            "" if deviation is None or measure.is_cost else score(deviation),
-            measure.text(mean) == best and not group.run.upper_bound,
-            _SIGNS.get(differences[group].verdict, "") if group in differences else "",
-        )
-        for group, (mean, deviation) in spreads.items()
-    }
-
-
-def _caption(sections: Sequence[Section], counts: set[int], rows: list[Row], tested: bool) -> str:
+def _caption(sections: Sequence[Section], counts: set[int], has_best: bool, tested: bool) -> str:
     seeds = counted(min(counts), "seed") if len(counts) == 1 else "n seeds"
     spread = "from one seed" if counts == {1} else f"as mean ± sample sd over {seeds}"
     sentences = [f"Test scores in percent, {spread}."]
@@ -97,7 +93,7 @@ def _caption(sections: Sequence[Section], counts: set[int], rows: list[Row], tes
     for section in sections:
         headings.setdefault(section.description, []).append(section.heading)
     sentences += [f"On {' and '.join(names)}: {said}." for said, names in headings.items()]
-    if any(cell.is_best for row in rows for cell in row.cells):
+    if has_best:
         sentences.append("The best mean is in bold.")
     if tested:
         baselines = " or ".join(dict.fromkeys(section.baseline.label for section in sections))

@@ -72,7 +72,7 @@ def inherit(store: Store, session: Session, run: Run) -> None:
         session.add(TaskResult(run_id=run.id, **result.model_dump(exclude={"run_id"})))
     for task, curves in enumerate(queries.losses(session, parent.id)):
         session.add(TaskLosses(run_id=run.id, task=task, curves=curves))
-    for name in ("tasks_done", "seconds", "fap", "faf", "accuracy"):
+    for name in ("tasks_done", "seconds", "metrics", "metric_set"):
         setattr(run, name, getattr(parent, name))
 
 

@@ -9,10 +9,12 @@ from datetime import datetime
 from sqlmodel import Session
 
 from engine.errors import DataError
+from engine.evaluation.metrics import FAF, FAP
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
-from ngil_tui.analysis.report import reports_of
-from ngil_tui.common.text import duration, score
-from store import checkpoints, lifecycle
+from ngil_tui.analysis.metric_cache import cached_columns
+from ngil_tui.analysis.wording import formatted
+from ngil_tui.common.text import duration
+from store import checkpoints, lifecycle, queries
 from store.database import Store
 from store.errors import StoreError
 from store.references import label, storable
@@ -119,8 +121,8 @@ class Recorder:
             stored = {k: v for k, v in vars(event).items() if k in TaskResult.model_fields}
             session.add(TaskResult(run_id=self.run_id, **stored))
             self._write_losses(session, event.task, event.losses)
-            metrics = reports_of(session, [run])[0].metrics()
-            run.fap, run.faf, run.accuracy = metrics.fap, metrics.faf, metrics.accuracy
+            results = queries.results(session, [run.id])[run.id]
+            run.sqlmodel_update(cached_columns(run.config, results))
             run.tasks_done, run.seconds = done, run.seconds + event.seconds
             run.task_progress = run.task_seconds = 0.0
             run.interruptions = 0
@@ -140,5 +142,7 @@ class Recorder:
 
 
 def task_line(run: Run, seconds: float) -> str:
-    scores = f"FAP {score(run.fap)}, FAF {score(run.faf, signed=True)}"
+    scores = ", ".join(
+        f"{m.label} {formatted(run.metrics.get(m.name), m.unit)}" for m in (FAP, FAF)
+    )
     return f"Task {run.tasks_done}/{len(run.tasks)}: {scores}, {duration(seconds)}"

@@ -4,8 +4,9 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from engine.evaluation.metrics import forgetting
+from engine.evaluation.metrics import forgetting, headline_metrics
 from ngil_tui.analysis.report import Comparison, Report, caveats
+from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
 from ngil_tui.common.text import score
 from ngil_tui.render import runs
@@ -24,15 +25,17 @@ def caption(report: Report) -> str:
 
 
 def scores_table(comparison: Comparison, caption_width: int = 32) -> Table:
-    result = table("run", right=("FAP", "Δ", "FAF", "Δ", "acc.", "Δ"))
+    result = table(
+        "run", right=[head for m in headline_metrics() for head in (m.list_heading, "Δ")]
+    )
     result.collapse_padding, captions = True, result.columns[0]
     captions.no_wrap, captions.overflow, captions.max_width = True, "ellipsis", caption_width
     changes = [None, *comparison.differences()]
-    for report, m, change in zip(comparison.reports, comparison.metrics(), changes, strict=True):
+    for report, change in zip(comparison.reports, changes, strict=True):
         cells: list[Text] = []
-        for key, value in (("fap", m.fap), ("faf", m.faf), ("accuracy", m.accuracy)):
-            cells.append(Text(score(value, signed=key == "faf"), "bold"))
-            cells.append(Text(score(change[key], signed=True) if change else ""))
+        for m in headline_metrics():
+            cells.append(Text(formatted(report.value(m, comparison.view), m.unit), "bold"))
+            cells.append(Text(score(change[m.name], signed=True) if change else ""))
         result.add_row(plain(caption(report)), *cells)
     return result
 

@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from engine.data.options import GENERATOR_OPTIONS
-from engine.studies.findings import Cell, Findings, Sheet
+from engine.evaluation.seeds import Sample
+from engine.studies.findings import Findings, Sheet
 from ngil_tui.common.text import score, short_name, value_text
 from ngil_tui.render.curves import curves_plot
 from ngil_tui.render.runs import side_by_side
@@ -92,7 +93,7 @@ def _width(columns: list[Column]) -> int:
 
 
 def _columns(sheet: Sheet, column: str, seeds: int) -> list[Column]:
-    cells = [row.get(column, Cell({})) for row in sheet.rows.values()]
+    cells = [row.get(column, Sample({})) for row in sheet.rows.values()]
     ours = [
         (score(c.mean, decimals=sheet.decimals), _spread(c, sheet.decimals, seeds)) for c in cells
     ]
@@ -103,7 +104,7 @@ def _columns(sheet: Sheet, column: str, seeds: int) -> list[Column]:
     return columns
 
 
-def _spread(cell: Cell, decimals: int, seeds: int) -> str:
+def _spread(cell: Sample, decimals: int, seeds: int) -> str:
     sd = "" if cell.sd is None else f"± {cell.sd:.{decimals}f}"
     return f"{sd} (n={len(cell.by_seed)})".strip() if 0 < len(cell.by_seed) < seeds else sd
 

@@ -1,6 +1,7 @@
 """Groups of seeds beside each other."""
 
 from collections.abc import Sequence
+from functools import partial
 from string import ascii_letters
 
 from rich.console import Group as Stack
@@ -9,11 +10,16 @@ from rich.constrain import Constrain
 from rich.table import Table
 from rich.text import Text
 
-from ngil_tui.analysis.group import Group
-from ngil_tui.analysis.group_comparison import Section, Standings
-from ngil_tui.analysis.measures import COSTS, HEADLINES, Measure
-from ngil_tui.analysis.wording import DIFFERENCE_HEADINGS, difference_cells, difference_notes
-from ngil_tui.common.text import score
+from engine.evaluation.metrics import Metric, cost_metrics, headline_metrics
+from ngil_tui.analysis.group_comparison import GroupComparison, Section
+from ngil_tui.analysis.groups import Group
+from ngil_tui.analysis.wording import (
+    DIFFERENCE_HEADINGS,
+    difference_cells,
+    difference_notes,
+    formatted,
+)
+from ngil_tui.render.listing import mean_and_sd
 from ngil_tui.render.scatter import Scatter
 from ngil_tui.render.tables import table
 from ngil_tui.render.text import plain
@@ -30,23 +36,17 @@ def title(section: Section) -> Text:
     return plain(section.heading, "bold") + plain(f" · {section.description}", "not bold dim")
 
 
-def _spread_cell(group: Group, measure: Measure) -> Text:
-    mean, deviation = group.spread(measure)
-    tail = " " * 6 if deviation is None else f" ±{score(deviation):>4}"
-    return Text.assemble((measure.text(mean), "bold"), (tail, "dim"))
-
-
-def scores_table(section: Section, asked: Sequence[Measure] = ()) -> Table:
-    scores = list(dict.fromkeys([*HEADLINES, *asked]))
-    result = table("", "group", right=["n", *(m.heading for m in (*scores, *COSTS))])
+def scores_table(section: Section, asked: Sequence[Metric] = ()) -> Table:
+    scores = list(dict.fromkeys([*headline_metrics(), *asked]))
+    result = table("", "group", right=["n", *(m.heading for m in (*scores, *cost_metrics()))])
     result.columns[0].no_wrap = True
     for place, group in enumerate(section.groups):
         result.add_row(
             _mark(place),
             plain(group.title),
-            str(len(group.reports)),
-            *(_spread_cell(group, measure) for measure in scores),
-            *(measure.text(group.spread(measure)[0]) for measure in COSTS),
+            str(len(group.by_seed)),
+            *(mean_and_sd(group.sample(metric), "bold") for metric in scores),
+            *(formatted(group.sample(metric).mean, metric.unit) for metric in cost_metrics()),
         )
     return result
 
@@ -55,22 +55,22 @@ def verdict_text(verdict: str) -> Text:
     return Text(verdict, _VERDICT_STYLES.get(verdict, "dim"))
 
 
-def verdict(section: Section, group: Group, measure: Measure) -> Text:
+def verdict(section: Section, group: Group, metric: Metric) -> Text:
     """One group against the baseline, in a line."""
-    if not (found := section.differences(measure).get(group)):
+    if not (found := section.differences(metric).get(group)):
         return Text()
     _, mean, interval, _ = difference_cells(found)
     return Text.assemble(
         plain(f"{group.title} against {section.baseline.title}:  "),
-        (f"{measure.heading} ", "dim"),
+        (f"{metric.heading} ", "dim"),
         (mean, "bold"),
         (" " if found.low is None else f" {interval} ", "dim"),
         verdict_text(found.verdict),
     )
 
 
-def differences_table(section: Section, measure: Measure) -> RenderableType:
-    differences = section.differences(measure)
+def differences_table(section: Section, metric: Metric) -> RenderableType:
+    differences = section.differences(metric)
     if not differences:
         return Text("There is no other group to set against it.", "dim")
     result = table("group", right=DIFFERENCE_HEADINGS)
@@ -79,25 +79,25 @@ def differences_table(section: Section, measure: Measure) -> RenderableType:
         result.add_row(plain(group.title), *difference_cells(each), verdict_text(each.verdict))
     notes = (Text(note, "dim") for note in difference_notes(differences.values()))
     return Stack(
-        plain(f"{measure.heading} against {section.baseline.title}", "bold"), result, *notes
+        plain(f"{metric.heading} against {section.baseline.title}", "bold"), result, *notes
     )
 
 
-def cost_plots(section: Section, measure: Measure, height: int = 8) -> RenderableType:
-    def plot(cost: Measure) -> Scatter:
-        means = ((g.spread(cost)[0], g.spread(measure)[0]) for g in section.groups)
+def cost_plots(section: Section, metric: Metric, height: int = 8) -> RenderableType:
+    def plot(cost: Metric) -> Scatter:
+        means = ((g.sample(cost).mean, g.sample(metric).mean) for g in section.groups)
         points = [(_mark(i), x, y) for i, (x, y) in enumerate(means) if x and y is not None]
-        return Scatter(points, f"{cost.heading.lower()}, log", cost.text, height)
+        return Scatter(points, f"{cost.label}, log", partial(formatted, unit=cost.unit), height)
 
     grid = Table.grid(padding=(0, 1, 0, 0), expand=True)
-    for _ in COSTS:
+    for _ in cost_metrics():
         grid.add_column(ratio=1)
-    grid.add_row(*map(plot, COSTS))
+    grid.add_row(*map(plot, cost_metrics()))
     return grid
 
 
-def costs_title(measure: Measure) -> str:
-    return f"{measure.heading} against stored bytes and time"
+def costs_title(metric: Metric) -> str:
+    return f"{metric.heading} against stored bytes and time"
 
 
 def key(section: Section, width: int) -> list[Text]:
@@ -112,16 +112,16 @@ def key(section: Section, width: int) -> list[Text]:
     return lines
 
 
-def standings_report(standings: Standings, measures: Sequence[Measure]) -> Stack:
+def groups_report(comparison: GroupComparison, metrics: Sequence[Metric]) -> Stack:
     parts: list[RenderableType] = []
-    for section in standings.sections:
-        parts += [title(section), scores_table(section, measures), ""]
+    for section in comparison.sections:
+        parts += [title(section), scores_table(section, metrics), ""]
         if len(section.groups) > 1:
-            for measure in measures:
-                parts += [differences_table(section, measure), ""]
-            plots = Constrain(cost_plots(section, measures[0]), _WIDEST_PLOTS)
-            parts += [Text(costs_title(measures[0]), "bold"), plots, ""]
-    notes = ["Scores are the mean ± sd over n seeds.", *standings.caveats()]
-    if len(standings.sections) > 1:
+            for metric in metrics:
+                parts += [differences_table(section, metric), ""]
+            plots = Constrain(cost_plots(section, metrics[0]), _WIDEST_PLOTS)
+            parts += [Text(costs_title(metrics[0]), "bold"), plots, ""]
+    notes = ["Scores are the mean ± sd over n seeds.", *comparison.caveats()]
+    if len(comparison.sections) > 1:
         notes.append("Each table has its own data or protocol. Scores do not compare across them.")
     return Stack(*parts, *(Text(note, "dim") for note in notes))

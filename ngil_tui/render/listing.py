@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from ngil_tui.analysis.groups import SeedGroup
+from engine.evaluation.metrics import FAP, SECONDS, Metric, headline_metrics
+from engine.evaluation.seeds import Sample
+from ngil_tui.analysis.groups import cached_sample, finished_seeds
 from ngil_tui.analysis.report import caveats
+from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
 from ngil_tui.common.text import score
 from ngil_tui.render.tables import config_line
@@ -15,6 +18,15 @@ from store.references import label
 from store.tables import QueueSettings, Status
 
 NOTICE = "#d99a00"
+
+
+def metric_columns() -> dict[str, Metric]:
+    """Return the metrics that a list of runs shows, by the heading of their column."""
+    return {metric.list_heading: metric for metric in headline_metrics()} | {"time": SECONDS}
+
+
+def _style(metric: Metric) -> str:
+    return "bold" if metric is FAP else ""
 
 
 def summary_cells(run: Summary) -> dict[str, Text]:
@@ -32,15 +44,17 @@ def summary_cells(run: Summary) -> dict[str, Text]:
         "tags": plain(", ".join(run.tags), "dim"),
         "seed": Text(str(config["seed"])),
         "tasks": Text(f"{run.tasks_done}/{run.task_count}" if run.task_count else ""),
-        "FAP": Text(score(run.fap), "bold"),
-        "FAF": Text(score(run.faf, signed=True)),
-        "acc.": Text(score(run.accuracy)),
+        **{
+            m.list_heading: Text(formatted(run.metrics.get(m.name), m.unit), _style(m))
+            for m in headline_metrics()
+        },
         "time": Text(text.duration(run.seconds) if run.seconds else ""),
     }
 
 
-_NUMBER_COLUMNS = ("#", "n", "seed", "tasks", "FAP", "FAF", "acc.", "time")
-_DROPPED_WHEN_NARROW = ("acc.", "time", "tags", "tasks", "protocol")
+_NUMBER_COLUMNS = ("#", "n", "seed", "tasks", *metric_columns())
+# Of the metrics, only the first two always stay.
+_DROPPED_WHEN_NARROW = (*list(metric_columns())[2:], "tags", "tasks", "protocol")
 _CUT_WHEN_NARROW = ("name", "worker", "data", "method", "options")
 _LONGEST_CELL, _SHORTEST_CELL = 32, 6
 
@@ -108,25 +122,23 @@ def _workers(settings: QueueSettings) -> Text:
     return plain(f"{who} at {where}", NOTICE if settings.notices else "")
 
 
-def group_cells(group: SeedGroup) -> dict[str, Text]:
-    """As `summary_cells`, with each score as mean ± sd over the finished seeds."""
+def mean_and_sd(sample: Sample, style: str) -> Text:
+    """Return a cell with the mean in `style` and a dim ± sd, padded so that the means line up."""
+    sd = " " * 6 if sample.sd is None else f" ±{score(sample.sd):>4}"
+    return Text.assemble((formatted(sample.mean, sample.unit), style), (sd, "not bold dim"))
 
-    def spread(metric: str, style: str = "") -> Text:
-        mean, deviation = group.spread(metric)
-        cell = Text(score(mean, signed=metric == "faf"), style)
-        return cell.append(
-            " " * 6 if deviation is None else f" ±{score(deviation):>4}", "not bold dim"
-        )
 
-    first, seconds = group.runs[0], group.spread("seconds")[0]
-    more = f" +{len(group.runs) - 1}" if len(group.runs) > 1 else ""
-    cells = summary_cells(first)
+def group_cells(runs: list[Summary]) -> dict[str, Text]:
+    """Return the cells of one experiment's runs, with each score as mean ± sd over its seeds."""
+    group, cells = finished_seeds(runs), summary_cells(runs[0])
+    seconds = cached_sample(group, SECONDS).mean
     return {
-        "run": Text(label(first.id) + more),
+        "run": Text(label(runs[0].id) + (f" +{len(runs) - 1}" if len(runs) > 1 else "")),
         **{column: cells[column] for column in ("method", "data", "protocol", "options")},
-        "n": Text(str(len(group.counted))),
-        "FAP": spread("fap", "bold"),
-        "FAF": spread("faf"),
-        "acc.": spread("accuracy"),
+        "n": Text(str(len(group.by_seed))),
+        **{
+            m.list_heading: mean_and_sd(cached_sample(group, m), _style(m))
+            for m in headline_metrics()
+        },
         "time": Text("" if seconds is None else text.duration(seconds)),
     }

@@ -7,10 +7,19 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from engine.evaluation.metrics import Metrics, forgetting, no_longer_scored
+from engine.evaluation.metrics import (
+    FAP,
+    PARAMETERS,
+    STRUCTURE,
+    Metrics,
+    forgetting,
+    headline_metrics,
+    no_longer_scored,
+    score_metrics,
+)
 from ngil_tui.analysis.report import Report, caveats
+from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
-from ngil_tui.common.text import score
 from ngil_tui.render.heatmap import Heatmap
 from ngil_tui.render.scales import ACCURACY, Scale
 from ngil_tui.render.tables import config_line, key_values, table
@@ -38,13 +47,14 @@ def title(run: Run) -> Text:
 
 
 def headline(metrics: Metrics, *, parts: bool = True) -> Text:
-    line = Text()
-    for name, value in (("FAP", metrics.fap), ("accuracy", metrics.accuracy), ("FAF", metrics.faf)):
-        line.append(f"{name} ", "dim").append(score(value, signed=name == "FAF"), "bold")
+    line, values = Text(), vars(metrics)
+    # Changes come last, so that FAF is followed by its two parts.
+    for m in sorted(headline_metrics(), key=lambda metric: metric.unit == "points"):
+        line.append(f"{m.label} ", "dim").append(formatted(values[m.name], m.unit), "bold")
         line.append("   ")
     if parts and metrics.structure is not None:
-        causes = score(metrics.structure, signed=True), score(metrics.parameters, signed=True)
-        line.append("structure {}, parameters {}".format(*causes), "dim")
+        causes = (f"{m.label} {formatted(values[m.name], m.unit)}" for m in (STRUCTURE, PARAMETERS))
+        line.append(", ".join(causes), "dim")
     line.rstrip()
     return line
 
@@ -114,15 +124,9 @@ def _tasks_text(tasks: list[int]) -> str:
 
 
 def views_table(report: Report) -> Table:
-    result, metrics = table("view", right=report.views), [report.metrics(v) for v in report.views]
-    for name in ("FAP", "accuracy", "FAF", "structure", "parameters", "AF"):
-        values, signed = (
-            [getattr(m, name.lower()) for m in metrics],
-            name not in ("FAP", "accuracy"),
-        )
-        result.add_row(name, *(score(value, signed=signed) for value in values))
-    validated = (report.metrics(view, "validation").fap for view in report.views)
-    result.add_row("validation FAP", *map(score, validated))
+    result = table("view", right=report.views)
+    for m in (*score_metrics(), FAP.validation):
+        result.add_row(m.label, *(formatted(report.value(m, v), m.unit) for v in report.views))
     return result
 
 

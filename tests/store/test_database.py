@@ -162,7 +162,7 @@ def test_a_run_is_lost_once_its_owner_is_gone_and_keeps_its_tasks(store):
         assert fetch(store, run.id).status == Status.RUNNING
     lifecycle.mark_lost(store)
     lost = fetch(store, run.id)
-    assert (lost.status, lost.tasks_done, lost.fap) == (Status.LOST, 1, 90)
+    assert (lost.status, lost.tasks_done, lost.metrics["fap"]) == (Status.LOST, 1, 90)
     with pytest.raises(Superseded):
         recorder.record(finished([1.0, 2.0]))
 

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Static
 
-from engine.evaluation.metrics import difference, forgetting
+from engine.evaluation.metrics import FAF, FAP, difference, forgetting
 from ngil_tui.analysis.report import Comparison, Report
 from ngil_tui.common.text import score
 from ngil_tui.dashboard.screens.base import BACK, LiveScreen
@@ -57,7 +57,7 @@ class CompareScreen(LiveScreen):
         yield Static(id="warnings", classes="notes")
         yield Pages(
             HeatmapRow(_MOST_PANELS, cursor=True, id="heatmaps"),
-            Horizontal(Chart("FAP", id="fap"), Chart("FAF", id="faf"), id="curves"),
+            Horizontal(*(Chart(m.heading, id=m.name) for m in (FAP, FAF)), id="curves"),
             options,
         )
 
@@ -96,18 +96,22 @@ class CompareScreen(LiveScreen):
 
         change = comparison.differences()[0]
         verdict = plain(f"{render.caption(second)} against {render.caption(first)}:")
-        for name, key in (("FAP", "fap"), ("FAF", "faf")):
-            verdict.append(f"  {name} ", "dim").append(score(change[key], signed=True), "bold")
+        for m in (FAP, FAF):
+            verdict.append(f"  {m.label} ", "dim").append(
+                score(change[m.name], signed=True), "bold"
+            )
         update(self.query_one("#verdict", Static), verdict)
         notes = [*comparison.warnings(), *render.shown_caveats(comparison)]
         update(self.query_one("#warnings", Static), plain(" ".join(notes)))
 
         self.query_one(HeatmapRow).show(self._panels(comparison))
-        histories = {render.caption(r): r.history(self.view) for r in comparison.reports}
         tasks = max(len(report.run.tasks) for report in comparison.reports)
-        for metric in ("fap", "faf"):
-            series = [metric_series(name, history, metric) for name, history in histories.items()]
-            self.query_one(f"#{metric}", Chart).show(series, tasks)
+        for m in (FAP, FAF):
+            series = [
+                metric_series(render.caption(r), m.history(r.results, self.view or r.headline_view))
+                for r in comparison.reports
+            ]
+            self.query_one(f"#{m.name}", Chart).show(series, tasks)
         tables = render.scores_table(comparison, 14), Text(), render.options_table(comparison)
         all_notes = (plain(note, "dim") for note in notes)
         self.query_one("#options Static", Static).update(Group(*tables, Text(), *all_notes))

@@ -10,10 +10,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from engine.evaluation.metrics import difference, forgetting
-from ngil_tui.analysis.group import Group
-from ngil_tui.analysis.group_comparison import Section, Standings
-from ngil_tui.analysis.measures import FAP, HEADLINES
+from engine.evaluation.metrics import FAP, difference, forgetting, score_metrics
+from ngil_tui.analysis.group_comparison import GroupComparison, Section
+from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import BACK, LiveScreen
@@ -37,7 +36,7 @@ def _after(items: Sequence[Item], item: Item) -> Item:
 
 def _task_names(group: Group) -> list[str]:
     """In a shuffled order, each seed has its own."""
-    seeds = zip(*map(task_names, group.reports), strict=False)
+    seeds = zip(*map(task_names, group.runs), strict=False)
     return [names[0] if len(set(names)) == 1 else "differ by seed" for names in seeds]
 
 
@@ -47,7 +46,7 @@ class GroupsScreen(LiveScreen):
         BACK,
         Binding("b", "next_baseline", "Baseline", tooltip="Test against the next group"),
         Binding("o", "next_other", "Other", tooltip="Set the next group against the baseline"),
-        Binding("m", "next_measure", "Metric", tooltip="Test and plot FAP, FAF or accuracy"),
+        Binding("m", "next_metric", "Metric", tooltip="Test and plot the next metric"),
         Binding("p", "next_section", "Protocol", tooltip="Go to the next data set or protocol"),
         Binding("g", "as_runs", "Runs", show=False, tooltip="Compare each run alone"),
         Binding("f", "flip", "Forgetting", show=False, tooltip="Switch what the heatmaps show"),
@@ -56,9 +55,9 @@ class GroupsScreen(LiveScreen):
 
     def __init__(self, run_ids: list[int]) -> None:
         super().__init__()
-        self.run_ids, self.measure, self.shows_forgetting = run_ids, FAP, False
+        self.run_ids, self.metric, self.shows_forgetting = run_ids, FAP, False
         self.view: str | None = None
-        self.standings = Standings([])
+        self.comparison = GroupComparison([])
         self._reports: dict[int, Report] = {}
         # Groups are made anew as runs finish, so choices are kept by their words.
         self._heading = self._baseline = self._other = ""
@@ -78,7 +77,7 @@ class GroupsScreen(LiveScreen):
 
     @property
     def section(self) -> Section:
-        sections = self.standings.sections
+        sections = self.comparison.sections
         return next((each for each in sections if each.heading == self._heading), sections[0])
 
     @property
@@ -89,7 +88,7 @@ class GroupsScreen(LiveScreen):
         return next((group for group in others if group.label == self._other), others[0])
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        sections = len(self.standings.sections)
+        sections = len(self.comparison.sections)
         groups = len(self.section.groups) if sections else 0
         offered = {
             **{"next_section": sections > 1, "next_baseline": groups > 1},
@@ -105,12 +104,12 @@ class GroupsScreen(LiveScreen):
         self._other = _after(self.section.others, self.other).label
         self._draw()
 
-    def action_next_measure(self) -> None:
-        self.measure = _after(HEADLINES, self.measure)
+    def action_next_metric(self) -> None:
+        self.metric = _after(score_metrics(), self.metric)
         self._draw()
 
     def action_next_section(self) -> None:
-        self._heading = _after(self.standings.sections, self.section).heading
+        self._heading = _after(self.comparison.sections, self.section).heading
         self._draw()
 
     def action_flip(self) -> None:
@@ -144,30 +143,34 @@ class GroupsScreen(LiveScreen):
     def _regroup(self) -> None:
         if not all(self.view in report.views for report in self._scored()):
             self.view = None
-        self.standings = Standings(list(self._reports.values()), self.view)
+        self.comparison = GroupComparison(list(self._reports.values()), self.view)
         self._draw()
 
     def _draw(self) -> None:
-        sections = self.standings.sections
+        sections = self.comparison.sections
         self.query_one(Pages).visible = bool(sections)
         self.refresh_bindings()
-        update(self.query_one("#warnings", Static), plain(" ".join(self.standings.warnings())))
+        update(self.query_one("#warnings", Static), plain(" ".join(self.comparison.warnings())))
         if not sections:
             update(self.query_one("#protocol", Static), Text("None of these runs is finished."))
             update(self.query_one("#verdict", Static), Text())
             return
-        section, measure = self.section, self.measure
+        section, metric = self.section, self.metric
         chosen = (group for group in section.groups if group.label == self._baseline)
         section.baseline = next(chosen, section.groups[0])
 
         place = f"{sections.index(section) + 1} of {len(sections)} · " * (len(sections) > 1)
         update(self.query_one("#protocol", Static), Text(place) + render.title(section))
-        update(self.query_one("#verdict", Static), render.verdict(section, self.other, measure))
-        tables = render.scores_table(section), Text(), render.differences_table(section, measure)
-        notes = (plain(note, "dim") for note in (*section.caveats(), *self.standings.warnings()))
+        update(self.query_one("#verdict", Static), render.verdict(section, self.other, metric))
+        tables = (
+            render.scores_table(section, [metric]),
+            Text(),
+            render.differences_table(section, metric),
+        )
+        notes = (plain(note, "dim") for note in (*section.caveats(), *self.comparison.warnings()))
         self.query_one("#scores Static", Static).update(Stack(*tables, *notes))
         self.query_one(HeatmapRow).show(self._panels())
-        self.query_one(Costs).show(section, measure)
+        self.query_one(Costs).show(section, metric)
         self._draw_curves()
 
     def _draw_curves(self) -> None:
@@ -175,9 +178,9 @@ class GroupsScreen(LiveScreen):
         groups = section.groups
         if len(groups) > _MOST_CURVES:
             groups = [section.baseline, self.other]
-        chart.border_title = f"Mean {self.measure.heading}"
+        chart.border_title = f"Mean {self.metric.heading}"
         curves = [
-            Series(group.title, [(task, mean) for task, mean, _ in group.curve(self.measure)])
+            Series(group.title, [(task, mean) for task, mean, _ in group.curve(self.metric)])
             for group in groups
         ]
         chart.show(curves, section.tasks)
@@ -186,7 +189,7 @@ class GroupsScreen(LiveScreen):
         """The means of the baseline and of the other group, and the second minus the first."""
         section = self.section
         groups = list(dict.fromkeys([section.baseline, self.other]))
-        matrices, scale = [group.matrix for group in groups], ACCURACY
+        matrices, scale = [group.matrix() for group in groups], ACCURACY
         if self.shows_forgetting:
             matrices = [forgetting(matrix) for matrix in matrices]
             scale = Scale.centred(matrices)
@@ -194,7 +197,7 @@ class GroupsScreen(LiveScreen):
         panels = [
             Panel(
                 *(group.title, matrix, section.tasks, scale),
-                subtitle=f"{kind}, {counted(len(group.reports), 'seed')}",
+                subtitle=f"{kind}, {counted(len(group.by_seed), 'seed')}",
                 task_names=_task_names(group),
             )
             for group, matrix in zip(groups, matrices, strict=True)

@@ -10,6 +10,8 @@ from textual.dom import DOMNode
 from textual.screen import ModalScreen, Screen
 from textual.widgets import Button, Static
 
+from engine.evaluation.metrics import FAF, FAP
+from ngil_tui.analysis.wording import explained
 from ngil_tui.dashboard.widgets.form_field import FormField
 from ngil_tui.render.tables import table
 from ngil_tui.render.text import plain
@@ -18,9 +20,8 @@ from store.tables import Run
 
 Result = TypeVar("Result")
 _LEGEND = (
-    "In a heatmap, row i is the model after task i, and column j is the task scored. FAP is the "
-    "mean of the last row. FAF is the mean change since each task was learnt, so a negative FAF "
-    "is forgetting. Filters look like: method=regnn,bare fap>70 tag=best words"
+    "In a heatmap, row i is the model after task i, and column j is the task scored. "
+    f"{explained([FAP, FAF])} Filters look like: method=regnn,bare fap>70 tag=best words"
 )
 
 

@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Static
 
+from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE
 from ngil_tui.analysis.report import Report
 from ngil_tui.dashboard.screens.base import BACK, RUN_KEYS, ActsOnRuns
 from ngil_tui.dashboard.widgets.chart import Chart, loss_series, metric_series
@@ -22,6 +23,7 @@ from store.logs import LogReader
 from store.tables import ACTIVE
 
 _LOG_LINES, _LOG_BYTES = 500, 2**16
+_CHARTS = {FAP: [FAP], FAF: [FAF, STRUCTURE, PARAMETERS]}
 
 
 class RunScreen(ActsOnRuns):
@@ -51,7 +53,7 @@ class RunScreen(ActsOnRuns):
         yield Pages(
             HeatmapRow(cursor=True, id="heatmaps"),
             details,
-            Horizontal(Chart("FAP", id="fap"), Chart("FAF", id="faf"), id="curves"),
+            Horizontal(*(Chart(m.heading, id=m.name) for m in _CHARTS), id="curves"),
             Chart("Losses", logarithmic=True, id="losses"),
             log,
         )
@@ -90,14 +92,9 @@ class RunScreen(ActsOnRuns):
         self.query_one("#details Static", Static).update(Group(*render.particulars(report, view)))
 
     def _draw_curves(self, report: Report, view: str) -> None:
-        history, tasks = report.history(view), len(report.run.tasks)
-        charts = {
-            "fap": {"FAP": "fap"},
-            "faf": {"FAF": "faf", "structure": "structure", "parameters": "parameters"},
-        }
-        for chart, metrics in charts.items():
-            series = [metric_series(name, history, metric) for name, metric in metrics.items()]
-            self.query_one(f"#{chart}", Chart).show(series, tasks)
+        for chart, metrics in _CHARTS.items():
+            series = [metric_series(m.label, m.history(report.results, view)) for m in metrics]
+            self.query_one(f"#{chart.name}", Chart).show(series, len(report.run.tasks))
 
     def _draw_losses(self, report: Report, view: str) -> None:
         with self.app.store.reading() as session:

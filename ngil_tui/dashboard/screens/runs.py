@@ -10,23 +10,26 @@ from textual.widgets import Input
 
 from engine.errors import UsageError
 from ngil_tui.analysis.filters import filtered
-from ngil_tui.analysis.groups import SeedGroup, group_by_seed, has_several_seeds
+from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_several_seeds
 from ngil_tui.common.text import counted, short_name
 from ngil_tui.dashboard.screens.base import RUN_KEYS
 from ngil_tui.dashboard.screens.listing import ListingScreen
 from ngil_tui.dashboard.widgets.preview import update
 from ngil_tui.dashboard.widgets.run_table import Cells, RunTable
-from ngil_tui.render.listing import group_cells, summary_cells
+from ngil_tui.render.listing import group_cells, metric_columns, summary_cells
 from ngil_tui.render.text import plain
 from store.queries import Summary
 
-_METRICS = {"FAP": "fap", "FAF": "faf", "acc.": "accuracy", "time": "seconds"}
+_METRICS = metric_columns()
+
+
+def _cached(name: str) -> Callable[[Summary], float | None]:
+    return lambda run: run.metrics.get(name)
+
+
 _SORT_KEYS: dict[str, Callable[[Summary], Any]] = {
     "run": lambda run: run.id,
-    "FAP": lambda run: run.fap,
-    "FAF": lambda run: run.faf,
-    "acc.": lambda run: run.accuracy,
-    "time": lambda run: run.seconds,
+    **{column: _cached(metric.name) for column, metric in _METRICS.items()},
     "method": lambda run: short_name(run.config["method"]),
     "data": lambda run: short_name(run.config["dataset"]),
     "protocol": lambda run: run.config["protocol"],
@@ -63,7 +66,7 @@ class RunsScreen(ListingScreen):
         self.filter = Input(placeholder="method=regnn fap>70", id="filter", compact=True)
         self.filter.cursor_blink = False
         self.column, self.descending = "run", True
-        self.groups: dict[int, SeedGroup] | None = None
+        self.groups: dict[int, list[Summary]] | None = None
         self._valid_filter = self._complaint = ""
         self._first_run_asked = False
         self._drawn_revision = 0
@@ -72,7 +75,7 @@ class RunsScreen(ListingScreen):
         yield self.filter
 
     def runs_of(self, key: int) -> list[int]:
-        return [run.id for run in self.groups[key].runs] if self.groups else [key]
+        return [run.id for run in self.groups[key]] if self.groups else [key]
 
     def redraw(self) -> None:
         known = self.app.index.runs
@@ -83,10 +86,12 @@ class RunsScreen(ListingScreen):
         if self.groups is None:
             values = {run.id: value_of(run) for run in runs}
         else:
-            self.groups = {group.runs[0].id: group for group in group_by_seed(runs)}
+            self.groups = {group[0].id: group for group in by_experiment(runs)}
             metric = _METRICS.get(self.column)
             values = {
-                key: group.spread(metric)[0] if metric else value_of(group.runs[0])
+                key: cached_sample(finished_seeds(group), metric).mean
+                if metric
+                else value_of(group[0])
                 for key, group in self.groups.items()
             }
         ranked = sorted(

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
-from engine.evaluation.metrics import Metrics
+from engine.evaluation.metrics import Score
 from ngil_tui.render.text import plain
 
 # Okabe and Ito's colours, without the two that vanish on white or on black.
@@ -31,8 +31,8 @@ class Series:
     points: list[Point]
 
 
-def metric_series(name: str, history: Sequence[Metrics], metric: str) -> Series:
-    values = (getattr(metrics, metric) for metrics in history)
+def metric_series(name: str, values: Sequence[Score]) -> Series:
+    """Return the curve of a metric, given its value after each task."""
     return Series(name, [(task, v) for task, v in enumerate(values, 1) if v is not None])
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from sqlmodel import Session, col, delete, insert, select
 
 from engine.errors import DataError
-from engine.evaluation.metrics import summarise
+from ngil_tui.analysis.metric_cache import cached_columns
 from ngil_tui.common.text import size
 from ngil_tui.export.bundles.layout import Key, Record
 from ngil_tui.export.bundles.reader import Bundle
@@ -136,15 +136,10 @@ def _has_gone_further(record: Record, run: Run) -> bool:
     return further and is_same_view and run.status in RESUMABLE
 
 
-def _note_scores(run: Run, record: Record) -> None:
-    metrics = summarise([result.scores["test"][run.config["view"]] for result in record.results])
-    run.fap, run.faf, run.accuracy = metrics.fap, metrics.faf, metrics.accuracy
-    run.tasks_done, run.task_progress, run.task_seconds = len(record.results), 0.0, 0.0
-
-
 def _store_results(session: Session, run: Run, record: Record) -> None:
     """As plain rows: making objects of them would take most of the time under the lock."""
-    _note_scores(run, record)
+    run.sqlmodel_update(cached_columns(run.config, record.results))
+    run.tasks_done, run.task_progress, run.task_seconds = len(record.results), 0.0, 0.0
     session.flush()
     results = [result.model_dump() for result in record.results]
     losses = [{"curves": curves} for curves in record.losses]

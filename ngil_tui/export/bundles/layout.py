@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NotRequired, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator, with_config
 from typing_extensions import TypedDict
 
+from engine.evaluation.metrics import Row
 from store.curation import LONGEST_NOTE
 from store.references import LONGEST_NAME
 
@@ -21,7 +22,6 @@ MOST_UNPACKED_BYTES = 2**37
 
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Seconds = Annotated[float, Field(ge=0, lt=1e11)]
-Score = Annotated[float, Field(ge=0, le=100.001)] | None
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
 View = Annotated[str, Field(pattern=r"^[\w-]{1,40}$")]
 _NEEDED_OPTIONS = {
@@ -62,16 +62,11 @@ class _Task(TypedDict):
     period: NotRequired[str]
 
 
-class _Row(TypedDict):
-    scores: list[Score]
-    hits: list[Count]
-    counts: list[Count]
-    on_arrival: NotRequired[list[Score]]
-
-
+# Row inherits this config, so a row keeps the keys that this version does not know.
+@with_config(ConfigDict(strict=True, allow_inf_nan=False, extra="allow"))
 class _Scores(TypedDict):
-    test: dict[View, _Row]
-    validation: dict[View, _Row]
+    test: dict[View, Row]
+    validation: dict[View, Row]
 
 
 class Result(_Strict):
@@ -124,7 +119,8 @@ class Record(_Strict):
     @model_validator(mode="after")
     def _holds_together(self) -> Self:
         run, done = self.run, len(self.results)
-        json.dumps([run.config, run.changes, run.axes, run.tasks], allow_nan=False)
+        scores = [result.scores for result in self.results]
+        json.dumps([run.config, run.changes, run.axes, run.tasks, scores], allow_nan=False)
         for key, kind in _NEEDED_OPTIONS.items():
             if type(run.config.get(key)) is not kind:
                 raise ValueError(f"the option {key} is missing or of the wrong type")
@@ -137,9 +133,17 @@ class Record(_Strict):
             for rows in (result.scores["test"], result.scores["validation"]):
                 if rows.keys() != views or not all(_fits(row, task) for row in rows.values()):
                     raise ValueError(f"the scores after task {task} are incomplete")
+                if not all(map(_is_in_range, rows.values())):
+                    raise ValueError(f"a score or a count after task {task} is out of range")
         return self
 
 
-def _fits(row: _Row, task: int) -> bool:
+def _fits(row: Row, task: int) -> bool:
     lengths = {len(row["scores"]), len(row["hits"]), len(row["counts"])}
     return lengths == {task} and len(row.get("on_arrival", row["scores"][1:])) == task - 1
+
+
+def _is_in_range(row: Row) -> bool:
+    scores = (score or 0 for score in (*row["scores"], *row.get("on_arrival", ())))
+    counts = (*row["hits"], *row["counts"])
+    return all(0 <= score <= 100.001 for score in scores) and all(0 <= n < 2**62 for n in counts)

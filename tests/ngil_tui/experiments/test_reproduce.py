@@ -2,23 +2,23 @@ import statistics
 
 import pytest
 
+from engine.evaluation.seeds import SeedGroup
 from engine.studies.catalog import TABLES, load_experiment
-from engine.studies.experiment import Outcome
 from engine.training.inputs import Datasets
-from ngil_tui.experiments.running import Batch
+from ngil_tui.experiments.running import ExperimentRuns
 
 DIVERGING = ["--lr", "1e30", "--set", "optimiser=sgd"]
 
 
 def batch_of(name, **asked):
     table = load_experiment("reproduce", name)
-    return Batch(table, table.request(asked, Datasets()))
+    return ExperimentRuns(table, table.request(asked, Datasets()))
 
 
 def findings_without_runs(name, **asked):
-    batch = batch_of(name, **asked)
-    outcomes = [Outcome(condition, []) for condition, _ in batch.conditions]
-    return batch.experiment.analyse(batch.request, outcomes)
+    planned = batch_of(name, **asked)
+    outcomes = {condition: SeedGroup({}, "full") for condition, _ in planned.conditions}
+    return planned.experiment.analyse(planned.request, outcomes)
 
 
 def published(name, **asked):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from engine.evaluation.seeds import Sample
 from engine.studies import distortion, task_order
-from engine.studies.findings import Cell, Curves, Sheet
+from engine.studies.findings import Curves, Sheet
 from engine.studies.sparsity import degrees_by_graph
 from ngil_tui.render.curves import curves_plot
 from ngil_tui.render.findings import sheet_tables
@@ -140,7 +141,7 @@ def test_a_mistake_is_named_before_anything_is_queued(ngil, arguments, message):
 
 
 def test_a_plot_puts_each_mean_on_the_line_of_its_value():
-    row = {"a": Cell({0: 100.0}), "b": Cell({0: 10.0, 1: 90.0}), "c": Cell({0: 0.0})}
+    row = {"a": Sample({0: 100.0}), "b": Sample({0: 10.0, 1: 90.0}), "c": Sample({0: 0.0})}
     lines = printed(curves_plot(Curves("title", "x", "y", {"[red]": row}), 80)).splitlines()
     assert [line.split()[0] for line in lines if "●" in line] == ["100", "50", "0", "●"]
     assert "[red]" in lines[-1]
@@ -148,14 +149,14 @@ def test_a_plot_puts_each_mean_on_the_line_of_its_value():
 
 @pytest.mark.parametrize("values", [[], [0.0], [100.0, 100.0], [-31.2, 0.4], [97.123, 97.124]])
 def test_a_plot_fits_any_values_in_a_narrow_terminal(values):
-    row = {str(i): Cell({0: value}) for i, value in enumerate(values)}
+    row = {str(i): Sample({0: value}) for i, value in enumerate(values)}
     text = printed(curves_plot(Curves("title", "x", "y", {"one": row}), 40), width=40)
     assert text.count("●") == (len(values) + 1 if values else 0)
     assert len({len(re.split("[│┤└]", line)[0]) for line in text.splitlines()[1:-2]}) <= 1
 
 
 def test_a_wide_table_is_split_with_each_published_column_beside_ours():
-    cells = {name: Cell({0: 1.0, 1: 3.0}, "55.02 ± 2.01") for name in ("one", "two", "three")}
+    cells = {name: Sample({0: 1.0, 1: 3.0}, "55.02 ± 2.01") for name in ("one", "two", "three")}
     tables = sheet_tables(Sheet("title", {"regnn": cells}), seeds=3, width=80)
     first, second = (printed(table).splitlines() for table in tables)
     assert first[0].split() == ["method", "one", "published", "two", "published"]

@@ -10,7 +10,7 @@ import torch
 from engine.training import portable
 from ngil_tui.export.bundles import layout
 from store import checkpoints, lifecycle
-from store.tables import Run, Status
+from store.tables import Run, Status, TaskResult
 from tests.support.runs import MATRIX, add_run, begin
 
 PLUGIN = """
@@ -54,6 +54,34 @@ def rewrite(bundle, name, content):
 def change(store, run_id, **columns):
     with store.writing() as session:
         session.get_one(Run, run_id).sqlmodel_update(columns)
+
+
+def test_an_unknown_key_in_a_row_survives_export_and_import(ngil, there, store, bundle, tmp_path):
+    add_run(store)
+    with store.writing() as session:
+        result = session.get_one(TaskResult, (1, 0))
+        scores = json.loads(json.dumps(result.scores))
+        scores["test"]["full"]["confusion"] = [[9, 1], [0, 0]]
+        result.scores = scores
+    ngil("export", "1", "-o", bundle)
+    there("import", bundle)
+    there("export", "1", "-o", again := tmp_path / "again.ngil")
+    with zipfile.ZipFile(again) as archive:
+        assert json.loads(archive.read(layout.record_path(0)))["results"][0]["scores"] == scores
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"scores": [101]}, {"hits": [-1]}, {"hits": ["1"]}, {"later": [float("nan")]}]
+)
+def test_a_row_with_an_impossible_value_is_refused(ngil, there, store, bundle, wrong):
+    add_run(store)
+    ngil("export", "1", "-o", bundle)
+    rewrite(
+        bundle,
+        layout.record_path(0),
+        lambda record: record["results"][0]["scores"]["test"]["full"].update(wrong),
+    )
+    assert "is damaged" in there("import", bundle, code=3).err
 
 
 def test_runs_arrive_whole_and_once(ngil, there, store, hostile, bundle):

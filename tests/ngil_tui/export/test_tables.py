@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
+from engine.evaluation.seeds import Sample
+from engine.studies.findings import Sheet
+from ngil_tui.export import latex, markdown
 from tests.support.runs import add_run
 from tests.support.seeds import FAPS, squeezed
 
@@ -45,6 +48,16 @@ def test_the_best_is_bold_and_the_upper_bound_stands_apart(ngil, paper):
     _, rivals, bound = ngil("export", "tag=paper", "-f", "latex").out.split(r"\midrule")
     assert r"\textbf{64.0}" in rivals and r"\textbf{52.5}" in rivals and "joint" not in rivals
     assert bound.split()[0] == r"joint$^\dagger$" and "textbf" not in bound
+
+
+def test_the_sheet_of_a_study_is_written_as_markdown_and_latex():
+    rows = {"er_a": {"% unreached": Sample({0: 1.0, 1: 3.0})}, "b": {}}
+    sheet = Sheet("Cover", rows, "selector", decimals=2)
+    header, _, first, second, _, title = squeezed(markdown.write([sheet]))
+    assert (header, title) == ("| Selector | % unreached |", "Cover")
+    assert (first, second) == (r"| er\_a | 2.00 ± 1.41 |", "| b | – |")
+    assert r"Selector & \multicolumn{1}{c}{\% unreached}" in latex.write([sheet])
+    assert r"er\_a & 2.00" in latex.write([sheet])
 
 
 def test_names_are_no_formulas_in_csv_and_exact_in_json(ngil, store, hostile):
