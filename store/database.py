@@ -5,6 +5,7 @@ import os
 import sqlite3
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
@@ -145,6 +146,8 @@ class Store(Layout):
         from store.migrations import upgrade
 
         copy = tempfile.NamedTemporaryFile(prefix="ngil-", suffix=".db")  # noqa: SIM115
+        # Unlike the file's own finaliser, this one is sure to run when the process exits.
+        weakref.finalize(self, copy.close)
         connect = partial(sqlite3.connect, copy.name, isolation_level=None)
         with closing(self._connect_for_reading()) as source, closing(connect()) as target:
             source.backup(target)
