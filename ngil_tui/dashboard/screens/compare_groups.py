@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from engine.evaluation.metrics import FAP, difference, forgetting, score_metrics
+from engine.evaluation.metrics import FAP, difference, forgetting, headline_metrics
 from ngil_tui.analysis.group_comparison import GroupComparison, Section
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report, load_reports
@@ -46,7 +46,7 @@ class GroupsScreen(LiveScreen):
         BACK,
         Binding("b", "next_baseline", "Baseline", tooltip="Test against the next group"),
         Binding("o", "next_other", "Other", tooltip="Set the next group against the baseline"),
-        Binding("m", "next_metric", "Metric", tooltip="Test and plot the next metric"),
+        Binding("m", "next_metric", "Metric", tooltip="Test and plot the next headline metric"),
         Binding("p", "next_section", "Protocol", tooltip="Go to the next data set or protocol"),
         Binding("g", "as_runs", "Runs", show=False, tooltip="Compare each run alone"),
         Binding("f", "flip", "Forgetting", show=False, tooltip="Switch what the heatmaps show"),
@@ -105,7 +105,7 @@ class GroupsScreen(LiveScreen):
         self._draw()
 
     def action_next_metric(self) -> None:
-        self.metric = _after(score_metrics(), self.metric)
+        self.metric = _after(headline_metrics(), self.metric)
         self._draw()
 
     def action_next_section(self) -> None:
@@ -162,11 +162,7 @@ class GroupsScreen(LiveScreen):
         place = f"{sections.index(section) + 1} of {len(sections)} · " * (len(sections) > 1)
         update(self.query_one("#protocol", Static), Text(place) + render.title(section))
         update(self.query_one("#verdict", Static), render.verdict(section, self.other, metric))
-        tables = (
-            render.scores_table(section, [metric]),
-            Text(),
-            render.differences_table(section, metric),
-        )
+        tables = render.scores_table(section), Text(), render.differences_table(section, metric)
         notes = (plain(note, "dim") for note in (*section.caveats(), *self.comparison.warnings()))
         self.query_one("#scores Static", Static).update(Stack(*tables, *notes))
         self.query_one(HeatmapRow).show(self._panels())
