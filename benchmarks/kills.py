@@ -65,7 +65,7 @@ class Trial:
 
     def look(self) -> list[queries.Summary]:
         """Do what a user would: look, and resume what was lost. Returns what is not yet done."""
-        control.look(self.store)
+        control.refresh(self.store)
         with self.store.reading() as session:
             runs = queries.summaries(session)
         assert all(run.status in (*ACTIVE, Status.LOST, Status.DONE) for run in runs), runs

@@ -6,12 +6,12 @@ import sys
 import warnings
 from contextlib import suppress
 
-from ngil_tui.common.encoding import use_stand_ins
+from ngil_tui.common.encoding import use_ascii_fallback
 from ngil_tui.common.import_guard import refuse_shadowing
 
 
 def main() -> None:
-    use_stand_ins()
+    use_ascii_fallback()
     # OpenMP threads spin long between steps, and crawl once another program wants their core.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # A grid's runs are forked, which CUDA allows only if looking for a GPU has not started it.

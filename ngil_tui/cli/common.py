@@ -63,14 +63,14 @@ def print_toml(text: str) -> None:
 def open_store(home: Path | None) -> "Store":
     """The store, with the statuses of its runs made true."""
     from ngil_tui.analysis import metric_cache
-    from ngil_tui.jobs.control import look
+    from ngil_tui.jobs.control import refresh
     from store.database import Store
     from store.errors import Unwritable
 
     store = Store(home)
     try:
         metric_cache.refresh(store, say)
-        look(store)
+        refresh(store)
     except Unwritable as error:
         say(f"Warning: {error} Until then the queue waits, and statuses may be old.", "yellow")
     return store

@@ -261,7 +261,7 @@ def wait(runs: OptionalRuns = None, as_json: AsJson = False, home: Home = None) 
                 )
             spinner.update(f"{len(states) - left} of {counted(len(states), 'run')} ended")
             time.sleep(_POLL_SECONDS)
-            control.look(store)
+            control.refresh(store)
     if not awaited:
         say("The queue is empty.")
     print_runs(store, sorted(awaited), as_json)

@@ -96,7 +96,7 @@ def logs(
     home: Home = None,
 ) -> None:
     """Print a run's log. With --json, each line is a JSON string."""
-    from ngil_tui.jobs.control import look
+    from ngil_tui.jobs.control import refresh
     from store.logs import LogReader
     from store.tables import ACTIVE
 
@@ -113,7 +113,7 @@ def logs(
         if ended:
             break
         time.sleep(_FOLLOW_SECONDS)
-        look(store)
+        refresh(store)
         report = common.find_report(store, report.label)
     if report.run.status == "lost":
         say(f"{report.label} is lost. {report.run.error}")

@@ -1,11 +1,11 @@
-"""Output on a terminal that is not UTF-8."""
+"""Print to terminals that do not use UTF-8."""
 
 import codecs
 import io
 import sys
 
-# One character for one, so that columns stay aligned.
-_STAND_INS = {
+# Each replacement is a single character, so that columns stay aligned.
+_REPLACEMENTS = {
     "-": "·−–—─━▁▂",
     "~": "±…",
     "+": "†✓✚└┬┌┐┘├┤┼╭╮╰╯",
@@ -22,19 +22,19 @@ _STAND_INS = {
     ":": "▒▃",
     "#": "■▓█▄▀▅▆▇",
 }
-_ASCII = {sign: plain for plain, signs in _STAND_INS.items() for sign in signs}
+_ASCII = {sign: plain for plain, signs in _REPLACEMENTS.items() for sign in signs}
 
 
-def _stand_in(error: UnicodeError) -> tuple[str, int]:
+def _replace(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     return "".join(
         _ASCII.get(sign, "?") for sign in error.object[error.start : error.end]
     ), error.end
 
 
-def use_stand_ins() -> None:
-    """What stdout and stderr cannot encode becomes a similar ASCII sign, or else `?`."""
-    codecs.register_error("ngil", _stand_in)
+def use_ascii_fallback() -> None:
+    """Make stdout and stderr replace what they cannot encode with similar ASCII, or `?`."""
+    codecs.register_error("ngil", _replace)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="ngil")

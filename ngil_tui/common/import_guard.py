@@ -1,11 +1,14 @@
-"""`engine` and `store` are common names, and Python looks in a script's own folder first."""
+"""Detect a user's `engine` or `store` module that hides ngil's package of the same name.
+
+Both names are common, and Python searches a script's own folder first.
+"""
 
 from importlib.util import find_spec
 from pathlib import Path
 
 
 def refuse_shadowing() -> None:
-    """Raise an ImportError of one line if a user's module hides ours. Theirs is not run."""
+    """Raise an ImportError that names the user's module, without importing that module."""
     ours = Path(__file__).resolve().parents[2]
     for name in ("engine", "store"):
         spec = find_spec(name)

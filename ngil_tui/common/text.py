@@ -1,4 +1,4 @@
-"""Numbers, option values and users' text as plain strings."""
+"""Format numbers, option values and users' text as plain strings."""
 
 import re
 from typing import Any
@@ -10,7 +10,10 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str, *, lines: bool = False) -> str:
-    """`text` with its control characters spelt out, so that a terminal obeys none of them."""
+    """Return `text` with control characters escaped, so that a terminal does not act on them.
+
+    With `lines`, newlines and tabs are kept.
+    """
     kept = "\n\t" if lines else ""
     return _CONTROLS.sub(
         lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text
@@ -18,12 +21,14 @@ def printable(text: str, *, lines: bool = False) -> str:
 
 
 def score(value: float | None, *, signed: bool = False, decimals: int = 1) -> str:
+    """Format a score, or a dash for None. With `signed`, a positive score starts with `+`."""
     if value is None:
         return MISSING
     return f"{value:{'+' if signed and round(value, decimals) else ''}z.{decimals}f}"
 
 
 def duration(seconds: float) -> str:
+    """Format `seconds` as `4.2s`, `3m05s` or `1h20m`."""
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -31,6 +36,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    """Format a number of bytes as `512 B` or `1.5 MiB`."""
     for unit in ("B", "KiB", "MiB"):
         if count < 1024:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
@@ -39,11 +45,12 @@ def size(count: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return `count` followed by `noun` in the singular or plural: `1 run`, `1,200 runs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def value_text(value: Any) -> str:
-    """An option's value as `--set` takes it."""
+    """Format an option's value in the syntax that `--set` accepts."""
     if isinstance(value, list):
         return f"[{','.join(map(value_text, value))}]"
     if isinstance(value, str):
@@ -55,8 +62,10 @@ def value_text(value: Any) -> str:
 
 
 def short_name(name_or_path: str) -> str:
+    """Return the last part of a path. A plain name is returned unchanged."""
     return name_or_path.rpartition("/")[2]
 
 
 def method_name(config: dict[str, Any], upper_bound: bool) -> str:
+    """Return the short name of the config's method, with † if it is an upper bound."""
     return short_name(config["method"]) + ("†" if upper_bound else "")

@@ -81,7 +81,7 @@ class Dashboard(App[str]):
     def _look_if_busy(self) -> None:
         def look() -> None:
             with suppress(StoreError):
-                control.look(self.store)
+                control.refresh(self.store)
 
         if self.index.active:
             self.run_worker(look, thread=True)

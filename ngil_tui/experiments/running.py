@@ -93,4 +93,4 @@ def wait_for(
         shares = ((run.tasks_done + run.task_progress) / (run.task_count or 1) for run in left)
         ended(len(runs) - len(left) + sum(shares))
         time.sleep(_POLL_SECONDS)
-        control.look(store)
+        control.refresh(store)

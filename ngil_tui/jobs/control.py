@@ -1,4 +1,4 @@
-"""What the commands and the dashboard do to the queue. Nothing here loads torch."""
+"""Queue operations for the commands and the dashboard. This module does not import torch."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from store import lifecycle, locks, queries, queue
 from store.database import Store
 from store.tables import Run
 
-MOST_WORKERS = 256
+MAX_WORKERS = 256
 SUPERVISOR = "supervisor"
 GRACE_SECONDS = 10.0
 """How long a cancelled run may take to stop by itself."""
@@ -17,13 +17,18 @@ GRACE_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Added:
+    """The result of adding one run to the queue."""
+
     run: Run
     is_new: bool
-    """False if `run` is an equal run that was there already."""
+    """False if nothing was queued, and `run` is an equal run that the store already had."""
 
 
 def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added]:
-    """Queue all of `runs` or none. Unless `again`, an equal run stands in, and gets the tags."""
+    """Queue `runs` in one transaction, and return the result for each.
+
+    If an equal run exists, it gets the new tags and nothing is queued, unless `again` is true.
+    """
     with store.writing() as session:
         added = []
         for run in runs:
@@ -36,6 +41,7 @@ def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added
 
 
 def resume(store: Store, run_ids: Sequence[int]) -> None:
+    """Queue stopped runs again, to go on from their last finished task."""
     with store.writing() as session:
         for run in queries.runs(session, run_ids):
             lifecycle.reopen(run)
@@ -44,25 +50,26 @@ def resume(store: Store, run_ids: Sequence[int]) -> None:
 
 
 def cancel(store: Store, run_ids: Sequence[int]) -> list[Run]:
-    """The runs that were cancelled or asked to stop."""
+    """Cancel queued runs and ask running ones to stop. Return the runs that this affected."""
     with store.writing() as session:
         return [run for run in queries.runs(session, run_ids) if queue.cancel(run)]
 
 
 def configure(store: Store, *, paused: bool | None = None, workers: int | None = None) -> None:
+    """Pause or unpause the queue, or set how many runs train at once. None changes nothing."""
     with store.writing() as session:
         settings = queue.settings(session)
         settings.paused = settings.paused if paused is None else paused
         if paused is False:
             settings.notices = []
         settings.workers = min(
-            max(settings.workers if workers is None else workers, 1), MOST_WORKERS
+            max(settings.workers if workers is None else workers, 1), MAX_WORKERS
         )
     ensure_supervisor(store)
 
 
 def start_on(store: Store, scheduler: str | None, workers: int | None = None) -> None:
-    """Send waiting and later runs to a Dask scheduler or, with None, train them here."""
+    """Unpause the queue and send its runs to a Dask `scheduler`, or train them here if None."""
     with store.writing() as session:
         settings = queue.settings(session)
         if settings.scheduler != scheduler:
@@ -70,25 +77,29 @@ def start_on(store: Store, scheduler: str | None, workers: int | None = None) ->
     configure(store, paused=False, workers=workers)
 
 
-def look(store: Store) -> None:
-    """Make the statuses true, and get the queue going again if its supervisor has died."""
+def refresh(store: Store) -> None:
+    """Mark runs whose process died as lost, and restart the supervisor if it is needed."""
     lifecycle.mark_lost(store)
     ensure_supervisor(store)
 
 
 def is_supervised(store: Store) -> bool:
+    """Return whether a supervisor is running for `store`."""
     return locks.is_held(store.lock_path(SUPERVISOR))
 
 
 def ensure_supervisor(store: Store) -> None:
-    """Start one if there is work and none. Of two that start at once, one leaves."""
+    """Start a supervisor if the queue has work and none is running.
+
+    If two start at once, the one that does not get the lock exits.
+    """
     if is_supervised(store):
         return
     with store.reading() as session:
         if not queue.has_work(session):
             return
     with store.explaining_failures(), (store.logs / "supervisor.log").open("a") as log:
-        # Its own session outlives the terminal, and -P keeps a user's engine.py off the path.
+        # A new session survives a closed terminal. -P keeps a user's engine.py off the path.
         subprocess.run(
             [sys.executable, "-P", "-m", "ngil_tui.jobs.launcher", str(store.home)],
             stdin=subprocess.DEVNULL,

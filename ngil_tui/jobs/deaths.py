@@ -1,4 +1,4 @@
-"""Why a run's process died."""
+"""Explain why a run's process died."""
 
 import signal
 from contextlib import suppress
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for memory, where it tells."""
+    """Return how many processes Linux has killed for lack of memory since boot, or 0 elsewhere."""
     with suppress(OSError):
         counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
         return int(counters.get("oom_kill", 0))
@@ -14,6 +14,10 @@ def oom_kills() -> int:
 
 
 def cause_of_death(code: int, oom_kills_before: int) -> str:
+    """Return a sentence that explains a process's exit code, which is negative for a signal.
+
+    `oom_kills_before` is what `oom_kills` returned when the process started.
+    """
     if code == -signal.SIGKILL and oom_kills() > oom_kills_before:
         return "Its process was killed by SIGKILL as the system ran out of memory."
     if code < 0:

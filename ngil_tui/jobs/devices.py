@@ -1,4 +1,4 @@
-"""A login node has no GPU, and yet it must queue runs for the nodes that do."""
+"""Let a machine without a GPU, such as a login node, queue runs for machines that have one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,10 @@ _may_train_elsewhere = ContextVar("may_train_elsewhere", default=False)
 
 @contextmanager
 def for_the_queue(store: Store) -> Iterator[None]:
-    """Runs planned inside need no GPU here if the queue has a cluster, or may yet be given one."""
+    """Skip the GPU check for runs planned in this block, if they may train on a cluster.
+
+    They may if the queue has a scheduler, or is paused and could still be given one.
+    """
     with store.reading() as session:
         settings = queue.settings(session)
     token = _may_train_elsewhere.set(settings.paused or bool(settings.scheduler))
@@ -25,7 +28,7 @@ def for_the_queue(store: Store) -> Iterator[None]:
 
 
 def to_check(config: RunConfig) -> RunConfig:
-    """The config that this machine must be able to train."""
+    """Return the config to check on this machine: on the CPU if the run may train elsewhere."""
     if not _may_train_elsewhere.get():
         return config
     return replace(config, run=config.run.model_copy(update={"device": "cpu"}))

@@ -1,4 +1,4 @@
-"""The checks of `ngil doctor`. Each says what it found, and raises where something is wrong."""
+"""The checks of `ngil doctor`. Each returns what it found, or raises if something is wrong."""
 
 import os
 import platform
@@ -26,32 +26,37 @@ from store.errors import StoreError
 from store.references import label
 
 _LIBRARIES = ("torch", "torch_geometric", "numpy", "scipy", "cvxpy", "textual")
-_LEAST_FREE = 100 * 2**20
+_MIN_FREE_BYTES = 100 * 2**20
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check: its name, whether it passed, and the text to show."""
+
     check: str
     ok: bool
     text: str
 
 
 def findings(home: Path | None) -> Iterator[Finding]:
-    """A check that needs a working part is left out where that part has failed."""
-    yield _find("ngil", _ngil)
-    yield (libraries := _find("libraries", _libraries))
+    """Run the checks for the store in `home`, and yield each result.
+
+    Checks that need the libraries or the database are skipped if that check failed.
+    """
+    yield _run_check("ngil", _ngil)
+    yield (libraries := _run_check("libraries", _libraries))
     if libraries.ok:
-        yield _find("machine", _machine)
-        yield _find("data", _data)
-    yield _find("cluster", _cluster)
-    yield (database := _find("database", lambda: _database(Store(home))))
+        yield _run_check("machine", _machine)
+        yield _run_check("data", _data)
+    yield _run_check("cluster", _cluster)
+    yield (database := _run_check("database", lambda: _database(Store(home))))
     if database.ok:
         store = Store(home)
         for name, check in (("disk", _disk), ("checkpoints", _checkpoints), ("queue", _queue)):
-            yield _find(name, partial(check, store))
+            yield _run_check(name, partial(check, store))
 
 
-def _find(name: str, check: Callable[[], str]) -> Finding:
+def _run_check(name: str, check: Callable[[], str]) -> Finding:
     try:
         return Finding(name, True, check())
     except (EngineError, StoreError) as error:
@@ -97,7 +102,9 @@ def _data() -> str:
         raise cannot_write(folder, error) from None
     mirror = os.environ.get("NGIL_DATA_MIRROR", "")
     if mirror and "://" not in mirror and not typed_path(mirror).is_dir():
-        raise DataError(f"NGIL_DATA_MIRROR is {mirror}, which is no folder. Correct or unset it.")
+        raise DataError(
+            f"NGIL_DATA_MIRROR is {mirror}, which is not a folder. Correct or unset it."
+        )
     return f"{folder}, {counted(len(names), 'imported graph')}"
 
 
@@ -117,25 +124,25 @@ def _disk(store: Store) -> str:
     with store.writing():
         tempfile.TemporaryFile(dir=store.checkpoints).close()
         free = shutil.disk_usage(store.home).free
-    if free < _LEAST_FREE:
+    if free < _MIN_FREE_BYTES:
         raise StoreError(f"Only {size(free)} is free. `ngil store usage` shows what takes space.")
     return f"{size(free)} free"
 
 
 def _checkpoints(store: Store) -> str:
-    """Those that `predict`, `resume` and `continue` would read."""
+    """Verify the checksum of each checkpoint that `predict`, `resume` or `continue` would read."""
     with store.reading() as session:
         files = space.sort_checkpoints(store, session).last
         busy = set(map(label, queue.lineup(session)))
-    at_rest = [file for file in files if file.parent.name not in busy]
+    idle = [file for file in files if file.parent.name not in busy]
     with store.explaining_failures():
-        damaged = [f.parent.name for f in at_rest if not checkpoints.is_sound(f.read_bytes())]
+        damaged = [f.parent.name for f in idle if not checkpoints.is_sound(f.read_bytes())]
     if damaged:
         raise StoreError(
             f"Damaged: {', '.join(damaged)}. Their scores are kept. `ngil rerun RUN` trains one "
             "again, and `ngil store prune RUN` deletes its file."
         )
-    return f"{len(at_rest):,} read, with sound checksums"
+    return f"{len(idle):,} read, with correct checksums"
 
 
 def _queue(store: Store) -> str:
@@ -147,7 +154,7 @@ def _queue(store: Store) -> str:
         raise StoreError(" ".join(settings.notices))
     if has_work and not control.is_supervised(store):
         raise StoreError(
-            f"{state}, and no supervisor. `ngil queue start` starts one; if it does not stay, "
+            f"{state}, and no supervisor. `ngil queue start` starts one; if it stops again, "
             f"see {store.logs / 'supervisor.log'}."
         )
     return state

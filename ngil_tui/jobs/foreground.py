@@ -1,4 +1,4 @@
-"""Runs that the asking process waits for: trained in it, or in a child that may crash alone."""
+"""Train runs while the caller waits, in this process or in a forked child."""
 
 import multiprocessing
 import os
@@ -25,15 +25,17 @@ from store.errors import StoreError
 from store.tables import Run, Status
 
 Show = Callable[[Event], None]
-_STOPS = signal.SIGINT, signal.SIGHUP, signal.SIGTERM
+_STOP_SIGNALS = signal.SIGINT, signal.SIGHUP, signal.SIGTERM
 
 
 class InProcess:
+    """Trains runs in this process. `owner` is a token from `lifecycle.ownership`."""
+
     def __init__(self, store: Store, owner: str, datasets: Datasets) -> None:
         self.store, self.owner, self.datasets = store, owner, datasets
 
     def begin(self, run: Run) -> Run:
-        """Store a new run as running, or reopen a stopped one."""
+        """Store a new run as running, or reopen a stopped one. Return the stored run."""
         with self.store.writing() as session:
             if run.id is not None:
                 run = session.get_one(Run, run.id)
@@ -44,44 +46,50 @@ class InProcess:
         return run
 
     def pid(self) -> int | None:
-        """The process that may be killed if a cancelled run does not stop."""
+        """Return the id of the training process, which is killed if a cancelled run goes on."""
         return os.getpid()
 
     def train(self, run: Run, show: Show) -> None:
+        """Train a run that `begin` returned, and call `show` with each stored event."""
         for name, value in run.environment.items():
             os.environ.setdefault(name, value)
         execute(Recorder(self.store, run.id, self.owner), run, self.datasets, show)
 
     def close(self) -> None:
+        """Stop any process that was started for training."""
         pass
 
 
 class Forked(InProcess):
-    """One child, which inherits the imports and the graph, trains run after run until it dies.
+    """Trains runs in a forked child, so that a crash loses only one run.
 
-    The parent shows the events, and passes an interrupt on as SIGTERM.
+    The child inherits the imports and the loaded graph, and is reused until it dies. The parent
+    shows the events, and passes Ctrl-C on as SIGTERM.
     """
 
     _child: BaseProcess | None = None
 
     def begin(self, run: Run) -> Run:
+        """Fork a child if none is running, then store `run` as running and return it."""
         if not (self._child and self._child.is_alive()):
             self._fork()
         return super().begin(run)
 
     def pid(self) -> int | None:
+        """Return the child's process id, or None if there is no child."""
         return self._child.pid if self._child else None
 
     def train(self, run: Run, show: Show) -> None:
+        """Train `run` in the child and show its events. Mark it as lost if the child dies."""
         oom_kills_before = oom_kills()
         try:
             self._pipe.send(run.id)
             while isinstance(message := self._pipe.recv(), Event):
                 show(message)
-                # The child waits, so that the store is still as the event left it.
+                # The child waits for this reply, so the store does not change during `show`.
                 self._pipe.send(None)
         except (EOFError, ConnectionError):
-            cause = cause_of_death(self._bury(), oom_kills_before)
+            cause = cause_of_death(self._reap(), oom_kills_before)
             self._end(run.id, Status.LOST, cause)
         except KeyboardInterrupt:
             try:
@@ -94,32 +102,33 @@ class Forked(InProcess):
                 raise message
 
     def close(self) -> None:
-        """A second interrupt kills a child that is slow to stop."""
+        """Stop the child and wait for it. A second Ctrl-C kills it."""
         if child := self._child:
             try:
                 child.terminate()
                 child.join()
             finally:
                 child.kill()
-                self._bury()
+                self._reap()
 
     def _fork(self) -> None:
         self.close()
         # SQLite's connections must not cross a fork.
         self.store.close()
-        self._pipe, theirs = multiprocessing.Pipe()
-        child = multiprocessing.get_context("fork").Process(target=self._serve, args=[theirs])
-        # OpenMP's pool belongs to the thread that started it, and a fork from that one hangs.
-        with theirs, ThreadPoolExecutor(1) as fresh_thread:
+        self._pipe, child_end = multiprocessing.Pipe()
+        child = multiprocessing.get_context("fork").Process(target=self._serve, args=[child_end])
+        # A child that is forked from the thread that started OpenMP's thread pool hangs.
+        with child_end, ThreadPoolExecutor(1) as fresh_thread:
             fresh_thread.submit(self._start, child).result()
 
     def _start(self, child: BaseProcess) -> None:
-        """The child begins with signals held back, until it has its own handlers."""
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+        """Start the child with signals blocked. It unblocks them once it has its own handlers."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         child.start()
         self._child = child
 
-    def _bury(self) -> int:
+    def _reap(self) -> int:
+        """Wait for the child to exit, and return its exit code."""
         child, self._child = self._child, None
         assert child
         child.join()
@@ -127,7 +136,7 @@ class Forked(InProcess):
         return child.exitcode or 0
 
     def _end(self, run_id: int, status: Status, cause: str | None = None) -> None:
-        """Unless the child has."""
+        """Store the run's final status, unless the child has already done so."""
         with self.store.reading() as session:
             run = session.get_one(Run, run_id)
         if run.owner == self.owner:
@@ -149,23 +158,23 @@ class Forked(InProcess):
                     InProcess.train(self, run, show)
                 except StoreError as error:
                     failure = error
-                # What a user's method printed must not land within the parent's results.
+                # Flush what a user's method printed before the parent prints the results.
                 sys.stdout.flush()
                 pipe.send(failure)
 
 
 def _follow_parent() -> None:
-    """Stop once, when the parent says so, and die when it dies."""
+    """Raise KeyboardInterrupt on the first SIGTERM, and exit if the parent process dies."""
 
     def interrupt(*_: Any) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise KeyboardInterrupt
 
-    def die_with(parent: BaseProcess) -> None:
+    def exit_with(parent: BaseProcess) -> None:
         parent.join()
         os._exit(1)
 
-    threading.Thread(target=die_with, args=[multiprocessing.parent_process()], daemon=True).start()
-    for number in _STOPS:
+    threading.Thread(target=exit_with, args=[multiprocessing.parent_process()], daemon=True).start()
+    for number in _STOP_SIGNALS:
         signal.signal(number, interrupt if number == signal.SIGTERM else signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)

@@ -1,7 +1,7 @@
-"""Turn into the supervisor, in a process that is nobody's child: `python -m … HOME`.
+"""Start the supervisor as a daemon: `python -m ngil_tui.jobs.launcher HOME`.
 
-The caller waits only until the lock is taken, so it neither starts a second one while this
-one is still importing, nor has a process to reap.
+The command returns as soon as the supervisor holds its lock. The caller therefore starts no second
+supervisor while this one is importing, and has no child process to wait for.
 """
 
 import os
@@ -13,6 +13,7 @@ from store.layout import Layout
 
 
 def main(home: Path) -> None:
+    """Fork and supervise the store in `home`, unless it already has a supervisor."""
     with locks.exclusive_if_free(Layout(home).lock_path("supervisor")) as held:
         if not held:
             return
@@ -24,7 +25,7 @@ def main(home: Path) -> None:
 
         supervisor = Supervisor(home)
         supervisor.serve()
-    # Whoever added a run just now saw the lock held, and left the run to this process.
+    # A command that added a run just before the lock was released has started no supervisor.
     ensure_supervisor(supervisor.store)
 
 

@@ -1,4 +1,4 @@
-"""The one way in which a run's events reach the store."""
+"""Write a run's events to the store. Foreground, queued and cluster runs all use this."""
 
 import time
 from collections import defaultdict
@@ -24,6 +24,11 @@ PROGRESS_SECONDS = 0.4
 
 
 class Recorder:
+    """Stores the events, log and final status of one run, as long as `owner` owns it.
+
+    Each write also updates `cancel_asked`, which says whether a user has cancelled the run.
+    """
+
     def __init__(self, store: Store, run_id: int, owner: str) -> None:
         self.store, self.run_id, self.owner = store, run_id, owner
         self.cancel_asked = False
@@ -32,7 +37,10 @@ class Recorder:
         self._task_began = self._last_written = time.monotonic()
 
     def record(self, event: Event) -> bool:
-        """Store `event`, and say whether the store changed: progress is written only so often."""
+        """Store `event`, and return whether anything was written.
+
+        Progress is written at most once in `PROGRESS_SECONDS`.
+        """
         match event:
             case Started():
                 self._start(event)
@@ -45,7 +53,7 @@ class Recorder:
         return True
 
     def record_all(self, events: Sequence[Event]) -> None:
-        """Events that come in one batch: of their progress, only the newest is worth a write."""
+        """Store a batch of events. Progress is written only if it is the last of them."""
         for event in events[:-1]:
             if isinstance(event, Progressed):
                 self._note_progress(event)
@@ -55,25 +63,32 @@ class Recorder:
             self.record(events[-1])
 
     def checkpoint(self, tasks_done: int) -> bytes:
+        """Return the checkpoint that was saved after `tasks_done` tasks."""
         return checkpoints.read(self.store, self.run_id, tasks_done)
 
     def log(self, text: str) -> None:
+        """Append `text` to the run's log, with the time."""
         path = self.store.log_path(self.run_id)
         with self.store.explaining_failures(), path.open("a", encoding="utf-8") as file:
             file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {storable(text)}\n")
 
     def end(self, status: Status, error: str | None = None) -> None:
+        """Store the run's final status, with the error message if it failed."""
         with lifecycle.owned(self.store, self.run_id, self.owner) as (session, run):
-            # How a task's loss went is what explains its failure.
+            # Keep the losses of an unfinished task, because they may explain its failure.
             if self._latest and self._latest.task == run.tasks_done:
                 self._write_progress(session, run, self._latest)
-            # Before the commit, so that whoever sees the run ended finds its whole log.
+            # Log before the commit, so that the log is complete once the run shows as ended.
             with suppress(StoreError):
                 self.log(f"{status.capitalize()}: {error}" if error else f"{status.capitalize()}.")
             lifecycle.end(run, status, error and storable(error))
 
     def interrupt(self, cause: str, *, counts: bool = True) -> None:
-        """The cluster dropped the run, which is queued again if it may be."""
+        """Queue a run again after the cluster lost it, and log `cause`.
+
+        The run ends instead if it was cancelled or interrupted too often. With `counts` false, this
+        interruption does not count toward that limit.
+        """
         with lifecycle.owned(self.store, self.run_id, self.owner) as (_, run):
             lifecycle.interrupt(run, cause, counts=counts)
             again = f"{cause} Queued again, to go on with task {run.tasks_done + 1}."
@@ -142,6 +157,7 @@ class Recorder:
 
 
 def task_line(run: Run, seconds: float) -> str:
+    """Return the log line for the run's last finished task, which took `seconds`."""
     scores = ", ".join(
         f"{m.label} {formatted(run.metrics.get(m.name), m.unit)}" for m in (FAP, FAF)
     )

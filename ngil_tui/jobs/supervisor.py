@@ -1,4 +1,4 @@
-"""The supervisor: it starts each queued run, here or on a cluster, and leaves when idle."""
+"""The background process that starts queued runs, here or on a cluster, and exits when idle."""
 
 import multiprocessing
 import os
@@ -20,7 +20,7 @@ from store.database import Store
 from store.tables import Run, Status
 
 POLL_SECONDS = 0.2
-_MOST_THREADS_A_RUN = 8
+_MAX_THREADS_PER_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -31,37 +31,42 @@ class _Child:
 
 
 class Supervisor:
-    """Runs are forked from a server that imported torch once, and they outlive the supervisor."""
+    """Starts the queued runs of the store in `home`, and records why their processes die.
+
+    Runs are forked from a server process that has imported torch once. They go on if the supervisor
+    dies.
+    """
 
     def __init__(self, home: Path) -> None:
         self.store = Store(home)
         self.children: list[_Child] = []
         self.dispatchers: dict[str, Thread] = {}
-        """By scheduler. One that the queue has turned away from sees its runs to their end."""
+        """By scheduler address. After the queue changes scheduler, the old one's runs finish."""
         self.processes = multiprocessing.get_context("forkserver")
         self.processes.set_forkserver_preload(["ngil_tui.jobs.execute"])
-        self._has_forked = self._worn_out = False
+        self._has_forked = self._cannot_fork = False
 
     def serve(self) -> None:
+        """Start and watch runs until the queue has no more work for this process."""
         with lifecycle.ownership(self.store) as owner:
             while self._is_needed(owner):
-                self._bury_children(owner)
+                self._reap_children(owner)
                 lifecycle.mark_lost(self.store)
                 self._kill_overdue()
-                self._reach_cluster()
-                if self._worn_out or not self._start_next(owner):
+                self._start_dispatcher()
+                if self._cannot_fork or not self._start_next(owner):
                     wait([child.process.sentinel for child in self.children], POLL_SECONDS)
 
     def _is_needed(self, owner: str) -> bool:
         if any(thread.is_alive() for thread in self.dispatchers.values()):
             return True
         with self.store.reading() as session:
-            if self._worn_out:
+            if self._cannot_fork:
                 return any(run.owner == owner for run in queue.working(session))
             return bool(self.children) or queue.has_work(session)
 
-    def _reach_cluster(self) -> None:
-        # Before the settings are read, as a dispatcher that gives up pauses the queue.
+    def _start_dispatcher(self) -> None:
+        # A dispatcher that gives up pauses the queue, so read the settings only after this line.
         self.dispatchers = {key: each for key, each in self.dispatchers.items() if each.is_alive()}
         with self.store.reading() as session:
             address = queue.due_scheduler(session)
@@ -71,6 +76,7 @@ class Supervisor:
             thread.start()
 
     def _start_next(self, owner: str) -> bool:
+        """Start the next queued run if a worker is free, and return whether there was one."""
         with self.store.reading() as session:
             if not queue.next_due(session):
                 return False
@@ -78,7 +84,7 @@ class Supervisor:
             if not (run := queue.claim(session, owner)):
                 return False
             share = (usable_cores() // queue.settings(session).workers) or 1
-        threads = run.config["threads"] or min(share, _MOST_THREADS_A_RUN)
+        threads = run.config["threads"] or min(share, _MAX_THREADS_PER_RUN)
         arguments = self.store.home, run.id, owner, threads
         process = self.processes.Process(target=worker.work, args=arguments)
         try:
@@ -86,9 +92,10 @@ class Supervisor:
         except (OSError, EOFError) as error:
             with lifecycle.owned(self.store, run.id, owner) as (_, unstarted):
                 if self._has_forked:
-                    # The fork server's socket goes with a session's temporary folder, as at
-                    # logout. A new supervisor makes a new one.
-                    unstarted.status, unstarted.owner, self._worn_out = Status.QUEUED, None, True
+                    # The fork server's socket is in a temporary folder, which a logout can delete.
+                    # Leave the run to a new supervisor, which starts a new server.
+                    unstarted.status, unstarted.owner = Status.QUEUED, None
+                    self._cannot_fork = True
                 else:
                     lifecycle.end_by_death(unstarted, f"Its process could not start: {error}.")
         else:
@@ -96,10 +103,11 @@ class Supervisor:
             self.children.append(_Child(process, run.id, oom_kills()))
         return True
 
-    def _bury_children(self, owner: str) -> None:
+    def _reap_children(self, owner: str) -> None:
+        """Record the cause of death of each run whose process ended before the run did."""
         for child in [child for child in self.children if not child.process.is_alive()]:
             self.children.remove(child)
-            # Only the lock proves a death: when the fork server dies, its children seem to.
+            # Check the locks: if the fork server dies, `is_alive` is false for running children.
             lifecycle.mark_lost(self.store)
             with self.store.writing() as session:
                 run = session.get_one(Run, child.run_id)
@@ -109,12 +117,13 @@ class Supervisor:
                     lifecycle.end_by_death(run, cause)
 
     def _kill_overdue(self) -> None:
+        """Kill the cancelled runs that have not stopped within `GRACE_SECONDS`."""
         with self.store.reading() as session:
             runs = queue.working_here(session)
         for run in runs:
             overdue = run.cancel_asked_at and time.time() > run.cancel_asked_at + GRACE_SECONDS
             is_ours = run.host == socket.gethostname() and run.pid != os.getpid()
-            # While the lock is held, the pid cannot have passed to another program.
+            # While the lock is held, the pid cannot have been reused by another program.
             if (
                 overdue
                 and is_ours
@@ -126,4 +135,5 @@ class Supervisor:
 
 
 def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""The process of one queued run."""
+"""The process that trains one queued run on this machine."""
 
 import os
 from contextlib import suppress
@@ -11,8 +11,11 @@ from store.errors import Superseded
 
 
 def work(home: Path, run_id: int, supervisor: str, threads: int) -> None:
-    """Take the run over from the supervisor that claimed it, and train it."""
-    # The fork server has these loaded; the supervisor, which imports this file, stays small.
+    """Take over a run from the supervisor, and train it with `threads` threads.
+
+    `supervisor` is the owner token under which the run was claimed. Output goes to the run's log.
+    """
+    # Imported here so that the supervisor does not load torch. The fork server preloads it.
     from engine.training.inputs import Datasets
     from ngil_tui.jobs.execute import execute, termination_as_interrupt
     from ngil_tui.jobs.planning import DATA_VARIABLES

@@ -18,7 +18,7 @@ from ngil_tui.jobs.cluster import ClusterError, worker_agent
 from ngil_tui.jobs.cluster.link import Link, WorkerLost, WorkerUnfit, connect, refusal, survey
 from ngil_tui.jobs.cluster.placement import Capacity, Claim, next_placement
 from ngil_tui.jobs.cluster.remote_run import Dropped, RemoteRun, Worker
-from ngil_tui.jobs.control import MOST_WORKERS
+from ngil_tui.jobs.control import MAX_WORKERS
 from ngil_tui.jobs.recorder import Recorder
 from store import lifecycle, queue
 from store.database import Store
@@ -133,7 +133,7 @@ class Dispatcher:
         for remote in self.runs:
             if remote.run.id in to_stop:
                 remote.stop(to_stop[remote.run.id])
-        while is_due and not self._trouble and len(self.runs) < MOST_WORKERS:
+        while is_due and not self._trouble and len(self.runs) < MAX_WORKERS:
             # Copies, as runs end while the store's thread reads them.
             ready = {
                 Capacity(own.threads, own.gpus, dict(own.claims)): worker

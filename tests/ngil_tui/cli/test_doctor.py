@@ -13,7 +13,7 @@ def test_each_fault_is_named_with_its_way_out(ngil, store, quick, small, tmp_pat
     ngil("run", "-m", "bare", *quick)
     save_imported("mine", small)
     assert wrong(ngil, code=0) == {}
-    assert "1 read, with sound checksums" in ngil("doctor").out
+    assert "1 read, with correct checksums" in ngil("doctor").out
 
     checkpoints.path(store, 1, 3).write_bytes(b"cut")
     (imported_folder("mine") / "labels.npy").unlink()

@@ -223,7 +223,7 @@ def test_killing_a_worker_the_supervisor_and_the_scheduler_loses_no_task(
         trainer = pid_of(store, 1)
         supervisor_of(store).kill()
         eventually(lambda: not is_alive(trainer))
-        eventually(lambda: control.look(store) or pid_of(store, 1) != trainer)
+        eventually(lambda: control.refresh(store) or pid_of(store, 1) != trainer)
         assert at_the_gate(store, 1).interruptions == 2
 
         doomed.kill("scheduler")
