@@ -25,11 +25,11 @@ ESTIMATE = """
 import json, sys
 from engine.config.resolution import resolve
 from engine.training.inputs import Datasets
-from engine.training.memory_estimate import Footprint
+from engine.training.memory_estimate import MemoryEstimate
 from engine.training.runner import Runner
 config = resolve(json.loads(sys.argv[1]))
 runner = Runner(config, Datasets().load(config))
-estimate = Footprint.of(runner.method_class, config, runner.dataset, runner.plan)
+estimate = MemoryEstimate.of(runner.method_class, config, runner.dataset, runner.plan)
 print(json.dumps({"mib": (estimate.graphs + estimate.work) / 2**20}))
 """
 MOST_MIB, MOST_GROWTH = 8 * 1024, 12

@@ -28,7 +28,7 @@ class Cancelled(BaseException):
 
 
 def unknown(kind: str, word: str, choices: Iterable[str], otherwise: str = "") -> str:
-    """Word the refusal of a name, with the nearest real one where there is one."""
+    """Return the message for an unknown name, suggesting the closest of `choices` if any is."""
     names = sorted(choices)
     by_lower = {name.lower(): name for name in names}
     close = get_close_matches(word.lower(), by_lower, n=1)

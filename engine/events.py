@@ -1,4 +1,4 @@
-"""What a run tells the outside. Every field is plain data."""
+"""The events that a run emits as it trains. Every field is plain data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     from engine.scenario.plan import TaskSummary
 
 OWN_LOOP = "loop:"
-"""What the method's name begins with in a run that a user's own loop trained."""
+"""The prefix of the method's name in a run that a user's own training loop made."""
 
 
 @dataclass(frozen=True)
 class Started:
+    """The run has its graph and its tasks, and is about to train."""
+
     config: dict[str, Any]
-    """With the thread count and the device as they were chosen."""
+    """Every option, with the thread count and the device that were actually chosen."""
     fingerprint: str
     axes: dict[str, Any]
-    """What the fingerprint is the hash of."""
+    """The values from which the fingerprint is hashed."""
     tasks: list["TaskSummary"]
     leftover: list[str]
     versions: dict[str, str]
@@ -28,11 +30,15 @@ class Started:
 
 @dataclass(frozen=True)
 class Logged:
+    """A line for the run's log."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Progressed:
+    """A task has finished `step` of its `steps`, with these latest losses."""
+
     task: int
     step: int
     steps: int
@@ -41,6 +47,8 @@ class Progressed:
 
 @dataclass(frozen=True)
 class TaskFinished:
+    """A task has been learnt and scored. `losses` holds its whole curves, by name."""
+
     task: int
     scores: Scores
     losses: dict[str, list[float]]
@@ -52,4 +60,4 @@ class TaskFinished:
 
 
 Event = Started | Logged | Progressed | TaskFinished
-Emit = Callable[[Event], None]
+Emit = Callable[[Event], object]

@@ -1,10 +1,9 @@
-"""Grids of runs: values as they are typed, config files, and their expansion into configs."""
+"""Grids of runs: parsing values as they are typed, and expanding them into configs."""
 
 import itertools
 import json
 import math
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,12 @@ from typing import Any
 from engine.config.resolution import keys_of, method_of, overlay, refuse_key, resolve, unused_keys
 from engine.config.run import RunConfig
 from engine.data.options import DATA_KEYS
-from engine.data.paths import typed_path
 from engine.errors import UsageError
 
 Grid = dict[str, list[Any]]
 """For each key, the values that it takes."""
 
 MOST_RUNS = 100_000
-_MOST_CONFIG_BYTES = 2**20
 _DEEPEST_LIST = 8
 _TEXT_KEYS = ("method", "dataset", "protocol")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -54,7 +51,7 @@ def _parse(text: str) -> Any:
 
 
 def parse_values(key: str, text: str) -> list[Any]:
-    """The values of `key` in `text`: `0.01,0.05` is two, and `[2,2,3]` is one."""
+    """Return the values of `key` in `text`: `0.01,0.05` is two, and `[2,2,3]` is one."""
     if key == "seed":
         return list(parse_seeds(text))
     if key == "dataset" and "," in text and Path(text).is_file():
@@ -66,7 +63,7 @@ def parse_values(key: str, text: str) -> list[Any]:
 
 
 def parse_seeds(text: str) -> list[int]:
-    """`0-2,7` is 0, 1, 2 and 7."""
+    """Return the seeds in `text`: `0-2,7` is 0, 1, 2 and 7."""
     seeds: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,12})\s*(?:-\s*([0-9]{1,12})\s*)?", part)
@@ -96,7 +93,7 @@ def parse_assignments(assignments: Iterable[str]) -> Grid:
 
 
 def parse_single(assignments: Iterable[str], **flags: Any) -> dict[str, Any]:
-    """As `parse_assignments`, where no grid is allowed. Flags that are None were not given."""
+    """Read `KEY=VALUE` pairs that may have one value each, and the `flags` that are not None."""
     typed = [f"{key}={value}" for key, value in flags.items() if value is not None]
     grid = parse_assignments([*typed, *assignments])
     for key, values in grid.items():
@@ -105,50 +102,13 @@ def parse_single(assignments: Iterable[str], **flags: Any) -> dict[str, Any]:
     return {key: value for key, (value,) in grid.items()}
 
 
-def read_config_file(path: Path) -> Grid:
-    """Read a TOML file of keys and a `[grid]` table. Paths are relative to the file."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MOST_CONFIG_BYTES + 1)
-        if len(content) > _MOST_CONFIG_BYTES:
-            raise UsageError(f"{path} is over 1 MiB, the limit for a config file.")
-        fixed = tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Lines look like: dataset = "cora"'
-        ) from None
-
-    varying = fixed.pop("grid", {})
-    if not isinstance(varying, dict):
-        raise UsageError(f"In {path}, grid must be a table: a line [grid], then KEY = [A, B].")
-    for key, values in varying.items():
-        if not isinstance(values, list) or not values:
-            raise UsageError(f"In {path}, {key} under [grid] must be a list, as in {key} = [A, B].")
-        if key in fixed:
-            raise UsageError(f"In {path}, {key} is both fixed and under [grid]. Keep one.")
-    grid: Grid = {key: [value] for key, value in fixed.items()} | varying
-    for key in grid.keys() & {"dataset", "method"}:
-        grid[key] = [_beside(path, value) for value in grid[key]]
-    return grid
-
-
-def _beside(config_file: Path, value: Any) -> Any:
-    if isinstance(value, str) and value.lower().endswith((".npz", ".py")):
-        return str(config_file.parent / typed_path(value))
-    return value
-
-
 def _check_size(runs: int) -> None:
     if runs > MOST_RUNS:
         raise UsageError(f"The grid has {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
 
 
 def expand(*layers: Mapping[str, list[Any]]) -> list[RunConfig]:
-    """Every distinct run of a grid, seeds varying fastest. Later layers beat earlier ones."""
+    """Return each distinct run of a grid, seeds varying fastest. Later layers override earlier."""
     grid: Grid = {}
     for layer in layers:
         grid = overlay(grid, layer)
@@ -166,7 +126,7 @@ def expand(*layers: Mapping[str, list[Any]]) -> list[RunConfig]:
         for method, own in keys.items()
         for values in itertools.product(*(grid[key] for key in own))
     ]
-    # A key that some run uses is left out of the others. One that none uses stays, to be refused.
+    # A key is dropped from the runs that do not use it. If none uses it, `resolve` refuses it.
     used = [run.keys() - unused_keys(run) for run in runs]
     idle = grid.keys() - set().union(*used)
     configs = (

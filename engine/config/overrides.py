@@ -1,20 +1,19 @@
-"""How a config departs from what its method, data set and protocol give by default."""
+"""The options in which a config differs from the defaults."""
 
 from typing import Any
 
 from engine.config.run import RunConfig
 from engine.options import Options
-from engine.scenario.protocol import PRESETS
+from engine.scenario.presets import PRESETS
 
 
-def departures(config: RunConfig) -> dict[str, Any]:
-    """Of the data's, the protocol's and the method's options. An unset one is not listed."""
+def overrides(config: RunConfig) -> dict[str, Any]:
+    """Return the data set's, protocol's and method's options that are set and not the default."""
     preset, options = PRESETS[config.run.protocol], config.options
-    training = {key: value for key, value in preset.training.items() if options.leaves_open(key)}
     return (
         _changed(config.data, {})
         | _changed(config.protocol, preset.axes_for(config.run.dataset))
-        | _changed(options, training)
+        | _changed(options, preset.training_for(type(options)))
     )
 
 

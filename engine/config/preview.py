@@ -10,11 +10,15 @@ from engine.data.graph import Dataset
 from engine.data.info import describe_dataset, edge_ends
 from engine.data.sources import SOURCES, Notify, load_dataset
 from engine.errors import UsageError
-from engine.scenario.plan import Plan, comparable_axes, fingerprint, plan_tasks
+from engine.scenario.fingerprint import comparable_axes, fingerprint
+from engine.scenario.plan import Plan, plan_tasks
 
 
 def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) -> dict[str, Any]:
-    """`values` holds `dataset`, and may hold `protocol`, `seed`, axes and data options."""
+    """Describe a data set and its tasks.
+
+    `values` holds `dataset`, and may hold `protocol`, `seed`, and the options of either.
+    """
     chosen, protocol, options = resolve_scenario(values)
     dataset = load_dataset(chosen.dataset, notify, options)
     source = SOURCES.get(chosen.dataset)

@@ -9,34 +9,35 @@ from engine.errors import UsageError, unknown
 from engine.events import OWN_LOOP
 from engine.methods.catalog import BUILT_IN, METHODS, load_method
 from engine.options import Options
-from engine.scenario.protocol import PRESETS, Protocol, unused_axes
-
-_TASK_SIZE_KEYS = {"sizes", "classes_per_task", "periods"}
+from engine.options.added import ADDED, old_values, upgraded
+from engine.scenario.presets import PRESETS
+from engine.scenario.protocol import Protocol
+from engine.scenario.settings import SIZING_OPTIONS, foreign_options
 
 
 def keys_of(method: str) -> set[str]:
-    """Every key that a run of `method` accepts, but for those of `data_options`."""
+    """Return every key that a run of `method` accepts, except the data set's options."""
     models = (RunOptions, Protocol, load_method(method).Options)
     return {key for model in models for key in model.model_fields}
 
 
 def unused_keys(values: Mapping[str, Any]) -> set[str]:
-    """Those of `values` that belong to another data set, or to another setting."""
+    """Return the keys of `values` that belong to another data set or another setting."""
     preset = PRESETS.get(str(values.get("protocol")), PRESETS["default"])
-    own = {*data_options(str(values.get("dataset"))).model_fields, *keys_of(method_of(values))}
-    setting = values.get("setting", preset.axes.get("setting"))
-    return values.keys() & (DATA_KEYS - own | unused_axes(setting))
+    of_other_data = DATA_KEYS - data_options(str(values.get("dataset"))).model_fields.keys()
+    unused = of_other_data | foreign_options(preset.setting_for(values))
+    return values.keys() & unused - load_method(method_of(values)).Options.model_fields.keys()
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`upper` over `lower`, where one way of sizing tasks replaces the others."""
-    sized = any(upper.get(key) not in (None, [None]) for key in _TASK_SIZE_KEYS)
-    replaced = _TASK_SIZE_KEYS if sized else set()
+    """Merge `upper` over `lower`. One option that sizes the tasks replaces all others that do."""
+    sized = any(upper.get(key) not in (None, [None]) for key in SIZING_OPTIONS)
+    replaced = SIZING_OPTIONS if sized else ()
     return {key: value for key, value in lower.items() if key not in replaced} | dict(upper)
 
 
 def refuse_key(key: str, methods: list[str]) -> UsageError:
-    """The error for a key that none of `methods` has."""
+    """Return the error for a key that none of `methods` has."""
     if key in DATA_KEYS:
         return _refuse_data_key(key)
     if key in Lineage.model_fields:
@@ -64,12 +65,14 @@ def _refuse_data_key(key: str) -> UsageError:
 
 
 def method_of(values: Mapping[str, Any]) -> str:
+    """Return the method that `values` name, or raise a `UsageError` if they name none."""
     if "method" not in values:
         raise UsageError(f"Name a method, as in --method regnn. Choose from: {', '.join(METHODS)}.")
     return str(values["method"])
 
 
 def refuse_own_loop(method: str) -> None:
+    """Raise a `UsageError` if `method` stands for a run that `api.stream` recorded."""
     if method.startswith(OWN_LOOP):
         raise UsageError(
             f"{method} stands for a training loop in your own script, whose model ngil does not "
@@ -80,25 +83,35 @@ def refuse_own_loop(method: str) -> None:
 def resolve(values: Mapping[str, Any]) -> RunConfig:
     """Check `values` and fill in the rest: the method's own defaults, then the preset's."""
     refuse_own_loop(name := method_of(values))
-    method, run = load_method(name), RunOptions.pick(values)
+    method = load_method(name)
+    own = method.Options.model_fields.keys()
+    # A plugin may be older than one of ngil's options. The name then stays the plugin's.
+    shared = {**values, **old_values(own)}
+    run = RunOptions.pick(shared)
     of_data = data_options(run.dataset).model_fields.keys()
     if foreign := values.keys() - keys_of(name) - of_data - Lineage.model_fields.keys():
         raise refuse_key(min(foreign), [name])
-    if shared := of_data & keys_of(name):
-        raise UsageError(
-            f"{name} and {run.dataset} both have an option {min(shared)!r}. Rename the method's."
-        )
-    protocol, preset = _protocol(run, values), PRESETS[run.protocol]
-    training = {key: v for key, v in preset.training.items() if method.Options.leaves_open(key)}
-    options = method.Options.pick(training | dict(values))
+    if taken := own & {*RunOptions.model_fields, *Protocol.model_fields, *of_data} - ADDED.keys():
+        owner = run.dataset if min(taken) in of_data else "every run"
+        raise UsageError(f"{name} has the option {min(taken)!r}, as {owner} has. Rename it.")
+
+    protocol = _protocol(run, shared)
+    options = method.Options.pick(PRESETS[run.protocol].training_for(method.Options) | {**values})
     if reason := method.refusal(options, protocol):
         raise UsageError(f"{name} cannot run this way: {reason}.")
     lineage = Lineage.pick(values) if "parent" in values else None
-    return RunConfig(run, protocol, options, data_options(run.dataset).pick(values), lineage)
+    return RunConfig(run, protocol, options, data_options(run.dataset).pick(shared), lineage)
+
+
+def resolve_stored(config: Mapping[str, Any]) -> RunConfig:
+    """Resolve the config of a stored run, which may lack the options that came later."""
+    refuse_own_loop(name := method_of(config))
+    known = {*config, *keys_of(name), *data_options(config["dataset"]).model_fields}
+    return resolve({key: value for key, value in upgraded(config).items() if key in known})
 
 
 def resolve_scenario(values: Mapping[str, Any]) -> tuple[RunOptions, Protocol, Options]:
-    """As `resolve`, for the graph and its tasks alone: the last part is the data's options."""
+    """Resolve `values` without a method. The last of the results is the data set's options."""
     run = RunOptions.pick({**values, "method": ""})
     data = data_options(run.dataset)
     known = {"dataset", "protocol", "seed", *Protocol.model_fields, *data.model_fields}
@@ -112,5 +125,4 @@ def resolve_scenario(values: Mapping[str, Any]) -> tuple[RunOptions, Protocol, O
 def _protocol(run: RunOptions, values: Mapping[str, Any]) -> Protocol:
     if run.protocol not in PRESETS:
         raise UsageError(unknown("protocol", run.protocol, PRESETS))
-    axes = PRESETS[run.protocol].axes_for(run.dataset, values.get("setting"))
-    return Protocol.pick(overlay(axes, values))
+    return Protocol.pick(overlay(PRESETS[run.protocol].axes_for(run.dataset, values), values))

@@ -14,7 +14,7 @@ from engine.scenario.protocol import Protocol
 
 
 class RunOptions(Options):
-    """What every run has, whatever its method."""
+    """The options that every run has, whatever its method."""
 
     method: str = Field(description="The learner; `ngil methods` lists them.")
     dataset: str = Field("digits", description="A name from `ngil datasets`, or an npz file.")
@@ -22,17 +22,17 @@ class RunOptions(Options):
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split and the training.")
     threads: int = Field(0, ge=0, le=1024, description="CPU threads; 0 takes all cores, up to 8.")
     device: str = Field("cpu", description="Where to train: cpu, cuda, cuda:N or auto.")
-    keep_checkpoints: bool = Field(False, description="Keep every task's, not only the last.")
+    keep_checkpoints: bool = Field(False, description="Keep the checkpoint of every task.")
 
     @field_validator("dataset")
     @classmethod
-    def _anchor_path(cls, dataset: str) -> str:
+    def _absolute_path(cls, dataset: str) -> str:
         """Store a file by its full path, so that the config works from any folder."""
         return str(typed_path(dataset).resolve()) if is_file_name(dataset) else dataset
 
     @field_validator("method")
     @classmethod
-    def _anchor_plugin(cls, method: str) -> str:
+    def _absolute_plugin(cls, method: str) -> str:
         return str(typed_path(method).resolve()) if method.endswith(".py") else method
 
     @field_validator("device")
@@ -44,7 +44,7 @@ class RunOptions(Options):
 
 
 class Lineage(Options):
-    """What a run that continues another has besides. `ngil continue` fills it in."""
+    """The options of a run that continues another. `ngil continue` fills them in."""
 
     parent: str
     parent_tasks: int = Field(ge=1)
@@ -53,7 +53,7 @@ class Lineage(Options):
 
     @classmethod
     def of_child(cls, config: "RunConfig", parent: str, tasks: int) -> "Lineage":
-        """For a run that continues `parent`, which has `config`."""
+        """Return the lineage of a child of the run `parent`, which has `config` and `tasks`."""
         name, values = config.run.dataset, config.data.model_dump()
         own = f"{name} {json.dumps(values)}" if values else name
         older = config.lineage.earlier_data if config.lineage else []
@@ -62,6 +62,7 @@ class Lineage(Options):
         )
 
     def earlier(self) -> list[tuple[str, Options]]:
+        """Return the name and the options of each of the ancestors' data sets."""
         found = []
         for entry in self.earlier_data:
             name, _, values = entry.partition(" ")
@@ -74,6 +75,8 @@ class Lineage(Options):
 
 @dataclass(frozen=True)
 class RunConfig:
+    """Every option of one run, checked. `options` are the method's, and `data` a generator's."""
+
     run: RunOptions
     protocol: Protocol
     options: Options
@@ -81,6 +84,6 @@ class RunConfig:
     lineage: Lineage | None = None
 
     def flat(self) -> dict[str, Any]:
-        """Every value, defaults included. `resolve` turns it back into this config."""
+        """Return every value, defaults included. `resolve` turns the result back into a config."""
         parts = self.run, self.data, self.protocol, self.options, self.lineage or Options()
         return {key: value for part in parts for key, value in part.model_dump().items()}

@@ -1,1 +1,1 @@
-"""What every method owes, as checks that run on ours and on a user's own."""
+"""The checks that every method must pass, whether it is built in or a plugin."""

@@ -1,4 +1,4 @@
-"""The checks. Each yields its name with what is wrong, or with None."""
+"""The checks. Each yields pairs of a check's name and its problem, which is None on a pass."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ Results = Iterator[tuple[str, str | None]]
 BUDGET = 2
 _LARGE_CLASS = 150
 _BYTES_A_NODE = 4 * FEATURES + 32
-"""Its features, and room for an id, a label and an index."""
+"""The bytes of one node's features, with room for an id, a label and an index."""
 _BYTES_A_TASK = 64
 
 
@@ -29,6 +29,7 @@ def _unless(holds: bool, problem: str) -> str | None:
 
 
 def resumes_and_leaks_nothing(values: Values) -> Results:
+    """Check that a resumed run equals an unbroken one, and that hidden labels change nothing."""
     dataset = synthetic_graph()
     unbroken = Trial(values, dataset)
     plan, first = unbroken.runner.plan, unbroken.tasks[0]
@@ -62,6 +63,7 @@ def resumes_and_leaks_nothing(values: Values) -> Results:
 
 
 def repeats(values: Values) -> Results:
+    """Check that one seed gives the same state twice, and that another seed does not."""
     first, again = (Trial({**values, "seed": 3}, synthetic_graph()) for _ in range(2))
     other = Trial({**values, "seed": 4}, synthetic_graph(), most_tasks=1)
     problem = (
@@ -74,7 +76,7 @@ def repeats(values: Values) -> Results:
 
 
 def keeps_its_budget(values: Values) -> Results:
-    """On tasks so large that even their ids alone are over the budget."""
+    """Check the memory's size, on tasks so large that their ids alone exceed the budget."""
     if "budget" not in values and load_method(values["method"]).stores != Method.stores:
         return
     trial = Trial(values, synthetic_graph(_LARGE_CLASS))

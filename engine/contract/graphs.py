@@ -10,14 +10,16 @@ from engine.data.graph import UNLABELLED, Dataset, Graph
 
 Mask = NDArray[np.bool_]
 CLASSES, FEATURES = 6, 24
-PERIOD_STARTS = [1, 2]
 _PERIODS_OF_PAIR = ([0, 2], [0, 1, 2], [1, 2])
-"""In time, one pair of classes leaves and returns, one stays, and one comes late."""
+"""The periods of each pair of classes: one leaves and returns, one stays, and one comes late."""
 
 
 @cache
 def synthetic_graph(each: int = 20) -> Dataset:
-    """Each class favours some words and its own members. One node in twenty has no label."""
+    """Return a graph with `each` nodes per class, of which one in twenty has no label.
+
+    Each class favours some words, and edges to its own members.
+    """
     rng = np.random.default_rng(0)
     labels = rng.permutation(np.repeat(np.arange(CLASSES), each))
     favoured = np.arange(FEATURES) % CLASSES == labels[:, None]
@@ -31,10 +33,14 @@ def synthetic_graph(each: int = 20) -> Dataset:
 
 
 def tampered(dataset: Dataset, relabel: Mask, redraw: Mask) -> Dataset:
-    """Swap the labels of `relabel` within their pair, and draw all else of `redraw` anew."""
+    """Return an altered copy of `dataset`.
+
+    The nodes of `relabel` get the other class of their pair, and those of `redraw` get random
+    features and edges.
+    """
     rng = np.random.default_rng(1)
     features = dataset.graph.features.toarray()
-    # As many nonzeros as before: dense features would round differently, and pass for a leak.
+    # Keep the number of nonzeros: dense features would round differently and look like a leak.
     shuffled = rng.permuted(features[redraw], axis=1)
     features[redraw] = shuffled * rng.normal(size=shuffled.shape)
     sources, targets = dataset.graph.adjacency.nonzero()

@@ -1,23 +1,25 @@
-"""Every check, on one method, in each setting and on each training graph."""
+"""Run every check on one method, in each setting and on each training graph."""
 
 import itertools
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
-from engine.config.resolution import keys_of, refuse_key, resolve
+from engine.config.resolution import keys_of, refuse_key, resolve, resolve_scenario
 from engine.contract import checks
-from engine.contract.graphs import PERIOD_STARTS
 from engine.errors import EngineError, UsageError
 from engine.methods.catalog import load_method
 from engine.methods.plugins import own_traceback
 from engine.scenario.protocol import Protocol
+from engine.scenario.settings import SETTINGS
 
-SETTINGS, GRAPHS = (get_args(Protocol.model_fields[key].annotation) for key in ("setting", "graph"))
+GRAPHS = get_args(Protocol.model_fields["graph"].annotation)
 _QUICK = {"epochs": 4, "hidden": 16, "patience": 2}
 
 
 class Finding(NamedTuple):
+    """The outcome of one check in one case, such as `setting=task graph=strict`."""
+
     check: str
     case: str
     outcome: Literal["passed", "failed", "refused"]
@@ -25,7 +27,7 @@ class Finding(NamedTuple):
 
 
 def check_method(name: str, options: checks.Values) -> Iterator[Finding]:
-    """`options` are the method's own. A case that the method refuses is no failure."""
+    """Check the method `name` with its own `options`. A case that it refuses is not a failure."""
     model = load_method(name).Options
     own = model.model_fields.keys()
     if key := min(options.keys() - own - {"device"}, default=None):
@@ -60,7 +62,8 @@ def check_method(name: str, options: checks.Values) -> Iterator[Finding]:
 
 
 def _values(base: checks.Values, case: checks.Values) -> checks.Values:
-    return {**base, **case, **({"periods": PERIOD_STARTS} if case["setting"] == "time" else {})}
+    _, protocol, _ = resolve_scenario({"setting": case["setting"]})
+    return {**base, **case, **protocol.cut.contract_options}
 
 
 def _text(case: checks.Values) -> str:

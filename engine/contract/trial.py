@@ -1,4 +1,4 @@
-"""A short run of one method, kept whole so that two can be compared."""
+"""Short runs whose results stay in memory, so that two can be compared bit for bit."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +16,8 @@ from engine.training.runner import Runner
 
 
 class Trial:
+    """A run that trains when it is built. `tasks` holds the result of each finished task."""
+
     def __init__(
         self,
         values: Mapping[str, Any],
@@ -37,15 +39,17 @@ class Trial:
 
 
 def state_of(task: TaskFinished) -> dict[str, Any]:
-    """The method's own: the card describes the whole data set, and no method sees it."""
+    """Return the method's state in a task's checkpoint, without the metadata that it never sees."""
     return {key: part for key, part in checkpoint.load(task.checkpoint).items() if key != "card"}
 
 
 def same_state(left: TaskFinished, right: TaskFinished) -> bool:
+    """Return whether two tasks ended with the same weights and memory."""
     return _equal(state_of(left), state_of(right))
 
 
 def same_results(left: list[TaskFinished], right: list[TaskFinished]) -> bool:
+    """Return whether two runs have the same scores and the same final state."""
     scores = [[task.scores for task in tasks] for tasks in (left, right)]
     return scores[0] == scores[1] and same_state(left[-1], right[-1])
 

@@ -1,52 +1,52 @@
-"""Turn a method's logits into the rows of the matrices."""
+"""Score a model on held-out nodes, which gives one row of each accuracy matrix."""
 
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from engine.data.graph import Floats, Graph, Ids
 from engine.errors import DivergedError
+from engine.evaluation.heads import mask_heads
 from engine.evaluation.metrics import Row, Score, Scores
-from engine.evaluation.views import HELD_OUT, Scene, scenes
+from engine.evaluation.views import HELD_OUT, ViewGraph, view_graphs
 from engine.scenario.stream import Stream
 
 Predict = Callable[[Graph, Ids], Floats]
 
 
 def score(stream: Stream, predict: Predict, task: int) -> Scores:
-    """Row `task` of every view, for test and for validation nodes."""
+    """Return the scores on tasks 0 to `task` in every view, for test and validation nodes."""
     scores: Scores = {role.name.lower(): {} for role in HELD_OUT}
     for view in stream.protocol.scored_views:
-        for split, row in _rows(stream, predict, scenes(stream, view, task), task).items():
+        for split, row in _rows(stream, predict, view_graphs(stream, view, task), task).items():
             scores[split][view] = row
     return scores
 
 
 def score_on_arrival(stream: Stream, predict: Predict, task: int) -> dict[str, list[Score]]:
-    """By split, the old tasks among the old classes, once `task`'s nodes are in the graph.
+    """Score the earlier tasks after the nodes of `task` join the graph and before it is learnt.
 
-    Only an evolving graph has this moment, so for the others the result is empty.
+    Returns the scores by split. It is empty unless the graph is evolving, as no other one grows.
     """
     if stream.protocol.graph != "evolving":
         return {}
     old = stream.nodes(0, task - 1, *HELD_OUT)
-    rows = _rows(stream, predict, [Scene(stream.graph_so_far(task), old, old)], task - 1)
+    rows = _rows(stream, predict, [ViewGraph(stream.graph_so_far(task), old, old)], task - 1)
     return {split: row["scores"] for split, row in rows.items()}
 
 
-def _rows(stream: Stream, predict: Predict, shown: list[Scene], last: int) -> dict[str, Row]:
+def _rows(stream: Stream, predict: Predict, shown: list[ViewGraph], last: int) -> dict[str, Row]:
     seen = stream.seen(last)
     right = np.zeros(len(stream.labels), bool)
     for graph, nodes, stream_nodes in shown:
         if not len(nodes):
             continue
-        logits = predict(graph, nodes)[:, :seen]
-        if np.isnan(logits).any():
+        logits = torch.as_tensor(predict(graph, nodes))[:, :seen]
+        if logits.isnan().any():
             raise DivergedError(f"The model's outputs are NaN after task {last + 1}")
-        if stream.protocol.setting == "task":
-            own_head = stream.task_of_class[:seen] == stream.task_of[stream_nodes, None]
-            logits = np.where(own_head, logits, -np.inf)
-        right[stream_nodes] = logits.argmax(1) == stream.labels[stream_nodes]
+        logits = mask_heads(logits, stream.heads(last), stream.task_of[stream_nodes])
+        right[stream_nodes] = logits.numpy().argmax(1) == stream.labels[stream_nodes]
 
     rows = {}
     for role in HELD_OUT:

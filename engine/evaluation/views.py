@@ -17,21 +17,21 @@ _NODES_PROBED = 16
 _FEW_LINKS = 2**24
 
 
-class Scene(NamedTuple):
-    """Nodes to predict: `nodes` of `graph` are `stream_nodes` of the stream."""
+class ViewGraph(NamedTuple):
+    """A graph and the `nodes` to predict in it. `stream_nodes` are their numbers in the stream."""
 
     graph: Graph
     nodes: Ids
     stream_nodes: Ids
 
 
-def scenes(stream: Stream, view: str, task: int) -> list[Scene]:
-    """The test and validation nodes of tasks 0 to `task`, as `view` shows them."""
+def view_graphs(stream: Stream, view: str, task: int) -> list[ViewGraph]:
+    """Return the graphs in which `view` shows the held-out nodes of tasks 0 to `task`."""
     if view in ("full", "local"):
         nodes = stream.nodes(0, task, *HELD_OUT)
         if view == "full":
-            return [Scene(stream.graph_so_far(task), nodes, nodes)]
-        return [Scene(stream.within_tasks(stream.nodes(0, task)), nodes, nodes)]
+            return [ViewGraph(stream.graph_so_far(task), nodes, nodes)]
+        return [ViewGraph(stream.within_tasks(stream.nodes(0, task)), nodes, nodes)]
 
     detached = []
     for role in HELD_OUT:
@@ -44,12 +44,12 @@ def scenes(stream: Stream, view: str, task: int) -> list[Scene]:
                 links = links_by_walks(graph, nodes, k - 1, walks, rng)
             else:
                 links = links_within(graph, nodes, k - 1)
-        detached.append(Scene(stream.induced(nodes, links), np.arange(len(nodes)), nodes))
+        detached.append(ViewGraph(stream.induced(nodes, links), np.arange(len(nodes)), nodes))
     return detached
 
 
 def links_within(graph: Graph, nodes: Ids, hops: int) -> Csr:
-    """The adjacency that links each two of `nodes` that are at most `hops` apart in `graph`."""
+    """Return an adjacency over `nodes` that links those at most `hops` apart in `graph`."""
     identity = sp.eye_array(graph.size, dtype=bool, format="csr")
     step = graph.adjacency.astype(bool)
     blocks, chunk = [], max(1, _SEARCHED_AT_ONCE // graph.size)
@@ -67,7 +67,7 @@ def links_within(graph: Graph, nodes: Ids, hops: int) -> Csr:
 def links_by_walks(
     graph: Graph, nodes: Ids, hops: int, walks: int, rng: np.random.Generator
 ) -> Csr:
-    """Some of `links_within`: the direct ones, and those that `walks` walks from each node find."""
+    """Sample `links_within`: keep the direct edges, and add the pairs that random walks find."""
     indices, indptr = graph.adjacency.indices, graph.adjacency.indptr
     position = np.full(graph.size, -1, np.int32)
     position[nodes] = np.arange(len(nodes))
@@ -83,7 +83,7 @@ def links_by_walks(
 
 
 def expected_links(graph: Graph, protocol: Protocol, plan: Plan) -> int:
-    """About how many entries the widest k-hop view holds. A few nodes are probed for it."""
+    """Estimate the adjacency entries of the widest k-hop view, from a few nodes' neighbourhoods."""
     hops = max(hops_of(view) or 0 for view in protocol.scored_views) - 1
     if hops < 2:
         return 0

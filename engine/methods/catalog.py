@@ -1,4 +1,4 @@
-"""The methods by name. All that needs torch, the loading of plugins too, loads on first use."""
+"""The methods by name. A method's module, and so torch, is imported only on first use."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -40,7 +40,7 @@ BUILT_IN = {
 
 @cache
 def installed() -> dict[str, str]:
-    """For each name in the entry-point group, the path of its class."""
+    """Return the import path of each method that an installed package registers, by name."""
     from importlib.metadata import entry_points
 
     points = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
@@ -48,7 +48,7 @@ def installed() -> dict[str, str]:
 
 
 class _Methods(Mapping[str, str]):
-    """Our methods, then those of installed packages, which are looked for only when needed."""
+    """The built-in methods, then those of installed packages, which are looked up when needed."""
 
     def __getitem__(self, name: str) -> str:
         return BUILT_IN.get(name) or installed()[name]
@@ -64,7 +64,7 @@ METHODS: Mapping[str, str] = _Methods()
 
 
 def load_method(name: str) -> type["Method"]:
-    """`name` is one of `METHODS`, or the path of a Python file."""
+    """Return the class of a method, given one of `METHODS` or the path of a Python file."""
     if name in BUILT_IN:
         return resolve_name(BUILT_IN[name])
     if name.endswith(".py"):
@@ -76,8 +76,9 @@ def load_method(name: str) -> type["Method"]:
 
 
 def describe_method(name: str) -> dict[str, Any]:
+    """Return a method's summary, paper and options as plain data, for listings and forms."""
     method = load_method(name)
-    # A subclass is another method, of which its parent's paper and figures say nothing.
+    # The paper and the figures are not inherited, because a subclass is another method.
     own = vars(method)
     return {
         "name": name,

@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from engine.data.graph import Floats, Graph, Ids
+from engine.evaluation.heads import mask_heads
 from engine.methods.base import Method
 from engine.methods.context import Context
 from engine.methods.parts.shift import ShiftPenalty
@@ -29,11 +30,10 @@ ShiftWeight = Annotated[
 
 
 def mask_other_heads(logits: Tensor, labels: Tensor, task: Task) -> Tensor:
-    """In the task setting, leave each node only the classes of its own task."""
+    """Return `logits` [nodes, classes] with −∞ outside the head of each node's label, if any."""
     if task.heads is None:
         return logits
-    heads = torch.as_tensor(task.heads, device=logits.device)
-    return logits.masked_fill(heads[labels, None] != heads, -math.inf)
+    return mask_heads(logits, task.heads, torch.as_tensor(task.heads, device=labels.device)[labels])
 
 
 def node_losses(logits: Tensor, labels: Tensor, task: Task) -> Tensor:

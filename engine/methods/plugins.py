@@ -16,12 +16,10 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
-from engine.config.run import RunOptions
 from engine.data.paths import typed_path
 from engine.errors import UsageError
 from engine.methods.base import Method
 from engine.methods.catalog import installed
-from engine.scenario.protocol import Protocol
 
 _MOST_BYTES = 2**20
 
@@ -35,10 +33,11 @@ class PluginError(UsageError):
 
 
 def load_installed(name: str) -> type[Method]:
+    """Return the method that an installed package registers under `name`."""
     with _explaining_failure(f"{name} ({installed()[name]})"):
         method = resolve_name(installed()[name])
         _check(method, name)
-        # An entry point may be another name for one of ours, which stays without a source.
+        # An entry point may be another name for a built-in method, whose source is not stored.
         if method not in _sources and not method.__module__.startswith("engine."):
             module = sys.modules[method.__module__]
             _users_files.add(inspect.getfile(module))
@@ -47,17 +46,17 @@ def load_installed(name: str) -> type[Method]:
 
 
 def load_file(name: str) -> type[Method]:
-    """The method in the file as it is now or, inside `as_stored`, as it was."""
+    """Return the method that the file defines. Inside `as_stored`, use the stored text instead."""
     path, stored = typed_path(name).resolve(), _stored.get()
     source = stored[1] if stored and stored[0] == name else _read(path)
-    # Tracebacks quote the text that runs. With no time of change, it is never read again.
+    # Tracebacks must quote the text that runs. linecache never rereads an entry that has no time.
     linecache.cache[str(path)] = (len(source), None, source.splitlines(True), str(path))
     return _load_source(str(path), source)
 
 
 @contextmanager
 def as_stored(name: str, source: str | None) -> Iterator[None]:
-    """Load the file `name` from `source`, whatever has become of the file."""
+    """Inside this block, load the file `name` from the text `source` and not from the disk."""
     token = _stored.set(None if source is None else (name, source))
     try:
         yield
@@ -66,12 +65,12 @@ def as_stored(name: str, source: str | None) -> Iterator[None]:
 
 
 def source_of(method: type[Method]) -> str | None:
-    """The text that a user's method was loaded from, and None for one of ours."""
+    """Return the text that a plugin was loaded from, or None for a built-in method."""
     return _sources.get(method)
 
 
 def own_traceback(error: BaseException) -> str | None:
-    """The traceback from the first line of a user's method on, if it passes through one."""
+    """Return the traceback from its first frame in a plugin, or None if it has no such frame."""
     entry = error.__traceback__
     while entry and entry.tb_frame.f_code.co_filename not in _users_files:
         entry = entry.tb_next
@@ -93,7 +92,7 @@ def _read(path: Path) -> str:
 
 @cache
 def _load_source(path: str, source: str) -> type[Method]:
-    # A name of its own, so that a file called engine.py or random.py hides no module.
+    # Use a unique module name, so that a file called engine.py or random.py hides no module.
     digest = hashlib.sha256(f"{path}\n{source}".encode()).hexdigest()[:12]
     module = sys.modules[f"ngil_plugin_{digest}"] = ModuleType(f"ngil_plugin_{digest}")
     module.__file__ = path
@@ -112,7 +111,7 @@ def _load_source(path: str, source: str) -> type[Method]:
             found = ", ".join(sorted(c.__name__ for c in last)) or "none"
             raise PluginError(
                 f"{path} must define one method, and it has {found}. Define one class that "
-                "inherits from ours, as in `class Mine(Bare)`."
+                "inherits from one of ngil's, as in `class Mine(Bare)`."
             )
         _check(last[0], path)
     _sources[last[0]] = source
@@ -134,7 +133,7 @@ def _explaining_failure(name: str) -> Iterator[None]:
 
 def _check(method: Any, name: str) -> None:
     if not (isinstance(method, type) and issubclass(method, Method)):
-        raise PluginError(f"{name} is not a method. Point it at a class that inherits from ours.")
+        raise PluginError(f"{name} is not a method. Point it at a subclass of one of ngil's.")
     title = f"In {name}, {method.__name__}"
     if inspect.isabstract(method):
         raise PluginError(f"{title} must define {', '.join(sorted(method.__abstractmethods__))}.")
@@ -142,10 +141,7 @@ def _check(method: Any, name: str) -> None:
         if issubclass(parent, Method) and not issubclass(method.Options, parent.Options):
             raise PluginError(f"{title}.Options must inherit from {parent.__name__}.Options.")
     method.Options.model_rebuild()
-    fields = method.Options.model_fields
-    if taken := fields.keys() & (RunOptions.model_fields | Protocol.model_fields).keys():
-        raise PluginError(f"{title} has the option {min(taken)!r}, as every run has. Rename it.")
-    for key, field in fields.items():
+    for key, field in method.Options.model_fields.items():
         default = None if field.is_required() else field.get_default(call_default_factory=True)
         if not _survives_json(default):
             raise PluginError(

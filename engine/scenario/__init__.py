@@ -1,1 +1,1 @@
-"""From a graph and a protocol to a stream of tasks and their scores."""
+"""From a graph and a protocol to a stream of tasks. Only this package looks at the setting."""

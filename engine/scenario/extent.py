@@ -13,25 +13,30 @@ from engine.scenario.protocol import Protocol
 
 
 class Size(NamedTuple):
+    """The size of a graph."""
+
     nodes: int
     entries: int
-    """Of the adjacency: two an edge."""
+    """The nonzeros of the adjacency matrix, two for each edge."""
 
 
 @dataclass(frozen=True)
 class Extent:
+    """The sizes from which a method estimates its memory and chooses its batch size."""
+
     whole: Size
     trained: Size
-    """At least that of any training graph."""
+    """An upper bound on the size of any training graph."""
     labelled: int
     """The most training nodes that one task brings."""
     features: int
     row_bytes: int
-    """Of one node's features, as they are held."""
+    """The mean bytes of one node's features, sparse or dense."""
     classes: int
 
     @classmethod
     def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan, history: bool) -> "Extent":
+        """Measure a run. `history` says whether its method trains on all tasks so far."""
         graph, kept = dataset.graph, plan.task_of != DROPPED
         task_of, degrees = plan.task_of[kept], graph.degrees[kept]
         whole = trained = Size(len(task_of), int(degrees.sum()))

@@ -1,27 +1,25 @@
-"""The axes of a protocol, and the presets that name points on them."""
+"""The protocol: the options that decide a run's tasks, split and scoring."""
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from engine.options import Options
+from engine.scenario.settings import SETTINGS, foreign_options
+
+if TYPE_CHECKING:
+    from engine.scenario.cuts.base import Cut
 
 ALWAYS_SCORED = ("full", "detached")
 MOST_PERIODS = 1000
-_DEFAULT_PERIODS = 5
-
-
-def unused_axes(setting: Any) -> set[str]:
-    return {"sizes", "classes_per_task", "order"} if setting == "time" else {"periods"}
 
 
 def hops_of(view: str) -> int | None:
-    """The k of a view named `k-hop`."""
+    """Return the k of a view named `k-hop`, or None for any other view."""
     match = re.fullmatch(r"([1-9][0-9]{0,2})-hop", view)
     return int(match[1]) if match else None
 
@@ -38,10 +36,11 @@ View = Annotated[str, AfterValidator(_check_view)]
 class Protocol(Options):
     """How a graph becomes tasks, what a method sees of it, and how it is scored."""
 
-    setting: Literal["class", "task", "time"] = Field(
+    setting: str = Field(
         "class",
         description="Predict among all classes seen, or among those of the node's task; or, with "
         "time, tasks are periods and classes recur.",
+        examples=list(SETTINGS),
     )
     graph: Literal["evolving", "constant", "isolated", "strict"] = Field(
         "evolving",
@@ -54,7 +53,7 @@ class Protocol(Options):
         0,
         ge=0,
         le=10_000,
-        description="Link a k-hop view by so many random walks a node; 0 finds every link.",
+        description="Random walks per node that sample a k-hop view's links; 0 finds every link.",
     )
     classes_per_task: PositiveInt | None = Field(None, description="Classes in each task.")
     sizes: list[PositiveInt] | None = Field(
@@ -78,6 +77,13 @@ class Protocol(Options):
     average: Literal["micro", "macro"] = Field(
         "micro", description="A task's score: share of nodes right, or mean recall over classes."
     )
+
+    @field_validator("setting")
+    @classmethod
+    def _check_setting(cls, setting: str) -> str:
+        if setting not in SETTINGS:
+            raise ValueError(f"it must be one of {', '.join(SETTINGS)}")
+        return setting
 
     @field_validator("periods", mode="before")
     @classmethod
@@ -108,18 +114,38 @@ class Protocol(Options):
         return split
 
     @model_validator(mode="after")
-    def _one_way_to_size_tasks(self) -> Self:
-        if self.setting == "time":
-            if self.sizes or self.classes_per_task or self.order != "label" or not self.periods:
+    def _fit_the_setting(self) -> Self:
+        own = SETTINGS[self.setting]
+        for key in sorted(foreign_options(self.setting)):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                owner = next(name for name, each in SETTINGS.items() if key in each.options)
                 raise ValueError(
-                    "With setting=time the tasks are periods, so sizes, classes_per_task and "
-                    "order do not apply. Use --set periods=N"
+                    f"With setting={self.setting} the tasks are {own.tasks_are}, so {key} does not "
+                    f"apply. Remove it, or add --set setting={owner}"
                 )
-        elif self.periods:
-            raise ValueError("periods applies to tasks in time only. Add --protocol time")
-        elif (self.sizes is None) == (self.classes_per_task is None):
-            raise ValueError("Give either sizes or classes_per_task, not both")
+        given = [key for key in own.sizing if getattr(self, key) is not None]
+        if own.sizing and len(given) != 1:
+            raise ValueError(f"Give {' or '.join(own.sizing)}{', not both' if given else ''}")
         return self
+
+    @property
+    def cut(self) -> "Cut":
+        """How the graph is cut into tasks."""
+        return resolve_name(f"engine.scenario.cuts.{SETTINGS[self.setting].cut}")()
+
+    def reads(self, key: str) -> bool:
+        """Return whether the option `key` has any effect in this setting."""
+        return key not in foreign_options(self.setting)
+
+    @property
+    def has_heads(self) -> bool:
+        """Whether a node is classified among the classes of its own task only."""
+        return SETTINGS[self.setting].has_heads
+
+    def leftover_note(self, classes: list[str]) -> str:
+        """Return the sentence that says what becomes of the classes that fill no task."""
+        fate = "joined to the last task" if self.leftover == "join" else "dropped"
+        return f"Leftover classes {fate}: {', '.join(classes)}."
 
     @property
     def scored_views(self) -> list[str]:
@@ -130,59 +156,3 @@ class Protocol(Options):
     def keeps_old_nodes(self) -> bool:
         """Whether earlier tasks' nodes stay in the training graph, under the same ids."""
         return self.graph in ("evolving", "constant")
-
-
-@dataclass(frozen=True)
-class Preset:
-    summary: str
-    axes: Mapping[str, Any]
-    training: Mapping[str, Any] = field(default_factory=dict)
-    published_sizes: Mapping[str, list[int]] = field(default_factory=dict)
-
-    def axes_for(self, dataset: str, setting: Any = None) -> dict[str, Any]:
-        """`setting` is the user's own, which decides what tasks are made of."""
-        if (setting or self.axes.get("setting")) == "time":
-            return {"periods": 2 if dataset == "csbm" else _DEFAULT_PERIODS, **self.axes}
-        if dataset in self.published_sizes:
-            return {"sizes": self.published_sizes[dataset], **self.axes}
-        return {"classes_per_task": 2, **self.axes}
-
-
-_BENCHMARK_AXES = {"graph": "isolated", "view": "local", "leftover": "drop"}
-_BENCHMARK_TRAINING = {
-    "backbone": "gcn",
-    "hidden": 256,
-    "layers": 2,
-    "readout": "graph",
-    "dropout": 0.0,
-    "epochs": 200,
-    "lr": 0.005,
-    "weight_decay": 5e-4,
-}
-
-PRESETS = {
-    "default": Preset("Class-incremental on a graph that grows.", {}),
-    "regnn": Preset(
-        "The ReGNN paper: old nodes are gone, in training and at inference.",
-        {"graph": "strict", "view": "detached"},
-        {"backbone": "sage"},
-        {"cora": [2, 2, 3], "citeseer": [2, 2, 2], "amazon-photo": [2, 3, 3]},
-    ),
-    "sea-er": Preset(
-        "The SEA-ER paper: task-incremental on a graph that grows.",
-        {"setting": "task", "leftover": "drop"},
-        # The paper names no weight decay, and it would weaken fine-tuning, the baseline.
-        {"layers": 2, "readout": "sigmoid", "weight_decay": 0.0},
-    ),
-    "cglb": Preset(
-        "The CGLB benchmark, class-incremental, with no edges between tasks.",
-        {**_BENCHMARK_AXES, "average": "macro"},
-        {**_BENCHMARK_TRAINING, "balanced": True},
-    ),
-    "cat": Preset(
-        "The CaT paper: as cglb, but scored by node and with a plain loss.",
-        _BENCHMARK_AXES,
-        {**_BENCHMARK_TRAINING, "balanced": False},
-    ),
-    "time": Preset("Tasks are periods of a growing graph, and classes recur.", {"setting": "time"}),
-}

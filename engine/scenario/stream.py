@@ -1,19 +1,20 @@
-"""The stream of tasks: it holds the whole data set, and hands out what the protocol allows."""
+"""The stream of tasks, which shows a method only what the protocol allows."""
 
 import numpy as np
 
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Csr, Dataset, Graph, Ids
-from engine.scenario.plan import DROPPED, Plan, Role
+from engine.scenario.plan import DROPPED, Plan, Role, first_tasks
 from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, Task
 
 
 class Stream:
-    """Nodes are numbered by arrival, so each evolving graph is a prefix of the next.
+    """Builds each task and its graphs from a data set and a plan.
 
-    Within a task they keep the data set's order, so an id says nothing about a label.
-    `dataset_nodes` and `dataset_classes` lead back to the data set's own numbers.
+    Nodes are numbered by arrival, so each evolving graph is a prefix of the next. Within a task
+    they keep the data set's order, so an id says nothing about a label.
+    `dataset_nodes` and `dataset_classes` map the stream's numbers to the data set's.
     """
 
     def __init__(self, dataset: Dataset, protocol: Protocol, plan: Plan) -> None:
@@ -29,10 +30,7 @@ class Stream:
             codes = structural.node_codes(dataset.graph.size)[order]
             self._whole = Graph(self._whole.adjacency, codes)
 
-        first_task: dict[int, int] = {}
-        for task, classes in enumerate(plan.classes):
-            for label in classes:
-                first_task.setdefault(label, task)
+        first_task = first_tasks(plan.classes)
         self.dataset_classes = list(first_task)
         self.task_of_class = np.array(list(first_task.values()))
         arrival = np.zeros(len(dataset.class_names), np.int64)
@@ -46,16 +44,21 @@ class Stream:
         return len(self._classes)
 
     def seen(self, task: int) -> int:
-        """The number of classes up to and including `task`."""
+        """Return the number of classes up to and including `task`."""
         return int(np.count_nonzero(self.task_of_class <= task))
 
+    def heads(self, task: int) -> Ids | None:
+        """Return the task of each class up to `task`, or None if all classes compete."""
+        return self.task_of_class[: self.seen(task)].copy() if self.protocol.has_heads else None
+
     def nodes(self, first: int, last: int, *roles: Role) -> Ids:
-        """The nodes of tasks `first` to `last`, in any of `roles` if some are given."""
+        """Return the nodes of tasks `first` to `last` that have one of `roles`, or all of them."""
         start, end = np.searchsorted(self.task_of, [first, last + 1])
         nodes = np.arange(start, end)
         return nodes[np.isin(self.role_of[start:end], roles)] if roles else nodes
 
     def graph_so_far(self, task: int) -> Graph:
+        """Return the graph of tasks 0 to `task`, or the whole one if it is constant."""
         last = len(self) - 1
         task = last if self.protocol.graph == "constant" else task
         if task not in self._prefixes:
@@ -66,21 +69,21 @@ class Stream:
         return self._prefixes[task]
 
     def induced(self, nodes: Ids, adjacency: Csr | None = None) -> Graph:
-        """The graph of `nodes`, with their own edges unless others are given."""
+        """Return the graph of `nodes`, with their own edges or with those of `adjacency`."""
         if adjacency is None:
             return self._shown(self._whole.subgraph(nodes))
         return self._shown(Graph(adjacency, self._whole.features[nodes]))
 
     def within_tasks(self, nodes: Ids) -> Graph:
-        """The graph induced by `nodes`, without the edges that join two tasks."""
+        """Return the graph induced by `nodes`, without the edges that join two tasks."""
         return self._shown(self._whole.subgraph(nodes, self.task_of[nodes]))
 
     def _shown(self, graph: Graph) -> Graph:
-        """Every graph leaves through here, so structural features tell of no hidden edge."""
+        """Compute structural features from this graph alone, so they reveal no hidden edge."""
         return structural.with_structural_features(graph) if self._is_structural else graph
 
     def task(self, index: int, history: bool = False) -> Task:
-        """With `history`, the task also holds the labelled nodes of all those before it."""
+        """Return task `index`. With `history`, it also holds all earlier tasks' labelled nodes."""
         first, keeps_old_nodes = 0 if history else index, self.protocol.keeps_old_nodes
         train = self.nodes(first, index, Role.TRAIN)
         validation = self.nodes(first, index, Role.VALIDATION)
@@ -99,14 +102,13 @@ class Stream:
                 Labelled(graph, nodes - offset, self.labels[nodes]) for nodes in (train, validation)
             ]
 
-        seen = self.seen(index)
         return Task(
             index=index,
             train=parts[0],
             validation=parts[1],
             classes=np.unique(np.concatenate(self._classes[first : index + 1])).tolist(),
-            seen=seen,
-            heads=self.task_of_class[:seen].copy() if self.protocol.setting == "task" else None,
+            seen=self.seen(index),
+            heads=self.heads(index),
             keeps_old_nodes=keeps_old_nodes,
             previous_graph=previous,
         )

@@ -1,4 +1,4 @@
-"""A task: all that a method is ever given."""
+"""A task, which is all that a method is given to learn from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from engine.data.graph import Graph, Ids
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """Some nodes of a graph, with their labels."""
+    """Some nodes of a graph with their labels, both of shape [nodes]."""
 
     graph: Graph
     nodes: Ids
@@ -20,11 +20,12 @@ class Labelled:
         return len(self.nodes)
 
     def take(self, positions: Ids) -> "Labelled":
+        """Return the nodes at `positions` in this set, on the same graph."""
         return Labelled(self.graph, self.nodes[positions], self.labels[positions])
 
     @classmethod
     def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
-        """All `parts`, in order, on the disjoint union of their distinct graphs."""
+        """Return all `parts` in order, on the disjoint union of their distinct graphs."""
         graphs = list(dict.fromkeys(part.graph for part in parts))
         starts = np.cumsum([0, *(graph.size for graph in graphs[:-1])])
         offset = dict(zip(graphs, starts, strict=True))
@@ -37,21 +38,25 @@ class Labelled:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Classes are numbered in order of arrival, so those seen so far are 0 to `seen` − 1."""
+    """The labelled nodes of one task, and the graph in which they are learnt.
+
+    Classes are numbered in order of arrival, so those seen so far are 0 to `seen` − 1.
+    """
 
     index: int
     train: Labelled
     validation: Labelled
     classes: list[int]
-    """Those of `train`. In the time setting, they may have been seen before."""
+    """The classes of `train`. In the time setting, they may have been seen before."""
     seen: int
     heads: Ids | None
-    """In the task setting, the task of each class seen. Otherwise all classes compete."""
+    """The task of each class seen, if there is one head per task. None if all classes compete."""
     keeps_old_nodes: bool
     """Whether the nodes of earlier tasks are still in `graph`, under the same ids."""
     previous_graph: Graph | None
-    """The last task's graph, where old nodes are kept."""
+    """The previous task's graph if old nodes stay in the graph, and otherwise None."""
 
     @property
     def graph(self) -> Graph:
+        """The graph to train on."""
         return self.train.graph

@@ -7,7 +7,7 @@ import numpy as np
 from engine.data.graph import Ids
 from engine.errors import UsageError
 from engine.evaluation.seeds import Sample
-from engine.evaluation.views import scenes
+from engine.evaluation.views import view_graphs
 from engine.scenario.plan import Role, plan_tasks
 from engine.scenario.stream import Stream
 from engine.studies.experiment import (
@@ -85,7 +85,7 @@ def degrees_by_graph(stream: Stream) -> dict[str, Ids]:
         degrees[view] = np.concatenate(
             [
                 scene.graph.degrees[scene.nodes[stream.role_of[scene.stream_nodes] == Role.TEST]]
-                for scene in scenes(stream, view, len(stream) - 1)
+                for scene in view_graphs(stream, view, len(stream) - 1)
             ]
         )
     return degrees

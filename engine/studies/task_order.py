@@ -28,7 +28,7 @@ class TaskOrder(Experiment):
 
     def conditions(self, request: Request) -> list[Condition]:
         config = scenario_of(request.single)
-        if config.protocol.setting == "time":
+        if not config.protocol.reads("order"):
             raise UsageError("Periods have one order. Choose a protocol whose tasks are classes.")
         dataset = request.datasets.load(config)
         tasks = plan_tasks(dataset, config.protocol, 0).classes

@@ -1,7 +1,7 @@
-"""What a run goes through: its own data set's tasks or, if it continues another, both runs'."""
+"""Continue a trained model on new data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,86 +10,88 @@ import torch
 from engine.config.run import Lineage, RunConfig
 from engine.data.graph import Dataset, Ids
 from engine.errors import DataError, UsageError
-from engine.methods.catalog import load_method
+from engine.methods.base import Method
 from engine.methods.replay.memory import Stored, is_copy
 from engine.scenario.plan import DROPPED, Plan, Role
-from engine.trained.merge_graphs import Gathered, Source, gather
-from engine.trained.new_nodes import Batch
+from engine.trained.merge_graphs import MatchedGraph, MergedGraph, merge_graphs
+from engine.trained.new_nodes import NewNodes
 from engine.training import checkpoint
-from engine.training.metadata import Card
+from engine.training.metadata import ModelMetadata
+from engine.training.runner import Resume, Runner
+from engine.training.task_loop import Setup
 
 
-@dataclass(frozen=True, eq=False)
-class Course:
-    dataset: Dataset
-    plan: Plan
-    card: Card
-    new_ids: Ids | None = None
-    """For each node id of the checkpoint that the run starts from, its id now, or -1."""
+def runner_for(config: RunConfig, dataset: Dataset) -> Runner:
+    """Return the runner of any config, whether or not it continues another run."""
+    return (ContinuedRunner if config.lineage else Runner)(config, dataset)
 
-    @classmethod
-    def of(
-        cls, config: RunConfig, dataset: Dataset, plan: Plan, resume: tuple[int, bytes] | None
-    ) -> "Course":
-        if not config.lineage:
-            return cls(dataset, plan, Card.of(dataset, config.protocol, plan))
+
+class ContinuedRunner(Runner):
+    """A run that starts from its parent's checkpoint, and goes through both runs' tasks."""
+
+    _new_ids: Ids
+    """For each node id in the checkpoint, its id in this run's graphs, or -1 if it is gone."""
+
+    def setup(self, resume: Resume | None) -> Setup:
+        config, lineage, dataset = self.config, self.config.lineage, self.dataset
+        assert lineage
         if not resume:
-            raise UsageError(f"This run needs the model of {config.lineage.parent} to start from.")
-        return _continued(config, config.lineage, dataset, *resume)
+            raise UsageError(f"This run needs the model of {lineage.parent} to start from.")
+        saved, name, notes = checkpoint.load(resume[1]), config.run.dataset, list[str]()
+        before = ModelMetadata.from_state(checkpoint.metadata_in(saved))
+        if resume[0] == lineage.parent_tasks:
+            new = NewNodes.find(before, dataset, name, config.protocol)
+            metadata, source = new.add_tasks(config.protocol, config.run.seed, dataset.digest)
+            notes += new.notes
+        else:
+            metadata = replace(before, axes=before.axes | {"data": dataset.digest})
+            source = MatchedGraph.find(metadata, dataset, name, notes)
+        merged = merge_graphs(metadata, source, dataset.earlier)
+        metadata = replace(metadata, present=merged.present)
 
-    def renumber(self, memory: dict[str, Any]) -> None:
-        """Make the node ids in a restored memory those of this run's graphs."""
-        if self.new_ids is not None:
-            for stored in _stored_by_id(memory):
-                stored["nodes"] = torch.from_numpy(self.new_ids[stored["nodes"].numpy()])
+        id_of, order = np.full(len(metadata.node_index), -1), metadata.stream_order()
+        id_of[order] = np.arange(len(order))
+        self._new_ids = id_of[before.stream_order()]
+        stored = [self._new_ids[each["nodes"].numpy()] for each in _node_ids_in(saved["memory"])]
+        _check_memory(config, lineage, stored)
+        if self.method_class.needs_history:
+            _check_history(config, lineage, _count_present(metadata, merged, Role.TRAIN))
+        plan = _plan_for_present_nodes(metadata, merged, lineage.parent_tasks, notes)
+        if metadata.leftover:
+            notes.append(config.protocol.leftover_note(metadata.leftover))
+        joined = replace(merged.dataset, synthetic=dataset.synthetic)
+        return Setup(joined, replace(plan, notes=notes), metadata)
 
-
-def _continued(
-    config: RunConfig, lineage: Lineage, dataset: Dataset, done: int, content: bytes
-) -> Course:
-    saved, name, notes = checkpoint.load(content), config.run.dataset, list[str]()
-    before = Card.from_state(checkpoint.card_in(saved))
-    if done == lineage.parent_tasks:
-        batch = Batch.find(before, dataset, name, config.protocol.setting)
-        card, source = batch.taught(config.protocol, config.run.seed, dataset.digest)
-        notes += batch.notes
-    else:
-        card = replace(before, axes=before.axes | {"data": dataset.digest})
-        source = Source.find(card, dataset, name, notes)
-    gathered = gather(card, source, dataset.earlier)
-    card = replace(card, at_hand=gathered.at_hand)
-
-    id_of, order = np.full(len(card.roster), -1), card.stream_order()
-    id_of[order] = np.arange(len(order))
-    new_ids = id_of[before.stream_order()]
-    remembered = [new_ids[stored["nodes"].numpy()] for stored in _stored_by_id(saved["memory"])]
-    _check_memory(config, lineage, remembered)
-    if load_method(config.run.method).needs_history:
-        _check_history(config, lineage, _at_hand(card, gathered, Role.TRAIN))
-
-    plan = _scoring_what_is_at_hand(card, gathered, lineage.parent_tasks, notes)
-    if card.leftover:
-        fate = "joined to the last task" if config.protocol.leftover == "join" else "dropped"
-        notes.append(f"Leftover classes {fate}: {', '.join(card.leftover)}.")
-    return Course(gathered.dataset, replace(plan, notes=notes), card, new_ids)
+    def restore(self, method: Method, content: bytes) -> None:
+        """Also renumber the node ids in the method's memory, to those of this run's graphs."""
+        super().restore(method, content)
+        for stored in _node_ids_in(method.memory):
+            stored["nodes"] = torch.from_numpy(self._new_ids[stored["nodes"].numpy()])
 
 
-def _stored_by_id(state: Any) -> Iterator[Stored]:
+def _node_ids_in(state: Any) -> Iterator[Stored]:
+    """Yield each part of a method's memory that refers to nodes by id."""
     if isinstance(state, dict) and torch.is_tensor(state.get("nodes")) and "labels" in state:
         if not is_copy(state):
             yield state
     elif isinstance(state, dict | list | tuple):
         for part in state.values() if isinstance(state, dict) else state:
-            yield from _stored_by_id(part)
+            yield from _node_ids_in(part)
 
 
-def _at_hand(card: Card, gathered: Gathered, role: Role) -> list[tuple[int, int]]:
-    """For each task, how many of its nodes in `role` are at hand with their label, of how many."""
+def _count_present(
+    metadata: ModelMetadata, merged: MergedGraph, role: Role
+) -> list[tuple[int, int]]:
+    """Return, for each task, how many of its nodes in `role` were found with a label, and of how
+    many.
+    """
     counts = (
-        np.bincount(task_of[(role_of == role) & (task_of != DROPPED)], minlength=len(card.tasks))
+        np.bincount(
+            task_of[(role_of == role) & (task_of != DROPPED)], minlength=len(metadata.tasks)
+        )
         for task_of, role_of in (
-            (gathered.plan.task_of, gathered.plan.role_of),
-            (card.task_of, card.role_of),
+            (merged.plan.task_of, merged.plan.role_of),
+            (metadata.task_of, metadata.role_of),
         )
     )
     return list(zip(*(each.tolist() for each in counts), strict=True))
@@ -122,10 +124,14 @@ def _check_history(config: RunConfig, lineage: Lineage, counts: list[tuple[int, 
             )
 
 
-def _scoring_what_is_at_hand(card: Card, gathered: Gathered, old: int, notes: list[str]) -> Plan:
-    """A few stray nodes would give an old task a score that is mere noise, so it needs most."""
-    plan, unscored = gathered.plan, []
-    for task, (found, total) in enumerate(_at_hand(card, gathered, Role.TEST)[:old]):
+def _plan_for_present_nodes(
+    metadata: ModelMetadata, merged: MergedGraph, old: int, notes: list[str]
+) -> Plan:
+    """Leave an old task unscored unless most of its test nodes were found, as a few give only
+    noise.
+    """
+    plan, unscored = merged.plan, []
+    for task, (found, total) in enumerate(_count_present(metadata, merged, Role.TEST)[:old]):
         if 2 * found <= total:
             unscored.append(task)
         elif found < total:

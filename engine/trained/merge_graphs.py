@@ -1,9 +1,9 @@
-"""Find a model's nodes in the graphs that are at hand, and make one graph of them."""
+"""Find a model's nodes in the available graphs, and merge those graphs into one."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,94 +12,99 @@ from numpy.typing import NDArray
 from engine.data.graph import UNLABELLED, Dataset, Graph, Ids
 from engine.errors import DataError
 from engine.scenario.plan import DROPPED, Plan, Role
-from engine.training.metadata import Card
-from engine.training.node_index import UNKNOWN, Marks
+from engine.training.metadata import ModelMetadata
+from engine.training.node_index import UNKNOWN, NodeHashes
 
 
-class Source(NamedTuple):
+class MatchedGraph(NamedTuple):
+    """A data set whose features and nodes have been matched to a model's."""
+
     dataset: Dataset
-    """With the model's columns."""
-    places: Ids
-    """Of its nodes in the roster."""
+    """The data set, with its features in the model's columns."""
+    indices: Ids
+    """The index of each of its nodes in the model's node index, or `UNKNOWN`."""
 
     @classmethod
-    def find(cls, card: Card, dataset: Dataset, name: str, notes: list[str]) -> "Source":
-        dataset = card.columns.fit(dataset, name, notes)
-        marks = Marks.of(dataset)
-        places = card.roster.find(marks)
-        namesakes = np.isin(marks.ids[places == UNKNOWN], card.roster.marks.ids)
-        if dataset.node_ids and namesakes.any():
+    def find(cls, metadata: ModelMetadata, dataset: Dataset, name: str, notes: list[str]) -> Self:
+        """Match `dataset` to the model. Messages call it `name`, and remarks go to `notes`."""
+        dataset = metadata.columns.fit(dataset, name, notes)
+        hashes = NodeHashes.of(dataset)
+        indices = metadata.node_index.find(hashes)
+        same_id = np.isin(hashes.ids[indices == UNKNOWN], metadata.node_index.hashes.ids)
+        if dataset.node_ids and same_id.any():
             notes.append(
-                f"Nodes with a known id but other features: {namesakes.sum():,}, taken as new."
+                f"Nodes with a known id but other features: {same_id.sum():,}, taken as new."
             )
-        return cls(dataset, places)
+        return cls(dataset, indices)
 
 
 @dataclass(frozen=True, eq=False)
-class Gathered:
-    """A data set with a row for each node of the roster. The plan drops those not at hand."""
+class MergedGraph:
+    """A data set with a row for each node of the node index. The plan drops the absent nodes."""
 
     dataset: Dataset
     plan: Plan
-    sources: list[Source]
-    at_hand: NDArray[np.bool_]
+    sources: list[MatchedGraph]
+    present: NDArray[np.bool_]
 
-    def node_ids(self, places: Ids) -> list[str]:
-        """What the user calls these nodes, in the newest graph that has them."""
-        ids = np.empty(len(self.at_hand), object)
+    def node_ids(self, indices: Ids) -> list[str]:
+        """Return the ids of these nodes, each from the newest graph that has it."""
+        ids = np.empty(len(self.present), object)
         for dataset, own in reversed(self.sources):
-            nodes = np.flatnonzero(np.isin(own, places))
+            nodes = np.flatnonzero(np.isin(own, indices))
             ids[own[nodes]] = dataset.ids_of(nodes)
-        return ids[places].tolist()
+        return ids[indices].tolist()
 
 
-def gather(card: Card, newest: Source, earlier: Sequence[Dataset]) -> Gathered:
-    """`earlier` graphs, newest first, add the nodes and labels that `newest` lacks."""
-    size = len(card.roster)
-    labels, at_hand, sources = np.full(size, UNLABELLED), np.zeros(size, bool), []
+def merge_graphs(
+    metadata: ModelMetadata, newest: MatchedGraph, earlier: Sequence[Dataset]
+) -> MergedGraph:
+    """Add to `newest` the nodes and labels that only the `earlier` graphs, newest first, have."""
+    size = len(metadata.node_index)
+    labels, present, sources = np.full(size, UNLABELLED), np.zeros(size, bool), []
     candidates = [newest]
     for dataset in earlier:
-        # Its name may have been given to another graph since.
+        # Skip a graph that does not match: its name may now belong to another one.
         with suppress(DataError):
-            candidates.append(Source.find(card, dataset, "", []))
+            candidates.append(MatchedGraph.find(metadata, dataset, "", []))
 
-    allowed = np.zeros((len(card.tasks) + 1, len(card.classes) + 1), bool)
-    for task, classes in enumerate(card.task_classes):
+    allowed = np.zeros((len(metadata.tasks) + 1, len(metadata.classes) + 1), bool)
+    for task, classes in enumerate(metadata.task_classes):
         allowed[task, classes] = True
     for source in candidates:
-        known = source.places != UNKNOWN
-        places, given = source.places[known], card.labels_of(source.dataset)[known]
-        fits = allowed[card.task_of[places], given] & (labels[places] == UNLABELLED)
-        fits &= card.role_of[places] != Role.UNSCORED
-        if source is newest or fits.any() or not at_hand[places].all():
-            labels[places[fits]], at_hand[places] = given[fits], True
+        known = source.indices != UNKNOWN
+        indices, given = source.indices[known], metadata.labels_of(source.dataset)[known]
+        fits = allowed[metadata.task_of[indices], given] & (labels[indices] == UNLABELLED)
+        fits &= metadata.role_of[indices] != Role.UNSCORED
+        if source is newest or fits.any() or not present[indices].all():
+            labels[indices[fits]], present[indices] = given[fits], True
             sources.append(source)
 
-    task_of = np.where(at_hand, card.task_of, DROPPED)
-    role_of = np.where(labels == UNLABELLED, Role.UNSCORED, card.role_of).astype(np.int8)
-    dataset = Dataset(_union(sources, size), labels, card.classes)
-    return Gathered(dataset, Plan(card.task_classes, [], task_of, role_of), sources, at_hand)
+    task_of = np.where(present, metadata.task_of, DROPPED)
+    role_of = np.where(labels == UNLABELLED, Role.UNSCORED, metadata.role_of).astype(np.int8)
+    dataset = Dataset(_union(sources, size), labels, metadata.classes)
+    return MergedGraph(dataset, Plan(metadata.task_classes, [], task_of, role_of), sources, present)
 
 
-def _union(sources: list[Source], size: int) -> Graph:
-    """Every source's edges, and each node's features from the first source that has it."""
-    graph, places = sources[0].dataset.graph, sources[0].places
-    if len(sources) == 1 and np.array_equal(places, np.arange(size)):
+def _union(sources: list[MatchedGraph], size: int) -> Graph:
+    """Return all sources' edges, with each node's features from the first source that has it."""
+    graph, indices = sources[0].dataset.graph, sources[0].indices
+    if len(sources) == 1 and np.array_equal(indices, np.arange(size)):
         return graph
 
     adjacency, blocks = sp.csr_array((size, size), dtype=np.float32), []
     row_of, rows = np.full(size, -1), 0
-    for dataset, places in sources:
+    for dataset, indices in sources:
         edges = dataset.graph.adjacency.tocoo()
-        ends = places.astype(np.int32)[edges.row], places.astype(np.int32)[edges.col]
+        ends = indices.astype(np.int32)[edges.row], indices.astype(np.int32)[edges.col]
         kept = (ends[0] != UNKNOWN) & (ends[1] != UNKNOWN)
         entries = edges.data[kept], (ends[0][kept], ends[1][kept])
         adjacency = adjacency.maximum(sp.csr_array(entries, (size, size)))
-        nodes = np.flatnonzero((places != UNKNOWN) & (row_of[places] < 0))
-        row_of[places[nodes]] = rows + np.arange(len(nodes))
+        nodes = np.flatnonzero((indices != UNKNOWN) & (row_of[indices] < 0))
+        row_of[indices[nodes]] = rows + np.arange(len(nodes))
         blocks.append(dataset.graph.features[nodes])
         rows += len(nodes)
-    # The last row stands for each node that is not at hand.
+    # The last row stands for each node that is in none of the graphs.
     blocks.append(np.zeros((1, graph.feature_count), np.float32))
     sparse = any(map(sp.issparse, blocks))
     features = sp.vstack(list(map(sp.csr_array, blocks)), "csr") if sparse else np.vstack(blocks)

@@ -12,35 +12,38 @@ from engine.config.run import RunConfig
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
 from engine.errors import DataError, UsageError, unknown
-from engine.evaluation.views import HELD_OUT, scenes
+from engine.evaluation.heads import NO_TASK, mask_heads
+from engine.evaluation.views import HELD_OUT, view_graphs
 from engine.methods.catalog import load_method
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.protocol import Protocol
 from engine.scenario.stream import Stream
 from engine.seeding import derive_seed
-from engine.trained.merge_graphs import Source, gather
+from engine.trained.merge_graphs import MatchedGraph, merge_graphs
 from engine.training import checkpoint
-from engine.training.metadata import Card
+from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN
 from engine.training.runner import thread_limit
 
 SPLITS = ("train", "validation", "test", "unlabelled", "new")
-NO_TASK = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
+    """A model's outputs for some nodes, with what the run and the graph say about each."""
+
     classes: list[str]
     ids: list[str]
     logits: Floats
-    """−∞ for the classes that did not compete."""
+    """Of shape [nodes, classes], with −∞ for the classes that did not compete."""
     true_labels: list[str | None]
     tasks: Ids
-    """The task in which each node was learned or scored, or `NO_TASK`; likewise `roles`."""
+    """The task in which each node was trained on or scored, or `NO_TASK`. `roles` says which."""
     roles: Ids
     notes: list[str] = field(default_factory=list)
 
     def columns(self, probabilities: bool = False) -> dict[str, list[Any]]:
+        """Return the table that `ngil predict` prints, by column."""
         shares = softmax(self.logits.astype(np.float64), axis=1).round(6)
         tasks = [None if task == NO_TASK else task + 1 for task in self.tasks.tolist()]
         columns = {
@@ -56,14 +59,14 @@ class Predictions:
 
 
 class StoredModel:
-    """The model after a run's first `tasks` tasks. It predicts on the CPU."""
+    """A model loaded from the checkpoint of a run's first `tasks` tasks. It predicts on the CPU."""
 
     def __init__(self, config: RunConfig, tasks: int, content: bytes) -> None:
         self.config, self.tasks = config, tasks
-        self.card = Card.from_state(checkpoint.card_in(checkpoint.load(content)))
-        self.heads = self.card.heads(tasks)
-        self.classes = self.card.classes[: len(self.heads)]
-        width = self.card.columns.count or structural.WIDTH
+        self.metadata = ModelMetadata.in_checkpoint(content)
+        self.heads = self.metadata.heads(tasks)
+        self.classes = self.metadata.classes[: len(self.heads)]
+        width = self.metadata.columns.count or structural.WIDTH
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(config.run.seed, "model"))
             self.method = load_method(config.run.method)(config.options, width, torch.device("cpu"))
@@ -79,9 +82,11 @@ class StoredModel:
         view: str | None = None,
         task: int | None = None,
     ) -> Predictions:
-        """Nodes are shown in the whole graph, but a held-out `split` as the run scored it.
+        """Label the nodes of `dataset` that `ids` or `split` choose, or all of them.
 
-        `task` counts from 1, and leaves only that task's classes to choose from.
+        The model sees the whole graph, except that test and validation nodes are shown in `view`,
+        as the run scored them. `task` counts from 1, and limits the choice to that task's classes.
+        `name` is what messages call the data set.
         """
         held_out = {role.name.lower(): role for role in HELD_OUT}
         if split is not None and split not in SPLITS:
@@ -94,13 +99,13 @@ class StoredModel:
             raise UsageError(f"There is no task {task}. The model has learned 1 to {self.tasks}.")
 
         notes: list[str] = []
-        source = Source.find(self.card, dataset, name, notes)
-        if not self.card.columns.count and (source.places == UNKNOWN).all():
+        source = MatchedGraph.find(self.metadata, dataset, name, notes)
+        if not self.metadata.columns.count and (source.indices == UNKNOWN).all():
             raise DataError(
                 f"The model learned from edges alone, and {name} has none of its nodes, so nothing "
                 "ties the two graphs together. Give a graph that holds old nodes, under their ids."
             )
-        if split in held_out and ((source.places != UNKNOWN).any() or dataset.earlier):
+        if split in held_out and ((source.indices != UNKNOWN).any() or dataset.earlier):
             view = Protocol.pick({"sizes": [1], "view": view or self.config.protocol.view}).view
             found = self._as_scored(source, held_out[split], view, notes)
         else:
@@ -127,27 +132,28 @@ class StoredModel:
             raise DataError("The model's outputs are not finite. Scale the features as before.")
         return logits
 
-    def _tasks_at(self, places: Ids) -> Ids:
-        tasks, roles = self.card.task_of[places], self.card.role_of[places]
-        known = (places != UNKNOWN) & (tasks != DROPPED) & (tasks < self.tasks)
+    def _tasks_at(self, indices: Ids) -> Ids:
+        tasks, roles = self.metadata.task_of[indices], self.metadata.role_of[indices]
+        known = (indices != UNKNOWN) & (tasks != DROPPED) & (tasks < self.tasks)
         return np.where(known & (roles != Role.UNSCORED), tasks, NO_TASK)
 
-    def _by_split(self, source: Source, split: str | None) -> Ids:
-        dataset, places = source
-        tasks = self.card.task_of[places]
+    def _by_split(self, source: MatchedGraph, split: str | None) -> Ids:
+        dataset, indices = source
+        tasks = self.metadata.task_of[indices]
         chosen: dict[str | None, Any] = {
-            None: np.ones(len(places), bool),
-            "train": (self._tasks_at(places) >= 0) & (self.card.role_of[places] == Role.TRAIN),
-            **{role.name.lower(): np.zeros(len(places), bool) for role in HELD_OUT},
+            None: np.ones(len(indices), bool),
+            "train": (self._tasks_at(indices) >= 0)
+            & (self.metadata.role_of[indices] == Role.TRAIN),
+            **{role.name.lower(): np.zeros(len(indices), bool) for role in HELD_OUT},
             "unlabelled": dataset.labels == UNLABELLED,
-            "new": (places == UNKNOWN) | (tasks == DROPPED) | (tasks >= self.tasks),
+            "new": (indices == UNKNOWN) | (tasks == DROPPED) | (tasks >= self.tasks),
         }
         return np.flatnonzero(chosen[split])
 
-    def _in_whole_graph(self, source: Source, nodes: Ids, notes: list[str]) -> Predictions:
-        (dataset, places), graph = source, source.dataset.graph
+    def _in_whole_graph(self, source: MatchedGraph, nodes: Ids, notes: list[str]) -> Predictions:
+        (dataset, indices), graph = source, source.dataset.graph
         if not graph.feature_count:
-            coded = self.card.roster.extended(places)
+            coded = self.metadata.node_index.extended(indices)
             codes = structural.node_codes(coded.max() + 1)[coded]
             graph = structural.with_structural_features(Graph(graph.adjacency, codes))
         names = [*dataset.class_names, None]
@@ -156,42 +162,48 @@ class StoredModel:
             dataset.ids_of(nodes),
             self._logits(graph, nodes),
             [names[label] for label in dataset.labels[nodes]],
-            self._tasks_at(places[nodes]),
-            self.card.role_of[places[nodes]].astype(np.int64),
+            self._tasks_at(indices[nodes]),
+            self.metadata.role_of[indices[nodes]].astype(np.int64),
             notes,
         )
 
-    def _as_scored(self, source: Source, role: Role, view: str, notes: list[str]) -> Predictions:
-        gathered = gather(self.card, source, source.dataset.earlier)
-        stream = Stream(gathered.dataset, self.config.protocol, gathered.plan)
+    def _as_scored(
+        self, source: MatchedGraph, role: Role, view: str, notes: list[str]
+    ) -> Predictions:
+        merged = merge_graphs(self.metadata, source, source.dataset.earlier)
+        stream = Stream(merged.dataset, self.config.protocol, merged.plan)
         chosen, logits = [], []
-        for graph, nodes, stream_nodes in scenes(stream, view, self.tasks - 1):
+        for graph, nodes, stream_nodes in view_graphs(stream, view, self.tasks - 1):
             wanted = stream.role_of[stream_nodes] == role
             chosen.append(stream_nodes[wanted])
-            # All of a scene at once, as in the run, so that the sums round alike.
+            # Predict all nodes of the view at once, as the run did, so that sums round alike.
             logits.append(self._logits(graph, nodes)[wanted])
-        places = stream.dataset_nodes[np.concatenate(chosen)]
+        indices = stream.dataset_nodes[np.concatenate(chosen)]
         notes.append(f"The {role.name.lower()} nodes are shown in the {view} view.")
         return Predictions(
             self.classes,
-            gathered.node_ids(places),
+            merged.node_ids(indices),
             np.concatenate(logits),
-            [self.classes[label] for label in gathered.dataset.labels[places]],
-            self.card.task_of[places],
-            np.full(len(places), role),
+            [self.classes[label] for label in merged.dataset.labels[indices]],
+            self.metadata.task_of[indices],
+            np.full(len(indices), role),
             notes,
         )
 
     def _mask(self, found: Predictions, task: int | None) -> None:
         if task is not None:
-            others = np.setdiff1d(np.arange(len(self.classes)), self.card.task_classes[task - 1])
+            others = np.setdiff1d(
+                np.arange(len(self.classes)), self.metadata.task_classes[task - 1]
+            )
             found.logits[:, others] = -np.inf
-        elif self.config.protocol.setting == "task":
+        elif self.config.protocol.has_heads:
             known = found.tasks != NO_TASK
-            found.logits[known[:, None] & (found.tasks[:, None] != self.heads)] = -np.inf
+            found.logits[:] = mask_heads(
+                torch.from_numpy(found.logits), self.heads, found.tasks
+            ).numpy()
             if self.tasks > 1 and not known.all():
                 found.notes.append(
-                    f"The model has one head a task. For nodes of no known task "
+                    f"The model has one head per task. For nodes of no known task "
                     f"({np.count_nonzero(~known):,}) all heads compete, which they were not "
                     "trained to do; --task N chooses one."
                 )
@@ -200,10 +212,10 @@ class StoredModel:
 def _by_id(dataset: Dataset, name: str, ids: Sequence[str]) -> Ids:
     own = dataset.ids_of(np.arange(dataset.graph.size))
     node_of = {id_: node for node, id_ in enumerate(own)}
-    if strangers := [id_ for id_ in ids if id_ not in node_of]:
-        more = f" and {len(strangers) - 1:,} more" if len(strangers) > 1 else ""
+    if missing := [id_ for id_ in ids if id_ not in node_of]:
+        more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise UsageError(
-            f"{name} has no node {strangers[0]!r}{more}. Its ids begin "
+            f"{name} has no node {missing[0]!r}{more}. Its ids begin "
             f"{', '.join(map(repr, own[:3]))}."
         )
     return np.array([node_of[id_] for id_ in dict.fromkeys(ids)], np.int64)

@@ -1,4 +1,4 @@
-"""A method's state: saved, restored and measured by the same code for every method."""
+"""Save, restore and measure a method's state, with the same code for every method."""
 
 import io
 from pickle import UnpicklingError
@@ -13,17 +13,17 @@ FORMAT = 1
 _PLAIN = (torch.Tensor, torch.nn.Parameter, bool, int, float, str, type(None))
 
 
-def save(method: Method, card: dict[str, Any] | None = None) -> bytes:
-    """`card` says what the model's inputs and outputs mean: see `engine.training.metadata`."""
+def save(method: Method, metadata: dict[str, Any] | None = None) -> bytes:
+    """Return a checkpoint of `method`. `metadata` is the state of a `ModelMetadata`."""
     _check_loadable(method.memory, "self.memory")
     buffer = io.BytesIO()
     state = {"format": FORMAT, "model": method.model.state_dict(), "memory": method.memory}
-    torch.save(state | {"card": card}, buffer)
+    torch.save(state | {"card": metadata}, buffer)
     return buffer.getvalue()
 
 
 def _check_loadable(state: Any, where: str) -> None:
-    """Fail now, and not at a resume, on what could be read back only by unpickling."""
+    """Refuse what only unpickling could read back, now and not when the run resumes."""
     if type(state) in (dict, list, tuple):
         for key, value in state.items() if isinstance(state, dict) else enumerate(state):
             _check_loadable(key, f"A key of {where}")
@@ -36,6 +36,7 @@ def _check_loadable(state: Any, where: str) -> None:
 
 
 def load(checkpoint: bytes) -> dict[str, Any]:
+    """Return the state in a checkpoint. Only tensors and plain values are read."""
     try:
         state = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
         written_in = state["format"]
@@ -44,7 +45,7 @@ def load(checkpoint: bytes) -> dict[str, Any]:
             "The checkpoint was not written by ngil, and is not loaded. Put the run's own back, "
             "or train it again with `ngil rerun`."
         ) from None
-    if written_in != FORMAT:
+    if written_in > FORMAT:
         raise DataError(
             f"The checkpoint has format {written_in}, and this version reads {FORMAT}. "
             "Upgrade ngil."
@@ -52,7 +53,8 @@ def load(checkpoint: bytes) -> dict[str, Any]:
     return state
 
 
-def card_in(state: dict[str, Any]) -> dict[str, Any]:
+def metadata_in(state: dict[str, Any]) -> dict[str, Any]:
+    """Return the model's metadata from the result of `load`."""
     if not state.get("card"):
         raise DataError(
             "The checkpoint does not name its classes and features. Train the run again with "
@@ -62,13 +64,14 @@ def card_in(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def restore(method: Method, checkpoint: bytes) -> None:
-    """The model goes to the method's device, and the memory to the CPU."""
+    """Load a checkpoint into `method`: the model onto its device, and the memory onto the CPU."""
     state = load(checkpoint)
     method.model.load_state_dict(state["model"])
     method.memory = state["memory"]
 
 
 def size_in_bytes(state: Any) -> int:
+    """Return the size of nested tensors and text, counting 8 bytes for any other value."""
     if isinstance(state, torch.Tensor):
         return state.nbytes
     if isinstance(state, dict):

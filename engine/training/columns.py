@@ -1,4 +1,4 @@
-"""A model's features, and another graph's brought into line with them."""
+"""Match another graph's feature columns to those that a model learnt from."""
 
 from dataclasses import dataclass, replace
 
@@ -14,40 +14,46 @@ _NAMES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Columns:
+    """The feature columns of a graph."""
+
     count: int
     """0 for a graph without features, which is given structural ones."""
     names: list[str] | None
     listed: bool
-    """Whether each node came with a list of its features, so that none listed means zero."""
+    """Whether each node came with a list of its features, so that an unlisted one is zero."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Columns":
+        """Return the columns of `dataset`."""
         return cls(dataset.graph.feature_count, dataset.feature_names, dataset.listed_features)
 
     def fit(self, dataset: Dataset, name: str, notes: list[str]) -> Dataset:
-        """`dataset` with these columns, or a refusal that says how its own differ."""
+        """Return `dataset` with these columns, or raise a `DataError` that says how they differ.
+
+        `name` is what messages call the data set, and remarks are appended to `notes`.
+        """
         theirs = Columns.of(dataset)
         try:
-            places = self._places(theirs)
-            if len(places) == self.count and (places == np.arange(self.count)).all():
+            indices = self._indices(theirs)
+            if len(indices) == self.count and (indices == np.arange(self.count)).all():
                 if bool(self.names) != bool(theirs.names):
                     notes.append("Features are matched by position, as only one side names them.")
                 return dataset
-            features = _moved(dataset.graph.features, places, self.count, notes)
+            features = _moved(dataset.graph.features, indices, self.count, notes)
         except _Mismatch as mismatch:
             raise DataError(f"The features of {name} do not match: {mismatch}.") from None
         graph = Graph(dataset.graph.adjacency, features)
         return replace(dataset, graph=graph, feature_names=self.names)
 
-    def _places(self, theirs: "Columns") -> Ids:
-        """For each of their columns, the model's."""
+    def _indices(self, theirs: "Columns") -> Ids:
+        """Return the model's index for each of their columns, or `_ABSENT`."""
         if theirs.count and not self.count:
             raise _Mismatch(
                 f"it has {theirs.count:,}, and the model learned from edges alone. Import it "
                 "without features"
             )
         if self.names and theirs.names and self.names != theirs.names:
-            return self._places_by_name(self.names, theirs.names, theirs.listed)
+            return self._indices_by_name(self.names, theirs.names, theirs.listed)
         # Lists of numbers are only as wide as the highest number that happens to be in them.
         by_number = theirs.listed and theirs.count and not (self.names or theirs.names)
         if theirs.count != self.count and not (
@@ -58,11 +64,11 @@ class Columns:
                 f"it has {theirs.count:,}, and the model has {self.count:,}{known}. Give it the "
                 "features that the model learned from"
             )
-        places = np.arange(theirs.count)
-        return np.where(places < self.count, places, _ABSENT)
+        indices = np.arange(theirs.count)
+        return np.where(indices < self.count, indices, _ABSENT)
 
     @staticmethod
-    def _places_by_name(ours: list[str], theirs: list[str], listed: bool) -> Ids:
+    def _indices_by_name(ours: list[str], theirs: list[str], listed: bool) -> Ids:
         place, given = {name: column for column, name in enumerate(ours)}, set(theirs)
         if len(place) < len(ours) or len(given) < len(theirs):
             raise _Mismatch(
@@ -82,20 +88,20 @@ class Columns:
 
 
 class _Mismatch(Exception):
-    """How the features differ, and the fix."""
+    """Its message says how the features differ, and what to do."""
 
 
-def _moved(features: Features, places: Ids, width: int, notes: list[str]) -> Features:
+def _moved(features: Features, indices: Ids, width: int, notes: list[str]) -> Features:
     entries = sp.coo_array(features)
-    known = places[entries.col] != _ABSENT
+    known = indices[entries.col] != _ABSENT
     if 2 * known.sum() < entries.nnz:
         raise _Mismatch(
             "most of what its nodes list is unknown to the model. Use the words or numbers that "
             "the model learned from"
         )
-    if unknown := np.count_nonzero(places == _ABSENT):
+    if unknown := np.count_nonzero(indices == _ABSENT):
         notes.append(f"Features that the model does not have: {unknown:,}, left out.")
-    at = entries.row[known], places[entries.col[known]].astype(entries.row.dtype)
+    at = entries.row[known], indices[entries.col[known]].astype(entries.row.dtype)
     moved = sp.csr_array((entries.data[known], at), (features.shape[0], width))
     return moved if sp.issparse(features) else moved.toarray()
 

@@ -1,4 +1,4 @@
-"""The graph of a run's config."""
+"""Load the graphs that a run's config names."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -14,13 +14,14 @@ from engine.options import Options
 
 
 class Datasets:
-    """Holds the last graph loaded, so that a grid reads each once and holds one at a time."""
+    """A loader that keeps the last graph, so a grid reads each once and holds one at a time."""
 
     def __init__(self, notify: Notify = lambda _: None) -> None:
         self._notify = notify
         self._last: dict[object, Dataset] = {}
 
     def load(self, config: RunConfig) -> Dataset:
+        """Return the run's graph, with those of its ancestors that still exist as `earlier`."""
         own = config.run.dataset, config.data
         ancestors = config.lineage.earlier() if config.lineage else []
         earlier = [source for source in ancestors if source != own]
@@ -32,6 +33,7 @@ class Datasets:
         return self._last[key]
 
     def read(self, name: str, options: Options) -> Dataset:
+        """Read one data set, bypassing the kept graph."""
         return load_dataset(name, self._notify, options)
 
     def _those_left(self, sources: list[tuple[str, Options]]) -> tuple[Dataset, ...]:
@@ -43,7 +45,7 @@ class Datasets:
 
 
 def _version(dataset: str) -> object:
-    """Changes when the user saves the file or imports the graph again, while a process lives on."""
+    """Return a value that changes when the file is saved or the graph is imported again."""
     try:
         stat = (Path(dataset) if is_file_name(dataset) else imported_folder(dataset)).stat()
     except (OSError, ValueError):

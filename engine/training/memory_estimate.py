@@ -1,4 +1,4 @@
-"""Whether a run fits in memory, and which options would make it fit."""
+"""Estimate whether a run fits in memory, and find the options that would make it fit."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -25,27 +25,28 @@ _WORTH_A_CHANGE = 0.95
 
 
 @dataclass(frozen=True)
-class Footprint:
-    """Estimated bytes at the peak."""
+class MemoryEstimate:
+    """The estimated bytes at a run's peak: for the graphs, and for the method's work."""
 
     graphs: int
     work: int
-    """The method's own, which lie on its device."""
+    """The method's own bytes, which are on its device."""
 
     @classmethod
     def of(cls, method: type[Method], config: RunConfig, dataset: Dataset, plan: Plan) -> Self:
+        """Estimate a run from the sizes of its graph and tasks, without building anything."""
         protocol = config.protocol
         extent = Extent.of(dataset, protocol, plan, method.needs_history)
         nodes, entries = extent.whole
-        # The edges' values, the graph in order of arrival, and those of this task and the last.
-        # The data set's own arrays are mapped from disk, and give way when memory is short.
+        # Four copies: the edges' values, the graph in order of arrival, and two tasks' graphs.
+        # The data set's own arrays are mapped from disk, so the system can drop their pages.
         graphs = _LIBRARIES + 4 * 4 * entries + nodes * (extent.row_bytes * 5 // 4 + 100)
         links = _A_LINK * expected_links(dataset.graph, protocol, plan)
         work = method.working_bytes(method.settle(config.options, extent), extent)
         return cls(graphs + links, work)
 
     def shortage(self, device: torch.device) -> tuple[int, int, str] | None:
-        """The bytes that are needed, those that there are, and where, if they are too few."""
+        """Return the bytes needed, the bytes available and where, or None if the run fits."""
         places = [(self.graphs + self.work, memory_limit(), "this machine")]
         if device.type == "cuda":
             on_gpu = torch.cuda.get_device_properties(device).total_memory
@@ -53,17 +54,19 @@ class Footprint:
         return next((place for place in places if place[0] > place[1]), None)
 
 
-def refuse_what_cannot_fit(
+def check_memory(
     method: type[Method], config: RunConfig, dataset: Dataset, plan: Plan, device: torch.device
 ) -> None:
-    def estimate(changes: dict[str, Any]) -> Footprint:
-        values = config.flat() | changes
-        protocol, options = config.protocol.pick(values), method.Options.pick(values)
-        return Footprint.of(
+    """Raise a `UsageError` if the run cannot fit. It names the options that would make it fit."""
+
+    def estimate(changes: dict[str, Any]) -> MemoryEstimate:
+        protocol = config.protocol.pick(dict(config.protocol) | changes)
+        options = method.Options.pick(dict(config.options) | changes)
+        return MemoryEstimate.of(
             method, replace(config, protocol=protocol, options=options), dataset, plan
         )
 
-    if not (shortage := Footprint.of(method, config, dataset, plan).shortage(device)):
+    if not (shortage := MemoryEstimate.of(method, config, dataset, plan).shortage(device)):
         return
     needed, there, where = shortage
     changes = _changes_that_fit(config.flat(), estimate, device)
@@ -77,7 +80,9 @@ def refuse_what_cannot_fit(
 
 
 def _changes_that_fit(
-    values: dict[str, Any], estimate: Callable[[dict[str, Any]], Footprint], device: torch.device
+    values: dict[str, Any],
+    estimate: Callable[[dict[str, Any]], MemoryEstimate],
+    device: torch.device,
 ) -> dict[str, Any]:
     best, changes = estimate({}), dict[str, Any]()
     for key, value in _savings(values):
@@ -92,7 +97,7 @@ def _changes_that_fit(
 
 
 def _savings(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Those that change the experiment least come first."""
+    """Yield option values that save memory, first those that change the experiment least."""
     yield from [("view_walks", 100), ("batch_size", 1024), ("fanout", 10), ("batch_size", 128)]
     yield from [("backbone", "gcn"), ("layers", 2)]
     for key in ("hidden", "width"):
@@ -102,7 +107,7 @@ def _savings(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def memory_limit() -> int:
-    """The machine's memory, or the less that a container or a cluster's job is granted."""
+    """Return the bytes that a run may use: `NGIL_MEMORY`, or what the system allows."""
     if stated := os.environ.get(LIMIT_VARIABLE):
         with suppress(ValueError, OverflowError):
             if (limit := int(float(stated) * GIB)) > 0:
@@ -113,7 +118,7 @@ def memory_limit() -> int:
 
 
 def cgroup_limits(membership: Path, root: Path) -> Iterator[int]:
-    """Those of the process's version 2 control group, and of each above it."""
+    """Yield the memory limit of this process's cgroup (version 2) and of each of its parents."""
     with suppress(OSError):
         for line in membership.read_text().splitlines():
             if line.startswith("0::/"):

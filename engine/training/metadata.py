@@ -1,43 +1,48 @@
-"""What a checkpoint says of its model, so that the model outlives its data."""
+"""What a checkpoint records about its model, so that the model can be used without its data."""
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from engine.data.graph import Dataset, Ids
-from engine.scenario.plan import DROPPED, Plan, TaskSummary, comparable_axes
+from engine.scenario.fingerprint import comparable_axes
+from engine.scenario.plan import DROPPED, Plan, TaskSummary, first_tasks
 from engine.scenario.protocol import Protocol
+from engine.training import checkpoint
 from engine.training.columns import Columns
-from engine.training.node_index import Marks, Roster
+from engine.training.node_index import NodeHashes, NodeIndex
 
 
 @dataclass(frozen=True, eq=False)
-class Card:
-    """It covers all of a run's tasks, its parent's too, and no method ever sees it."""
+class ModelMetadata:
+    """The features, classes, tasks and nodes of a run, including those of its parent.
+
+    No method ever sees it.
+    """
 
     columns: Columns
     classes: list[str]
-    """In order of arrival, which is that of the logits."""
+    """The class names in order of arrival, which is the order of the logits."""
     task_classes: list[list[int]]
     tasks: list[TaskSummary]
     leftover: list[str]
     axes: dict[str, Any]
 
-    roster: Roster
+    node_index: NodeIndex
     task_of: Ids
-    """For each node of the roster; likewise `role_of` and `at_hand`."""
+    """The task of each node in `node_index`. `role_of` and `present` are indexed alike."""
     role_of: NDArray[np.int8]
-    at_hand: NDArray[np.bool_]
+    present: NDArray[np.bool_]
     """Whether the node was in the run's graph."""
 
     @classmethod
-    def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan) -> "Card":
-        arrived = dict.fromkeys(label for classes in plan.classes for label in classes)
-        arrival = {label: number for number, label in enumerate(arrived)}
+    def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan) -> Self:
+        """Return the metadata of a run that has no parent."""
+        arrival = {label: number for number, label in enumerate(first_tasks(plan.classes))}
         return cls(
             columns=Columns.of(dataset),
             classes=[dataset.class_names[label] for label in arrival],
@@ -45,53 +50,57 @@ class Card:
             tasks=plan.describe(dataset),
             leftover=[dataset.class_names[label] for label in plan.leftover],
             axes=comparable_axes(dataset, protocol, plan),
-            roster=Roster(Marks.of(dataset), [dataset.graph.size]),
+            node_index=NodeIndex(NodeHashes.of(dataset), [dataset.graph.size]),
             task_of=plan.task_of,
             role_of=plan.role_of,
-            at_hand=np.ones(dataset.graph.size, bool),
+            present=np.ones(dataset.graph.size, bool),
         )
 
+    @classmethod
+    def in_checkpoint(cls, content: bytes) -> Self:
+        """Read the metadata from the bytes of a checkpoint."""
+        return cls.from_state(checkpoint.metadata_in(checkpoint.load(content)))
+
     def heads(self, tasks: int) -> Ids:
-        """For each class of the first `tasks` tasks, the task that brought it."""
-        first: dict[int, int] = {}
-        for task, classes in enumerate(self.task_classes[:tasks]):
-            first = dict.fromkeys(classes, task) | first
-        return np.array([first[label] for label in range(len(first))])
+        """Return the task that first had each class of the first `tasks` tasks."""
+        return np.array([*first_tasks(self.task_classes[:tasks]).values()])
 
     def labels_of(self, dataset: Dataset) -> Ids:
-        """Each node's class by the model's numbers, and -1 where the model has none such."""
+        """Return each node's class as the model numbers it, or -1 if the model lacks that class."""
         number = {name: label for label, name in enumerate(self.classes)}
         return np.array([*(number.get(name, -1) for name in dataset.class_names), -1])[
             dataset.labels
         ]
 
     def stream_order(self) -> Ids:
-        """The places of the nodes, in the order in which a method's graphs number them."""
-        kept = np.flatnonzero(self.at_hand & (self.task_of != DROPPED))
+        """Return the nodes' indices in the order in which a method's graphs number them."""
+        kept = np.flatnonzero(self.present & (self.task_of != DROPPED))
         return kept[np.argsort(self.task_of[kept], kind="stable")]
 
     def as_state(self) -> dict[str, Any]:
+        """Return the metadata as text and tensors, for a checkpoint."""
         facts = {name: getattr(self, name) for name in _PLAIN_FIELDS}
-        facts |= {"columns": vars(self.columns), "batch_ends": self.roster.batch_ends}
+        facts |= {"columns": vars(self.columns), "batch_ends": self.node_index.batch_ends}
         arrays = {
-            **self.roster.marks._asdict(),
+            **self.node_index.hashes._asdict(),
             "task_of": self.task_of.astype(np.int32),
             "role_of": self.role_of,
-            "at_hand": self.at_hand,
+            "at_hand": self.present,
         }
         return {"facts": json.dumps(facts)} | {k: torch.from_numpy(v) for k, v in arrays.items()}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Card":
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Rebuild the metadata from the result of `as_state`."""
         facts = json.loads(state["facts"])
-        marks = Marks(state["ids"].numpy(), state["contents"].numpy())
+        hashes = NodeHashes(state["ids"].numpy(), state["contents"].numpy())
         return cls(
             **{name: facts[name] for name in _PLAIN_FIELDS},
             columns=Columns(**facts["columns"]),
-            roster=Roster(marks, facts["batch_ends"]),
+            node_index=NodeIndex(hashes, facts["batch_ends"]),
             task_of=state["task_of"].numpy().astype(np.int64),
             role_of=state["role_of"].numpy(),
-            at_hand=state["at_hand"].numpy(),
+            present=state["at_hand"].numpy(),
         )
 
 

@@ -1,42 +1,36 @@
-"""One run: for each task score, learn, score, checkpoint and emit."""
+"""Train one of ngil's methods, or a plugin, on the tasks of one config."""
 
-import platform
-import resource
-import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import cache
-from importlib.metadata import version
+from dataclasses import dataclass, replace
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from engine.config.run import RunConfig
 from engine.data.graph import Dataset, Floats, Graph, Ids
-from engine.errors import Cancelled, UsageError
-from engine.evaluation.scoring import score, score_on_arrival
-from engine.events import Emit, Logged, Started, TaskFinished
+from engine.errors import UsageError
+from engine.events import Emit, Logged
 from engine.methods.base import Method
 from engine.methods.catalog import load_method
-from engine.methods.context import Context
 from engine.methods.replay import memory
 from engine.scenario.extent import Extent
-from engine.scenario.plan import Plan, fingerprint, plan_tasks
+from engine.scenario.plan import Plan, plan_tasks
 from engine.scenario.stream import Stream
 from engine.scenario.task import Task
 from engine.seeding import derive_seed
-from engine.trained.continuation import Course
 from engine.training import checkpoint
-from engine.training.memory_estimate import refuse_what_cannot_fit
+from engine.training.memory_estimate import check_memory
+from engine.training.metadata import ModelMetadata
+from engine.training.task_loop import Learner, Saved, Setup, each_task
 
+Resume = tuple[int, bytes]
+"""A number of finished tasks, and the checkpoint of the last of them."""
 _MOST_DEFAULT_THREADS = 8
-_LIBRARIES = ("ngil", "torch", "torch-geometric", "numpy", "scipy", "cvxpy")
 
 
 class Runner:
-    """Building one checks all that can be checked before training."""
+    """One run. Building it checks the config against the graph, and `run` trains it."""
 
     def __init__(self, config: RunConfig, dataset: Dataset, plan: Plan | None = None) -> None:
         self.config, self.dataset = config, dataset
@@ -45,98 +39,69 @@ class Runner:
         self.threads = config.run.threads or min(torch.get_num_threads(), _MOST_DEFAULT_THREADS)
         self.method_class = load_method(config.run.method)
 
+    def setup(self, resume: Resume | None) -> Setup:
+        """Return the graph and the tasks that the run goes through."""
+        assert not self.config.lineage, "a continued run needs engine.trained's runner"
+        metadata = ModelMetadata.of(self.dataset, self.config.protocol, self.plan)
+        return Setup(self.dataset, self.plan, metadata)
+
+    def restore(self, method: Method, content: bytes) -> None:
+        """Load the checkpoint that the run resumes from into `method`."""
+        checkpoint.restore(method, content)
+
     def run(
         self,
         emit: Emit,
         cancelled: Callable[[], bool] = lambda: False,
-        resume: tuple[int, bytes] | None = None,
+        resume: Resume | None = None,
     ) -> Method:
-        """`resume` is the number of finished tasks, and the checkpoint of the last of them."""
-        course = Course.of(self.config, self.dataset, self.plan, resume)
-        refuse_what_cannot_fit(
-            self.method_class, self.config, course.dataset, course.plan, self.device
-        )
-        config = self._settled(course)
-        self._announce(emit, config, course)
-        seed = config.run.seed
-        stream = Stream(course.dataset, self.config.protocol, course.plan)
+        """Train the tasks that are left, emit their events, and return the trained method."""
+        setup, kind, config = self.setup(resume), self.method_class, self.config
+        check_memory(kind, config, setup.dataset, setup.plan, self.device)
+        extent = Extent.of(setup.dataset, config.protocol, setup.plan, kind.needs_history)
+        options, seed = kind.settle(config.options, extent), config.run.seed
+        chosen = {"threads": self.threads, "device": str(self.device)}
+        setup.announce(emit, replace(config, options=options).flat() | chosen, kind.needs_history)
+        for key, value in options:
+            if value != getattr(config.options, key):
+                emit(Logged(f"For a graph of this size, {key} is {value}."))
+
+        stream = Stream(setup.dataset, config.protocol, setup.plan)
         with thread_limit(self.threads), torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(seed, "model"))
-            method = self.method_class(config.options, stream.feature_count, self.device)
+            method = kind(options, stream.feature_count, self.device)
             if resume:
-                checkpoint.restore(method, resume[1])
-                course.renumber(method.memory)
-            for index in range(resume[0] if resume else 0, len(stream)):
-                if cancelled():
-                    raise Cancelled
-                context = Context(seed, index, emit, cancelled)
-                emit(self._run_task(method, stream, index, context, course))
+                self.restore(method, resume[1])
+            learner = _MethodLearner(method, seed, setup.metadata, kind.needs_history)
+            first = resume[0] if resume else 0
+            for task, context in each_task(stream, learner, seed, emit, cancelled, first):
+                method.learn(task, context)
         return method
 
-    def _settled(self, course: Course) -> RunConfig:
-        method, config = self.method_class, self.config
-        extent = Extent.of(course.dataset, config.protocol, course.plan, method.needs_history)
-        return replace(config, options=method.settle(config.options, extent))
 
-    def _announce(self, emit: Emit, config: RunConfig, course: Course) -> None:
-        plan, axes = course.plan, course.card.axes
-        emit(
-            Started(
-                config=config.flat() | {"threads": self.threads, "device": str(self.device)},
-                fingerprint=fingerprint(axes),
-                axes=axes,
-                tasks=course.card.tasks,
-                leftover=course.card.leftover,
-                versions=versions(),
-                upper_bound=self.method_class.needs_history,
-            )
+@dataclass
+class _MethodLearner(Learner):
+    method: Method
+    run_seed: int
+    metadata: ModelMetadata
+    needs_history: bool
+
+    @torch.no_grad()
+    def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
+        return self.method.predict(graph, nodes).cpu().numpy()
+
+    def seed(self, task: int) -> None:
+        torch.manual_seed(derive_seed(self.run_seed, task, "torch"))
+
+    def save(self, task: Task) -> Saved:
+        # A method that is given all earlier labels is charged for them, as replay is.
+        store = memory.by_id if task.keeps_old_nodes else memory.whole
+        history = store(task.train) if self.needs_history else None
+        return Saved(
+            checkpoint.save(self.method, self.metadata.as_state()),
+            checkpoint.size_in_bytes(self.method.model.state_dict()),
+            checkpoint.size_in_bytes([self.method.memory, history]),
         )
-        if self.dataset.synthetic:
-            emit(Logged("The graph is synthetic."))
-        asked = self.config.flat()
-        for key, value in config.flat().items():
-            if value != asked[key]:
-                emit(Logged(f"For a graph of this size, {key} is {value}."))
-        for note in plan.notes:
-            emit(Logged(note))
-
-    def _run_task(
-        self, method: Method, stream: Stream, index: int, context: Context, course: Course
-    ) -> TaskFinished:
-        def predict(graph: Graph, nodes: Ids) -> Floats:
-            with torch.no_grad():
-                return method.predict(graph, nodes).cpu().numpy()
-
-        start = time.perf_counter()
-        torch.manual_seed(derive_seed(self.config.run.seed, index, "torch"))
-        task = stream.task(index, method.needs_history)
-        with torch.random.fork_rng(devices=[]):
-            on_arrival = score_on_arrival(stream, predict, index)
-        method.learn(task, context)
-        scores = score(stream, predict, index)
-        for split, row in on_arrival.items():
-            scores[split]["full"]["on_arrival"] = row
-        carried = [method.memory, _history(task) if method.needs_history else None]
-        return TaskFinished(
-            task=index,
-            scores=scores,
-            losses=context.losses,
-            checkpoint=checkpoint.save(method, course.card.as_state()),
-            seconds=time.perf_counter() - start,
-            model_bytes=checkpoint.size_in_bytes(method.model.state_dict()),
-            memory_bytes=checkpoint.size_in_bytes(carried),
-            peak_memory_bytes=peak_memory(),
-        )
-
-
-@cache
-def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
-
-
-def _history(task: Task) -> memory.Stored:
-    """What a learner would have to keep to be given this history, counted as replay's is."""
-    return memory.by_id(task.train) if task.keeps_old_nodes else memory.whole(task.train)
 
 
 def _choose_device(name: str) -> torch.device:
@@ -153,7 +118,7 @@ def _choose_device(name: str) -> torch.device:
 
 @contextmanager
 def thread_limit(count: int) -> Iterator[None]:
-    """torch gets `count` threads. NumPy's and SciPy's small products get one, on any machine."""
+    """Give torch `count` threads, and BLAS one so that its results do not depend on the machine."""
     before = torch.get_num_threads()
     with threadpool_limits(1, user_api="blas"):
         torch.set_num_threads(count)
@@ -161,8 +126,3 @@ def thread_limit(count: int) -> Iterator[None]:
             yield
         finally:
             torch.set_num_threads(before)
-
-
-def peak_memory() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024

@@ -18,6 +18,7 @@ log = logging.getLogger("ngil")
 
 @contextmanager
 def opened(home: Home) -> Iterator[Store]:
+    """Open the store for one call, after marking the runs whose process died as lost."""
     with closing(Store(None if home is None else Path(home))) as store:
         metric_cache.refresh(store, log.info)
         lifecycle.mark_lost(store)
@@ -25,11 +26,12 @@ def opened(home: Home) -> Iterator[Store]:
 
 
 def labels_of(name: str | None, tags: Sequence[str], note: str) -> Labels:
+    """Return a run's labels. A single string counts as one tag."""
     return Labels(name, [tags] if isinstance(tags, str) else tags, note)
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options are typed strictly, and a sweep hands over NumPy's numbers, tuples and paths."""
+    """Convert NumPy's numbers, tuples and paths to the plain types that options must have."""
     return {key: _plain(value) for key, value in options.items()}
 
 

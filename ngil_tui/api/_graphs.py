@@ -1,4 +1,4 @@
-"""A script's graphs. One that trains a run is imported, so that the run can be repeated."""
+"""Graphs given as PyG `Data`. One that trains a run is imported, so the run can be repeated."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ def save_graph(name: str, data: "Data", *, replace: bool = False) -> None:
 
 
 def name_of(graph: GraphLike) -> str:
-    """A `Data` is imported under a name made of its content, so an equal one is kept once."""
+    """Return the data set name of `graph`. A `Data` is imported first, named by its content."""
     if isinstance(graph, str | os.PathLike):
         return os.fspath(graph)
     dataset = from_data(graph)

@@ -1,32 +1,35 @@
 """A training loop of the user's own: ngil hands out the tasks, scores them and stores the run."""
 
 import json
-import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from engine.config.overrides import departures
+from engine.config.overrides import overrides
 from engine.config.resolution import resolve_scenario
 from engine.config.run import Lineage, RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
 from engine.data.pyg import to_data
 from engine.errors import Cancelled, UsageError
-from engine.evaluation.scoring import score, score_on_arrival
-from engine.events import OWN_LOOP, Event, Logged, Started, TaskFinished
+from engine.events import OWN_LOOP
 from engine.methods.context import Context
 from engine.options import Options
-from engine.scenario.plan import comparable_axes, fingerprint, plan_tasks
+from engine.options.added import ADDED
+from engine.scenario.plan import plan_tasks
 from engine.scenario.stream import Stream
 from engine.scenario.task import Labelled
+from engine.scenario.task import Task as EngineTask
 from engine.training.inputs import Datasets
-from engine.training.runner import peak_memory, versions
+from engine.training.metadata import ModelMetadata
+from engine.training.task_loop import Learner, Setup, each_task
 from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import Result, RunError, report_of
@@ -43,25 +46,26 @@ Predict = Callable[["Data"], Tensor]
 
 
 class Task:
-    """All that the protocol shows of one task. Classes are numbered in order of arrival."""
+    """One task, with only what the protocol allows. Classes are numbered in order of arrival."""
 
-    def __init__(self, stream: Stream, index: int, context: Context) -> None:
-        self._task, self._context = stream.task(index), context
-        self.index: int = index
+    def __init__(self, task: EngineTask, context: Context) -> None:
+        self._task, self._context = task, context
+        self.index: int = task.index
         self.classes: list[int] = self._task.classes
         self.seen: int = self._task.seen
 
     @cached_property
     def train(self) -> "Data":
-        """With `x`, `edge_index`, `mask` and `y`, which is -1 outside the mask."""
+        """The graph to train on: `x`, `edge_index`, `mask`, and `y`, which is -1 off the mask."""
         return _as_data(self._task.train)
 
     @cached_property
     def validation(self) -> "Data":
+        """Like `train`, for the task's validation nodes."""
         return _as_data(self._task.validation)
 
     def epochs(self, count: int) -> Iterator[int]:
-        """`range(count)`, which shows progress and losses, and ends the run if it is cancelled."""
+        """Yield `range(count)`, while showing progress and ending the run if it is cancelled."""
         return self._context.steps(count)
 
     def log(self, **losses: float | Tensor) -> None:
@@ -76,15 +80,18 @@ def _as_data(labelled: Labelled) -> "Data":
 
 
 class Tasks:
-    """Iterate once. A task is scored when the loop asks for the next, or ends."""
+    """The tasks of a run, to iterate over once. Each is scored when the loop moves past it."""
 
     def __init__(
         self, stream: Stream, dataset: Dataset, seed: int, predict: Predict, recorder: Recorder
     ) -> None:
-        self._stream, self._seed, self._predict, self._recorder = stream, seed, predict, recorder
-        self._tasks = self._each()
-        self.features: int = self._stream.feature_count
-        self.classes: list[str] = [dataset.class_names[c] for c in self._stream.dataset_classes]
+        self._stream, self._recorder = stream, recorder
+        loop = each_task(
+            stream, _OwnModel(predict), seed, recorder.record, lambda: recorder.cancel_asked
+        )
+        self._tasks = starmap(Task, loop)
+        self.features: int = stream.feature_count
+        self.classes: list[str] = [dataset.class_names[c] for c in stream.dataset_classes]
 
     def __len__(self) -> int:
         return len(self._stream)
@@ -97,38 +104,21 @@ class Tasks:
         """The run so far."""
         return Result(report_of(self._recorder.store, self._recorder.run_id))
 
-    def _each(self) -> Iterator[Task]:
-        stream, recorder = self._stream, self._recorder
 
-        def emit(event: Event) -> None:
-            recorder.record(event)
+@dataclass
+class _OwnModel(Learner):
+    predict: Predict
 
-        for index in range(len(stream)):
-            if recorder.cancel_asked:
-                raise Cancelled
-            start = time.perf_counter()
-            on_arrival = score_on_arrival(stream, self._logits(stream.seen(index - 1)), index)
-            context = Context(self._seed, index, emit, lambda: recorder.cancel_asked)
-            yield Task(stream, index, context)
-            scores = score(stream, self._logits(stream.seen(index)), index)
-            for split, row in on_arrival.items():
-                scores[split]["full"]["on_arrival"] = row
-            seconds = time.perf_counter() - start
-            emit(TaskFinished(index, scores, context.losses, seconds, 0, 0, peak_memory(), b""))
-
-    def _logits(self, seen: int) -> Callable[[Graph, Ids], Floats]:
-        @torch.no_grad()
-        def logits(graph: Graph, nodes: Ids) -> Floats:
-            given = self._predict(to_data(graph))
-            shape = tuple(np.shape(given))
-            if len(shape) != 2 or shape[0] != graph.size or shape[1] < seen:
-                raise UsageError(
-                    f"predict must return logits for each of {graph.size:,} nodes and at least "
-                    f"{seen} classes, and their shape is {shape}."
-                )
-            return torch.as_tensor(given).float().numpy(force=True)[nodes]
-
-        return logits
+    @torch.no_grad()
+    def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
+        given = self.predict(to_data(graph))
+        shape = tuple(np.shape(given))
+        if len(shape) != 2 or shape[0] != graph.size or shape[1] < classes:
+            raise UsageError(
+                f"predict must return logits for each of {graph.size:,} nodes and at least "
+                f"{classes} classes, and their shape is {shape}."
+            )
+        return torch.as_tensor(given).float().numpy(force=True)[nodes]
 
 
 @contextmanager
@@ -144,36 +134,33 @@ def stream(
     home: Home = None,
     **options: Any,
 ) -> Iterator[Tasks]:
-    """The tasks of `graph`, as a run of `loop:METHOD`. Leaving before the last cancels it.
+    """Give a training loop the tasks of `graph`, and store it as a run of `loop:METHOD`.
 
-    `predict` gives the logits of all nodes of a `Data` that has no labels. `options` are
-    `protocol`, `seed` and the protocol's axes, and `settings` are your own, to be recorded.
+    `predict` takes a `Data` without labels, and returns logits for all of its nodes. `options` are
+    `protocol`, `seed` and the protocol's axes. `settings` are your own values, which are only
+    recorded. Leaving the block before the last task cancels the run.
     """
     chosen, protocol, data = resolve_scenario(values_of(graph, options))
     chosen = chosen.model_copy(
         update={"method": OWN_LOOP + method, "threads": torch.get_num_threads()}
     )
     config, datasets = RunConfig(chosen, protocol, Options(), data), Datasets(log.info)
-    dataset, own = datasets.load(config), _recordable(settings or {}, config.flat())
-    plan = plan_tasks(dataset, protocol, chosen.seed)
-    axes, flat = comparable_axes(dataset, protocol, plan), config.flat() | own
+    # A script may be older than one of ngil's options. The name then stays the script's.
+    taken = config.flat().keys() - (ADDED.keys() - options.keys())
+    dataset, own = datasets.load(config), _recordable(settings or {}, taken)
+    plan, flat = plan_tasks(dataset, protocol, chosen.seed), config.flat() | own
+    setup = Setup(dataset, plan, ModelMetadata.of(dataset, protocol, plan))
     [planned] = labelled([flat], labels_of(name, tags, note))
-    planned.changes = departures(config) | own
-    leftover = [dataset.class_names[label] for label in plan.leftover]
+    planned.changes = overrides(config) | own
 
     with opened(home) as store, lifecycle.ownership(store) as owner:
         recorder = Recorder(store, InScript(store, owner, datasets).begin(planned).id, owner)
         with _ending(recorder):
-            described = plan.describe(dataset)
-            recorder.record(
-                Started(flat, fingerprint(axes), axes, described, leftover, versions(), False)
-            )
-            for text in plan.notes:
-                recorder.record(Logged(text))
+            setup.announce(recorder.record, flat)
             yield Tasks(Stream(dataset, protocol, plan), dataset, chosen.seed, predict, recorder)
 
 
-def _recordable(settings: Mapping[str, Any], taken: dict[str, Any]) -> dict[str, Any]:
+def _recordable(settings: Mapping[str, Any], taken: set[str]) -> dict[str, Any]:
     if clash := settings.keys() & {*taken, *Lineage.model_fields}:
         raise UsageError(f"{min(clash)!r} is one of ngil's own keys. Rename that setting.")
     try:

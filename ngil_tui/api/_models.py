@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Model:
+    """A trained model. `classes` names its outputs, and `module` and `memory` are its state."""
+
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self.classes: list[str] = predictor.model.classes
@@ -33,7 +35,10 @@ class Model:
         task: int | None = None,
         probabilities: bool = False,
     ) -> "pd.DataFrame":
-        """As `ngil predict`: a row a node, indexed by id. A `Data` is read, and not stored."""
+        """Label nodes as `ngil predict` does, and return a table that is indexed by node id.
+
+        `graph` is the run's own by default. A `Data` is only read, and is not imported.
+        """
         import pandas as pd
 
         if isinstance(graph, str | os.PathLike):
@@ -56,6 +61,6 @@ def _as_ids(nodes: Any) -> list[str]:
 
 
 def load_model(run: RunLike, *, after: int | None = None, home: Home = None) -> Model:
-    """The model after the run's last finished task or, if it was kept, after task `after`."""
+    """Return the model after the run's last finished task, or after task `after` if it was kept."""
     with opened(home) as store:
         return Model(Predictor(store, report_of(store, run).run, after))

@@ -22,8 +22,10 @@ from store.tables import Run, Status
 
 
 class InScript(InProcess):
+    """Trains in the caller's process, which must never be killed to cancel a run."""
+
     def pid(self) -> None:
-        """None, as a notebook's kernel holds more than the run."""
+        """Return None, because a notebook's kernel holds more than the run."""
 
 
 def run(
@@ -36,7 +38,10 @@ def run(
     home: Home = None,
     **options: Any,
 ) -> Result:
-    """As `ngil run`, for one run. `options` are its keys, as in `protocol="cat", seed=3`."""
+    """Train and store one run, as `ngil run` does, and return its result.
+
+    `options` are the keys of `--set`, as in `protocol="cat", seed=3`.
+    """
     datasets = Datasets(log.info)
     config = resolve(values_of(graph, options) | {"method": os.fspath(method)})
     [planned] = plan_runs([config], datasets, labels_of(name, tags, note))
@@ -54,7 +59,7 @@ def continue_run(
     home: Home = None,
     **options: Any,
 ) -> Result:
-    """As `ngil continue`: teach the model of `parent` what is new in `graph`, as a new run."""
+    """Train the model of `parent` on what is new in `graph`, and return the new run's result."""
     datasets, labels = Datasets(log.info), labels_of(name, tags, note)
     with opened(home) as store:
         parents = [report_of(store, parent).run]
@@ -63,6 +68,7 @@ def continue_run(
 
 
 def values_of(graph: GraphLike, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of a call as a config's values, with `graph` as the data set."""
     if "dataset" in options:
         raise UsageError("The graph is given twice. Leave out dataset=.")
     return plain_options(options) | {"dataset": name_of(graph)}

@@ -138,7 +138,7 @@ def _list_experiments(command: str, as_json: bool) -> None:
 
 
 def _list_runs(planned: "ExperimentRuns", store: "Store", as_json: bool) -> None:
-    from engine.config.overrides import departures
+    from engine.config.overrides import overrides
     from ngil_tui.common.text import short_name
     from ngil_tui.render.tables import config_line, table
     from ngil_tui.render.text import status_text
@@ -159,7 +159,7 @@ def _list_runs(planned: "ExperimentRuns", store: "Store", as_json: bool) -> None
                 *((label(run.id), status_text(run.status)) if run else ("", "new")),
                 *(plain(short_name(name)) for name in (config.run.method, config.run.dataset)),
                 str(config.run.seed),
-                config_line(departures(config)),
+                config_line(overrides(config)),
             )
         console().print(listing)
     new = sum(run is None for _, run in pairs)

@@ -52,7 +52,7 @@ def datasets() -> Iterable[str]:
 
 
 def protocols() -> Iterable[str]:
-    from engine.scenario.protocol import PRESETS
+    from engine.scenario.presets import PRESETS
 
     return PRESETS
 

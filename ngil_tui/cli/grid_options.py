@@ -70,11 +70,12 @@ class GridOptions:
     def grid(self) -> "Grid":
         """The flags, over the config file."""
         from engine.config import grid
+        from engine.config.files import read_config_file
         from engine.config.resolution import overlay
 
         given = [f"{key}={v}" for key in _KEY_FLAGS if (v := getattr(self, key)) is not None]
         typed = grid.parse_assignments([*given, *(self.assignments or [])])
-        return overlay(grid.read_config_file(self.config) if self.config else {}, typed)
+        return overlay(read_config_file(self.config) if self.config else {}, typed)
 
     def plan(self, datasets: "Datasets") -> list["Run"]:
         from engine.config.grid import expand

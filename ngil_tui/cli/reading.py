@@ -1,12 +1,13 @@
 """`list`, `show`, `logs` and `compare`."""
 
 import time
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAP
+from ngil_tui import __version__
 from ngil_tui.cli import choosing, common
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, OneRun, console, open_store, print_json, say
@@ -57,6 +58,7 @@ def show(
     home: Home = None,
 ) -> None:
     """Show one run: its heatmaps, metrics, tasks and options."""
+    from engine.config.files import format_config
     from ngil_tui.render import runs as render
     from store import queries
 
@@ -66,7 +68,7 @@ def show(
     if config and as_json:
         print_json(report.run.config)
     elif config:
-        common.print_toml(_as_toml(report.run.config))
+        common.print_toml(format_config(report.run.config, __version__))
     elif losses:
         with store.reading() as session:
             curves = queries.losses(session, report.run.id)
@@ -78,15 +80,6 @@ def show(
         print_json(report.as_json())
     else:
         out.print(render.details(out, report, view))
-
-
-def _as_toml(config: dict[str, Any]) -> str:
-    import tomli_w
-
-    try:
-        return tomli_w.dumps({key: value for key, value in config.items() if value is not None})
-    except TypeError:
-        raise UsageError("An option has none in a list, which TOML lacks. Add --json.") from None
 
 
 def logs(

@@ -8,7 +8,8 @@ from ngil_tui.render.text import plain
 def protocols(as_json: AsJson = False) -> None:
     """List the protocol presets, and the axes that --set can change."""
     from engine.options import describe_options
-    from engine.scenario.protocol import PRESETS, Protocol
+    from engine.scenario.presets import PRESETS
+    from engine.scenario.protocol import Protocol
     from ngil_tui.render.catalog import options_table
     from ngil_tui.render.tables import config_line
 

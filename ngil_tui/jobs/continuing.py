@@ -1,7 +1,7 @@
-"""Runs that continue others.
+"""Plan the runs that continue other runs.
 
-Such a run is stored with copies of its parent's rows and checkpoint. From there on it is a
-resumed run like any other, and needs its parent no more.
+Such a run is stored with copies of its parent's results and checkpoint. From then on it is resumed
+like any other run, and no longer needs its parent.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,10 +10,10 @@ from typing import Any
 
 from sqlmodel import Session
 
-from engine.config.resolution import resolve
+from engine.config.resolution import resolve_stored
 from engine.errors import UsageError
 from engine.methods import plugins
-from engine.trained.child_config import successor
+from engine.trained.child_config import child_config
 from engine.training.inputs import Datasets
 from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.jobs.planning import Labels, check, labelled
@@ -30,13 +30,13 @@ def plan_children(
     datasets: Datasets,
     labels: Labels,
 ) -> list[Run]:
-    """A checked run for each of `parents`. `changes` hold the next data set."""
+    """Return a checked run that continues each of `parents`. `changes` name the next data set."""
     configs = []
     for parent in parents:
         with _method_of(parent):
-            config = resolve(parent.config)
+            config = resolve_stored(parent.config)
             model = _final_model(store, parent)
-            configs.append(successor(config, label(parent.id), model, changes, datasets))
+            configs.append(child_config(config, label(parent.id), model, changes, datasets))
     runs = labelled([config.flat() for config in configs], labels)
     for run, config, parent in zip(runs, configs, parents, strict=True):
         with _method_of(parent):
@@ -45,7 +45,7 @@ def plan_children(
 
 
 def plan_again(store: Store, child: Report, datasets: Datasets) -> Run:
-    """A run that continues the same parent in the same way."""
+    """Return a new run that continues the same parent as `child`, with the same options."""
     name, tasks = child.run.config["parent"], child.run.config["parent_tasks"]
     with store.reading() as session:
         [parent] = reports_of(session, find(session, [name]))
@@ -56,14 +56,14 @@ def plan_again(store: Store, child: Report, datasets: Datasets) -> Run:
             "in `ngil continue`."
         )
     with _method_of(parent.run):
-        config = resolve(child.run.config)
+        config = resolve_stored(child.run.config)
         [run] = labelled([config.flat()], Labels())
         check(run, config, datasets, _final_model(store, parent.run))
     return run
 
 
 def inherit(store: Store, session: Session, run: Run) -> None:
-    """Give a newly stored run its parent's finished tasks, if it has a parent."""
+    """Copy its parent's finished tasks to a newly stored run, if it has a parent."""
     if "parent" not in run.config or run.tasks_done:
         return
     [parent] = find(session, [run.config["parent"]])
@@ -77,7 +77,7 @@ def inherit(store: Store, session: Session, run: Run) -> None:
 
 
 def _method_of(run: Run) -> AbstractContextManager[None]:
-    """A user's method as it was, since its file may no longer fit the stored weights."""
+    """Load a plugin from its stored text, because the file may no longer fit the weights."""
     return plugins.as_stored(run.config["method"], run.plugin_source)
 
 

@@ -1,4 +1,4 @@
-"""Train one stored run to its end, whatever that end is. Every kind of job goes through here."""
+"""Train one stored run and record how it ends. Foreground, queued and cluster runs all use this."""
 
 import signal
 import traceback
@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from engine.config.resolution import resolve
+from engine.config.resolution import resolve_stored
 from engine.errors import Cancelled, EngineError
 from engine.events import Event
 from engine.methods import plugins
+from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
-from engine.training.runner import Runner
 from store.errors import StoreError
 from store.tables import Run, Status
 
@@ -36,9 +36,10 @@ def execute(
     datasets: Datasets,
     stored: Callable[[Event], None] = lambda _: None,
 ) -> None:
-    """Go on from the last finished task. `stored` hears of each event that changed the store.
+    """Train `run` from its last finished task, and record its events and its final status.
 
-    An interrupt is raised again once the run is marked as cancelled.
+    `stored` is called with each event that changed the store. A `KeyboardInterrupt` is raised again
+    once the run is marked as cancelled.
     """
 
     def emit(event: Event) -> None:
@@ -47,8 +48,8 @@ def execute(
 
     try:
         with plugins.as_stored(run.config["method"], run.plugin_source):
-            config = resolve(run.config)
-            runner = Runner(config, datasets.load(config))
+            config = resolve_stored(run.config)
+            runner = runner_for(config, datasets.load(config))
         if plugins.source_of(runner.method_class) != run.plugin_source:
             raise EngineError(
                 f"The package that gives {config.run.method} has changed since this run was "

@@ -21,7 +21,8 @@ from engine.data.sources import dataset_names
 from engine.errors import EngineError
 from engine.methods.catalog import METHODS, describe_method
 from engine.options import describe_options
-from engine.scenario.protocol import PRESETS, Protocol
+from engine.scenario.presets import PRESETS
+from engine.scenario.protocol import Protocol
 from engine.training.inputs import Datasets
 from engine.training.runner import Runner
 from ngil_tui.common.text import value_text
@@ -36,11 +37,13 @@ _CHOSEN_FIRST = ("method", "dataset", "protocol")
 
 
 class Planner:
+    """Answers the dashboard's requests. Each public method is one `op`."""
+
     def __init__(self, store: Store) -> None:
         self.store, self.datasets = store, Datasets()
 
     def check(self, values: dict[str, str]) -> Reply:
-        """The fields that go with the chosen methods, and a preview of what `values` ask for."""
+        """Return the form's fields for the chosen methods, and a preview of the runs asked for."""
         try:
             fields = _fields(values)
         except _EXPECTED as error:
@@ -49,7 +52,7 @@ class Planner:
         try:
             configs = grid.expand(_parse({key: values[key] for key in values if key in fields}))
             reply["runs"] = len(configs)
-            # A name that is only passed on the way to another must start no download.
+            # The user may still be typing, so previewing a name must not start a download.
             if configs[0].run.dataset in (d["name"] for d in list_datasets() if not d["ready"]):
                 return reply
             runner = Runner(devices.to_check(configs[0]), self.datasets.load(configs[0]))
@@ -60,6 +63,7 @@ class Planner:
         return reply
 
     def queue(self, values: dict[str, str], name: str | None = None) -> Reply:
+        """Queue the runs in `values`, and return the ids of the new ones and the existing ones."""
         runs = plan_runs(grid.expand(_parse(values)), self.datasets, Labels(name))
         added = control.add(self.store, runs)
         return {
@@ -68,9 +72,11 @@ class Planner:
         }
 
     def catalogue(self) -> Reply:
+        """Return the data sets and the protocols that there are."""
         return {"datasets": list_datasets(), "protocols": list(PRESETS)}
 
     def describe(self, values: dict[str, str]) -> Reply:
+        """Return what `ngil data info` prints for `values`."""
         return describe_data(values)
 
 
@@ -79,7 +85,7 @@ def _parse(values: dict[str, str]) -> grid.Grid:
 
 
 def _fields(values: dict[str, str]) -> dict[str, Reply]:
-    """Each option with its section, help and choices, and the defaults that it would get."""
+    """Return each option's section, help and choices, and the defaults that it would get."""
     chosen = {key: values[key] for key in _CHOSEN_FIRST if key in values}
     configs = grid.expand(_parse(chosen))
     sections = {"Run": describe_options(RunOptions), "Method": {}}
@@ -106,6 +112,7 @@ def _fields(values: dict[str, str]) -> dict[str, Reply]:
 
 
 def main(home: Path) -> None:
+    """Answer requests from stdin until it closes."""
     # A plugin may print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

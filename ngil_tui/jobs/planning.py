@@ -1,4 +1,4 @@
-"""From configs to runs that are checked and ready to be stored."""
+"""Turn configs into runs that are checked and ready to be stored."""
 
 import hashlib
 import json
@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from engine.config.overrides import departures
+from engine.config.overrides import overrides
 from engine.config.run import RunConfig
 from engine.data.paths import typed_path
 from engine.methods import plugins
-from engine.scenario.plan import comparable_axes, fingerprint
-from engine.trained.continuation import Course
+from engine.options.added import has_old_value
+from engine.scenario.fingerprint import comparable_axes, fingerprint
+from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
-from engine.training.runner import Runner
 from ngil_tui import __version__
 from ngil_tui.common.text import short_name, value_text
 from ngil_tui.jobs import devices
@@ -27,7 +27,7 @@ _NOT_IDENTIFYING = ("threads", "device")
 
 @dataclass(frozen=True)
 class Labels:
-    """What a person calls the runs of one request."""
+    """The name, tags and note that a user gives to the runs of one request."""
 
     name: str | None = None
     tags: Sequence[str] = ()
@@ -35,7 +35,7 @@ class Labels:
 
 
 def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) -> list[Run]:
-    """Check every config against its graph, so that a mistake stops the grid before it starts."""
+    """Return a run for each config, checked against its graph so that a mistake shows at once."""
     runs = labelled([config.flat() for config in configs], labels)
     for run, config in sorted(zip(runs, configs, strict=True), key=lambda p: p[1].run.dataset):
         check(run, config, datasets)
@@ -43,6 +43,7 @@ def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) 
 
 
 def labelled(flats: list[dict[str, Any]], labels: Labels) -> list[Run]:
+    """Return an unchecked run for each flat config, with `labels` applied."""
     tags, note = curation.clean_tags(labels.tags), curation.clean_note(labels.note)
     return [
         Run(config=flat, name=name, tags=tags, note=note, environment=data_environment())
@@ -53,21 +54,24 @@ def labelled(flats: list[dict[str, Any]], labels: Labels) -> list[Run]:
 def check(
     run: Run, config: RunConfig, datasets: Datasets, start: tuple[int, bytes] | None = None
 ) -> None:
-    """Fill in what `run` has before it starts. `start` is the model that it continues."""
-    runner = Runner(devices.to_check(config), datasets.load(config))
+    """Check `config`, and fill in what is known of `run` before it starts.
+
+    For a continued run, `start` is its parent's number of tasks and last checkpoint.
+    """
+    runner = runner_for(devices.to_check(config), datasets.load(config))
     run.upper_bound = runner.method_class.needs_history
     run.plugin_source = plugins.source_of(runner.method_class)
-    run.identity, run.changes = _identity(run.config, run.plugin_source), departures(config)
+    run.identity, run.changes = _identity(config, run.plugin_source), overrides(config)
     if config.lineage:
-        card = Course.of(config, runner.dataset, runner.plan, start).card
+        metadata = runner.setup(start).metadata
         run.changes = {"parent": config.lineage.parent} | run.changes
-        run.fingerprint, run.tasks = fingerprint(card.axes), list(map(dict, card.tasks))
+        run.fingerprint, run.tasks = fingerprint(metadata.axes), list(map(dict, metadata.tasks))
     else:
         run.fingerprint = fingerprint(comparable_axes(runner.dataset, config.protocol, runner.plan))
 
 
 def data_environment() -> dict[str, str]:
-    """The data settings, with folders made absolute for a worker that starts elsewhere."""
+    """Return the data settings, with absolute folders because a worker starts elsewhere."""
     values = {name: os.environ[name] for name in DATA_VARIABLES if os.environ.get(name)}
     return {
         name: value if "://" in value else str(typed_path(value).absolute())
@@ -75,14 +79,19 @@ def data_environment() -> dict[str, str]:
     }
 
 
-def _identity(config: dict[str, Any], plugin_source: str | None) -> str:
-    options = {key: value for key, value in config.items() if key not in _NOT_IDENTIFYING}
+def _identity(config: RunConfig, plugin_source: str | None) -> str:
+    """Hash a run as it would have been hashed before the later options that it does not use."""
+    options = {
+        key: value
+        for key, value in config.flat().items()
+        if key not in _NOT_IDENTIFYING and not has_old_value(key, value)
+    }
     described = json.dumps([options, __version__, plugin_source], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
 def _names(name: str | None, configs: list[dict[str, Any]]) -> list[str | None]:
-    """In a grid, `name` is followed by the few values that tell each run from the others."""
+    """Return a name for each run. In a grid, the values that tell the runs apart follow `name`."""
     if name is None or len(configs) == 1:
         return [name] * len(configs)
     names = [name] * len(configs)

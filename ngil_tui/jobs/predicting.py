@@ -1,8 +1,8 @@
-"""A stored run's model, and the graph that it is asked about."""
+"""Load a stored run's model, and label the nodes of a graph with it."""
 
 from collections.abc import Sequence
 
-from engine.config.resolution import resolve
+from engine.config.resolution import resolve_stored
 from engine.config.run import RunOptions
 from engine.data.graph import Dataset
 from engine.data.options import data_options, is_file_name
@@ -18,11 +18,12 @@ from store.tables import Run
 
 
 class Predictor:
+    """The model of a stored run, after its last finished task or after task `after`."""
+
     def __init__(self, store: Store, run: Run, after: int | None = None) -> None:
-        """With `after`, the model as it was after that many tasks."""
         self.label, self._notes = label(run.id), list[str]()
         with plugins.as_stored(run.config["method"], run.plugin_source):
-            config, tasks = resolve(run.config), self._tasks(store, run, after)
+            config, tasks = resolve_stored(run.config), self._tasks(store, run, after)
             self.model = StoredModel(config, tasks, checkpoints.read(store, run.id, tasks))
 
     def _tasks(self, store: Store, run: Run, after: int | None) -> int:
@@ -54,7 +55,10 @@ class Predictor:
         view: str | None = None,
         task: int | None = None,
     ) -> Predictions:
-        """`graph` is a data set or its name. By default it is the run's own."""
+        """Label nodes of `graph`, which is a data set, its name, or None for the run's own.
+
+        Remarks for the user go to `notify`. `StoredModel.predict` explains the other arguments.
+        """
         if isinstance(graph, Dataset):
             dataset, name = graph, "the graph"
         elif graph is None:
@@ -79,6 +83,6 @@ class Predictor:
                 "--dataset."
             )
         dataset = Datasets(notify).load(self.model.config)
-        if dataset.digest != self.model.card.axes["data"]:
+        if dataset.digest != self.model.metadata.axes["data"]:
             notify(f"{name} has changed since {self.label} learned from it.")
         return dataset

@@ -14,7 +14,7 @@ from engine.data.options import DATA_KEYS
 from engine.data.sources import dataset_names
 from engine.methods.catalog import BUILT_IN
 from engine.options import BACKBONES
-from engine.scenario.protocol import PRESETS
+from engine.scenario.presets import PRESETS
 from ngil_tui import api
 from ngil_tui.cli.app import app
 

@@ -20,7 +20,7 @@ from typing import Any
 
 from engine.config.run import RunOptions
 from engine.events import Event, Logged
-from engine.training.runner import versions
+from engine.training.task_loop import versions
 from ngil_tui.jobs.cluster import run_inputs, wire
 from ngil_tui.jobs.deaths import cause_of_death, oom_kills
 from ngil_tui.jobs.execute import execute

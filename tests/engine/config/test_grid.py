@@ -2,13 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.config.grid import (
-    expand,
-    parse_assignments,
-    parse_seeds,
-    parse_values,
-    read_config_file,
-)
+from engine.config.files import read_config_file
+from engine.config.grid import expand, parse_assignments, parse_seeds, parse_values
 from engine.errors import UsageError
 from ngil_tui.common.text import value_text
 from tests.support.graphs import seeded

@@ -1,16 +1,16 @@
 import pytest
 
-from engine.config.overrides import departures
+from engine.config.overrides import overrides
 from engine.config.resolution import resolve
 
 
 @pytest.mark.parametrize("protocol", ["default", "regnn", "cglb", "time"])
 def test_defaults_depart_from_nothing(protocol):
     for method in ("bare", "regnn", "sea-er", "er-mlp"):
-        assert departures(resolve({"method": method, "protocol": protocol, "seed": 3})) == {}
+        assert overrides(resolve({"method": method, "protocol": protocol, "seed": 3})) == {}
 
 
 def test_a_preset_that_a_config_file_overrides_shows_it():
     saved = resolve({"method": "sea-er", "budget": 1}).flat()
-    found = departures(resolve(saved | {"protocol": "sea-er"}))
+    found = overrides(resolve(saved | {"protocol": "sea-er"}))
     assert found.items() >= {"setting": "class", "leftover": "join", "budget": 1}.items()

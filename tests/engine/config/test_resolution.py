@@ -3,7 +3,7 @@ import pytest
 from engine.config.resolution import resolve
 from engine.errors import UsageError
 from engine.methods.catalog import METHODS
-from engine.scenario.protocol import PRESETS
+from engine.scenario.presets import PRESETS
 
 
 def flat(**values):

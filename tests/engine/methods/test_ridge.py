@@ -15,7 +15,7 @@ from engine.errors import UsageError
 from engine.methods.context import Context
 from engine.methods.parts import ridge_rows
 from engine.methods.ridge import Ridge
-from engine.scenario.protocol import PRESETS
+from engine.scenario.presets import PRESETS
 from engine.scenario.task import Labelled, Task
 from engine.training import checkpoint
 from engine.training.runner import thread_limit

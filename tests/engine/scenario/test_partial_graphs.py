@@ -48,8 +48,8 @@ def test_structural_features_know_nothing_of_later_tasks(small, graph):
     def shown(dataset, index):
         stream = stream_of(dataset, graph=graph)
         names = ("full", "local", "detached", "3-hop")
-        scenes = [scene for view in names for scene in views.scenes(stream, view, index)]
-        return np.vstack([each.graph.features for each in (stream.task(index), *scenes)])
+        view_graphs = [scene for view in names for scene in views.view_graphs(stream, view, index)]
+        return np.vstack([each.graph.features for each in (stream.task(index), *view_graphs)])
 
     sources, targets = small.graph.adjacency.nonzero()
     early = (small.labels[sources] < 4) & (small.labels[targets] < 4)

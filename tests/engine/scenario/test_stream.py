@@ -95,11 +95,11 @@ TESTS_A, TESTS = [0, 2, 6, 11], [0, 2, 5, 6, 10, 11]
     ],
 )
 def test_views(graph, view, index, expected):
-    assert drawn(views.scenes(stream(graph=graph), view, index)[0].graph) == expected
+    assert drawn(views.view_graphs(stream(graph=graph), view, index)[0].graph) == expected
 
 
 def test_validation_views_are_built_from_validation_nodes():
-    assert drawn(views.scenes(stream(), "3-hop", 1)[1].graph) == ([7, 9], [(7, 9)])
+    assert drawn(views.view_graphs(stream(), "3-hop", 1)[1].graph) == ([7, 9], [(7, 9)])
 
 
 def test_hop_links_agree_with_shortest_paths_across_chunks(small, monkeypatch):

@@ -4,15 +4,15 @@ import pytest
 
 from engine.config.resolution import resolve
 from engine.errors import UsageError
-from engine.training.memory_estimate import GIB, Footprint, cgroup_limits, memory_limit
+from engine.training.memory_estimate import GIB, MemoryEstimate, cgroup_limits, memory_limit
 from engine.training.runner import Runner
 from tests.support.graphs import Outcome
 
 
 def needed(dataset, **values):
     runner = Runner(resolve(values), dataset)
-    footprint = Footprint.of(runner.method_class, runner.config, dataset, runner.plan)
-    return footprint.graphs + footprint.work
+    estimate = MemoryEstimate.of(runner.method_class, runner.config, dataset, runner.plan)
+    return estimate.graphs + estimate.work
 
 
 @pytest.mark.parametrize("method", ["sea-er", "regnn"])

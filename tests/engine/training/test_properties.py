@@ -14,7 +14,7 @@ from engine.data.options import DATA_KEYS
 from engine.errors import UsageError
 from engine.methods.catalog import BUILT_IN
 from engine.scenario.plan import DROPPED, Role, plan_tasks
-from engine.scenario.protocol import PRESETS
+from engine.scenario.presets import PRESETS
 from engine.scenario.stream import Stream
 from ngil_tui.common.text import value_text
 from tests.support.graphs import graph_of, seeded

@@ -1,25 +1,22 @@
-"""Option models. Flags, config files and `ngil methods` all come from them."""
+"""The options that the gradient-based methods share."""
 
 import inspect
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from engine.errors import UsageError
+from engine.options.base import Options
 
 BACKBONES = ("gcn", "sage", "gat", "gin", "sgc", "mlp")
 
-Epochs = Annotated[int, Field(ge=1, le=1_000_000, description="Epochs a task.")]
+
+Epochs = Annotated[int, Field(ge=1, le=1_000_000, description="Epochs per task.")]
 LearningRate = Annotated[float, Field(gt=0, description="The optimiser's step size.")]
 WeightDecay = Annotated[float, Field(ge=0, description="L2 penalty on the weights.")]
 Balanced = Annotated[bool, Field(description="Give each class the same weight in the loss.")]
@@ -35,42 +32,8 @@ def _check_batch_size(size: Any) -> Any:
 BatchSize = Annotated[
     Literal["auto", "full"] | int,
     BeforeValidator(_check_batch_size),
-    Field(description="Nodes a step: a number, full, or auto, which is full where that is small."),
+    Field(description="Nodes per step: a number, full, or auto, which is full on a small graph."),
 ]
-
-
-class Options(BaseModel):
-    """Frozen, strictly typed, and closed to unknown keys."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True
-    )
-
-    @classmethod
-    def pick(cls, values: Mapping[str, Any]) -> Self:
-        """Build the model from those of `values` that are its own."""
-        try:
-            return cls(**{key: values[key] for key in cls.model_fields if key in values})
-        except ValidationError as error:
-            raise UsageError(cls._explain(error, values)) from None
-
-    @classmethod
-    def _explain(cls, error: ValidationError, values: Mapping[str, Any]) -> str:
-        problem = error.errors()[0]
-        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        if not problem["loc"]:
-            return f"{reason}."
-        key = str(problem["loc"][0])
-        if problem["type"] == "list_type":
-            reason = f"it must be a list in brackets, as in {key}=[a,b]"
-        meaning = cls.model_fields[key].description or ""
-        return f"Cannot use {key} = {values.get(key)!r}: {reason}. {meaning}".strip()
-
-    @classmethod
-    def leaves_open(cls, key: str) -> bool:
-        """Whether a preset may set `key`: not if the method declares a default of its own."""
-        owner = next((base for base in cls.__mro__ if key in inspect.get_annotations(base)), None)
-        return owner in (TrainingOptions, BackboneOptions)
 
 
 class TrainingOptions(Options):
@@ -97,9 +60,9 @@ class BackboneOptions(TrainingOptions):
         examples=list(BACKBONES),
     )
     backbone_args: list[str] = Field(
-        [], description="For a PyG backbone's constructor, as in [K=3,aggr=max]."
+        [], description="Constructor arguments of a PyG backbone, as in [K=3,aggr=max]."
     )
-    attention_heads: int = Field(4, ge=1, description="Of gat, in its hidden layers.")
+    attention_heads: int = Field(4, ge=1, description="Heads in each hidden layer of gat.")
     hidden: Hidden = 128
     layers: int = Field(2, ge=1, le=16, description="Number of graph layers.")
     readout: Literal["graph", "relu", "sigmoid"] = Field(
@@ -110,7 +73,7 @@ class BackboneOptions(TrainingOptions):
     dropout: float = Field(0.0, ge=0, lt=1, description="Share of hidden units dropped.")
     batch_size: BatchSize = "auto"
     fanout: int = Field(
-        10, ge=0, description="Neighbours sampled a node and hop, in mini-batches; 0 takes all."
+        10, ge=0, description="Neighbours sampled per node and hop in mini-batches; 0 takes all."
     )
 
     @field_validator("backbone", check_fields=False)
@@ -136,21 +99,11 @@ class BackboneOptions(TrainingOptions):
 
     @property
     def hops(self) -> int:
-        """How far from a node its output looks."""
+        """The number of hops from a node that can affect its output."""
         return 0 if self.backbone == "mlp" else self.layers
 
 
-def describe_options(model: type[Options]) -> dict[str, dict[str, Any]]:
-    """For each option its default, its help and, where they can be listed, its choices."""
-    described = {}
-    for key, field in model.model_fields.items():
-        listed = get_args(field.annotation) if get_origin(field.annotation) is Literal else None
-        choices = (True, False) if field.annotation is bool else listed or field.examples
-        described[key] = {
-            "default": None
-            if field.is_required()
-            else field.get_default(call_default_factory=True),
-            "help": field.description or "",
-            "choices": choices and list(choices),
-        }
-    return described
+def preset_may_set(model: type[Options], key: str) -> bool:
+    """Return whether a preset may set `key`: it may unless the method has its own default."""
+    owner = next((base for base in model.__mro__ if key in inspect.get_annotations(base)), None)
+    return owner in (TrainingOptions, BackboneOptions)

@@ -1,0 +1,46 @@
+"""The options that were added after 0.1.0, and how a config that lacks them is read.
+
+A run stores every option that existed when it was made. An option that came later is read as
+the value that gives the old behaviour, so its default can change without changing old runs.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+
+class Added(NamedTuple):
+    """How to read a config from before an option existed."""
+
+    old_value: Any
+    """The value that gives the behaviour from before the option."""
+    beside: tuple[str, ...] = ()
+    """For an option of some methods or generators only: older options that all of them have.
+
+    These identify the configs that need the option without loading any method, and they cover
+    the plugins that inherit from such a method.
+    """
+    is_axis: bool = False
+    """Whether runs that differ in this option of the protocol must not be compared."""
+
+
+ADDED: dict[str, Added] = {}
+
+
+def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored config with the old value of each later option that it lacks."""
+    lacking = (
+        (key, added.old_value)
+        for key, added in ADDED.items()
+        if key not in config and all(other in config for other in added.beside)
+    )
+    return {**config, **dict(lacking)}
+
+
+def has_old_value(key: str, value: Any) -> bool:
+    """Return whether `key` is a later option and `value` gives the behaviour from before it."""
+    return key in ADDED and repr(value) == repr(ADDED[key].old_value)
+
+
+def old_values(keys: Collection[str]) -> dict[str, Any]:
+    """Return the old value of each of `keys` that is a later option."""
+    return {key: added.old_value for key, added in ADDED.items() if key in keys}

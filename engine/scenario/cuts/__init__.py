@@ -1,0 +1,1 @@
+"""The ways to cut a graph into tasks, one in each file."""

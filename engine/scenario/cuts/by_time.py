@@ -1,0 +1,113 @@
+"""Tasks that are periods of time, in which classes recur."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from engine.data.graph import UNLABELLED, Dataset, Times
+from engine.data.times import span_text
+from engine.errors import UsageError
+from engine.scenario.cuts.base import Cut
+from engine.scenario.plan import Mask, Plan, Role, task_of_nearest
+from engine.scenario.protocol import Protocol
+from engine.scenario.splits import split_by_class
+
+
+class ByTime(Cut):
+    """Gives each task the nodes whose time falls in one period."""
+
+    contract_options: ClassVar[Mapping[str, Any]] = {"periods": [1, 2]}
+
+    def plan(self, dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
+        time, labels, notes = dataset.time, dataset.labels, []
+        if time is None or np.isnan(time[labels != UNLABELLED]).all():
+            raise UsageError(
+                "The time setting needs a time for each node, and this graph has none. Import it "
+                "with --time COLUMN, add an array named time to its npz, or choose another "
+                "protocol."
+            )
+        assert protocol.periods
+        undated = np.isnan(time)
+        scored = ~undated & (labels != UNLABELLED)
+        starts = period_starts(time[scored], protocol.periods)
+        task_of = task_of_nearest(dataset.graph, np.searchsorted(starts, time, "right"), undated)
+
+        classes, periods, roles = [], [], np.full(len(labels), Role.UNSCORED, np.int8)
+        for task in range(len(starts) + 1):
+            members = np.flatnonzero(scored & (task_of == task))
+            roles[members] = split_by_class(labels[members], protocol.split, seed, task)
+            classes.append(np.unique(labels[members]).tolist())
+            periods.append(span_text(time[~undated & (task_of == task)]))
+        if isinstance(asked := protocol.periods, int) and len(periods) < asked:
+            notes.append(f"Periods: {len(periods)}, not {asked}, as no more times differ.")
+        if undated.any():
+            notes.append(
+                f"Nodes without a time ({undated.sum():,}) arrive with the nearest node that has "
+                "one, and are never scored."
+            )
+        if unlabelled := np.count_nonzero(~undated & ~scored):
+            notes.append(f"Unlabelled nodes ({unlabelled:,}) arrive in their period, unscored.")
+        return Plan(classes, [], task_of, roles, periods, notes)
+
+    def axes(self, protocol: Protocol, plan: Plan) -> dict[str, Any]:
+        return {"periods": plan.periods}
+
+    def one_task(self, classes: int) -> dict[str, Any]:
+        return {"periods": 1}
+
+    def plan_new_nodes(
+        self, dataset: Dataset, is_old: Mask, protocol: Protocol, seed: int
+    ) -> tuple[Dataset, Plan]:
+        """Date the old nodes like the first new one, or the first period would start at theirs."""
+        if (time := dataset.time) is not None:
+            first = np.sort(time[dataset.labels != UNLABELLED])[0]
+            dataset = replace(dataset, time=np.where(is_old, first, time))
+        return super().plan_new_nodes(dataset, is_old, protocol, seed)
+
+
+def period_starts(times: Times, periods: int | Sequence[int | float | str]) -> Times:
+    """Return the start of each period after the first. Each period holds one of `times` or more."""
+    values, counts = np.unique(times, return_counts=True)
+    if isinstance(periods, int):
+        return values[_even_cuts(counts, min(periods, len(values)))]
+
+    starts = np.array([_as_time(boundary, times) for boundary in periods])
+    if any(earlier >= later for earlier, later in pairwise(starts)):
+        raise UsageError(f"periods = {periods} must rise. List each boundary once, earliest first.")
+    filled = np.bincount(np.searchsorted(starts, values, "right"), minlength=len(starts) + 1)
+    if not filled.all():
+        raise UsageError(
+            f"periods = {periods} leaves period {filled.argmin() + 1} without a labelled node. "
+            f"Each boundary begins a new period, and the times are {span_text(times)}."
+        )
+    return starts
+
+
+def _even_cuts(counts: np.ndarray, parts: int) -> list[int]:
+    """Return where to cut `counts` so that each part is nearest to an equal share of the rest."""
+    before, cuts = np.concatenate([[0], np.cumsum(counts)]), [0]
+    for left in range(parts, 1, -1):
+        first, last = cuts[-1] + 1, len(counts) - left + 1
+        target = before[cuts[-1]] + (before[-1] - before[cuts[-1]]) / left
+        cuts.append(first + int(np.abs(before[first : last + 1] - target).argmin()))
+    return cuts[1:]
+
+
+def _as_time(boundary: int | float | str, times: Times) -> Any:
+    """Read a period's boundary. Among dates, 2020 and 2020-06 mean the start of that period."""
+    dated = times.dtype.kind == "M"
+    if not dated and not isinstance(boundary, str):
+        return boundary
+    if dated and re.fullmatch(r"[0-9]{4}(-[-0-9T:]+)?", str(boundary)):
+        try:
+            return np.datetime64(str(boundary), "s")
+        except ValueError:
+            pass
+    raise UsageError(
+        f"Cannot use {boundary!r} in periods: this graph's times are {span_text(times)}. "
+        f"Write each boundary as {'a date, as in 2020-06-30' if dated else 'a number'}."
+    )

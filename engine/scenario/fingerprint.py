@@ -1,0 +1,37 @@
+"""The fingerprint: a hash of all that two runs must share for their scores to be comparable."""
+
+import hashlib
+import json
+from typing import Any
+
+from engine.data.graph import Dataset
+from engine.options.added import ADDED, has_old_value
+from engine.scenario.plan import Plan
+from engine.scenario.protocol import Protocol, hops_of
+
+
+def comparable_axes(dataset: Dataset, protocol: Protocol, plan: Plan) -> dict[str, Any]:
+    """Return what the fingerprint covers. Options that give the same tasks give the same axes."""
+    is_walked = (hops_of(protocol.view) or 0) > 2
+    # A later axis counts only when it departs from its old value, so old runs stay comparable.
+    later = {
+        key: value
+        for key, value in protocol
+        if key in ADDED and ADDED[key].is_axis and not has_old_value(key, value)
+    }
+    return {
+        "data": dataset.digest,
+        "setting": protocol.setting,
+        "graph": protocol.graph,
+        "view": protocol.view,
+        **({"view_walks": protocol.view_walks} if is_walked and protocol.view_walks else {}),
+        **protocol.cut.axes(protocol, plan),
+        "split": protocol.split,
+        "average": protocol.average,
+        **later,
+    }
+
+
+def fingerprint(axes: dict[str, Any]) -> str:
+    """Return the short hash of the result of `comparable_axes`."""
+    return hashlib.sha256(json.dumps(axes, sort_keys=True).encode()).hexdigest()[:12]

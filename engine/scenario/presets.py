@@ -1,0 +1,75 @@
+"""The named protocols, which `--protocol` chooses from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from engine.options import Options
+from engine.options.training import preset_may_set
+from engine.scenario.settings import SETTINGS
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Defaults for the protocol's options (`axes`) and for training, as a paper chose them."""
+
+    summary: str
+    axes: Mapping[str, Any]
+    training: Mapping[str, Any] = field(default_factory=dict)
+    published_sizes: Mapping[str, list[int]] = field(default_factory=dict)
+
+    def setting_for(self, values: Mapping[str, Any]) -> str:
+        """Return the setting of a run with this preset and the user's `values`."""
+        return str(values.get("setting", self.axes.get("setting", "class")))
+
+    def axes_for(self, dataset: str, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Return the protocol's defaults on a data set, for the setting that `values` choose."""
+        sizing = SETTINGS.get(self.setting_for(values or {}), SETTINGS["class"]).sizing
+        # The block model is generated in exactly two stages.
+        own = {"sizes": self.published_sizes.get(dataset), "periods": {"csbm": 2}.get(dataset)}
+        return {**({key: own[key] for key in sizing if own.get(key)} or sizing), **self.axes}
+
+    def training_for(self, model: type[Options]) -> dict[str, Any]:
+        """Return the training defaults that apply to a method with the options of `model`."""
+        return {key: value for key, value in self.training.items() if preset_may_set(model, key)}
+
+
+_BENCHMARK_AXES = {"graph": "isolated", "view": "local", "leftover": "drop"}
+_BENCHMARK_TRAINING = {
+    "backbone": "gcn",
+    "hidden": 256,
+    "layers": 2,
+    "readout": "graph",
+    "dropout": 0.0,
+    "epochs": 200,
+    "lr": 0.005,
+    "weight_decay": 5e-4,
+}
+
+
+PRESETS = {
+    "default": Preset("Class-incremental on a graph that grows.", {}),
+    "regnn": Preset(
+        "The ReGNN paper: old nodes are gone, in training and at inference.",
+        {"graph": "strict", "view": "detached"},
+        {"backbone": "sage"},
+        {"cora": [2, 2, 3], "citeseer": [2, 2, 2], "amazon-photo": [2, 3, 3]},
+    ),
+    "sea-er": Preset(
+        "The SEA-ER paper: task-incremental on a graph that grows.",
+        {"setting": "task", "leftover": "drop"},
+        # The paper names no weight decay, and it would weaken fine-tuning, the baseline.
+        {"layers": 2, "readout": "sigmoid", "weight_decay": 0.0},
+    ),
+    "cglb": Preset(
+        "The CGLB benchmark, class-incremental, with no edges between tasks.",
+        {**_BENCHMARK_AXES, "average": "macro"},
+        {**_BENCHMARK_TRAINING, "balanced": True},
+    ),
+    "cat": Preset(
+        "The CaT paper: as cglb, but scored by node and with a plain loss.",
+        _BENCHMARK_AXES,
+        {**_BENCHMARK_TRAINING, "balanced": False},
+    ),
+    "time": Preset("Tasks are periods of a growing graph, and classes recur.", {"setting": "time"}),
+}

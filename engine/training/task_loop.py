@@ -1,0 +1,107 @@
+"""The one task loop, which serves both the built-in runner and a user's own training loop."""
+
+import platform
+import resource
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+from engine.data.graph import Dataset, Floats, Graph, Ids
+from engine.errors import Cancelled
+from engine.evaluation.scoring import score, score_on_arrival
+from engine.events import Emit, Logged, Started, TaskFinished
+from engine.methods.context import Context
+from engine.scenario.fingerprint import fingerprint
+from engine.scenario.plan import Plan
+from engine.scenario.stream import Stream
+from engine.scenario.task import Task
+from engine.training.metadata import ModelMetadata
+
+_LIBRARIES = ("ngil", "torch", "torch-geometric", "numpy", "scipy", "cvxpy")
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The graph and the tasks of a run. For a continued run, they include its parent's."""
+
+    dataset: Dataset
+    plan: Plan
+    metadata: ModelMetadata
+
+    def announce(self, emit: Emit, config: dict[str, Any], upper_bound: bool = False) -> None:
+        """Emit `Started`, and then the notes on the data and the tasks."""
+        axes, tasks, leftover = self.metadata.axes, self.metadata.tasks, self.metadata.leftover
+        emit(Started(config, fingerprint(axes), axes, tasks, leftover, versions(), upper_bound))
+        for note in ["The graph is synthetic."] * self.dataset.synthetic + self.plan.notes:
+            emit(Logged(note))
+
+
+class Saved(NamedTuple):
+    """A learner's state after a task, and the size of its two parts."""
+
+    checkpoint: bytes = b""
+    model_bytes: int = 0
+    memory_bytes: int = 0
+
+
+class Learner(ABC):
+    """What the task loop scores. The defaults suit a model that ngil does not hold."""
+
+    needs_history = False
+
+    @abstractmethod
+    def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
+        """Return the logits of `nodes`, with a column for each of `classes` or more."""
+
+    def seed(self, task: int) -> None:  # noqa: B027
+        """Seed the random generators that this task will use."""
+
+    def save(self, task: Task) -> Saved:
+        """Return the state to keep, now that `task` has been learnt."""
+        return Saved()
+
+
+def each_task(
+    stream: Stream,
+    learner: Learner,
+    seed: int,
+    emit: Emit,
+    cancelled: Callable[[], bool],
+    first: int = 0,
+) -> Iterator[tuple[Task, Context]]:
+    """Yield each task from `first` on for the caller to learn, and then score and emit it."""
+    for index in range(first, len(stream)):
+        if cancelled():
+            raise Cancelled
+        start, context = time.perf_counter(), Context(seed, index, emit, cancelled)
+        task = stream.task(index, learner.needs_history)
+        learner.seed(index)
+        arrival = score_on_arrival(stream, partial(learner.logits, stream.seen(index - 1)), index)
+        # Seed again, so that training does not depend on what scoring drew.
+        learner.seed(index)
+
+        yield task, context
+
+        scores = score(stream, partial(learner.logits, task.seen), index)
+        for split, row in arrival.items():
+            scores[split]["full"]["on_arrival"] = row
+        saved, seconds = learner.save(task)._asdict(), time.perf_counter() - start
+        emit(
+            TaskFinished(index, scores, context.losses, seconds, peak_memory_bytes=_peak(), **saved)
+        )
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Return the versions of Python and of the libraries that a result depends on."""
+    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+
+
+def _peak() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
