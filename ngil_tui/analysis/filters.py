@@ -9,6 +9,7 @@ from sqlmodel import Session, col
 
 from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric, all_metrics
+from engine.options.added import upgraded
 from ngil_tui.common.text import short_name, value_text
 from store import queries
 from store.queries import Summary
@@ -33,7 +34,7 @@ def filtered(runs: Collection[Summary], text: str, *, check_keys: bool = True) -
     terms = [match for match in _TERM.finditer(text) if match[0]]
     keys = dict.fromkeys([*_RUN_KEYS, *all_metrics()])
     for key in (_key(term) for term in terms if term["key"] and check_keys):
-        if runs and key not in keys and not any(key in run.config for run in runs):
+        if runs and key not in keys and not any(key in upgraded(run.config) for run in runs):
             known = {*keys, *(option for run in runs for option in run.config)}
             choices = f"Use an option's name, or one of {', '.join(keys)}"
             raise UsageError(unknown("filter key", key, known, choices))
@@ -129,7 +130,8 @@ def _values(run: Summary, key: str, metric: Metric | None) -> list[Any]:
         return [getattr(run, key)]
     if metric and not is_hidden_by_option(metric, run):
         return [run.metrics.get(key)]
-    return [run.config[key]] if key in run.config else []
+    config = run.config if key in run.config else upgraded(run.config)
+    return [config[key]] if key in config else []
 
 
 def _searchable(run: Summary) -> str:

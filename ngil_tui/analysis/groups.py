@@ -8,6 +8,7 @@ from typing import Any
 
 from engine.evaluation.metrics import Metric
 from engine.evaluation.seeds import Sample, SeedGroup
+from engine.options.added import upgraded
 from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import short_name
 from store import quarantine
@@ -22,7 +23,11 @@ Group = SeedGroup[Report]
 
 
 def distinguishing(config: dict[str, Any]) -> dict[str, Any]:
-    """Files go by their names, since their folders differ from one machine to the next."""
+    """Return the options of a stored config that tell one experiment from another.
+
+    Files count by their names, because their folders differ from one machine to the next.
+    """
+    config = upgraded(config)
     files = {key: short_name(config[key]) for key in ("method", "dataset")}
     return {key: value for key, value in config.items() if key not in _NOT_DISTINGUISHING} | files
 
@@ -33,7 +38,10 @@ def _options(config_json: str) -> str:
 
 
 def experiment_of(run: Summary | Run) -> Hashable:
-    """With the fingerprint and the source, so that a file that changed between runs parts them."""
+    """Return a key that is equal for runs which differ only in their seed.
+
+    It includes the fingerprint and the plugin's text, because a file can change between runs.
+    """
     config_json = run.config_json if isinstance(run, Summary) else json.dumps(run.config)
     return _options(config_json), run.fingerprint, quarantine.as_written(run.plugin_source)
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from engine.options.added import upgraded
 from ngil_tui.analysis.groups import Group, distinguishing
 from ngil_tui.common.text import short_name, value_text
 
@@ -58,7 +59,7 @@ def _extend_repeated(groups: Sequence[Group], suffix: Callable[[Group], str]) ->
 
 def shared_changes(groups: Sequence[Group]) -> dict[str, Any]:
     """The departures from the defaults that hold for every group which has such an option."""
-    unshared = _varying(group.first.run.config for group in groups)
+    unshared = _varying(upgraded(group.first.run.config) for group in groups)
     return {
         k: v for group in groups for k, v in group.first.run.changes.items() if k not in unshared
     }

@@ -19,6 +19,7 @@ from engine.evaluation.metrics import (
     summarise,
 )
 from engine.events import OWN_LOOP
+from engine.options.added import upgraded
 from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted
 from store import queries
 from store.database import Store
@@ -146,7 +147,7 @@ class Comparison:
 
     def options(self) -> dict[str, list[Any]]:
         """The options that differ, with None where a run's method has no such option."""
-        return _differing([report.run.config for report in self.reports])
+        return _differing([upgraded(report.run.config) for report in self.reports])
 
     def axes(self) -> dict[str, list[Any]]:
         """The axes of the protocol that differ. Runs that have not started have none yet."""

@@ -38,8 +38,9 @@ def _character(character: str) -> str:
     """Spell one character. One that pdfLaTeX has no glyph for is written as its code point."""
     if tex := _SPELLINGS.get(character):
         return tex + "{}" * tex[-1].isalpha()
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and (accent := _ACCENTS.get("".join(marks))):
+    parts = unicodedata.normalize("NFD", character)
+    letter, marks = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and (accent := _ACCENTS.get(marks)):
         return f"\\{accent}{{{letter}}}"
     return character if character.isascii() else f"{{[U+{ord(character):04X}]}}"
 

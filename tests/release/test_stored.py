@@ -7,7 +7,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from engine.config.resolution import resolve_stored
 from engine.data.sources import load_dataset
+from engine.methods.catalog import BUILT_IN
+from engine.options.added import upgraded
 from ngil_tui import __version__
 from tests.release.keep import STORED
 from tests.support.graphs import edges_of
@@ -71,3 +74,12 @@ def test_a_bundle_brings_its_runs_and_models(release, ngil):
     ngil("import", "runs.ngil", "--home", "other")
     for name in ("sea-er", "regnn"):
         assert ngil("predict", name, "--home", "other").out == ngil("predict", name).out
+
+
+def test_each_later_option_has_an_old_value(release, ngil):
+    """An option without an entry in `ADDED` would take today's default in an old run."""
+    configs = [run["config"] for run in ngil("list", "--json").json]
+    built_in = {config["method"]: config for config in configs if config["method"] in BUILT_IN}
+    assert len(built_in) > 20
+    for config in built_in.values():
+        assert resolve_stored(config).flat() == upgraded(config)

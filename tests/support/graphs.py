@@ -16,7 +16,7 @@ from engine.evaluation.metrics import summarise
 from engine.events import Logged, TaskFinished
 from engine.scenario.plan import plan_tasks
 from engine.scenario.stream import Stream
-from engine.training.runner import Runner
+from engine.trained.continuation import runner_for
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 MIRROR = os.environ.get("NGIL_DATA_MIRROR")
@@ -72,7 +72,8 @@ class Outcome:
     def __init__(self, dataset, plan=None, resume=None, quick=True, **values):
         sizes = {"epochs": 4, "hidden": 16} if quick else {}
         self.config = resolve({"threads": 1, **sizes, **values})
-        self.runner, self.events = Runner(self.config, dataset, plan), []
+        self.runner, self.events = runner_for(self.config, dataset), []
+        self.runner.plan = plan or self.runner.plan
         self.method = self.runner.run(self.events.append, resume=resume)
         self.tasks = [event for event in self.events if isinstance(event, TaskFinished)]
         self.log = [event.text for event in self.events if isinstance(event, Logged)]

@@ -15,6 +15,7 @@ from engine.data.options import data_options, is_file_name
 from engine.data.sources import SOURCES, load_dataset, prepared_folder
 from engine.errors import DataError, EngineError
 from engine.options import Options
+from engine.options.added import upgraded
 from engine.training.inputs import Datasets
 from ngil_tui.jobs.cluster.file_transfer import Parcel
 from store.tables import Run
@@ -26,7 +27,7 @@ _environment = Lock()
 
 def _graphs_of(config: dict[str, Any]) -> dict[str, tuple[str, Options]]:
     """By role: the run's own and, if it continues another, its ancestors'."""
-    own = config["dataset"], data_options(config["dataset"]).pick(config)
+    own = config["dataset"], data_options(config["dataset"]).pick(upgraded(config))
     earlier = Lineage.pick(config).earlier() if "parent" in config else []
     return {GRAPH: own} | {f"earlier graph {n}": each for n, each in enumerate(earlier, 1)}
 

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from engine.scenario.periods import period_starts
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +9,7 @@ from engine.config.grid import expand
 from engine.config.resolution import resolve
 from engine.data.graph import Dataset
 from engine.errors import UsageError
+from engine.scenario.cuts.by_time import period_starts
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.scenario.plan import Role, plan_tasks
 from tests.support.graphs import Outcome, graph_of, seeded, stream_of, synthetic
@@ -68,7 +68,7 @@ def test_fewer_periods_than_asked_are_reported():
         (YEARS, {"periods": 0}, "a count from 1"),
         (YEARS, {"periods": 2003}, "or a list in brackets"),
         (YEARS, {"classes_per_task": 2}, "classes_per_task does not apply"),
-        (YEARS, {"order": "shuffle"}, "do not apply"),
+        (YEARS, {"order": "shuffle"}, "does not apply"),
         (YEARS, {"setting": "class", "periods": 2}, "add --set setting=time"),
     ],
 )

@@ -9,7 +9,7 @@ from engine.contract.graphs import synthetic_graph
 from engine.data.graph import Graph
 from engine.errors import DataError
 from engine.methods.catalog import BUILT_IN, load_method
-from engine.trained.child_config import successor
+from engine.trained.child_config import child_config
 from engine.trained.prediction import StoredModel
 from tests.support.batches import last_row, part
 from tests.support.graphs import Outcome
@@ -37,7 +37,7 @@ def continued(parent, dataset, **changes):
             return dataset
 
     model = parent.tasks[-1].task + 1, parent.tasks[-1].checkpoint
-    config = successor(parent.config, "run1", model, {"dataset": "next"} | changes, Given())
+    config = child_config(parent.config, "run1", model, {"dataset": "next"} | changes, Given())
     values = {key: value for key, value in config.flat().items() if key != "dataset"}
     return Outcome(dataset, resume=model, quick=False, **values)
 
