@@ -83,3 +83,11 @@ def test_each_later_option_has_an_old_value(release, ngil):
     assert len(built_in) > 20
     for config in built_in.values():
         assert resolve_stored(config).flat() == upgraded(config)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*-plugin.txt")), ids=lambda path: path.stem)
+def test_the_manuals_plugin_runs_unchanged(path, tmp_path, ngil, quick):
+    plugin = shutil.copy(path, tmp_path / "confident.py")
+    run = ngil("run", "-m", plugin, *quick, "--set", "shrink=0.5", "--json").json
+    assert (run["status"], run["config"]["shrink"]) == ("done", 0.5)
+    assert "shrink" in ngil("show", "run1", "--losses").out
