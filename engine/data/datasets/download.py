@@ -1,4 +1,9 @@
-"""Raw files: from the mirror if one is set, else downloaded once from upstream."""
+"""Get the raw files of a named graph from the mirror if one is set, or else from upstream.
+
+Downloads use requests directly, because they must resume. pooch deletes an unfinished file, and
+urllib3's Retry does not cover a body that is cut while it is streamed. Every file is checked by
+its checksums, which also catches one that changed on the server between two parts of a download.
+"""
 
 import hashlib
 import os
@@ -14,27 +19,29 @@ from engine.data.paths import typed_path
 from engine.errors import DataError
 
 PAUSES = (1.0, 4.0)
-"""Seconds before each new try."""
+"""The seconds to wait before each retry."""
 _TIMEOUT = 30
 _SECONDS_BETWEEN_REPORTS = 3.0
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
 class Remote:
+    """The files of a graph, and the URL of the folder that they are published in."""
+
     url: str
     files: Mapping[str, str | None]
-    """Each file's SHA-256. One without is a zip archive, which carries checksums of its own."""
+    """The SHA-256 by file name. It is None for a zip archive, which has its own checksums."""
 
 
 class _Failure(Exception):
-    def __init__(self, cause: str, *, may_pass: bool) -> None:
+    def __init__(self, cause: str, *, is_transient: bool = True) -> None:
         super().__init__(cause)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 def fetch(remote: Remote, notify: Notify) -> Path:
-    """The folder that holds all of `remote`'s files, each of them checked."""
+    """Return a folder with all of `remote`'s files, after downloading any missing or bad one."""
     mirror = os.environ.get("NGIL_DATA_MIRROR")
     if mirror and not mirror.lower().startswith(("http://", "https://")):
         folder = typed_path(mirror.removeprefix("file://"))
@@ -66,7 +73,7 @@ def fetch(remote: Remote, notify: Notify) -> Path:
 
 
 def _flaw(path: Path, sha256: str | None, *, thorough: bool = False) -> str | None:
-    """Why `path` is not the file that is wanted, if it is not."""
+    """Return what is wrong with the file, or None. `thorough` also checks an archive's members."""
     try:
         with path.open("rb") as file:
             if file.read(512).removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<"):
@@ -86,47 +93,67 @@ def _flaw(path: Path, sha256: str | None, *, thorough: bool = False) -> str | No
 
 
 def _download(url: str, path: Path, sha256: str | None, notify: Notify) -> None:
-    # The lock makes a fixed name safe, and the next try reuses what a killed one left.
+    """Download `url` to `path`, with retries. An unfinished download is kept, to be resumed."""
+    # The caller holds the lock, so no other process writes to this name.
     partial = path.with_name(f".{path.name}.part")
     notify(f"Downloading {url}")
-    try:
-        for pause in (*PAUSES, None):
-            try:
-                _transfer(url, partial, path.name, notify)
-                if flaw := _flaw(partial, sha256, thorough=True):
-                    raise _Failure(f"what came {flaw}", may_pass="web page" not in flaw)
-                break
-            except _Failure as failure:
-                if pause is None or not failure.may_pass:
-                    raise
-                notify(f"{path.name}: {failure}. Trying again.")
-                time.sleep(pause)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    for pause in (*PAUSES, None):
+        try:
+            _complete(url, partial, sha256, notify)
+            partial.replace(path)
+            return
+        except _Failure as failure:
+            if pause is None or not failure.is_transient:
+                raise
+            notify(f"{path.name}: {failure}. Trying again.")
+            time.sleep(pause)
+        except OSError:
+            # The disk may be full, so give the space back.
+            partial.unlink(missing_ok=True)
+            raise
 
 
-def _transfer(url: str, partial: Path, name: str, notify: Notify) -> None:
+def _complete(url: str, partial: Path, sha256: str | None, notify: Notify) -> None:
+    """Fetch the rest of `partial`, and check it. Start over if a resumed file fails the check."""
+    while True:
+        resumed = _transfer(url, partial, notify)
+        if not (flaw := _flaw(partial, sha256, thorough=True)):
+            return
+        partial.unlink()
+        if not resumed:
+            raise _Failure(f"the download {flaw}", is_transient="web page" not in flaw)
+
+
+def _transfer(url: str, partial: Path, notify: Notify) -> bool:
+    """Make one request for the bytes that `partial` lacks. Return whether its old ones stay."""
     import requests
 
+    start = partial.stat().st_size if partial.exists() else 0
+    # A range counts the bytes as they are sent, so they must not be compressed.
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     try:
-        with requests.get(url, stream=True, timeout=_TIMEOUT) as reply, partial.open("wb") as file:
-            if (status := reply.status_code) != 200:
+        with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as reply:
+            status, length = reply.status_code, reply.headers.get("Content-Length", "")
+            if start and (status == 416 or (status == 206 and "Content-Encoding" in reply.headers)):
+                return True  # Nothing can be appended. The check tells whether the file is whole.
+            if status not in (200, 206):
                 cause = f"the server answers {status} {reply.reason}"
-                raise _Failure(cause, may_pass=status in _PASSING_STATUSES)
-            length, reported = reply.headers.get("Content-Length", ""), time.monotonic()
-            whole = f" of {int(length) / 2**20:,.1f}" if length.isdecimal() else ""
-            for chunk in reply.iter_content(2**16):
-                file.write(chunk)
-                if time.monotonic() - reported >= _SECONDS_BETWEEN_REPORTS:
-                    notify(f"{name}: {file.tell() / 2**20:,.1f}{whole} MiB")
-                    reported = time.monotonic()
+                raise _Failure(cause, is_transient=status in _TRANSIENT_STATUSES)
+            start, reported = start if status == 206 else 0, time.monotonic()
+            whole = f" of {(start + int(length)) / 2**20:,.1f}" if length.isdecimal() else ""
+            with partial.open("ab" if start else "wb") as file:
+                for chunk in reply.iter_content(2**16):
+                    file.write(chunk)
+                    if time.monotonic() - reported >= _SECONDS_BETWEEN_REPORTS:
+                        notify(f"{url.rpartition('/')[2]}: {file.tell() / 2**20:,.1f}{whole} MiB")
+                        reported = time.monotonic()
+        return start > 0
     except requests.exceptions.SSLError:
         cause = "TLS failed, or the server's certificate is not trusted (see REQUESTS_CA_BUNDLE)"
-        raise _Failure(cause, may_pass=False) from None
+        raise _Failure(cause, is_transient=False) from None
     except requests.exceptions.ChunkedEncodingError:
-        raise _Failure("the connection was cut", may_pass=True) from None
+        raise _Failure("the connection was cut") from None
     except (requests.ConnectionError, requests.Timeout):
-        raise _Failure("there is no network, or no answer from the server", may_pass=True) from None
+        raise _Failure("there is no network, or no answer from the server") from None
     except requests.RequestException as error:
-        raise _Failure(str(error), may_pass=False) from None
+        raise _Failure(str(error), is_transient=False) from None

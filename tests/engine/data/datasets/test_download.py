@@ -1,8 +1,11 @@
+import io
+import random
 import shutil
 import socket
 import ssl
 import subprocess
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +67,8 @@ def test_a_failure_names_its_cause_and_the_next_try_works(
     server.faults += [fault] * tries
     with pytest.raises(DataError, match=f"{FILE}: .*{cause}.* put it in {own_data_dir}/raw"):
         load_dataset(NAME)
-    assert (len(server.asked), kept(own_data_dir)) == (tries, [])
+    unfinished = [f".{FILE}.part"] if fault is cut else []
+    assert (len(server.asked), kept(own_data_dir)) == (tries, unfinished)
     assert load_dataset(NAME).digest == small.digest
 
 
@@ -75,6 +79,64 @@ def test_a_passing_fault_is_retried_and_progress_is_shown(server, small, monkeyp
     assert load_dataset(NAME, heard.append).digest == small.digest
     assert sum("Trying again" in line for line in heard) == 2
     assert heard[-1] == f"{FILE}: 0.0 of 0.0 MiB"
+
+
+def ranged(starts, most=None):
+    """Honour a Range header, note where it starts, and cut the connection after `most` bytes."""
+
+    def reply(handler, content):
+        start = int(handler.headers.get("Range", "bytes=0-")[6:-1])
+        starts.append(start)
+        if start >= len(content):
+            return handler.send_error(416)
+        handler.send_response(206 if start else 200)
+        handler.send_header("Content-Length", str(len(content) - start))
+        handler.end_headers()
+        return handler.wfile.write(content[start:][:most])
+
+    return reply
+
+
+def archive(seed, size=300_000):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as written:
+        written.writestr("noise", random.Random(seed).randbytes(size))
+    return file.getvalue()
+
+
+def fetched():
+    return (download.fetch(SOURCES[NAME].remote, lambda _: None) / FILE).read_bytes()
+
+
+def test_a_cut_download_resumes_in_the_next_try_and_the_next_command(server, own_data_dir):
+    server.files[FILE], starts = archive(0), []
+    server.faults += [ranged(starts, 2**16)] * 3 + [ranged(starts)]
+    with pytest.raises(DataError, match="the connection was cut"):
+        fetched()
+    assert fetched() == server.files[FILE]
+    assert (starts, kept(own_data_dir)) == ([0, 2**16, 2 * 2**16, 3 * 2**16], [FILE])
+
+
+@pytest.mark.parametrize(
+    ("left", "starts_over"),
+    [
+        (lambda served: served[:1000], False),
+        (lambda served: served, False),
+        (lambda _: archive(1)[:1000], True),
+        (lambda _: archive(1, 400_000)[:350_000], True),
+    ],
+    ids=["a part", "all of it", "a part of another file", "more than the file has now"],
+)
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_what_a_killed_process_left_gives_the_right_file(
+    server, own_data_dir, left, starts_over, honours_ranges
+):
+    server.files[FILE], starts = archive(0), []
+    (own_data_dir / "raw").mkdir(parents=True)
+    size = (own_data_dir / "raw" / f".{FILE}.part").write_bytes(left(server.files[FILE]))
+    server.faults += [ranged(starts)] * 2 * honours_ranges
+    assert fetched() == server.files[FILE]
+    assert starts == [size, 0][: 1 + starts_over] if honours_ranges else server.asked == [FILE]
+    assert kept(own_data_dir) == [FILE]
 
 
 def test_with_no_network_a_file_put_where_the_message_says_is_used(
