@@ -14,7 +14,7 @@ from engine.evaluation.metrics import Row
 from store.curation import LONGEST_NOTE
 from store.references import LONGEST_NAME
 
-FORMAT, VERSION = "ngil-bundle", 1
+FORMAT, VERSION = "ngil-bundle", 2
 MANIFEST = "manifest.json"
 MOST_RUNS = 100_000
 MOST_TEXT_BYTES, MOST_CHECKPOINT_BYTES = 2**28, 2**33

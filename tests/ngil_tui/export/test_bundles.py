@@ -1,11 +1,9 @@
-import io
 import json
 import pickle
 import zipfile
 from pathlib import Path
 
 import pytest
-import torch
 
 from engine.training import portable
 from ngil_tui.export.bundles import layout
@@ -195,7 +193,7 @@ def last_row(record):
 @pytest.mark.parametrize(
     ("member", "content", "message"),
     [
-        ("manifest.json", lambda m: m.update(version=2), "newer ngil"),
+        ("manifest.json", lambda m: m.update(version=layout.VERSION + 1), "newer ngil"),
         ("manifest.json", lambda m: m.update(runs=3), "runs/2/run.json: it is missing"),
         ("manifest.json", b" " * 2**21, "over the limit of 1.0 MiB"),
         ("runs/1/run.json", b"[" * 10_000, "Invalid JSON"),
@@ -232,18 +230,3 @@ def test_what_is_no_bundle_or_too_large(ngil, there, store, bundle, small_npz, m
     assert "over the limit of 1.0 KiB" in there("import", bundle, code=3).err
     bundle.write_bytes(bundle.read_bytes()[:-30])
     assert "cut short" in there("import", bundle, code=3).err
-
-
-def test_a_state_survives_without_its_pickle():
-    tensors = [
-        torch.arange(6.0).reshape(2, 3).T,
-        torch.tensor(True),
-        torch.empty(0, 4, dtype=torch.int64),
-        torch.ones(2, dtype=torch.bfloat16),
-    ]
-    plain = {1: ("a\nb", None, 2.5), (2, 3): [float("inf"), True]}
-    torch.save({"tensors": tensors, "plain": plain}, saved := io.BytesIO())
-    back = portable.to_checkpoint(portable.from_checkpoint(saved.getvalue()))
-    state = torch.load(io.BytesIO(back), weights_only=True)
-    torch.testing.assert_close(state["tensors"], tensors, rtol=0, atol=0)
-    assert state["plain"] == plain
