@@ -80,21 +80,24 @@ def sweeps(folder: Path, options: list[str], runs: int) -> list[float]:
     return seconds
 
 
-def real_stream(options: list[str]) -> tuple[list[bytes], int, float]:
+def real_stream(options: list[str]) -> tuple[list[list[wire.Part]], int, float]:
     """A run's output, cut as the supervisor collects it; its number of events; its seconds."""
     (config,) = grid.expand(grid.parse_assignments(["threads=1", *options]))
     runner, chunks = Runner(config, Datasets().load(config)), defaultdict(list)
 
     def emit(event: Event) -> None:
-        chunks[(time.monotonic() - began) // COLLECT_SECONDS].append(wire.encode(event))
+        chunks[(time.monotonic() - began) // COLLECT_SECONDS].append(list(wire.encode(event)))
 
     began = time.monotonic()
     runner.run(emit)
     seconds = time.monotonic() - began
-    return [b"".join(each) for each in chunks.values()], sum(map(len, chunks.values())), seconds
+    batches = [[part for event in each for part in event] for each in chunks.values()]
+    return batches, sum(map(len, chunks.values())), seconds
 
 
-def seconds_to_record(home: Path, journal: str, options: list[str], chunks: list[bytes]) -> float:
+def seconds_to_record(
+    home: Path, journal: str, options: list[str], chunks: list[list[wire.Part]]
+) -> float:
     """A run's claim, events and end, stored as fast as the recorder can."""
     with patch.dict(os.environ, NGIL_JOURNAL=journal):
         store = Store(home)

@@ -1,7 +1,7 @@
-"""The queue on a Dask cluster. Dask is an extra, which this file loads only when it is used.
+"""Send the queue's runs to a Dask cluster. Dask is an extra, and is imported only when used.
 
 In the supervisor, `dispatcher` gives waiting runs to workers and `remote_run` follows each.
-On a worker, `station` answers their calls, and `trainer` forks a process for each run.
+On a worker, `worker_agent` answers their calls, and `fork_server` starts a process for each run.
 """
 
 import traceback
@@ -18,7 +18,7 @@ class ClusterError(Exception):
 
 
 def survey(address: str) -> "Survey":
-    """Ask a scheduler which of its workers could take runs."""
+    """Ask the scheduler at `address` which of its workers can take runs."""
     _require_dask()
     import asyncio
 
@@ -28,10 +28,10 @@ def survey(address: str) -> "Survey":
 
 
 def dispatch(store: "Store", address: str) -> None:
-    """Send runs to the scheduler while there are some for it. If it fails, pause the queue."""
+    """Send runs to the scheduler until none is left. If that fails, pause the queue."""
     from store import queue
 
-    trouble = None
+    failure = None
     try:
         _require_dask()
         import asyncio
@@ -40,16 +40,16 @@ def dispatch(store: "Store", address: str) -> None:
 
         asyncio.run(serve(store, address))
     except ClusterError as error:
-        trouble = str(error)
+        failure = str(error)
     except Exception as error:
         traceback.print_exc()
-        trouble = f"Sending runs to {address} failed: {error!r}. See logs/supervisor.log."
+        failure = f"Sending runs to {address} failed: {error!r}. See logs/supervisor.log."
     with store.writing() as session:
         settings = queue.settings(session)
         if settings.scheduler == address:
             settings.cluster_workers = None
-            if trouble:
-                settings.paused, settings.notices = True, [f"{trouble} The runs stay queued."]
+            if failure:
+                settings.paused, settings.notices = True, [f"{failure} The runs stay queued."]
 
 
 def _require_dask() -> None:

@@ -1,10 +1,10 @@
-"""A scheduler's address, as users type it."""
+"""Check and normalise the scheduler address that a user typed."""
 
 import re
 
 from ngil_tui.jobs.cluster import ClusterError
 
-_DASKS_PORT = 8786
+_DEFAULT_PORT = 8786
 _ADDRESS = re.compile(
     r"((?P<scheme>tcp|tls)://)?(?P<host>[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*|\[[0-9a-f:.]+\])"
     r"(:(?P<port>[0-9]{1,5}))?/?"
@@ -12,9 +12,9 @@ _ADDRESS = re.compile(
 
 
 def clean_address(text: str) -> str:
-    """With its port. A missing scheme stays open, since Dask's settings may choose TLS."""
+    """Return the address with a port. No scheme is added, as Dask's settings may choose TLS."""
     found = _ADDRESS.fullmatch(text.strip().lower())
-    if not found or not 0 < (port := int(found["port"] or _DASKS_PORT)) < 2**16:
+    if not found or not 0 < (port := int(found["port"] or _DEFAULT_PORT)) < 2**16:
         raise ClusterError(
             f"{text!r} is not a scheduler's address. Give the one that `dask scheduler` prints "
             "after 'Scheduler at', as in tcp://node7:8786 or tls://node7:8786."

@@ -1,4 +1,8 @@
-"""Files that a run needs on its worker, under a key that changes when they do."""
+"""Identify the files that a run needs on its worker, and cut them into chunks for sending.
+
+Dask's own means do not serve. `Client.upload_file` sends a whole file in one message to every
+worker, and `Client.scatter` keeps the data in memory. A graph can take many gigabytes.
+"""
 
 import hashlib
 import json
@@ -9,31 +13,35 @@ from io import BytesIO
 from pathlib import Path
 
 CHUNK_BYTES = 8 * 2**20
-"""The most that one call carries, either way, so that the scheduler holds no whole graph."""
+"""The size of a chunk in either direction. The scheduler never holds a whole graph."""
 
 
 @dataclass(frozen=True)
-class Parcel:
+class FileSet:
+    """Files by name, with a key that changes when they do."""
+
     key: str
     files: dict[str, Path | bytes]
-    place: str | None = None
-    """Where in a data folder it lies: a worker that shares ours needs no copy."""
+    data_path: str | None = None
+    """The path within the data folder. A worker that shares that folder needs no copy."""
 
     @classmethod
-    def of_path(cls, path: Path, place: str | None = None) -> "Parcel":
-        """A file, or a folder's files. Their sizes and times stand for their content."""
+    def of_path(cls, path: Path, data_path: str | None = None) -> "FileSet":
+        """Describe a file, or a folder's files. The key hashes their names, sizes and times."""
         paths = sorted(path.iterdir()) if path.is_dir() else [path]
         stamps = [(each.name, (stat := each.stat()).st_size, stat.st_mtime_ns) for each in paths]
-        key = _hash(json.dumps([place or str(path), stamps]).encode())
-        return cls(key, {each.name: each for each in paths}, place)
+        key = _hash(json.dumps([data_path or str(path), stamps]).encode())
+        return cls(key, {each.name: each for each in paths}, data_path)
 
     @classmethod
-    def of_bytes(cls, name: str, content: bytes) -> "Parcel":
+    def of_bytes(cls, name: str, content: bytes) -> "FileSet":
+        """Describe one file that is held in memory. The key hashes its name and content."""
         return cls(_hash(name.encode() + content), {name: content})
 
     def chunks(self) -> Iterator[tuple[str, bytes]]:
-        """At least one a file. All are opened first, in case the folder is replaced meanwhile."""
+        """Yield (file name, chunk) pairs, at least one for each file."""
         with ExitStack() as stack:
+            # All are opened first, in case the folder is replaced while they are being sent.
             opened = {
                 name: stack.enter_context(
                     BytesIO(source) if isinstance(source, bytes) else source.open("rb")

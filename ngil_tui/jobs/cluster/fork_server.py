@@ -1,149 +1,126 @@
-"""A worker's fork server: `python -m … DESCRIPTOR`. It imports torch once for all its runs.
+"""Start a worker's runs from multiprocessing's fork server, which imports torch once for all.
 
 A run cannot train in one of Dask's threads: torch's generator and thread count belong to the
-whole process, and a thread cannot be killed. So each gets a process, and a small one to mind it.
+whole process, and a thread cannot be killed. This module loads no torch into the worker.
 """
 
-import gc
-import json
+import asyncio
+import multiprocessing
 import os
-import signal
-import socket
-import sys
-import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection, wait
-from pathlib import Path
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import wait
+from multiprocessing.context import ForkServerContext
+from threading import Lock
 from typing import Any
 
-from engine.config.run import RunOptions
-from engine.events import Event, Logged
-from engine.training.task_loop import versions
-from ngil_tui.jobs.cluster import run_inputs, wire
+from engine.events import Logged
+from ngil_tui.jobs.cluster import wire
 from ngil_tui.jobs.deaths import cause_of_death, oom_kills
-from ngil_tui.jobs.execute import execute
-from store.tables import Run, Status
 
 _LONGEST_LINE = 2**16
+# Starting a process polls all the others, and two threads that poll one lose its exit code.
+_polling = Lock()
 
 
-class Relay:
-    """Stands in for the recorder, to which it passes everything on."""
-
-    def __init__(self, line: Connection, folders: dict[str, Path]) -> None:
-        self._line, self._folders = line, folders
-        self.cancel_asked = False
-
-    def record(self, event: Event) -> bool:
-        self._line.send_bytes(wire.encode(event))
-        return True
-
-    def log(self, text: str) -> None:
-        self.record(Logged(text))
-
-    def end(self, status: Status, error: str | None = None) -> None:
-        self._line.send_bytes(wire.encode(wire.Ended(status, error)))
-
-    def checkpoint(self, tasks_done: int) -> bytes:
-        return (self._folders[run_inputs.CHECKPOINT] / run_inputs.CHECKPOINT).read_bytes()
-
-
-def serve(control: socket.socket) -> None:
-    """Each message brings the socket of one run. The server ends with its worker."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    # Each run would otherwise look them up, and copy the pages that a collection walks.
-    versions()
-    gc.freeze()
-    control.sendall(b"!")
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as station:
-            _fork(_mind, station, closing=[control])
+@contextmanager
+def _context() -> Iterator[ForkServerContext]:
+    """Yield the context to start a process in. A server that starts in it gets our environment."""
+    context = multiprocessing.get_context("forkserver")
+    # Each child imports the worker's main module again, and with it Dask.
+    context.set_forkserver_preload(["distributed", f"{__package__}.training_process"])
+    # Dask's workers are daemonic, and multiprocessing lets such a process have no children.
+    multiprocessing.current_process().daemon = False
+    wanted = {"GOMP_SPINCOUNT": "2000", "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
+    with _polling:
+        added = {name: value for name, value in wanted.items() if name not in os.environ}
+        os.environ.update(added)
+        # Dask's nanny sets this to return memory early, and then each large tensor is mapped anew.
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
+        try:
+            yield context
+        finally:
+            for name in added:
+                del os.environ[name]
 
 
-def _fork(job: Callable[..., None], *arguments: Any, closing: list[Any]) -> int:
-    if pid := os.fork():
-        return pid
-    code = 1
+def _main(*arguments: Any) -> None:
+    """Train a run in the child. Without arguments, only load the engine."""
+    from ngil_tui.jobs.cluster.training_process import train
+
+    if arguments:
+        train(*arguments)
+
+
+def start() -> None:
+    """Start the fork server. Raise RuntimeError if its children cannot load the engine."""
     try:
-        for inherited in closing:
-            inherited.close()
-        job(*arguments)
-        code = 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(code)
+        with _context() as context, ProcessPoolExecutor(1, context) as pool:
+            pool.submit(_main).result()
+    except Exception as error:
+        raise RuntimeError(f"it cannot load the engine ({error!r}; see its log)") from None
 
 
-def _mind(station: socket.socket) -> None:
-    """Pass on what the run sends and prints, and say how its process ended.
+class RunProcess:
+    """The process that trains one run, as the worker sees it."""
 
-    After the order, any byte from the station asks the run to stop, and a hang-up kills it.
-    """
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    with station.makefile("rb", buffering=0) as file:
-        order = json.loads(file.readline())
-    (events, sender), (printed, printer) = Pipe(duplex=False), os.pipe()
-    kills_before = oom_kills()
-    # Held back until the run has its handler.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    pid = _fork(_train, order, sender, printer, closing=[station, events])
-    sender.close()
-    os.close(printer)
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._oom_kills_before, self._unfinished_line = oom_kills(), b""
+        self._reader = ThreadPoolExecutor(1)
+        self._messages, messages = multiprocessing.Pipe()
+        self._output, output = multiprocessing.Pipe(duplex=False)
+        self._pipes = [self._messages, self._output]
+        with messages, output, _context() as context:
+            # As a daemon, it is terminated when the worker exits, and not waited for.
+            self._process = context.Process(target=_main, args=[request, messages, output])
+            self._process.daemon = True
+            self._process.start()
 
-    sources: list[Any] = [station, events, printed]
-    output = b""
-    with suppress(ConnectionError):
-        while True:
-            ready = wait(sources)
-            if station in ready:
-                if not station.recv(64):
-                    break
-                os.kill(pid, signal.SIGUSR1)
-            elif printed in ready:
-                if not (new := os.read(printed, _LONGEST_LINE)):
-                    sources.remove(printed)
-                output = _send_lines(station, output + new)
-            else:
-                try:
-                    station.sendall(events.recv_bytes())
-                except (EOFError, OSError):
-                    break
-    os.kill(pid, signal.SIGKILL)
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    with suppress(ConnectionError):
-        station.sendall(wire.encode(wire.Exited(cause_of_death(code, kills_before))))
-        # The station hangs up first, or a late stop would break its socket and what that holds.
-        while station.recv(64):
-            pass
+    def ask_to_stop(self) -> None:
+        """Ask the run to stop after its current step."""
+        with suppress(OSError):
+            self._messages.send(None)
 
+    async def read(self, seconds: float, most_bytes: int) -> list[wire.Part]:
+        """Return what the run sends and prints within `seconds`, or once it has `most_bytes`."""
+        return await asyncio.wrap_future(self._reader.submit(self._read, seconds, most_bytes))
 
-def _send_lines(station: socket.socket, output: bytes) -> bytes:
-    """Returns the unfinished line."""
-    *lines, rest = output.splitlines(keepends=True) or [b""]
-    if rest.endswith(b"\n") or len(rest) >= _LONGEST_LINE:
-        lines, rest = [*lines, rest], b""
-    for line in lines:
-        station.sendall(wire.encode(Logged(line.decode(errors="replace").rstrip())))
-    return rest
+    def _read(self, seconds: float, most_bytes: int) -> list[wire.Part]:
+        deadline, parts = time.monotonic() + seconds, list[wire.Part]()
+        while most_bytes > 0 and (left := deadline - time.monotonic()) > 0:
+            if not (ready := wait(self._pipes, left)):
+                break
+            try:
+                new = self._printed_lines() if self._output in ready else [self._messages.recv()]
+            except (EOFError, OSError):
+                cause = cause_of_death(self._exit_code(patience=2), self._oom_kills_before)
+                return [*parts, *wire.encode(wire.Exited(cause))]
+            parts += new
+            most_bytes -= sum(map(len, new))
+        return parts
 
+    def _printed_lines(self) -> list[wire.Part]:
+        if not (new := os.read(self._output.fileno(), _LONGEST_LINE)):
+            self._pipes.remove(self._output)
+        lines = (self._unfinished_line + new).splitlines(keepends=True)
+        is_unfinished = new and not new.endswith(b"\n") and len(lines[-1]) < _LONGEST_LINE
+        self._unfinished_line = lines.pop() if is_unfinished else b""
+        events = (Logged(line.decode(errors="replace").rstrip()) for line in lines)
+        return [part for event in events for part in wire.encode(event)]
 
-def _train(order: dict[str, Any], line: Connection, printer: int) -> None:
-    folders = {role: Path(folder) for role, folder in order["folders"].items()}
-    relay, run = Relay(line, folders), Run(**order["run"])
-    signal.signal(signal.SIGUSR1, lambda *_: setattr(relay, "cancel_asked", True))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
-    for stream in (1, 2):
-        os.dup2(printer, stream)
-    os.environ["CUDA_VISIBLE_DEVICES"] = order["gpu"]
-    if run_inputs.PLUGIN in folders:
-        run.plugin_source = (folders[run_inputs.PLUGIN] / run_inputs.PLUGIN).read_bytes().decode()
-    # The engine will ask for the plugin and the graph by their paths as this machine resolves them.
-    run.config |= RunOptions.pick(run.config).model_dump()
-    execute(relay, run, run_inputs.Delivered(run.config, folders, relay.log))
+    def _exit_code(self, patience: float) -> int:
+        """Wait for the process to exit, and kill it after `patience` seconds."""
+        if not wait([self._process.sentinel], patience):
+            self._process.kill()
+            wait([self._process.sentinel])
+        with _polling:
+            return self._process.exitcode or 0
 
-
-if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    def close(self) -> None:
+        """Kill the process if it is still running, and close the pipes after any pending read."""
+        self._exit_code(patience=0)
+        for pipe in (self._messages, self._output):
+            self._reader.submit(pipe.close)
+        self._reader.shutdown(wait=False)

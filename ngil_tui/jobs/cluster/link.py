@@ -1,4 +1,4 @@
-"""The connection to a scheduler. No call through it waits for ever."""
+"""The connection to a Dask scheduler. Every call through it has a timeout."""
 
 import asyncio
 import logging
@@ -16,15 +16,15 @@ from ngil_tui import __version__
 from ngil_tui.jobs.cluster import ClusterError
 
 CONNECT_SECONDS = 5
-PATIENCE_SECONDS = 120
-"""For one call, which may wait for a worker to import torch from a busy file server."""
+CALL_SECONDS = 120
+"""The timeout of one call, which may wait for a worker to import torch from a busy file server."""
 _SCHEDULER_SECONDS = 20
-# Asked for through the standard library, so that any version can answer.
+# This is looked up with the standard library, so that any version of ngil can answer.
 _VERSION = "ngil_tui:__version__"
 
 
 class WorkerLost(Exception):
-    """A worker, or the way to it, is gone."""
+    """A worker has died or cannot be reached."""
 
 
 class WorkerUnfit(Exception):
@@ -32,7 +32,9 @@ class WorkerUnfit(Exception):
 
 
 @dataclass(frozen=True)
-class Listed:
+class WorkerInfo:
+    """A worker as the scheduler lists it."""
+
     address: str
     name: str
     threads: int
@@ -40,54 +42,65 @@ class Listed:
 
 @dataclass(frozen=True)
 class Survey:
+    """The names of the workers that can take runs, and a message for each that cannot."""
+
     fit: list[str]
     refusals: list[str]
 
 
 class Link:
+    """A Dask client that is connected to the scheduler at `address`."""
+
     def __init__(self, client: Any, address: str) -> None:
         self.client, self.address = client, address
 
     @property
     def is_up(self) -> bool:
+        """Return whether the client is still connected."""
         return self.client.status == "running"
 
-    def gone(self) -> ClusterError:
+    def lost_error(self) -> ClusterError:
+        """Return the error to report when the scheduler no longer answers."""
         return ClusterError(f"The scheduler at {self.address} has stopped answering.")
 
-    async def workers(self) -> list[Listed]:
-        """Raises `ClusterError` if the scheduler has gone."""
+    async def workers(self) -> list[WorkerInfo]:
+        """Return the scheduler's workers. Raise `ClusterError` if it does not answer."""
         with suppress(OSError):
             if self.is_up:
                 async with asyncio.timeout(_SCHEDULER_SECONDS):
                     listed = (await self.client.scheduler.identity(n_workers=-1))["workers"]
                 return [
-                    Listed(address, str(about["name"]).rpartition("://")[2], about["nthreads"])
+                    WorkerInfo(address, str(about["name"]).rpartition("://")[2], about["nthreads"])
                     for address, about in listed.items()
                 ]
-        raise self.gone()
+        raise self.lost_error()
 
     async def call(
-        self, worker: Listed, function: Callable[..., Any], *arguments: Any, seconds: float = 0
+        self, worker: WorkerInfo, function: Callable[..., Any], *arguments: Any, seconds: float = 0
     ) -> Any:
+        """Call `function` on a worker and return its result, waiting at most `seconds`.
+
+        Raise `WorkerLost` if no answer comes, and `WorkerUnfit` if the function raises.
+        """
         if not self.is_up:
             raise WorkerLost
         try:
-            async with asyncio.timeout(seconds or PATIENCE_SECONDS):
+            async with asyncio.timeout(seconds or CALL_SECONDS):
                 replies = await self.client.run(
                     function, *arguments, workers=[worker.address], on_error="return"
                 )
         except Exception as error:
             raise WorkerLost from error
         reply = replies[worker.address]
-        # Dask words a broken connection as an OSError, and only a real one has a number.
+        # Dask reports a broken connection as an OSError without an errno.
         if isinstance(reply, OSError) and (not reply.errno or isinstance(reply, ConnectionError)):
             raise WorkerLost from reply
         if isinstance(reply, Exception):
             raise WorkerUnfit(getattr(reply, "strerror", None) or str(reply))
         return reply
 
-    async def check_version(self, worker: Listed, seconds: float = 0) -> None:
+    async def check_version(self, worker: WorkerInfo, seconds: float = 0) -> None:
+        """Raise `WorkerUnfit` unless the worker has this version of ngil."""
         try:
             version = await self.call(worker, resolve_name, _VERSION, seconds=seconds)
         except WorkerUnfit as error:
@@ -96,12 +109,14 @@ class Link:
             raise WorkerUnfit(f"it has ngil {version}, and this is {__version__}")
 
 
-def refusal(worker: Listed, reason: Exception) -> str:
+def refusal(worker: WorkerInfo, reason: Exception) -> str:
+    """Return the message that tells the user why a worker gets no runs."""
     return f"The worker {worker.name} is refused: {reason}."
 
 
 @asynccontextmanager
 async def connect(address: str) -> AsyncIterator[Link]:
+    """Yield a link to the scheduler at `address`, or raise `ClusterError`."""
     # Dask compares the versions of its own libraries, and logs the failures that we report.
     warnings.simplefilter("ignore", VersionMismatchWarning)
     for name in ("distributed", "distributed.client"):
@@ -141,7 +156,7 @@ def _unreachable(address: str, error: Exception) -> ClusterError:
 
 
 async def _check_scheduler(client: Any, address: str) -> None:
-    """Dask's scheduler imports the function of each task that it is given."""
+    """Check that the scheduler can import ngil, as it imports the function of each task."""
     try:
         async with asyncio.timeout(_SCHEDULER_SECONDS):
             await client.run_on_scheduler(resolve_name, f"{__package__}.worker_agent:GPU")
@@ -155,10 +170,10 @@ async def _check_scheduler(client: Any, address: str) -> None:
 
 
 async def survey(address: str) -> Survey:
-    """A worker that is slow to answer is in neither list. The supervisor asks it again."""
+    """Check each worker's version. One that is slow to answer is in neither list."""
     found = Survey([], [])
 
-    async def ask(worker: Listed) -> None:
+    async def ask(worker: WorkerInfo) -> None:
         try:
             await link.check_version(worker, CONNECT_SECONDS)
             found.fit.append(worker.name)

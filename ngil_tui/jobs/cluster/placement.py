@@ -1,4 +1,4 @@
-"""Which waiting run goes to which worker."""
+"""Choose which waiting run goes to which worker."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from store.tables import Run
 
 @dataclass(frozen=True)
 class Claim:
-    """What a run takes of its worker."""
+    """The threads and the GPU that a run occupies on its worker."""
 
     threads: int
     gpu: bool
@@ -19,7 +19,7 @@ class Claim:
 
 @dataclass(eq=False)
 class Capacity:
-    """A worker's. Each of Dask's threads is taken to stand for a core."""
+    """A worker's threads and GPUs, and the claims on them. A Dask thread counts as one core."""
 
     threads: int
     gpus: int
@@ -27,23 +27,28 @@ class Capacity:
 
     @property
     def free_threads(self) -> int:
+        """Return the number of threads that no run has claimed."""
         return self.threads - sum(claim.threads for claim in self.claims.values())
 
-    def claim_for(self, run: Run, widest: int) -> Claim | None:
-        """None if there is no room now. No worker of this kind has over `widest` threads."""
+    def claim_for(self, run: Run, most_threads: int) -> Claim | None:
+        """Return what `run` would occupy on this worker, or None if there is no room now.
+
+        `most_threads` is the thread count of the largest worker that could take the run.
+        """
         claim = Claim(run.config["threads"] or 1, self.gpus > 0 and run.config["device"] != "cpu")
         if claim.gpu and sum(other.gpu for other in self.claims.values()) >= self.gpus:
             return None
-        # Results depend on the thread count, so a run that asks for too many gets them, alone.
-        return claim if self.free_threads >= min(claim.threads, widest) else None
+        # Results depend on the thread count, so an oversized run keeps it and gets a whole worker.
+        return claim if self.free_threads >= min(claim.threads, most_threads) else None
 
 
 def next_placement(
     session: Session, workers: Collection[Capacity]
 ) -> tuple[Run, Capacity, Claim] | None:
-    """Workers with and without GPUs each take the first run that they can, and no later one.
+    """Return the next run to start, its worker and its claim, or None if no run fits now.
 
-    So runs that wait for a GPU hold up no others, and small runs cannot starve a large one.
+    Workers with GPUs and workers without each consider only the first waiting run that suits
+    them. So runs that wait for a GPU hold up no others, and small runs cannot starve a large one.
     """
     offers = []
     for has_gpus in (False, True):
@@ -51,8 +56,8 @@ def next_placement(
         if all(worker.free_threads <= 0 for worker in pool):
             continue
         if run := queue.first_waiting(session, needs_gpu=None if has_gpus else False):
-            widest = max(worker.threads for worker in pool)
-            offers += [(run, w, claim) for w in pool if (claim := w.claim_for(run, widest))]
+            most_threads = max(worker.threads for worker in pool)
+            offers += [(run, w, claim) for w in pool if (claim := w.claim_for(run, most_threads))]
     return min(offers, key=_preference, default=None)
 
 

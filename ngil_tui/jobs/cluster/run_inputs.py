@@ -1,4 +1,4 @@
-"""Which files a run takes along: packed beside the store, and opened on the worker."""
+"""Choose the files that the supervisor sends with a run, and read them on the worker."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ from engine.errors import DataError, EngineError
 from engine.options import Options
 from engine.options.added import upgraded
 from engine.training.inputs import Datasets
-from ngil_tui.jobs.cluster.file_transfer import Parcel
+from ngil_tui.jobs.cluster.file_transfer import FileSet
 from store.tables import Run
 
 GRAPH, PLUGIN, CHECKPOINT = "graph", "plugin", "checkpoint"
@@ -26,47 +26,50 @@ _environment = Lock()
 
 
 def _graphs_of(config: dict[str, Any]) -> dict[str, tuple[str, Options]]:
-    """By role: the run's own and, if it continues another, its ancestors'."""
+    """Return the name and options of the run's graph and of its ancestors' graphs, by role."""
     own = config["dataset"], data_options(config["dataset"]).pick(upgraded(config))
     earlier = Lineage.pick(config).earlier() if "parent" in config else []
     return {GRAPH: own} | {f"earlier graph {n}": each for n, each in enumerate(earlier, 1)}
 
 
-def pack(run: Run, notify: Notify) -> dict[str, Parcel]:
-    """By role. Named graphs go too, as compute nodes seldom reach the internet."""
-    parcels: dict[str, Parcel | None] = {}
+def files_of(run: Run, notify: Notify) -> dict[str, FileSet]:
+    """Return the plugin file and the graphs that the run needs, by role.
+
+    Named graphs are included, because compute nodes seldom reach the internet.
+    """
+    inputs: dict[str, FileSet | None] = {}
     if run.plugin_source is not None:
-        parcels[PLUGIN] = Parcel.of_bytes(PLUGIN, run.plugin_source.encode())
+        inputs[PLUGIN] = FileSet.of_bytes(PLUGIN, run.plugin_source.encode())
     with _environment:
         os.environ.update({variable: run.environment.get(variable, "") for variable in _VARIABLES})
         for role, (name, options) in _graphs_of(run.config).items():
             try:
-                parcels[role] = _parcel(name, options, notify)
+                inputs[role] = _graph_files(name, options, notify)
             except EngineError:
-                # The engine makes do without an ancestor's graph, or says why it cannot.
+                # An ancestor's graph may not be needed. If it is, the engine reports that.
                 if role == GRAPH:
                     raise
-    return {role: parcel for role, parcel in parcels.items() if parcel}
+    return {role: files for role, files in inputs.items() if files}
 
 
-def _parcel(name: str, options: Options, notify: Notify) -> Parcel | None:
-    """None for a generated graph that is not kept, which the worker generates too."""
+def _graph_files(name: str, options: Options, notify: Notify) -> FileSet | None:
+    """Return a graph's files, or None for an uncached one that the worker can generate."""
     if is_file_name(name):
-        path, place = Path(name), None
+        path, data_path = Path(name), None
     else:
         path = prepared_folder(name, options) if name in SOURCES else imported_folder(name)
-        place = str(path.relative_to(data_dir()))
+        data_path = str(path.relative_to(data_dir()))
     try:
         if not path.exists():
-            # This prepares it, or says what is wrong as a local run would.
+            # Prepare the graph, or raise the error that a local run would get.
             load_dataset(name, notify, options)
-        return Parcel.of_path(path, place) if path.exists() else None
+        return FileSet.of_path(path, data_path) if path.exists() else None
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-class Delivered(Datasets):
-    """The graphs that came with a run, in place of any that have their names on the worker."""
+class SentDatasets(Datasets):
+    """Reads the graphs that were sent with a run, not the worker's own of the same names."""
 
     def __init__(self, config: dict[str, Any], folders: dict[str, Path], notify: Notify) -> None:
         super().__init__(notify)
@@ -74,6 +77,7 @@ class Delivered(Datasets):
         self._folders = {graphs[role]: folders[role] for role in graphs if role in folders}
 
     def read(self, name: str, options: Options) -> Dataset:
+        """Return the sent graph of this name and options, or generate one that needs no files."""
         if not (folder := self._folders.get((name, options))):
             if name in SOURCES and not SOURCES[name].remote:
                 return super().read(name, options)

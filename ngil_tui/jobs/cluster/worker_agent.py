@@ -1,18 +1,15 @@
-"""What a Dask worker does for the supervisor. It all runs on the worker's event loop.
+"""The functions that the supervisor calls on a Dask worker. All run on the worker's event loop.
 
-The supervisor delivers parcels, books a run, submits `hold` as the task that takes the worker's
-slot, and then collects the run's output until it ends. A worker opens no store.
+The supervisor sends a run's files, registers the run, submits `run_task` to take a slot of the
+worker, and then collects the run's output until it ends. `token` identifies one try of a run,
+and Dask fills in `dask_worker`. A worker never opens the store.
 """
 
 import asyncio
-import json
 import logging
 import os
 import shutil
 import socket
-import subprocess
-import sys
-import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,191 +17,134 @@ from pathlib import Path
 from typing import Any
 
 from engine.data.folders import data_dir
-from ngil_tui.jobs.cluster.file_transfer import CHUNK_BYTES, Parcel
+from ngil_tui.jobs.cluster import fork_server, wire
+from ngil_tui.jobs.cluster.file_transfer import CHUNK_BYTES, FileSet
 
 GPU = "GPU"
-"""The Dask resource."""
+"""The name of the Dask resource that counts a worker's GPUs."""
 COLLECT_SECONDS = 0.4
 LEASE_SECONDS = 180.0
-"""A run that nobody has asked after for this long is ended."""
+"""A run is killed if its output has not been collected for this long."""
 _WATCH_SECONDS = 0.2
 
 
 @dataclass
-class _Booking:
-    order: dict[str, Any]
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-    far_end: socket.socket
-    """The run's, once it has its slot."""
-    asked_at: float = field(default_factory=time.monotonic)
-    gpu: str = ""
-    begun: bool = False
-    over: asyncio.Event = field(default_factory=asyncio.Event)
+class _Run:
+    worker: Any
+    request: dict[str, Any]
+    collected_at: float = field(default_factory=time.monotonic)
+    gpu: str | None = None
+    """None until the run has its slot, and empty if it trains on the CPU."""
+    process: fork_server.RunProcess | None = None
+    released: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class _Station:
-    def __init__(self, worker: Any) -> None:
-        self.worker = worker
-        # Dask deletes a worker's folder when it closes or, after a crash, when the next starts.
-        self.folder = Path(worker.local_directory, "ngil")
-        self.folder.mkdir(exist_ok=True)
-        self.bookings: dict[str, _Booking] = {}
-        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._starting = asyncio.Lock()
-        # Dask would log each of the supervisor's calls, several a second.
-        logging.getLogger("distributed.worker").addFilter(
-            lambda record: record.args not in (("collect",), ("put",))
-        )
-
-    async def fork_server(self) -> socket.socket:
-        async with self._starting:
-            if not self._server or self._server[0].poll() is not None:
-                self._server = await _start_fork_server(self.folder)
-            return self._server[1]
-
-    def gpus(self) -> list[str]:
-        count = int(self.worker.state.total_resources.get(GPU, 0))
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names = map(str, range(count)) if visible is None else filter(None, visible.split(","))
-        return list(names)[:count]
-
-    def release(self, token: str) -> None:
-        if booking := self.bookings.pop(token, None):
-            booking.writer.close()
-            booking.far_end.close()
-            booking.over.set()
-        shutil.rmtree(self.folder / token, ignore_errors=True)
+_runs: dict[str, _Run] = {}
 
 
-_stations: dict[str, _Station] = {}
+def _folder(worker: Any) -> Path:
+    # Dask deletes a worker's folder when it closes or, after a crash, when the next starts.
+    return Path(worker.local_directory, "ngil")
 
 
-def _station(worker: Any) -> _Station:
-    if worker.id not in _stations:
-        _stations[worker.id] = _Station(worker)
-    return _stations[worker.id]
+def _gpus(worker: Any) -> list[str]:
+    count = int(worker.state.total_resources.get(GPU, 0))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = map(str, range(count)) if visible is None else filter(None, visible.split(","))
+    return list(names)[:count]
 
 
-async def _start_fork_server(folder: Path) -> tuple["subprocess.Popen[bytes]", socket.socket]:
-    # The nanny sets this to return memory early, and then each large tensor is mapped anew.
-    environment = {k: v for k, v in os.environ.items() if k != "MALLOC_TRIM_THRESHOLD_"}
-    ours, theirs = socket.socketpair()
-    with theirs, tempfile.TemporaryFile(dir=folder) as errors:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", f"{__package__}.fork_server", str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            stderr=errors,
-            pass_fds=[theirs.fileno()],
-            env={"GOMP_SPINCOUNT": "2000"} | environment,
-            # Ctrl-C in the worker's terminal must not look like a user's cancel.
-            process_group=0,
-        )
-        theirs.close()
-        if not await asyncio.to_thread(ours.recv, 1):
-            errors.seek(0)
-            *_, last = [f"exit code {process.wait()}", *errors.read().decode().splitlines()]
-            raise RuntimeError(f"it cannot load the engine ({last})")
-    return process, ours
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Dask would log each of the supervisor's calls, several a second."""
+    return record.args not in (("collect",), ("append_chunk",))
 
 
-async def greet(dask_worker: Any) -> dict[str, Any]:
-    """Get ready for runs, and say what this worker has."""
-    station = _station(dask_worker)
-    await station.fork_server()
-    return {"host": socket.gethostname(), "gpus": len(station.gpus())}
+async def prepare(dask_worker: Any) -> dict[str, Any]:
+    """Start the fork server, and return the worker's host name and number of GPUs."""
+    logging.getLogger("distributed.worker").addFilter(_is_worth_logging)
+    await asyncio.to_thread(fork_server.start)
+    return {"host": socket.gethostname(), "gpus": len(_gpus(dask_worker))}
 
 
-def find(key: str, place: str | None, dask_worker: Any) -> str | None:
-    """The folder of a parcel that is here already."""
-    if (folder := _station(dask_worker).folder / key).exists():
+def find_files(key: str, data_path: str | None, dask_worker: Any) -> str | None:
+    """Return the folder in which the worker already has the file set `key`, or None."""
+    if (folder := _folder(dask_worker) / key).exists():
         return str(folder)
     with suppress(OSError):
-        if place and Parcel.of_path(data_dir() / place, place).key == key:
-            return str((data_dir() / place).absolute())
+        if data_path and FileSet.of_path(data_dir() / data_path, data_path).key == key:
+            return str((data_dir() / data_path).absolute())
     return None
 
 
-async def put(token: str, key: str, name: str, chunk: bytes, dask_worker: Any) -> None:
-    def append() -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            file.write(chunk)
-
-    path = _station(dask_worker).folder / token / key / name
-    await asyncio.to_thread(append)
+async def append_chunk(token: str, key: str, name: str, chunk: bytes, dask_worker: Any) -> None:
+    """Append a chunk to the file `name` of a file set that is being sent."""
+    (folder := _folder(dask_worker) / token / key).mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("ab") as file:
+        await asyncio.to_thread(file.write, chunk)
 
 
-def seal(token: str, key: str, keep: bool, dask_worker: Any) -> str:
-    """The folder of a parcel that is now whole. Unless it is kept, it goes with its run."""
-    folder = _station(dask_worker).folder
+def finish_transfer(token: str, key: str, keep: bool, dask_worker: Any) -> str:
+    """Return the folder of a complete file set. With `keep`, it stays there for later runs."""
+    folder = _folder(dask_worker)
     if keep and not (folder / key).exists():
         (folder / token / key).rename(folder / key)
     return str(folder / key if keep else folder / token / key)
 
 
-async def book(token: str, order: dict[str, Any], dask_worker: Any) -> None:
-    ours, theirs = socket.socketpair()
-    reader, writer = await asyncio.open_connection(sock=ours, limit=CHUNK_BYTES)
-    _station(dask_worker).bookings[token] = _Booking(order, reader, writer, theirs)
+def register(token: str, request: dict[str, Any], dask_worker: Any) -> None:
+    """Store the description of a run, for `run_task` to start it from."""
+    _runs[token] = _Run(dask_worker, request)
 
 
 def task_key(token: str) -> str:
-    """Not the token itself, which Dask would take for the task's own result."""
+    """Return the key of a run's Dask task. Dask would take an equal argument for a dependency."""
     return f"ngil-{token}"
 
 
-async def hold(token: str) -> None:
-    """The Dask task, named by `task_key`: it starts the run, and keeps its slot until it ends."""
-    # If Dask repeats the task on a restarted worker, there is no booking, and nothing happens.
-    for station in list(_stations.values()):
-        if (booking := station.bookings.get(token)) and not booking.begun:
-            try:
-                await _begin(station, booking)
-                while _is_wanted(station.worker, token, booking):
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(booking.over.wait(), _WATCH_SECONDS)
-            finally:
-                station.release(token)
+async def run_task(token: str) -> None:
+    """Start a registered run, and occupy its slot of the worker until it is released."""
+    # If Dask repeats the task, as on a restarted worker, nothing happens.
+    if not (run := _runs.get(token)) or run.gpu is not None:
+        return
+    try:
+        taken = {other.gpu for other in _runs.values() if other.worker is run.worker}
+        free = [gpu for gpu in _gpus(run.worker) if gpu not in taken]
+        run.gpu = "" if run.request["run"]["config"]["device"] == "cpu" else free[0]
+        request = run.request | {"gpu": run.gpu}
+        run.process = await asyncio.to_thread(fork_server.RunProcess, request)
+        while _is_wanted(token, run):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(run.released.wait(), _WATCH_SECONDS)
+    finally:
+        release(token, run.worker)
+        if run.process:
+            await asyncio.to_thread(run.process.close)
 
 
-async def _begin(station: _Station, booking: _Booking) -> None:
-    control = await station.fork_server()
-    if booking.order["run"]["config"]["device"] != "cpu":
-        taken = {other.gpu for other in station.bookings.values()}
-        booking.gpu = next(gpu for gpu in station.gpus() if gpu not in taken)
-    booking.writer.write(json.dumps(booking.order | {"gpu": booking.gpu}).encode() + b"\n")
-    socket.send_fds(control, [b"!"], [booking.far_end.fileno()])
-    booking.far_end.close()
-    booking.begun = True
-
-
-def _is_wanted(worker: Any, token: str, booking: _Booking) -> bool:
+def _is_wanted(token: str, run: _Run) -> bool:
     """Dask stops no running task. It only marks one as cancelled, as when its client dies."""
     return not (
-        booking.over.is_set()
-        or worker.state.tasks[task_key(token)].state == "cancelled"
-        or worker.status.name in ("closing", "closed")
-        or time.monotonic() > booking.asked_at + LEASE_SECONDS
+        run.released.is_set()
+        or run.worker.state.tasks[task_key(token)].state == "cancelled"
+        or run.worker.status.name in ("closing", "closed")
+        or time.monotonic() > run.collected_at + LEASE_SECONDS
     )
 
 
-async def collect(token: str, stop: bool, dask_worker: Any) -> bytes | None:
-    """The run's next output, gathered for a moment. None if no more can come."""
-    booking = _station(dask_worker).bookings.get(token)
-    if not booking or booking.reader.at_eof() or (stop and not booking.begun):
+async def collect(token: str, stop: bool) -> list[wire.Part] | None:
+    """Return a run's next output, or None if no more can come. With `stop`, ask it to stop."""
+    if not (run := _runs.get(token)) or (stop and not run.process):
         return None
-    booking.asked_at = time.monotonic()
+    run.collected_at = time.monotonic()
+    if not run.process:
+        return await asyncio.sleep(_WATCH_SECONDS, [])
     if stop:
-        booking.writer.write(b"!")
-    output = bytearray()
-    with suppress(TimeoutError, ConnectionError):
-        async with asyncio.timeout(COLLECT_SECONDS):
-            while more := await booking.reader.read(CHUNK_BYTES - len(output)):
-                output += more
-    return bytes(output) if output or not booking.reader.exception() else None
+        run.process.ask_to_stop()
+    return await run.process.read(COLLECT_SECONDS, CHUNK_BYTES)
 
 
 def release(token: str, dask_worker: Any) -> None:
-    """Kill the run if it is still going, and drop what was delivered for it alone."""
-    _station(dask_worker).release(token)
+    """End a run's task, which kills its process, and delete the files that only it needed."""
+    if run := _runs.pop(token, None):
+        run.released.set()
+    shutil.rmtree(_folder(dask_worker) / token, ignore_errors=True)

@@ -1,6 +1,7 @@
 """What a cluster's supervisor decides and sends, without Dask."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from engine.events import Logged, Progressed
 from ngil_tui.jobs import cluster, control
 from ngil_tui.jobs.cluster import file_transfer, wire, worker_agent
 from ngil_tui.jobs.cluster.address import clean_address
-from ngil_tui.jobs.cluster.file_transfer import Parcel
+from ngil_tui.jobs.cluster.file_transfer import FileSet
 from ngil_tui.jobs.cluster.placement import Capacity, next_placement
 from store import checkpoints, lifecycle, queries, queue
 from store.tables import Run, Status
@@ -17,15 +18,18 @@ from tests.support.runs import begin, fetch, finished, new_run, started
 
 
 @pytest.mark.parametrize("step", [1, 7, 10**6])
-def test_messages_survive_a_stream_cut_anywhere(step):
+def test_messages_survive_a_stream_cut_anywhere(step, monkeypatch):
+    monkeypatch.setattr(wire, "CHUNK_BYTES", 3)
     messages = [
         started(new_run().config, 2),
         Logged("é\n\udcff"),
         Progressed(0, 1, 2, {"task": np.float32(0.5), "third": 1 / 3}),
-        finished([100 / 3]),
+        replace(finished([100 / 3]), checkpoint=bytes(range(20))),
+        replace(finished([50.0]), checkpoint=b"another"),
         wire.Ended("done", None),
     ]
-    stream, decoder = b"".join(map(wire.encode, messages)), wire.Decoder()
+    stream, decoder = [p for m in messages for p in wire.encode(m)], wire.Decoder()
+    assert max(len(part) for part in stream if isinstance(part, bytes)) == 3
     cuts = range(0, len(stream), step)
     assert [m for cut in cuts for m in decoder.feed(stream[cut : cut + step])] == messages
 
@@ -56,15 +60,15 @@ def test_a_batch_of_progress_stores_its_newest_step_and_every_loss(store, monkey
     assert (run.task_progress, run.revision) == (0.75, before + 1)
 
 
-def test_a_parcel_is_cut_into_chunks_and_its_key_follows_its_files(tmp_path, monkeypatch):
+def test_a_file_set_is_cut_into_chunks_and_its_key_follows_its_files(tmp_path, monkeypatch):
     monkeypatch.setattr(file_transfer, "CHUNK_BYTES", 4)
     (tmp_path / "a").write_bytes(b"abcdef")
     (tmp_path / "empty").touch()
-    parcel = Parcel.of_path(tmp_path)
-    assert list(parcel.chunks()) == [("a", b"abcd"), ("a", b"ef"), ("empty", b"")]
-    assert Parcel.of_path(tmp_path).key == parcel.key
+    files = FileSet.of_path(tmp_path)
+    assert list(files.chunks()) == [("a", b"abcd"), ("a", b"ef"), ("empty", b"")]
+    assert FileSet.of_path(tmp_path).key == files.key
     (tmp_path / "a").write_bytes(b"another")
-    assert Parcel.of_path(tmp_path).key != parcel.key
+    assert FileSet.of_path(tmp_path).key != files.key
 
 
 def test_a_worker_that_shares_the_data_folder_needs_no_copy(tmp_path, monkeypatch):
@@ -74,10 +78,10 @@ def test_a_worker_that_shares_the_data_folder_needs_no_copy(tmp_path, monkeypatc
     monkeypatch.setenv("NGIL_DATA_DIR", str(tmp_path))
     (folder := tmp_path / "imported" / "shop").mkdir(parents=True)
     (folder / "labels.npy").write_bytes(b"ours")
-    key = Parcel.of_path(folder, "imported/shop").key
-    assert worker_agent.find(key, "imported/shop", Worker) == str(folder)
+    key = FileSet.of_path(folder, "imported/shop").key
+    assert worker_agent.find_files(key, "imported/shop", Worker) == str(folder)
     (folder / "labels.npy").write_bytes(b"another graph")
-    assert worker_agent.find(key, "imported/shop", Worker) is None
+    assert worker_agent.find_files(key, "imported/shop", Worker) is None
 
 
 def placed(store, workers, *runs):
