@@ -108,10 +108,10 @@ def seconds_to_record(
             with store.writing() as session:
                 run = queue.enqueue(session, Run(config=model.config))
                 lifecycle.take(run, owner, "worker")
-            keeper, decoder = recorder.Recorder(store, run.id, owner), wire.Decoder()
+            recording, decoder = recorder.Recorder(store, run.id, owner), wire.Decoder()
             for chunk in chunks:
-                keeper.record_all(list(decoder.feed(chunk)))
-            keeper.end(Status.DONE)
+                recording.record_all(list(decoder.feed(chunk)))
+            recording.end(Status.DONE)
             count += 1
     return (time.monotonic() - began) / count
 

@@ -215,16 +215,16 @@ def _checked_scheduler(text: str, advice: str) -> str:
     from store.errors import RequestError
 
     try:
-        found = cluster.survey(address := clean_address(text))
+        usable, refusals = cluster.survey(address := clean_address(text))
     except cluster.ClusterError as error:
         raise RequestError(f"{error} The queue is left as it was. {advice}".rstrip()) from None
-    _say_notices(sorted(found.refusals))
-    if found.refusals and not found.fit:
+    _say_notices(refusals)
+    if refusals and not usable:
         raise RequestError(
             f"No worker at {address} can take runs. Start workers that have ngil {__version__}. "
             "The queue is left as it was."
         )
-    joined = counted(len(found.fit), "worker") if found.fit else "no worker yet"
+    joined = counted(usable, "worker") if usable else "no worker yet"
     say(f"The scheduler at {address} has {joined}.")
     return address
 

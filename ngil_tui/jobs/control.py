@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -53,6 +54,11 @@ def cancel(store: Store, run_ids: Sequence[int]) -> list[Run]:
     """Cancel queued runs and ask running ones to stop. Return the runs that this affected."""
     with store.writing() as session:
         return [run for run in queries.runs(session, run_ids) if queue.cancel(run)]
+
+
+def is_overdue(cancel_asked_at: float | None) -> bool:
+    """Return whether a run was cancelled over `GRACE_SECONDS` ago, and so should be killed."""
+    return cancel_asked_at is not None and time.time() > cancel_asked_at + GRACE_SECONDS
 
 
 def configure(store: Store, *, paused: bool | None = None, workers: int | None = None) -> None:

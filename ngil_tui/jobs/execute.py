@@ -16,22 +16,26 @@ from store.errors import StoreError
 from store.tables import Run, Status
 
 
-class Keeper(Protocol):
-    """What keeps a run: the recorder or, on a cluster's worker, the line to it."""
+class RunSink(Protocol):
+    """Receives what a run produces: a `Recorder`, or its proxy on a cluster's worker."""
 
     cancel_asked: bool
 
-    def record(self, event: Event) -> bool: ...
+    def record(self, event: Event) -> bool:
+        """Store an event, and return whether anything was written."""
 
-    def log(self, text: str) -> None: ...
+    def log(self, text: str) -> None:
+        """Append `text` to the run's log."""
 
-    def end(self, status: Status, error: str | None = None) -> None: ...
+    def end(self, status: Status, error: str | None = None) -> None:
+        """Store the run's final status, with the error message if it failed."""
 
-    def checkpoint(self, tasks_done: int) -> bytes: ...
+    def checkpoint(self, tasks_done: int) -> bytes:
+        """Return the checkpoint that was saved after `tasks_done` tasks."""
 
 
 def execute(
-    recorder: Keeper,
+    recorder: RunSink,
     run: Run,
     datasets: Datasets,
     stored: Callable[[Event], None] = lambda _: None,

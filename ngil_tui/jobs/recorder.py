@@ -54,13 +54,11 @@ class Recorder:
 
     def record_all(self, events: Sequence[Event]) -> None:
         """Store a batch of events. Progress is written only if it is the last of them."""
-        for event in events[:-1]:
-            if isinstance(event, Progressed):
+        for number, event in enumerate(events, 1):
+            if isinstance(event, Progressed) and number < len(events):
                 self._note_progress(event)
             else:
                 self.record(event)
-        if events:
-            self.record(events[-1])
 
     def checkpoint(self, tasks_done: int) -> bytes:
         """Return the checkpoint that was saved after `tasks_done` tasks."""

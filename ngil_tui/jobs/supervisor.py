@@ -4,16 +4,14 @@ import multiprocessing
 import os
 import signal
 import socket
-import time
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from threading import Thread
 
 from ngil_tui.jobs import cluster, worker
-from ngil_tui.jobs.control import GRACE_SECONDS
+from ngil_tui.jobs.control import is_overdue
 from ngil_tui.jobs.deaths import cause_of_death, oom_kills
 from store import lifecycle, locks, queue
 from store.database import Store
@@ -21,13 +19,6 @@ from store.tables import Run, Status
 
 POLL_SECONDS = 0.2
 _MAX_THREADS_PER_RUN = 8
-
-
-@dataclass(frozen=True)
-class _Child:
-    process: BaseProcess
-    run_id: int
-    oom_kills_before: int
 
 
 class Supervisor:
@@ -39,7 +30,8 @@ class Supervisor:
 
     def __init__(self, home: Path) -> None:
         self.store = Store(home)
-        self.children: list[_Child] = []
+        self.children: dict[BaseProcess, tuple[int, int]] = {}
+        """Each run's id, and the value of `oom_kills` when its process started."""
         self.dispatchers: dict[str, Thread] = {}
         """By scheduler address. After the queue changes scheduler, the old one's runs finish."""
         self.processes = multiprocessing.get_context("forkserver")
@@ -55,7 +47,7 @@ class Supervisor:
                 self._kill_overdue()
                 self._start_dispatcher()
                 if self._cannot_fork or not self._start_next(owner):
-                    wait([child.process.sentinel for child in self.children], POLL_SECONDS)
+                    wait([child.sentinel for child in self.children], POLL_SECONDS)
 
     def _is_needed(self, owner: str) -> bool:
         if any(thread.is_alive() for thread in self.dispatchers.values()):
@@ -100,36 +92,30 @@ class Supervisor:
                     lifecycle.end_by_death(unstarted, f"Its process could not start: {error}.")
         else:
             self._has_forked = True
-            self.children.append(_Child(process, run.id, oom_kills()))
+            self.children[process] = run.id, oom_kills()
         return True
 
     def _reap_children(self, owner: str) -> None:
         """Record the cause of death of each run whose process ended before the run did."""
-        for child in [child for child in self.children if not child.process.is_alive()]:
-            self.children.remove(child)
+        for child in [child for child in self.children if not child.is_alive()]:
+            run_id, oom_kills_before = self.children.pop(child)
             # Check the locks: if the fork server dies, `is_alive` is false for running children.
             lifecycle.mark_lost(self.store)
             with self.store.writing() as session:
-                run = session.get_one(Run, child.run_id)
+                run = session.get_one(Run, run_id)
                 never_taken_over = run.owner == owner
-                if never_taken_over or (run.status, run.pid) == (Status.LOST, child.process.pid):
-                    cause = cause_of_death(child.process.exitcode or 0, child.oom_kills_before)
+                if never_taken_over or (run.status, run.pid) == (Status.LOST, child.pid):
+                    cause = cause_of_death(child.exitcode or 0, oom_kills_before)
                     lifecycle.end_by_death(run, cause)
 
     def _kill_overdue(self) -> None:
         """Kill the cancelled runs that have not stopped within `GRACE_SECONDS`."""
         with self.store.reading() as session:
-            runs = queue.working_here(session)
+            runs = [run for run in queue.working_here(session) if is_overdue(run.cancel_asked_at)]
         for run in runs:
-            overdue = run.cancel_asked_at and time.time() > run.cancel_asked_at + GRACE_SECONDS
             is_ours = run.host == socket.gethostname() and run.pid != os.getpid()
             # While the lock is held, the pid cannot have been reused by another program.
-            if (
-                overdue
-                and is_ours
-                and run.pid
-                and locks.is_held(self.store.lock_path(str(run.owner)))
-            ):
+            if is_ours and run.pid and locks.is_held(self.store.lock_path(str(run.owner))):
                 with suppress(ProcessLookupError):
                     os.kill(run.pid, signal.SIGKILL)
 

@@ -4,12 +4,12 @@ In the supervisor, `dispatcher` gives waiting runs to workers and `remote_run` f
 On a worker, `worker_agent` answers their calls, and `fork_server` starts a process for each run.
 """
 
+import asyncio
 import traceback
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ngil_tui.jobs.cluster.link import Survey
     from store.database import Store
 
 
@@ -17,11 +17,9 @@ class ClusterError(Exception):
     """The cluster cannot be used. The message is written for the user."""
 
 
-def survey(address: str) -> "Survey":
-    """Ask the scheduler at `address` which of its workers can take runs."""
+def survey(address: str) -> tuple[int, list[str]]:
+    """Return how many of the scheduler's workers can take runs, and why the others cannot."""
     _require_dask()
-    import asyncio
-
     from ngil_tui.jobs.cluster import link
 
     return asyncio.run(link.survey(address))
@@ -34,8 +32,6 @@ def dispatch(store: "Store", address: str) -> None:
     failure = None
     try:
         _require_dask()
-        import asyncio
-
         from ngil_tui.jobs.cluster.dispatcher import serve
 
         asyncio.run(serve(store, address))

@@ -1,7 +1,7 @@
 """Identify the files that a run needs on its worker, and cut them into chunks for sending.
 
-Dask's own means do not serve. `Client.upload_file` sends a whole file in one message to every
-worker, and `Client.scatter` keeps the data in memory. A graph can take many gigabytes.
+A graph can take many gigabytes, so Dask's own functions are not used: `Client.upload_file` sends a
+whole file in one message to every worker, and `Client.scatter` keeps the data in memory.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""Start a worker's runs from multiprocessing's fork server, which imports torch once for all.
+"""Start a worker's runs from multiprocessing's fork server, which imports torch only once.
 
 A run cannot train in one of Dask's threads: torch's generator and thread count belong to the
 whole process, and a thread cannot be killed. This module loads no torch into the worker.
@@ -20,7 +20,7 @@ from engine.events import Logged
 from ngil_tui.jobs.cluster import wire
 from ngil_tui.jobs.deaths import cause_of_death, oom_kills
 
-_LONGEST_LINE = 2**16
+_MAX_LINE_BYTES = 2**16
 # Starting a process polls all the others, and two threads that poll one lose its exit code.
 _polling = Lock()
 
@@ -83,36 +83,36 @@ class RunProcess:
         with suppress(OSError):
             self._messages.send(None)
 
-    async def read(self, seconds: float, most_bytes: int) -> list[wire.Part]:
-        """Return what the run sends and prints within `seconds`, or once it has `most_bytes`."""
-        return await asyncio.wrap_future(self._reader.submit(self._read, seconds, most_bytes))
+    async def read(self, seconds: float, max_bytes: int) -> list[wire.Part]:
+        """Return what the run sends and prints within `seconds`, or once it has `max_bytes`."""
+        return await asyncio.wrap_future(self._reader.submit(self._read, seconds, max_bytes))
 
-    def _read(self, seconds: float, most_bytes: int) -> list[wire.Part]:
+    def _read(self, seconds: float, max_bytes: int) -> list[wire.Part]:
         deadline, parts = time.monotonic() + seconds, list[wire.Part]()
-        while most_bytes > 0 and (left := deadline - time.monotonic()) > 0:
+        while max_bytes > 0 and (left := deadline - time.monotonic()) > 0:
             if not (ready := wait(self._pipes, left)):
                 break
             try:
                 new = self._printed_lines() if self._output in ready else [self._messages.recv()]
             except (EOFError, OSError):
-                cause = cause_of_death(self._exit_code(patience=2), self._oom_kills_before)
+                cause = cause_of_death(self._exit_code(timeout=2), self._oom_kills_before)
                 return [*parts, *wire.encode(wire.Exited(cause))]
             parts += new
-            most_bytes -= sum(map(len, new))
+            max_bytes -= sum(map(len, new))
         return parts
 
     def _printed_lines(self) -> list[wire.Part]:
-        if not (new := os.read(self._output.fileno(), _LONGEST_LINE)):
+        if not (new := os.read(self._output.fileno(), _MAX_LINE_BYTES)):
             self._pipes.remove(self._output)
         lines = (self._unfinished_line + new).splitlines(keepends=True)
-        is_unfinished = new and not new.endswith(b"\n") and len(lines[-1]) < _LONGEST_LINE
+        is_unfinished = new and not new.endswith(b"\n") and len(lines[-1]) < _MAX_LINE_BYTES
         self._unfinished_line = lines.pop() if is_unfinished else b""
         events = (Logged(line.decode(errors="replace").rstrip()) for line in lines)
         return [part for event in events for part in wire.encode(event)]
 
-    def _exit_code(self, patience: float) -> int:
-        """Wait for the process to exit, and kill it after `patience` seconds."""
-        if not wait([self._process.sentinel], patience):
+    def _exit_code(self, timeout: float) -> int:
+        """Wait for the process to exit, and kill it after `timeout` seconds."""
+        if not wait([self._process.sentinel], timeout):
             self._process.kill()
             wait([self._process.sentinel])
         with _polling:
@@ -120,7 +120,7 @@ class RunProcess:
 
     def close(self) -> None:
         """Kill the process if it is still running, and close the pipes after any pending read."""
-        self._exit_code(patience=0)
+        self._exit_code(timeout=0)
         for pipe in (self._messages, self._output):
             self._reader.submit(pipe.close)
         self._reader.shutdown(wait=False)

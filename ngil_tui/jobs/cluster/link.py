@@ -1,11 +1,12 @@
-"""The connection to a Dask scheduler. Every call through it has a timeout."""
+"""Connect to a Dask scheduler, and call functions on its workers. Every call has a timeout."""
 
 import asyncio
 import logging
 import warnings
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,6 +15,7 @@ from distributed.versions import VersionMismatchWarning
 
 from ngil_tui import __version__
 from ngil_tui.jobs.cluster import ClusterError
+from ngil_tui.jobs.cluster.placement import Capacity
 
 CONNECT_SECONDS = 5
 CALL_SECONDS = 120
@@ -23,29 +25,37 @@ _SCHEDULER_SECONDS = 20
 _VERSION = "ngil_tui:__version__"
 
 
-class WorkerLost(Exception):
+class Dropped(Exception):
+    """A run stopped without reporting its end. The message says why."""
+
+
+class WorkerLost(Dropped):
     """A worker has died or cannot be reached."""
 
+    def __init__(self, worker: "Worker") -> None:
+        super().__init__(f"The worker {worker.name} died or can no longer be reached.")
 
-class WorkerUnfit(Exception):
-    """A worker cannot take runs, for the reason given."""
+
+class WorkerRefused(Dropped):
+    """A worker cannot take runs, for the `reason` given."""
+
+    def __init__(self, worker: "Worker", reason: str) -> None:
+        super().__init__(f"The worker {worker.name} is refused: {reason}.")
+        self.reason = reason
 
 
-@dataclass(frozen=True)
-class WorkerInfo:
-    """A worker as the scheduler lists it."""
+@dataclass(eq=False, kw_only=True)
+class Worker(Capacity):
+    """What the supervisor knows of one Dask worker."""
 
     address: str
     name: str
-    threads: int
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The names of the workers that can take runs, and a message for each that cannot."""
-
-    fit: list[str]
-    refusals: list[str]
+    host: str | None = None
+    """None until the worker is ready for runs. `gpus` is 0 until then."""
+    refusal: str | None = None
+    """The message that says why the worker gets no runs."""
+    transfers: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    """A lock for each file set, so that two runs do not both send it."""
 
 
 class Link:
@@ -59,59 +69,51 @@ class Link:
         """Return whether the client is still connected."""
         return self.client.status == "running"
 
-    def lost_error(self) -> ClusterError:
-        """Return the error to report when the scheduler no longer answers."""
-        return ClusterError(f"The scheduler at {self.address} has stopped answering.")
-
-    async def workers(self) -> list[WorkerInfo]:
+    async def workers(self) -> list[Worker]:
         """Return the scheduler's workers. Raise `ClusterError` if it does not answer."""
         with suppress(OSError):
             if self.is_up:
                 async with asyncio.timeout(_SCHEDULER_SECONDS):
                     listed = (await self.client.scheduler.identity(n_workers=-1))["workers"]
                 return [
-                    WorkerInfo(address, str(about["name"]).rpartition("://")[2], about["nthreads"])
-                    for address, about in listed.items()
+                    Worker(w["nthreads"], 0, address=at, name=str(w["name"]).rpartition("://")[2])
+                    for at, w in listed.items()
                 ]
-        raise self.lost_error()
+        raise ClusterError(f"The scheduler at {self.address} has stopped answering.")
 
     async def call(
-        self, worker: WorkerInfo, function: Callable[..., Any], *arguments: Any, seconds: float = 0
+        self, worker: Worker, function: Callable[..., Any], *arguments: Any, seconds: float = 0
     ) -> Any:
-        """Call `function` on a worker and return its result, waiting at most `seconds`.
+        """Call `function` on a worker, and return its result.
 
-        Raise `WorkerLost` if no answer comes, and `WorkerUnfit` if the function raises.
+        Raise `WorkerLost` if no answer comes within `seconds` (by default `CALL_SECONDS`), and
+        `WorkerRefused` if the function raises.
         """
         if not self.is_up:
-            raise WorkerLost
+            raise WorkerLost(worker)
         try:
             async with asyncio.timeout(seconds or CALL_SECONDS):
                 replies = await self.client.run(
                     function, *arguments, workers=[worker.address], on_error="return"
                 )
         except Exception as error:
-            raise WorkerLost from error
+            raise WorkerLost(worker) from error
         reply = replies[worker.address]
         # Dask reports a broken connection as an OSError without an errno.
         if isinstance(reply, OSError) and (not reply.errno or isinstance(reply, ConnectionError)):
-            raise WorkerLost from reply
+            raise WorkerLost(worker) from reply
         if isinstance(reply, Exception):
-            raise WorkerUnfit(getattr(reply, "strerror", None) or str(reply))
+            raise WorkerRefused(worker, getattr(reply, "strerror", None) or str(reply))
         return reply
 
-    async def check_version(self, worker: WorkerInfo, seconds: float = 0) -> None:
-        """Raise `WorkerUnfit` unless the worker has this version of ngil."""
+    async def check_version(self, worker: Worker, seconds: float = 0) -> None:
+        """Raise `WorkerRefused` unless the worker has this version of ngil."""
         try:
             version = await self.call(worker, resolve_name, _VERSION, seconds=seconds)
-        except WorkerUnfit as error:
-            raise WorkerUnfit(f"it has no ngil ({error})") from None
+        except WorkerRefused as error:
+            raise WorkerRefused(worker, f"it has no ngil ({error.reason})") from None
         if version != __version__:
-            raise WorkerUnfit(f"it has ngil {version}, and this is {__version__}")
-
-
-def refusal(worker: WorkerInfo, reason: Exception) -> str:
-    """Return the message that tells the user why a worker gets no runs."""
-    return f"The worker {worker.name} is refused: {reason}."
+            raise WorkerRefused(worker, f"it has ngil {version}, and this is {__version__}")
 
 
 @asynccontextmanager
@@ -169,19 +171,12 @@ async def _check_scheduler(client: Any, address: str) -> None:
         raise _unreachable(address, error) from None
 
 
-async def survey(address: str) -> Survey:
-    """Check each worker's version. One that is slow to answer is in neither list."""
-    found = Survey([], [])
+async def survey(address: str) -> tuple[int, list[str]]:
+    """Return how many workers have this version of ngil, and a message for each that does not.
 
-    async def ask(worker: WorkerInfo) -> None:
-        try:
-            await link.check_version(worker, CONNECT_SECONDS)
-            found.fit.append(worker.name)
-        except WorkerUnfit as reason:
-            found.refusals.append(refusal(worker, reason))
-        except WorkerLost:
-            pass
-
+    A worker that is slow to answer is left out.
+    """
     async with connect(address) as link:
-        await asyncio.gather(*map(ask, await link.workers()))
-    return found
+        checks = [link.check_version(worker, CONNECT_SECONDS) for worker in await link.workers()]
+        errors = await asyncio.gather(*checks, return_exceptions=True)
+    return errors.count(None), sorted(str(e) for e in errors if isinstance(e, WorkerRefused))

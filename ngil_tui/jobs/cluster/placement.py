@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from sqlmodel import Session
 
@@ -30,25 +31,26 @@ class Capacity:
         """Return the number of threads that no run has claimed."""
         return self.threads - sum(claim.threads for claim in self.claims.values())
 
-    def claim_for(self, run: Run, most_threads: int) -> Claim | None:
+    def claim_for(self, run: Run, max_threads: int) -> Claim | None:
         """Return what `run` would occupy on this worker, or None if there is no room now.
 
-        `most_threads` is the thread count of the largest worker that could take the run.
+        `max_threads` is the thread count of the largest worker that could take the run.
         """
         claim = Claim(run.config["threads"] or 1, self.gpus > 0 and run.config["device"] != "cpu")
         if claim.gpu and sum(other.gpu for other in self.claims.values()) >= self.gpus:
             return None
         # Results depend on the thread count, so an oversized run keeps it and gets a whole worker.
-        return claim if self.free_threads >= min(claim.threads, most_threads) else None
+        return claim if self.free_threads >= min(claim.threads, max_threads) else None
 
 
-def next_placement(
-    session: Session, workers: Collection[Capacity]
-) -> tuple[Run, Capacity, Claim] | None:
+W = TypeVar("W", bound=Capacity)
+
+
+def next_placement(session: Session, workers: Collection[W]) -> tuple[Run, W, Claim] | None:
     """Return the next run to start, its worker and its claim, or None if no run fits now.
 
     Workers with GPUs and workers without each consider only the first waiting run that suits
-    them. So runs that wait for a GPU hold up no others, and small runs cannot starve a large one.
+    them. So runs that wait for a GPU block no others, and small runs cannot overtake a large one.
     """
     offers = []
     for has_gpus in (False, True):
@@ -56,8 +58,8 @@ def next_placement(
         if all(worker.free_threads <= 0 for worker in pool):
             continue
         if run := queue.first_waiting(session, needs_gpu=None if has_gpus else False):
-            most_threads = max(worker.threads for worker in pool)
-            offers += [(run, w, claim) for w in pool if (claim := w.claim_for(run, most_threads))]
+            max_threads = max(worker.threads for worker in pool)
+            offers += [(run, w, claim) for w in pool if (claim := w.claim_for(run, max_threads))]
     return min(offers, key=_preference, default=None)
 
 

@@ -1,12 +1,10 @@
-"""Drive one run on one worker, from sending its files to storing its last event."""
+"""Send a run's files to a worker, start the run there, and store its events."""
 
 import asyncio
-import time
 import uuid
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from engine.errors import EngineError
@@ -14,9 +12,9 @@ from engine.events import Event, Started
 from ngil_tui.common.text import size
 from ngil_tui.jobs.cluster import run_inputs, wire, worker_agent
 from ngil_tui.jobs.cluster.file_transfer import FileSet
-from ngil_tui.jobs.cluster.link import Link, WorkerInfo, WorkerLost, WorkerUnfit
-from ngil_tui.jobs.cluster.placement import Capacity, Claim
-from ngil_tui.jobs.control import GRACE_SECONDS
+from ngil_tui.jobs.cluster.link import Dropped, Link, Worker, WorkerLost
+from ngil_tui.jobs.cluster.placement import Claim
+from ngil_tui.jobs.control import is_overdue
 from ngil_tui.jobs.recorder import Recorder
 from store.errors import StoreError
 from store.tables import Run, Status
@@ -26,24 +24,8 @@ InStore = Callable[..., Awaitable[Any]]
 _RELEASE_SECONDS = 2
 
 
-@dataclass(eq=False)
-class Worker:
-    """The dispatcher's state of one worker, with a lock for each file set that is sent to it."""
-
-    info: WorkerInfo
-    host: str = ""
-    capacity: Capacity | None = None
-    """None until the worker is ready for runs."""
-    refusal: str | None = None
-    transfers: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-
-
-class Dropped(Exception):
-    """The run stopped without reporting its end. The message says why."""
-
-
 class RemoteRun:
-    """One try of a run on a worker, as the supervisor sees it."""
+    """One try of a run on a worker. It starts at once, and stores its events with `recorder`."""
 
     def __init__(
         self, link: Link, worker: Worker, run: Run, claim: Claim, recorder: Recorder, store: InStore
@@ -52,49 +34,40 @@ class RemoteRun:
         self.recorder, self._in_store = recorder, store
         self._stop_asked = False
         self._token = f"run{run.id}-{uuid.uuid4().hex[:12]}"
-        self._deadline = asyncio.timeout(None)
-        self._can_interrupt = False
-        self._abort_reason: Exception | None = None
+        self._abort_reason: Dropped | None = None
+        self._training = asyncio.create_task(self._train())
 
     def stop(self, asked_at: float) -> None:
         """Ask the run to stop, or kill it if the grace period is over."""
         self._stop_asked = True
-        if time.time() > asked_at + GRACE_SECONDS:
+        if is_overdue(asked_at):
             self.abort(Dropped("It did not stop by itself, and was killed."))
 
-    def abort(self, reason: Exception) -> None:
-        """Make `train` raise `reason`, whatever it is waiting for."""
-        if not self._abort_reason:
-            self._abort_reason = reason
-            if self._can_interrupt:
-                self._deadline.reschedule(0)
+    def abort(self, reason: Dropped) -> None:
+        """Make `wait` raise `reason`, unless the run has already ended."""
+        self._abort_reason = self._abort_reason or reason
+        self._training.cancel()
 
-    async def train(self) -> wire.Ended:
-        """Send and start the run, and store its events. Return its end, for the caller to store."""
+    async def wait(self) -> wire.Ended:
+        """Return how the run ended, for the caller to store. Raise `Dropped` if it did not end."""
         try:
-            if self._abort_reason:
-                raise self._abort_reason
-            async with self._deadline:
-                self._can_interrupt = True
-                return await self._follow(await self._send_inputs())
-        except TimeoutError:
-            raise self._abort_reason or WorkerLost from None
+            return await self._training
+        except asyncio.CancelledError as cancelled:
+            raise self._abort_reason or cancelled from None
         except (EngineError, StoreError) as error:
             return wire.Ended(Status.FAILED, str(error))
         finally:
-            self._can_interrupt = False
-            with suppress(WorkerLost, WorkerUnfit):
+            with suppress(Dropped):
                 await self._call(worker_agent.release, self._token, seconds=_RELEASE_SECONDS)
 
     async def _call(self, function: Callable[..., Any], *arguments: Any, seconds: int = 0) -> Any:
-        return await self.link.call(self.worker.info, function, *arguments, seconds=seconds)
+        return await self.link.call(self.worker, function, *arguments, seconds=seconds)
 
     async def _send_inputs(self) -> dict[str, str]:
         """Send the run's files, and return their folders on the worker by role."""
         run, recorder = self.run, self.recorder
         again = f", try {run.interruptions + 1}" if run.interruptions else ""
-        where = f"{self.worker.info.name} ({self.worker.host})"
-        await self._in_store(recorder.log, f"On {where}{again}.")
+        await self._in_store(recorder.log, f"On {self.worker.name} ({self.worker.host}){again}.")
         inputs = await asyncio.to_thread(run_inputs.files_of, run, recorder.log)
         folders = {role: await self._send_if_missing(role, files) for role, files in inputs.items()}
         if run.tasks_done:
@@ -116,20 +89,21 @@ class RemoteRun:
         await self._in_store(self.recorder.log, f"Sent the {role} ({size(sent)}).")
         return await self._call(worker_agent.finish_transfer, self._token, files.key, keep)
 
-    async def _follow(self, folders: dict[str, str]) -> wire.Ended:
+    async def _train(self) -> wire.Ended:
+        folders = await self._send_inputs()
         run, claim, decoder = self.run, self.claim, wire.Decoder()
         # The run sees only the GPU that it was given, so cuda:N becomes cuda.
         chosen = {"threads": claim.threads, "device": "cuda" if claim.gpu else "cpu"}
         described = {"id": run.id, "config": run.config | chosen, "tasks_done": run.tasks_done}
         await self._call(worker_agent.register, self._token, {"run": described, "folders": folders})
         if not self.link.is_up:
-            raise WorkerLost
+            raise WorkerLost(self.worker)
         # Dask keeps the task for as long as this future lives.
         task = self.link.client.submit(
             worker_agent.run_task,
             self._token,
             key=worker_agent.task_key(self._token),
-            workers=[self.worker.info.address],
+            workers=[self.worker.address],
             resources={worker_agent.GPU: 1} if claim.gpu else None,
         )
         try:
@@ -140,7 +114,7 @@ class RemoteRun:
                 if ending := await self._in_store(self._record, decoder, parts):
                     return ending
             failure = f": {await task.exception()}" if task.status == "error" else ""
-            raise Dropped(f"The worker {self.worker.info.name} dropped it{failure}.")
+            raise Dropped(f"The worker {self.worker.name} dropped it{failure}.")
         finally:
             task.release()
 
@@ -152,7 +126,7 @@ class RemoteRun:
                     case wire.Ended():
                         return message
                     case wire.Exited(cause):
-                        raise Dropped(f"On {self.worker.info.name}: {cause}")
+                        raise Dropped(f"On {self.worker.name}: {cause}")
                     case Started(config=config):
                         # Store the paths as this machine has them, not as the worker does.
                         paths = {key: self.run.config[key] for key in ("method", "dataset")}

@@ -55,15 +55,15 @@ def _gpus(worker: Any) -> list[str]:
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Dask would log each of the supervisor's calls, several a second."""
+    """Return False for Dask's log lines about the calls that come several times a second."""
     return record.args not in (("collect",), ("append_chunk",))
 
 
-async def prepare(dask_worker: Any) -> dict[str, Any]:
-    """Start the fork server, and return the worker's host name and number of GPUs."""
+async def prepare(dask_worker: Any) -> tuple[int, str]:
+    """Start the fork server, and return the worker's number of GPUs and its host name."""
     logging.getLogger("distributed.worker").addFilter(_is_worth_logging)
     await asyncio.to_thread(fork_server.start)
-    return {"host": socket.gethostname(), "gpus": len(_gpus(dask_worker))}
+    return len(_gpus(dask_worker)), socket.gethostname()
 
 
 def find_files(key: str, data_path: str | None, dask_worker: Any) -> str | None:
@@ -97,7 +97,11 @@ def register(token: str, request: dict[str, Any], dask_worker: Any) -> None:
 
 
 def task_key(token: str) -> str:
-    """Return the key of a run's Dask task. Dask would take an equal argument for a dependency."""
+    """Return the key of a run's Dask task.
+
+    It must differ from the token, because Dask replaces an argument that equals a task's key with
+    that task's result.
+    """
     return f"ngil-{token}"
 
 
@@ -122,7 +126,7 @@ async def run_task(token: str) -> None:
 
 
 def _is_wanted(token: str, run: _Run) -> bool:
-    """Dask stops no running task. It only marks one as cancelled, as when its client dies."""
+    """Return whether the run should go on. Dask only marks a cancelled task, and lets it run."""
     return not (
         run.released.is_set()
         or run.worker.state.tasks[task_key(token)].state == "cancelled"
