@@ -1,4 +1,4 @@
-"""Copies of the database. Their names sort by age."""
+"""Back up the database. The names of the backups sort by age."""
 
 import os
 import sqlite3
@@ -10,11 +10,15 @@ from store.layout import Layout
 
 
 def timestamp() -> str:
+    """Return the current UTC time as text for a file name."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
 
 
 def back_up(layout: Layout) -> Path:
-    """What is committed, as one file that is whole or absent. Hold the write lock."""
+    """Copy the committed database into the backups folder, and return the new file.
+
+    The file appears complete or not at all. The caller must hold the write lock.
+    """
     layout.backups.mkdir(exist_ok=True)
     partial, target = layout.backups / ".partial", layout.backups / f"ngil-{timestamp()}.db"
     partial.unlink(missing_ok=True)
@@ -27,7 +31,3 @@ def back_up(layout: Layout) -> Path:
         return partial.rename(target)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def newest_first(layout: Layout) -> list[Path]:
-    return sorted(layout.backups.glob("ngil-*.db"), reverse=True)

@@ -1,7 +1,8 @@
-"""Checkpoint files. The one that counts is named by the run's number of finished tasks.
+"""Read, write and delete checkpoint files.
 
-A new one is on disk before its task's row is committed, and the old one goes only after,
-so a kill at any moment leaves the checkpoint that the database points to.
+A run uses the file that is named after its number of finished tasks. A new checkpoint is written
+before its task's result is committed, and the old one is deleted afterwards. So whenever a process
+is killed, the checkpoint that the database refers to exists.
 """
 
 import io
@@ -16,10 +17,12 @@ from store.errors import StoreError
 
 
 def path(store: Store, run_id: int, tasks_done: int) -> Path:
+    """Return the path of a run's checkpoint after `tasks_done` tasks."""
     return store.checkpoints / f"run{run_id}" / f"task{tasks_done}.pt"
 
 
 def write(store: Store, run_id: int, tasks_done: int, content: bytes) -> None:
+    """Write a run's checkpoint after `tasks_done` tasks, and sync it to disk."""
     target = path(store, run_id, tasks_done)
     with store.explaining_failures():
         target.parent.mkdir(exist_ok=True)
@@ -29,13 +32,13 @@ def write(store: Store, run_id: int, tasks_done: int, content: bytes) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError:
-            # On a full disk, the room that it took is needed to record the failure.
+            # On a full disk, deleting the partial file makes room to record the failure.
             drop([target])
             raise
 
 
 def read(store: Store, run_id: int, tasks_done: int) -> bytes:
-    """The checkpoint, if the checksums of its zip archive hold."""
+    """Return a run's checkpoint, or raise `StoreError` if it is missing or damaged."""
     source = path(store, run_id, tasks_done)
     way_out = f"The finished tasks' scores are kept; `ngil rerun run{run_id}` starts over."
     try:
@@ -52,21 +55,22 @@ def read(store: Store, run_id: int, tasks_done: int) -> bytes:
 
 
 def is_sound(content: bytes) -> bool:
+    """Return whether `content` is a zip archive whose checksums are correct."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             return archive.testzip() is None
     except Exception:
-        # A damaged header reads as a compression, a password or a name, each with its own error.
+        # zipfile raises many kinds of error, depending on which header field is damaged.
         return False
 
 
 def drop_older(store: Store, run_id: int, tasks_done: int) -> None:
-    for older in range(tasks_done):
-        path(store, run_id, older).unlink(missing_ok=True)
+    """Delete a run's checkpoints of fewer than `tasks_done` tasks."""
+    drop(path(store, run_id, older) for older in range(tasks_done))
 
 
 def drop(files: Iterable[Path]) -> None:
-    """With the folders that they leave empty."""
+    """Delete `files`, and any folder that this leaves empty."""
     for file in files:
         file.unlink(missing_ok=True)
         with suppress(OSError):

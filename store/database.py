@@ -21,7 +21,7 @@ from store.errors import Damaged, StoreError, Unwritable, explained
 from store.layout import Layout
 
 SCHEMA = "0002"
-"""The newest migration. Knowing it here spares each command the import of Alembic."""
+"""The newest migration. It is repeated here so that commands need not import Alembic."""
 _JOURNALS = ("wal", "delete")
 _BUSY_SECONDS = 60
 _FAILURES = (DatabaseError, sqlite3.DatabaseError, OSError, json.JSONDecodeError)
@@ -29,6 +29,7 @@ _FAILURES = (DatabaseError, sqlite3.DatabaseError, OSError, json.JSONDecodeError
 
 @contextmanager
 def explaining_failures(layout: Layout) -> Iterator[None]:
+    """Raise failures of SQLite and the file system as a `StoreError` that says what to do."""
     try:
         yield
     except IntegrityError:
@@ -38,7 +39,10 @@ def explaining_failures(layout: Layout) -> Iterator[None]:
 
 
 class Store(Layout):
-    """On a full or read-only disk it opens for reading, and tries again at each write."""
+    """An open store, created or migrated if necessary.
+
+    On a full or read-only disk it opens for reading, and tries to open for writing at each write.
+    """
 
     def __init__(self, home: Path | None = None) -> None:
         super().__init__(home)
@@ -52,7 +56,10 @@ class Store(Layout):
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        """One consistent snapshot, up to any transaction that is begun inside it."""
+        """Yield a session that reads one consistent snapshot.
+
+        The snapshot ends early if this thread begins another transaction inside the block.
+        """
         self._end_snapshot()
         with self.explaining_failures(), Session(self.engine, expire_on_commit=False) as session:
             session.connection().exec_driver_sql("BEGIN")
@@ -64,7 +71,7 @@ class Store(Layout):
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        """One transaction, committed on a clean exit."""
+        """Yield a session under the write lock, and commit it unless the block raises."""
         with self.locked(), _transaction(self.engine) as session:
             yield session
 
@@ -82,31 +89,36 @@ class Store(Layout):
 
     @contextmanager
     def locked(self, *, writes: bool = True) -> Iterator[None]:
-        """Keep other writers out. Unless it `writes`, this works on a full disk too.
+        """Hold the write lock. With `writes` false, this works on a full disk too.
 
-        Writers queue on a file lock. SQLite's own wait is a poll that can starve one of them,
-        and before 3.51.3 a WAL checkpoint can race with a second writer.
+        Writers wait for a file lock, because SQLite's own waiting polls and can starve a writer.
+        Also, before SQLite 3.51.3 a WAL checkpoint can race with a second writer.
         """
         self._end_snapshot()
         if writes and self._is_read_only:
             self._open()
-        with self.explaining_failures(), locks.briefly(self.lock_path("write")):
+        with self.explaining_failures(), locks.exclusive_delaying_suspend(self.lock_path("write")):
             if self._copy:
                 # The caller deletes files by what it reads, so the copy must be up to date.
                 self._read_from_copy()
             yield
 
     def explaining_failures(self) -> AbstractContextManager[None]:
+        """Return the context manager `explaining_failures` for this store."""
         return explaining_failures(self)
 
     def close(self) -> None:
+        """Close the connections, and delete the temporary copy if there is one."""
         self.engine.dispose()
         if self._copy:
             self._copy.close()
 
     def _end_snapshot(self) -> None:
-        """Under the rollback journal a writer waits for readers, and later readers for it. So a
-        thread that began a transaction inside its own read could wait for itself."""
+        """End this thread's read transaction, if it has one.
+
+        With the rollback journal a writer waits for all readers, so a thread that wrote inside its
+        own read would wait for itself.
+        """
         if snapshot := getattr(self._thread, "snapshot", None):
             snapshot.commit()
 
@@ -119,14 +131,15 @@ class Store(Layout):
             with closing(self._connect()) as connection:
                 schema = self._schema(connection)
                 self.make_folders()
-                # The file remembers its journal, so it is set only at first or when asked.
+                # The file stores its journal mode, so set it only when new or when asked.
                 wanted = journal or (None if schema else "wal")
                 if wanted and connection.execute("PRAGMA journal_mode").fetchone()[0] != wanted:
                     with locks.exclusive(self.lock_path("write")):
                         connection.execute(f"PRAGMA journal_mode = {wanted}")
-            if schema != SCHEMA:
-                with locks.exclusive(self.lock_path("write")):
-                    self._migrate()
+                if schema != SCHEMA:
+                    with locks.exclusive(self.lock_path("write")):
+                        # Read the format again: another process may have migrated meanwhile.
+                        self._migrate(self._schema(connection))
         self.engine, self._is_read_only, self._copy = _engine(self._connect, QueuePool), False, None
 
     def _open_for_reading(self) -> bool:
@@ -143,8 +156,6 @@ class Store(Layout):
 
     def _read_from_copy(self) -> None:
         """Copy the database to a temporary file, migrate the copy, and send all reads to it."""
-        from store.migrations import upgrade
-
         copy = tempfile.NamedTemporaryFile(prefix="ngil-", suffix=".db")  # noqa: SIM115
         # Unlike the file's own finaliser, this one is sure to run when the process exits.
         weakref.finalize(self, copy.close)
@@ -152,12 +163,10 @@ class Store(Layout):
         with closing(self._connect_for_reading()) as source, closing(connect()) as target:
             source.backup(target)
             target.execute("PRAGMA journal_mode = delete")
-        with (engine := _engine(connect, NullPool)).connect() as migrating:
-            upgrade(migrating)
-        self.engine, self._is_read_only, self._copy = engine, True, copy
+        self.engine, self._is_read_only, self._copy = _migrated(connect), True, copy
 
     def _connect(self, mode: str = "mode=rwc") -> sqlite3.Connection:
-        # The driver's own transactions cannot begin as IMMEDIATE, so they are begun here.
+        # The driver cannot begin a transaction as IMMEDIATE, so this module issues BEGIN itself.
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?{mode}",
             uri=True,
@@ -169,21 +178,23 @@ class Store(Layout):
         return connection
 
     def _connect_for_reading(self) -> sqlite3.Connection:
-        """Even a reader must write the WAL's index, unless it takes the file as unchanging. That
-        holds while no journal has content, so it is decided anew for each snapshot."""
-        journals = map(self.journal_path, ("wal", "journal"))
-        in_use = any(path.exists() and path.stat().st_size for path in journals)
+        """Connect without writing to the disk.
+
+        A reader writes the WAL index unless it opens the file as immutable. That is safe only while
+        the journals are empty, so it is decided again for each connection.
+        """
+        in_use = any(path.exists() and path.stat().st_size for path in self.journals)
         return self._connect("mode=ro" if in_use else "mode=ro&immutable=1")
 
     def _schema(self, connection: sqlite3.Connection) -> str | None:
-        """None for a database that is still empty."""
+        """Return the format of the database, or None if it is empty. Refuse a newer format."""
         names = {name for [name] in connection.execute("SELECT name FROM sqlite_master")}
         if not names:
             return None
         query = "SELECT max(version_num) FROM alembic_version"
         schema = connection.execute(query).fetchone()[0] if "alembic_version" in names else None
         if not (isinstance(schema, str) and schema.isdecimal() and int(schema)):
-            raise Damaged("it does not name its format")
+            raise Damaged("it has no format number")
         if schema > SCHEMA:
             raise StoreError(
                 f"{self.path} is from a newer ngil: it has format {schema}, and this version "
@@ -191,21 +202,13 @@ class Store(Layout):
             )
         return schema
 
-    def _migrate(self) -> None:
-        from store.migrations import upgrade
-
-        # Again, as another process may have had the lock first.
-        with closing(self._connect()) as connection:
-            schema = self._schema(connection)
-        if schema == SCHEMA:
-            return
-        if schema:
-            backups.back_up(self)
-        elif self.highest_id_on_disk():
+    def _migrate(self, schema: str | None) -> None:
+        if schema is None and self.highest_id_on_disk():
             # New runs would take the ids, and so the logs and checkpoints, of the old ones.
-            raise Damaged("it is missing or empty, though runs have left files")
-        with _engine(self._connect, NullPool).connect() as migrating:
-            upgrade(migrating)
+            raise Damaged("it is missing or empty, but runs have logs or checkpoints")
+        if schema not in (None, SCHEMA):
+            backups.back_up(self)
+        _migrated(self._connect)
 
 
 @contextmanager
@@ -214,6 +217,14 @@ def _transaction(engine: Engine) -> Iterator[Session]:
         session.connection().exec_driver_sql("BEGIN IMMEDIATE")
         yield session
         session.commit()
+
+
+def _migrated(connect: Callable[[], sqlite3.Connection]) -> Engine:
+    from store.migrations import upgrade
+
+    with (engine := _engine(connect, NullPool)).connect() as connection:
+        upgrade(connection)
+    return engine
 
 
 def _engine(connect: Callable[[], sqlite3.Connection], pool: type[Pool]) -> Engine:

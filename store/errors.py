@@ -11,23 +11,25 @@ class StoreError(Exception):
 
 
 class Unwritable(StoreError):
-    """The disk is full or read-only. What is stored is whole."""
+    """The disk is full or read-only. Nothing that was stored is lost."""
 
 
 class Damaged(StoreError):
-    def __init__(self, cause: object) -> None:
+    """The database is damaged. The message gives `cause` and names `ngil store repair`."""
+
+    def __init__(self, cause: object = "a value cannot be read") -> None:
         super().__init__(
             f"The store's database is damaged ({cause}). `ngil store repair` saves the runs "
             "that can be read, and keeps the damaged file."
         )
 
     def __reduce__(self) -> tuple[type[StoreError], tuple[str]]:
-        """A grid's process sends its error to the command, which must not word it twice."""
+        """Pickle as a plain `StoreError`, so that unpickling does not wrap the message again."""
         return StoreError, (str(self),)
 
 
 class RequestError(Exception):
-    """A request names a run that is not there, or asks what its state does not allow."""
+    """A request names a run that does not exist, or that the run's status does not allow."""
 
 
 class Superseded(StoreError):
@@ -45,11 +47,11 @@ _SQLITE_READ_ONLY = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
 
 def explained(error: BaseException, home: Path) -> StoreError:
-    """What a failure of SQLite or of the file system means, and the way out."""
+    """Turn a failure of SQLite or the file system into an error that says what to do."""
     number, code = getattr(error, "errno", None), getattr(error, "sqlite_errorcode", 0)
     cause, kind = str(getattr(error, "strerror", None) or error), code & 0xFF
     if isinstance(error, json.JSONDecodeError | UnicodeError) or cause.startswith(_BROKEN_VALUES):
-        return Damaged("a value cannot be read")
+        return Damaged()
     if kind in _BROKEN:
         return Damaged(cause)
     cannot_write = f"Cannot write to the store in {home}: {cause}."

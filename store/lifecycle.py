@@ -1,4 +1,4 @@
-"""Who trains a run, and how it starts and ends."""
+"""Record which process owns a run, and how the run starts and ends."""
 
 import os
 import socket
@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from store import locks
 from store.database import Store
@@ -15,14 +15,17 @@ from store.errors import RequestError, Superseded
 from store.references import free_name, label
 from store.tables import RESUMABLE, Run, Status
 
-UNEXPLAINED_DEATH = "Its process died."
+RUNNING = col(Run.status) == Status.RUNNING
 MOST_INTERRUPTIONS = 3
-"""How often a cluster's run is queued again without finishing a task in between."""
+"""How many times in a row a cluster's run may be queued again without finishing a task."""
 
 
 @contextmanager
 def ownership(store: Store) -> Iterator[str]:
-    """A token under which this process may own runs, valid for as long as it holds it."""
+    """Yield an owner token: the name of a lock that this process holds during the block.
+
+    Other processes test that lock to learn whether the owner of a run is still running.
+    """
     owner = uuid.uuid4().hex
     with ExitStack() as stack:
         with store.explaining_failures():
@@ -32,7 +35,7 @@ def ownership(store: Store) -> Iterator[str]:
 
 
 def insert(session: Session, run: Run) -> Run:
-    """Store a new run, or the changes to a reopened one."""
+    """Store a new run, or the changes to a reopened one, and return it with its id."""
     if run.name is not None:
         run.name = free_name(session, run.name, run.id)
     session.add(run)
@@ -41,14 +44,15 @@ def insert(session: Session, run: Run) -> Run:
 
 
 def take(run: Run, owner: str, worker: str | None = None) -> None:
-    """Mark `run` as being trained by this process, or for it by a cluster's `worker`."""
+    """Mark `run` as running under `owner`, in this process or on a cluster's `worker`."""
     run.status, run.owner, run.worker = Status.RUNNING, owner, worker
     run.host, run.pid = socket.gethostname(), os.getpid()
     run.started_at = run.started_at or time.time()
 
 
 def nothing_to_resume(run: Run) -> RequestError:
-    again = f" `ngil rerun {label(run.id)}` trains it anew." if run.status == Status.DONE else ""
+    """Return the error for resuming a run that is not stopped."""
+    again = f" `ngil rerun {label(run.id)}` trains it again." if run.status == Status.DONE else ""
     return RequestError(f"{label(run.id)} is {run.status}, so there is nothing to resume.{again}")
 
 
@@ -62,41 +66,48 @@ def reopen(run: Run) -> None:
 
 
 def end(run: Run, status: Status, error: str | None = None) -> None:
+    """Give `run` its final `status` and `error`, and clear its owner."""
     run.status, run.error, run.finished_at = status, error, time.time()
     run.owner = None
 
 
 @contextmanager
 def owned(store: Store, run_id: int, owner: str) -> Iterator[tuple[Session, Run]]:
-    """A transaction on a run, which only its present owner gets."""
+    """Yield a write session and the run. Raise `Superseded` unless `owner` owns the run."""
     with store.writing() as session:
         run = session.get_one(Run, run_id)
         if run.owner != owner:
             raise Superseded(
                 f"{label(run_id)} was marked as {run.status} by another process, which could not "
-                f"see this one's lock in {store.lock_path(owner).parent}. "
-                "Keep that folder as it is."
+                f"see this one's lock. Do not delete or move {store.locks} while runs train."
             )
         yield session, run
 
 
 def mark_lost(store: Store) -> None:
-    """End the runs whose owner has died. Whatever shows a status calls this first."""
+    """Mark runs whose process died as lost. Call it before showing a status.
+
+    A cluster's run is queued again instead.
+    """
     with store.reading() as session:
-        owners = set(session.exec(select(Run.owner).where(Run.status == Status.RUNNING)))
+        owners = set(session.exec(select(Run.owner).where(RUNNING)))
         dead = [owner for owner in owners if not locks.is_held(store.lock_path(str(owner)))]
     for owner in dead:
         with store.writing() as session:
-            for run in session.exec(select(Run).where(Run.status == Status.RUNNING)).all():
-                if run.owner == owner and run.worker:
+            for run in session.exec(select(Run).where(RUNNING, Run.owner == owner)).all():
+                if run.worker:
                     interrupt(run, "The supervisor died.")
-                elif run.owner == owner:
-                    end_by_death(run, UNEXPLAINED_DEATH)
+                else:
+                    end_by_death(run, "Its process died.")
             store.lock_path(str(owner)).unlink(missing_ok=True)
 
 
 def interrupt(run: Run, cause: str, *, counts: bool = True) -> None:
-    """Put a cluster's run back in its old place in the queue, unless that was done too often."""
+    """Queue a cluster's run again at its old position.
+
+    It ends instead if it was cancelled or interrupted too often. With `counts` false, this
+    interruption does not count toward that limit.
+    """
     run.interruptions += counts
     if run.cancel_asked_at or run.interruptions > MOST_INTERRUPTIONS:
         tries = f"{run.interruptions} tries at task {run.tasks_done + 1}"
@@ -107,7 +118,7 @@ def interrupt(run: Run, cause: str, *, counts: bool = True) -> None:
 
 
 def end_by_death(run: Run, cause: str) -> None:
-    """A run that was asked to stop is cancelled, however its process went."""
+    """End a run whose process died: as cancelled if that was asked, or else as lost."""
     if run.cancel_asked_at:
         end(run, Status.CANCELLED)
     else:

@@ -1,25 +1,29 @@
-"""File locks. The kernel drops one when its process dies, so a held lock proves a life."""
+"""File locks. A held lock means that its process is still running.
+
+The kernel releases a lock when its process dies.
+"""
 
 import fcntl
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Wait for the lock, and hold it."""
+    """Wait for the lock at `path`, and hold it during the block."""
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
 @contextmanager
-def briefly(path: Path) -> Iterator[None]:
-    """As `exclusive`, for a lock that others wait for: Ctrl-Z takes effect once it is released."""
+def exclusive_delaying_suspend(path: Path) -> Iterator[None]:
+    """Like `exclusive`, but delay Ctrl-Z until the release, so that others are not blocked."""
     if threading.current_thread() is not threading.main_thread():
         with exclusive(path):
             yield
@@ -37,26 +41,24 @@ def briefly(path: Path) -> Iterator[None]:
 
 @contextmanager
 def exclusive_if_free(path: Path) -> Iterator[bool]:
-    """Hold the lock unless another process does, and say which."""
+    """Hold the lock and yield True, or yield False if another process holds it."""
     with path.open("a") as file:
-        # A few tries, since `is_held` takes the lock for an instant.
-        for _ in range(10):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.02)
-            else:
-                yield True
-                return
-        yield False
+        # Try several times, because `is_held` takes the lock for an instant.
+        tries = 10
+        while not (is_mine := _try_lock(file, fcntl.LOCK_EX)) and (tries := tries - 1):
+            time.sleep(0.02)
+        yield is_mine
 
 
 def is_held(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
+    """Return whether any process holds the lock at `path`."""
+    with suppress(FileNotFoundError), path.open() as file:
+        return not _try_lock(file, fcntl.LOCK_SH)
+    return False
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
         return True
-    except FileNotFoundError:
-        pass
     return False

@@ -6,13 +6,14 @@ from store.database import Store
 
 
 class LogReader:
+    """Reads a run's log. With `last_bytes`, it skips text further than that from the end."""
+
     def __init__(self, store: Store, run_id: int, last_bytes: int | None = None) -> None:
-        """With `last_bytes`, anything further than that from the end is skipped."""
         self._path, self._last_bytes = store.log_path(run_id), last_bytes
         self._offset = 0
 
     def new_lines(self, *, final: bool = False) -> list[str]:
-        """The lines since the last call. An unfinished one waits, unless this read is `final`."""
+        """Return the lines since the last call, with an unfinished last line only if `final`."""
         if not self._path.exists():
             return []
         with self._path.open("rb") as file:

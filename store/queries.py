@@ -15,19 +15,22 @@ from store.errors import Damaged
 from store.references import KEPT
 from store.tables import Run, TaskLosses, TaskResult
 
-_IDS_A_QUERY = 10_000
 
+def _parsed(field: str) -> "cached_property[Any]":
+    """Return a property that parses the JSON text in `field` when it is first read."""
 
-def parsed(stored: str) -> Any:
-    try:
-        return json.loads(stored)
-    except (ValueError, TypeError):
-        raise Damaged("a value cannot be read") from None
+    def parse(summary: object) -> Any:
+        try:
+            return json.loads(getattr(summary, field))
+        except (ValueError, TypeError):
+            raise Damaged from None
+
+    return cached_property(parse)
 
 
 @dataclass
 class Summary:
-    """A run as a list shows it. Far cheaper to load than a `Run`: its JSON is parsed on use."""
+    """The columns of a run that lists show. Its JSON is parsed on first use, to load fast."""
 
     id: int
     revision: int
@@ -51,22 +54,11 @@ class Summary:
     tags_json: str
     metrics_json: str
 
-    @cached_property
-    def config(self) -> dict[str, Any]:
-        return parsed(self.config_json)
-
-    @cached_property
-    def changes(self) -> dict[str, Any]:
-        return parsed(self.changes_json)
-
-    @cached_property
-    def tags(self) -> list[str]:
-        return parsed(self.tags_json)
-
-    @cached_property
-    def metrics(self) -> dict[str, float]:
-        """The cached value of each metric that is defined for the run."""
-        return parsed(self.metrics_json)
+    config = _parsed("config_json")
+    changes = _parsed("changes_json")
+    tags = _parsed("tags_json")
+    metrics = _parsed("metrics_json")
+    """The cached value of each metric that is defined for the run."""
 
 
 _DERIVED = {"task_count": func.json_array_length(Run.tasks)} | {
@@ -83,23 +75,23 @@ def _summaries(session: Session, condition: Any) -> list[Summary]:
 
 
 def summaries(session: Session) -> list[Summary]:
-    """The runs that are not removed, oldest first."""
+    """Return the runs that are not removed, oldest first."""
     return sorted(_summaries(session, KEPT), key=lambda run: run.id)
 
 
 def summaries_of(session: Session, run_ids: Sequence[int]) -> list[Summary]:
-    chunks = (_summaries(session, col(Run.id).in_(chunk)) for chunk in _in_chunks(run_ids))
-    by_id = {run.id: run for chunk in chunks for run in chunk}
+    """Return the summaries of `run_ids`, in that order."""
+    by_id = {run.id: run for run in _summaries(session, _among(Run.id, run_ids))}
     return [by_id[run_id] for run_id in run_ids]
 
 
 def changed_since(session: Session, revision: int) -> list[Summary]:
-    """The runs that changed after `revision`, removed ones included."""
+    """Return the runs that changed after `revision`, removed ones included."""
     return _summaries(session, col(Run.revision) > revision)
 
 
 def ids(session: Session, *conditions: Any) -> list[int]:
-    """Of the runs that are not removed, oldest first."""
+    """Return the ids of the runs that meet `conditions` and are not removed, oldest first."""
     return list(session.exec(select(Run.id).where(KEPT, *conditions).order_by(col(Run.id))))
 
 
@@ -119,30 +111,27 @@ def stale_configs(session: Session, metric_set: str, most: int) -> dict[int, dic
     return {run_id: dict(config) for run_id, config in session.exec(query)}
 
 
-def _in_chunks(run_ids: Sequence[int]) -> list[Sequence[int]]:
-    return [run_ids[start : start + _IDS_A_QUERY] for start in range(0, len(run_ids), _IDS_A_QUERY)]
+def _among(column: Any, run_ids: Sequence[int]) -> Any:
+    # The ids go in one JSON parameter, because SQLite limits the number of parameters.
+    return column.in_(select(func.json_each(json.dumps(list(run_ids))).table_valued("value").c[0]))
 
 
 def runs(session: Session, run_ids: Sequence[int]) -> list[Run]:
-    by_id = {
-        run.id: run
-        for chunk in _in_chunks(run_ids)
-        for run in session.exec(select(Run).where(col(Run.id).in_(chunk)))
-    }
+    """Return the runs with `run_ids`, in that order."""
+    by_id = {run.id: run for run in session.exec(select(Run).where(_among(Run.id, run_ids)))}
     return [by_id[run_id] for run_id in run_ids]
 
 
 def results(session: Session, run_ids: Sequence[int]) -> dict[int, list[TaskResult]]:
-    """Each run's finished tasks, in order."""
+    """Return the results of each run's finished tasks, in order, by run id."""
     by_run = defaultdict(list)
-    for chunk in _in_chunks(run_ids):
-        query = select(TaskResult).where(col(TaskResult.run_id).in_(chunk))
-        for result in session.exec(query.order_by(col(TaskResult.run_id), col(TaskResult.task))):
-            by_run[result.run_id].append(result)
+    query = select(TaskResult).where(_among(TaskResult.run_id, run_ids))
+    for result in session.exec(query.order_by(col(TaskResult.run_id), col(TaskResult.task))):
+        by_run[result.run_id].append(result)
     return by_run
 
 
 def losses(session: Session, run_id: int) -> list[dict[str, list[float]]]:
-    """The named curves of each task, the one under way included."""
+    """Return the loss curves by name for each of a run's tasks, the current one included."""
     query = select(TaskLosses).where(TaskLosses.run_id == run_id).order_by(col(TaskLosses.task))
     return [row.curves for row in session.exec(query)]

@@ -1,4 +1,7 @@
-"""The queue's transactions. Each takes a session, so that a caller can join several in one."""
+"""Read and change the queue.
+
+The functions take a session, so that a caller can combine several in one transaction.
+"""
 
 import time
 from collections.abc import Sequence
@@ -10,17 +13,18 @@ from store.references import KEPT
 from store.tables import ACTIVE, QueueSettings, Run, Status
 
 WAITING = col(Run.status) == Status.QUEUED
-WORKING = (col(Run.status) == Status.RUNNING) & col(Run.position).is_not(None)
+WORKING = lifecycle.RUNNING & col(Run.position).is_not(None)
 _NEEDS_GPU = func.json_extract(Run.config, "$.device").like("cuda%")
 
 
 def settings(session: Session) -> QueueSettings:
+    """Return the queue's settings."""
     return session.get_one(QueueSettings, 1)
 
 
 def enqueue(session: Session, run: Run) -> Run:
-    """Put a new or reopened run at the end."""
-    # Running ones count, as a cluster may hand one back to its old place.
+    """Put a new or reopened run at the end of the queue, and return it."""
+    # Running runs count too, because an interrupted cluster run returns to its old position.
     last = session.exec(select(func.max(Run.position)).where(col(Run.status).in_(ACTIVE))).one()
     if last is None:
         settings(session).busy_since = time.time()
@@ -29,7 +33,10 @@ def enqueue(session: Session, run: Run) -> Run:
 
 
 def equivalent(session: Session, run: Run) -> Run | None:
-    """A run, done or on its way, that makes training `run` needless. Done ones come first."""
+    """Return a done, running or queued run that gives the same result as `run`, or None.
+
+    A done run is preferred.
+    """
     threads, device = run.config["threads"], run.config["device"]
     query = select(Run).where(
         KEPT, Run.identity == run.identity, Run.fingerprint == run.fingerprint
@@ -44,36 +51,33 @@ def equivalent(session: Session, run: Run) -> Run | None:
     return min(matches, key=lambda other: other.status != Status.DONE, default=None)
 
 
-def working(session: Session) -> Sequence[Run]:
-    return session.exec(select(Run).where(WORKING)).all()
+def working(session: Session, *, here: bool = False) -> list[Run]:
+    """Return the queue's running runs. With `here`, leave out those on a cluster."""
+    return [run for run in session.exec(select(Run).where(WORKING)) if not (here and run.worker)]
 
 
-def working_here(session: Session) -> Sequence[Run]:
-    return session.exec(select(Run).where(WORKING, col(Run.worker).is_(None))).all()
-
-
-def lineup(session: Session) -> list[int]:
-    """The ids of the running runs, foreground ones too, then of the waiting ones in order."""
+def active_ids(session: Session) -> list[int]:
+    """Return the ids of all running runs, then those of the queued runs in order."""
     query = select(Run.id).where(col(Run.status).in_(ACTIVE))
     return list(session.exec(query.order_by(WAITING, col(Run.position))))
 
 
 def batch(session: Session) -> list[int]:
-    """The queue's runs since it was last idle, ended or not."""
+    """Return the ids of the queue's runs since it was last idle, ended ones included."""
     ended = col(Run.position).is_not(None) & (col(Run.finished_at) >= settings(session).busy_since)
     return list(session.exec(select(Run.id).where(KEPT, WAITING | WORKING | ended)))
 
 
 def next_due(session: Session) -> Run | None:
-    """The first waiting run, if this machine is to start it now."""
+    """Return the first queued run if this machine should start it now, or else None."""
     state = settings(session)
-    if state.paused or state.scheduler or len(working_here(session)) >= state.workers:
+    if state.paused or state.scheduler or len(working(session, here=True)) >= state.workers:
         return None
     return first_waiting(session)
 
 
 def first_waiting(session: Session, *, needs_gpu: bool | None = None) -> Run | None:
-    """Of all waiting runs, or of those that do or do not need a GPU."""
+    """Return the first queued run. `needs_gpu` limits it to those that need a GPU, or not."""
     query = select(Run).where(WAITING).order_by(col(Run.position)).limit(1)
     if needs_gpu is not None:
         query = query.where(_NEEDS_GPU if needs_gpu else ~_NEEDS_GPU)
@@ -81,30 +85,31 @@ def first_waiting(session: Session, *, needs_gpu: bool | None = None) -> Run | N
 
 
 def due_scheduler(session: Session) -> str | None:
-    """The scheduler's address, if there are runs to send to it."""
+    """Return the scheduler's address if there are runs to send to it, or else None."""
     state = settings(session)
     return state.scheduler if not state.paused and first_waiting(session) else None
 
 
 def asked_to_stop(session: Session, owner: str) -> dict[int, float]:
-    """When each of `owner`'s runs was cancelled, for those that were."""
+    """Return when each of `owner`'s runs was cancelled, by run id, for those that were."""
     query = select(Run.id, Run.cancel_asked_at).where(WORKING, Run.owner == owner)
     return {run_id: asked_at for run_id, asked_at in session.exec(query) if asked_at}
 
 
 def claim(session: Session, owner: str) -> Run | None:
+    """Mark the run that is due as running under `owner` and return it, or return None."""
     if run := next_due(session):
         lifecycle.take(run, owner)
     return run
 
 
 def has_work(session: Session) -> bool:
-    """Whether a supervisor has anything to start or to watch."""
+    """Return whether a supervisor has any run to start or to watch."""
     return bool(next_due(session) or due_scheduler(session) or queries.ids(session, WORKING))
 
 
 def cancel(run: Run) -> bool:
-    """End a waiting run, or ask a running one to stop. False if it is neither."""
+    """Cancel a queued run, or ask a running one to stop. Return False if it is neither."""
     if run.status == Status.QUEUED:
         lifecycle.end(run, Status.CANCELLED)
         return True
@@ -114,7 +119,7 @@ def cancel(run: Run) -> bool:
 
 
 def move(session: Session, run_ids: Sequence[int], place: int) -> None:
-    """Put the waiting ones of `run_ids`, in that order, from `place` on. The front is 1."""
+    """Move the queued runs among `run_ids`, in that order, to `place`. The front is 1."""
     waiting = {
         run.id: run for run in session.exec(select(Run).where(WAITING).order_by(col(Run.position)))
     }

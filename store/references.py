@@ -1,10 +1,10 @@
-"""How people name runs: `run7`, `7`, a name, `last`, or a range such as `run3-run9`."""
+"""Find runs by the words that users give: `run7`, `7`, a name, `last`, or `run3-run9`."""
 
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, func, select
 
 from store.errors import RequestError
 from store.tables import ERASED, Run
@@ -16,11 +16,15 @@ _IDS = re.compile(rf"{_ID}(?:-{_ID})?", re.IGNORECASE)
 
 
 def label(run_id: int) -> str:
+    """Return a run's id as users see it, such as `run7`."""
     return f"run{run_id}"
 
 
 def find(session: Session, references: Iterable[str]) -> list[Run]:
-    """The runs in the order given, each once. A range skips the runs that were removed."""
+    """Return the runs that `references` name, in order and each once.
+
+    A range skips removed runs. A reference that matches no run raises `RequestError`.
+    """
     found = {run.id: run for reference in references for run in _find(session, reference.strip())}
     return list(found.values())
 
@@ -44,7 +48,7 @@ def _explain_missing(session: Session, reference: str, run_id: int | None) -> st
         if removed.removal == ERASED:
             return f"{label(run_id)} was removed, and erased by `ngil store prune`."
         return f"{label(run_id)} was removed. `ngil rm --undo` brings back the last removal."
-    newest = session.exec(select(Run.id).where(KEPT).order_by(col(Run.id).desc()).limit(1)).first()
+    newest = session.exec(select(func.max(Run.id)).where(KEPT)).one()
     if newest is None:
         return f"There is no run {reference!r}: the store is empty. Try `ngil run --method regnn`."
     names = session.exec(select(Run.name).where(KEPT, col(Run.name).is_not(None)))
@@ -55,12 +59,15 @@ def _explain_missing(session: Session, reference: str, run_id: int | None) -> st
 
 
 def storable(text: str) -> str:
-    """`text` without the lone surrogates that undecodable arguments leave, which SQLite refuses."""
+    """Replace the lone surrogates in `text`, which SQLite refuses.
+
+    They come from command-line arguments that are not valid UTF-8.
+    """
     return text.encode(errors="replace").decode()
 
 
 def free_name(session: Session, name: str, own_id: int | None = None) -> str:
-    """`name` as it will be stored, if a run may take it."""
+    """Return `name` as it will be stored. Refuse it if it is invalid or another run has it."""
     name = storable(name).strip()
     if not 0 < len(name) <= LONGEST_NAME:
         raise RequestError(f"A name has 1 to {LONGEST_NAME} characters. Choose another.")

@@ -1,4 +1,4 @@
-"""Find damage in the database, and build a sound one from what can still be read."""
+"""Find damage in the database, and build a new one from what can still be read."""
 
 import json
 import shutil
@@ -19,26 +19,23 @@ from store.layout import Layout
 from store.tables import STALE, Run
 
 _TABLES = Run.metadata.sorted_tables
-# These are recomputed after a repair, and a damaged database of format 0001 lacks them.
-_CACHED = ("metrics", "metric_set")
 _LEAST_BYTES_A_ROW = 100
 _STORED_TASKS = "(SELECT count(*) FROM task_result WHERE run_id = run.id)"
-_FIRST_MISSING_TASK = """(
-    SELECT min(task) FROM (
-        SELECT 0 AS task UNION SELECT task + 1 FROM task_result WHERE run_id = run.id
-    ) WHERE task NOT IN (SELECT task FROM task_result WHERE run_id = run.id)
-)"""
-_CUT_SHORT = "Scores of its tasks were lost when the store was damaged. `ngil rerun` starts over."
+_EARLIER_TASKS = "(SELECT count(*) FROM task_result WHERE run_id = r.run_id AND task < r.task)"
+_CUT_SHORT = "Some of its scores were lost when the store was damaged. `ngil rerun` starts over."
 
 
 @dataclass(frozen=True)
 class Repair:
+    """What a repair saved and lost, and where it kept the damaged database."""
+
     whole: int
-    """The runs that have all of their tasks' scores."""
+    """The number of runs that kept the scores of all their finished tasks."""
     cut_short: list[int]
+    """The ids of the runs that lost some scores."""
     lost: list[int]
     backup: Path | None
-    """Where rows that the damaged file lacked were found."""
+    """The backup that supplied missing rows, if any did."""
     damaged_copy: Path
 
 
@@ -55,13 +52,13 @@ def check(store: Store) -> None:
         for table in _TABLES:
             valid = " AND ".join(f"json_valid({name})" for name in _json_columns(table))
             if ask(f"SELECT 1 FROM {table.name} WHERE NOT ({valid})").first():
-                raise Damaged("a value cannot be read")
+                raise Damaged
         if ask(f"SELECT 1 FROM run WHERE tasks_done != {_STORED_TASKS}").first():
             raise Damaged("a run lacks the scores of a finished task")
 
 
 def repair(layout: Layout) -> Repair | None:
-    """None if the database is sound."""
+    """Rebuild a damaged database and return the outcome, or return None if it is undamaged."""
     with suppress(Damaged), closing(Store(layout.home)) as store:
         check(store)
         return None
@@ -78,29 +75,30 @@ def repair(layout: Layout) -> Repair | None:
 
 def _rebuild(layout: Layout, scratch: Path) -> Repair:
     # SQLite may write to what it opens, so it gets a copy, and the original is kept as it is.
-    kept, copy = scratch / "kept", scratch / "copy"
+    kept = scratch / "kept"
     kept.mkdir()
-    for file in filter(Path.exists, layout.database_files()):
+    for file in filter(Path.exists, layout.database_files):
         shutil.copy(file, kept)
-    shutil.copytree(kept, copy)
+    copy = shutil.copytree(kept, scratch / "copy")
     fresh = Store(scratch / "fresh")
     with closing(sqlite3.connect(fresh.path)) as database, database:
         database.execute("DELETE FROM queue_settings")
         _salvage(copy / layout.path.name, database)
         backup = _fill_from_backup(layout, scratch, database)
+        _salvage(Store(scratch / "defaults").path, database)
         whole, cut_short, lost = _reconcile(database, layout.highest_id_on_disk())
     layout.backups.mkdir(exist_ok=True)
     damaged_copy = kept.rename(layout.backups / f"damaged-{backups.timestamp()}")
-    # A journal that stayed would be applied to the new file.
-    for journal in layout.database_files()[1:]:
+    # SQLite would apply a leftover journal to the new file.
+    for journal in layout.database_files[1:]:
         journal.unlink(missing_ok=True)
     fresh.path.replace(layout.path)
     return Repair(whole, cut_short, lost, backup, damaged_copy)
 
 
 def _fill_from_backup(layout: Layout, scratch: Path, database: sqlite3.Connection) -> Path | None:
-    """From the newest backup that opens. It is migrated, if it is of an older release."""
-    for backup in backups.newest_first(layout):
+    """Copy missing rows from the newest backup that opens. Return it if it supplied any."""
+    for backup in sorted(layout.backups.glob("ngil-*.db"), reverse=True):
         copy = Layout(scratch / backup.stem)
         copy.make_folders()
         shutil.copy(backup, copy.path)
@@ -118,30 +116,28 @@ def _salvage(source: Path, database: sqlite3.Connection) -> int:
         # Otherwise SQLite refuses a file that is shorter than its header says.
         damaged.execute("PRAGMA writable_schema = ON")
         for table in _TABLES:
-            names = [column.name for column in table.columns if column.name not in _CACHED]
-            places = ", ".join(f":{name}" for name in names)
-            insert = f"INSERT OR IGNORE INTO {table.name} ({', '.join(names)}) VALUES ({places})"
-            database.executemany(insert, _readable_rows(damaged, table, names, most_rows))
+            for row in _readable_rows(damaged, table, most_rows):
+                columns = f"({', '.join(row)}) VALUES (:{', :'.join(row)})"
+                database.execute(f"INSERT OR IGNORE INTO {table.name} {columns}", row)
     return database.total_changes - before
 
 
-def _readable_rows(
-    damaged: sqlite3.Connection, table: Table, names: list[str], most_rows: int
-) -> Iterator[dict[str, Any]]:
-    """One query a row, so that a damaged page costs only the rows on it."""
-    parsed = [name for name in _json_columns(table) if name in names]
-    query = f"SELECT rowid, {', '.join(names)} FROM {table.name} WHERE rowid > ? ORDER BY rowid"
+def _readable_rows(damaged: sqlite3.Connection, table: Table, most_rows: int) -> Iterator[Any]:
+    """Yield the readable rows. With one query per row, a damaged page loses only its rows."""
+    query = f"SELECT rowid, * FROM {table.name} WHERE rowid > ? ORDER BY rowid LIMIT ?"
     last = misses = 0
     try:
-        damaged.execute(f"{query} LIMIT 0", [last])
+        names = [column[0] for column in damaged.execute(query, [0, 0]).description]
     except (sqlite3.DatabaseError, UnicodeError):
         return
+    # An older format lacks some columns, and the cached metrics are recomputed.
+    wanted = {*names} & {*table.columns.keys()} - {"metrics"}
     while misses < most_rows:
         try:
-            if not (found := damaged.execute(f"{query} LIMIT 1", [last]).fetchone()):
+            if not (found := damaged.execute(query, [last, 1]).fetchone()):
                 return
-            row = dict(zip(names, found[1:], strict=True))
-            for name in parsed:
+            row = {name: found[names.index(name)] for name in wanted}
+            for name in row.keys() & _json_columns(table):
                 json.loads(row[name])
         except (sqlite3.DatabaseError, ValueError, TypeError):
             last, misses = last + 1, misses + 1
@@ -156,27 +152,23 @@ def _reconcile(database: sqlite3.Connection, highest_id: int) -> tuple[int, list
     def ids(condition: str) -> list[int]:
         return [run_id for [run_id] in database.execute(f"SELECT id FROM run WHERE {condition}")]
 
-    is_short = f"tasks_done > {_FIRST_MISSING_TASK}"
-    cut_short = ids(f"removal IS NULL AND {is_short}")
+    [scored] = database.execute("SELECT coalesce(max(run_id), 0) FROM task_result").fetchone()
+    database.execute(f"DELETE FROM task_result AS r WHERE task > {_EARLIER_TASKS}")
+    cut_short = ids(f"removal IS NULL AND tasks_done > {_STORED_TASKS}")
     database.execute(
-        f"UPDATE run SET tasks_done = {_FIRST_MISSING_TASK}, status = 'failed', error = ?, "
-        f"owner = NULL WHERE {is_short}",
+        f"UPDATE run SET tasks_done = {_STORED_TASKS}, status = 'failed', error = ?, "
+        f"owner = NULL WHERE tasks_done > {_STORED_TASKS}",
         [_CUT_SHORT],
     )
     database.execute("UPDATE run SET metric_set = ? WHERE tasks_done > 0", [STALE])
     stored = set(ids("TRUE"))
-    [scored] = database.execute("SELECT coalesce(max(run_id), 0) FROM task_result").fetchone()
     highest_id = max(highest_id, scored, *stored)
     done = "coalesce((SELECT tasks_done FROM run WHERE id = run_id), -1)"
     database.execute(f"DELETE FROM task_result WHERE task >= {done}")
     database.execute(f"DELETE FROM task_losses WHERE task > {done}")
     database.execute("DELETE FROM sqlite_sequence")
     database.execute("INSERT INTO sqlite_sequence VALUES ('run', ?)", [highest_id])
-    database.execute(
-        "INSERT OR IGNORE INTO queue_settings (id, paused, workers, busy_since, notices) "
-        "VALUES (1, 0, 1, 0, '[]')"
-    )
-    # Runs from a backup may have been trained since, so none starts unasked.
+    # A run that a backup has as queued may have been trained since, so pause the queue.
     if ids("status = 'queued'"):
         database.execute("UPDATE queue_settings SET paused = 1")
     lost = [run_id for run_id in range(1, highest_id + 1) if run_id not in stored]

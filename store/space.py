@@ -1,4 +1,4 @@
-"""The disk space that a store takes, and giving some of it back."""
+"""Measure and free a store's disk space."""
 
 import re
 import sqlite3
@@ -12,16 +12,15 @@ from sqlmodel import Session, col, delete, select, update
 from store import checkpoints, queries
 from store.database import Store
 from store.errors import RequestError, Unwritable
-from store.references import label
+from store.references import KEPT, label
 from store.tables import ACTIVE, ERASED, Run, TaskLosses, TaskResult
 
-_IN_THE_BIN = col(Run.removal) > ERASED
 _KEPT_WHEN_ERASED = {"id", "revision", "config", "status"}
 _CHECKPOINT = re.compile(r"run([0-9]+)/task([0-9]+)\.pt")
 
 
 def size_of(paths: Iterable[Path]) -> int:
-    """Of files and whole folders. One that goes meanwhile counts as nothing."""
+    """Return the total bytes of files and folders. One that is deleted meanwhile counts as 0."""
     total = 0
     for path in paths:
         with suppress(OSError):
@@ -32,17 +31,20 @@ def size_of(paths: Iterable[Path]) -> int:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """The checkpoint files, by what they are still good for."""
+    """A store's checkpoint files, grouped by their use."""
 
     last: list[Path]
+    """Those that `predict`, `resume` and `continue` read."""
     earlier: list[Path]
+    """Those of earlier tasks, kept by `keep_checkpoints`."""
     unused: list[Path]
-    """Of removed or unknown runs, or left by a kill before their task was stored."""
+    """Those of removed or unknown runs, and those of a task whose result was not stored."""
 
 
-def sort_checkpoints(store: Store, session: Session) -> Checkpoints:
+def classify_checkpoints(store: Store, session: Session) -> Checkpoints:
+    """Return the store's checkpoint files, grouped by their use."""
     files = sorted(store.checkpoints.glob("run*/task*.pt"))
-    query = select(Run.id, Run.tasks_done, Run.status).where(col(Run.removal).is_(None))
+    query = select(Run.id, Run.tasks_done, Run.status).where(KEPT)
     runs = {run_id: (done, status) for run_id, done, status in session.exec(query)}
     found = Checkpoints([], [], [])
     for file in files:
@@ -56,26 +58,30 @@ def sort_checkpoints(store: Store, session: Session) -> Checkpoints:
 
 
 def removed_runs(session: Session) -> list[int]:
-    return list(session.exec(select(Run.id).where(_IN_THE_BIN).order_by(col(Run.id))))
+    """Return the ids of the runs that are removed but not yet erased."""
+    return list(session.exec(select(Run.id).where(col(Run.removal) > ERASED).order_by(col(Run.id))))
 
 
 def checkpoints_of(
     store: Store, session: Session, run_ids: Collection[int], *, keep_last: bool
 ) -> list[Path]:
-    """Those that may be deleted. A run that is on its way needs its last one."""
+    """Return the checkpoint files of `run_ids`, without the last ones if `keep_last`.
+
+    Unless `keep_last`, a queued or running run is refused, because it needs its last checkpoint.
+    """
     runs = queries.summaries_of(session, list(run_ids))
     if not keep_last and (busy := next((run for run in runs if run.status in ACTIVE), None)):
         raise RequestError(
             f"{label(busy.id)} is {busy.status}, and needs its checkpoint. Leave it out, as with "
             "the filter status=done."
         )
-    found, folders = sort_checkpoints(store, session), set(map(label, run_ids))
+    found, folders = classify_checkpoints(store, session), set(map(label, run_ids))
     files = found.earlier if keep_last else found.earlier + found.last
     return [file for file in files if file.parent.name in folders]
 
 
 def drop_checkpoints(store: Store, run_ids: Collection[int], *, keep_last: bool) -> None:
-    """It writes nothing, so it works on a full disk."""
+    """Delete the files that `checkpoints_of` returns. This works on a full disk."""
     with store.locked(writes=False), store.reading() as session:
         checkpoints.drop(checkpoints_of(store, session, run_ids, keep_last=keep_last))
 
@@ -86,7 +92,7 @@ def erase(store: Store, run_ids: Collection[int]) -> None:
     with store.locked(writes=False), store.reading() as session:
         removed = set(removed_runs(session))
         gone, spared = sorted(removed & {*run_ids}), set(map(label, removed - {*run_ids}))
-        unused = sort_checkpoints(store, session).unused
+        unused = classify_checkpoints(store, session).unused
         checkpoints.drop(file for file in unused if file.parent.name not in spared)
         for run_id in gone:
             store.log_path(run_id).unlink(missing_ok=True)
@@ -94,17 +100,20 @@ def erase(store: Store, run_ids: Collection[int]) -> None:
         with store.writing() as session:
             for run_id in sorted({*gone} & {*removed_runs(session)}):
                 _erase_rows(session, run_id)
-        # It needs room for a copy. Without that, later runs fill the freed pages.
+        # VACUUM needs room for a copy. If there is none, later runs reuse the freed pages.
         with suppress(Unwritable), store.locked(), closing(sqlite3.connect(store.path)) as database:
             database.execute("VACUUM")
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _erase_rows(session: Session, run_id: int) -> None:
-    """A bare row stays: a watcher must hear of the run's end, and revisions must not fall."""
+    """Delete a run's results and blank its row.
+
+    The row stays so that an open dashboard sees the change, and the highest revision never falls.
+    """
     connection = session.connection()
     for table in (TaskResult, TaskLosses):
         connection.execute(delete(table).where(col(table.run_id) == run_id))
-    # With no identity, a bundle that holds the run adds it anew.
+    # The identity is cleared too, so that importing a bundle with this run adds it again.
     empty = Run(config={}, removal=ERASED).model_dump(exclude=_KEPT_WHEN_ERASED)
     connection.execute(update(Run).where(col(Run.id) == run_id).values(empty))

@@ -1,4 +1,4 @@
-"""The schema. Change it together with a migration; a test holds the two equal."""
+"""The database tables. Change them together with a migration; a test checks that they agree."""
 
 import time
 from enum import StrEnum
@@ -11,6 +11,8 @@ _NEXT_REVISION = text("(SELECT coalesce(max(revision), 0) + 1 FROM run)")
 
 
 class Status(StrEnum):
+    """The state of a run. `lost` means that its process died."""
+
     QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
@@ -26,6 +28,8 @@ STALE = ""
 
 
 class Run(SQLModel, table=True):
+    """One training run: its options, labels, status and cached metrics."""
+
     __table_args__ = (
         Index("ix_run_status_position", "status", "position"),
         {"sqlite_autoincrement": True},
@@ -37,26 +41,26 @@ class Run(SQLModel, table=True):
         index=True,
         sa_column_kwargs={"default": _NEXT_REVISION, "onupdate": _NEXT_REVISION},
     )
-    """Rises with every change to any run, so that a watcher reads only what is new."""
+    """Increases with each change to any run, so that a reader can ask for the changes only."""
 
     name: str | None = Field(default=None, index=True)
     tags: list[str] = Field(default_factory=list, sa_type=JSON)
     note: str = ""
     removal: int | None = None
-    """The number of the `rm` that put the run in the bin, or ERASED once it is pruned."""
+    """The number of the `rm` that removed the run, ERASED once it is pruned, or else None."""
 
     config: dict[str, Any] = Field(sa_type=JSON)
     changes: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
-    """The options that depart from the defaults of its method, data set and protocol."""
+    """The options that differ from the defaults of its method, data set and protocol."""
     identity: str = Field(default="", index=True)
-    """Equal for runs that give the same result, if fingerprint, threads and device are."""
+    """Runs with the same identity, fingerprint, threads and device give the same result."""
     environment: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
-    """Where the data was to be found when the run was asked for."""
+    """The environment variables that located the data when the run was created."""
     plugin_source: str | None = None
     """The text of the user's own method file."""
 
     fingerprint: str | None = None
-    """As planned, and then as found when the run starts."""
+    """A hash of the run's data and tasks. It is set at planning and again at the start."""
 
     # Known once the run starts.
     axes: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
@@ -70,13 +74,13 @@ class Run(SQLModel, table=True):
     position: int | None = None
     """The place in the queue; None for a run in the foreground."""
     owner: str | None = None
-    """The lock that the process which trains the run holds while it lives."""
+    """The name of the lock that is held by the process that trains the run."""
     host: str | None = None
     pid: int | None = None
     worker: str | None = None
     """The cluster's worker that trains the run, or last did; None for this machine."""
     interruptions: int = 0
-    """How often the cluster has dropped the run since it last finished a task."""
+    """How many times the cluster lost the run since it last finished a task."""
     created_at: float = Field(default_factory=time.time)
     started_at: float | None = None
     finished_at: float | None = None
@@ -84,9 +88,9 @@ class Run(SQLModel, table=True):
 
     tasks_done: int = 0
     task_progress: float = 0.0
-    """The finished share of the task under way."""
+    """The finished fraction of the current task."""
     task_seconds: float = 0.0
-    """The time spent on the task under way."""
+    """The time spent on the current task."""
 
     # These are derived from the finished tasks' results, so that a list reads only this table.
     seconds: float = 0.0
@@ -100,6 +104,8 @@ class Run(SQLModel, table=True):
 
 
 class TaskResult(SQLModel, table=True):
+    """The scores and costs of one finished task of a run. Tasks count from 0."""
+
     __tablename__ = "task_result"
 
     run_id: int = Field(foreign_key="run.id", primary_key=True, ondelete="CASCADE")
@@ -113,7 +119,7 @@ class TaskResult(SQLModel, table=True):
 
 
 class TaskLosses(SQLModel, table=True):
-    """Apart from the results: these are large, and grow while the task trains."""
+    """The loss curves of one task, kept apart from its result as they are large and grow."""
 
     __tablename__ = "task_losses"
 
@@ -123,7 +129,7 @@ class TaskLosses(SQLModel, table=True):
 
 
 class QueueSettings(SQLModel, table=True):
-    """One row."""
+    """The queue's settings. The table has one row."""
 
     __tablename__ = "queue_settings"
 
@@ -135,6 +141,6 @@ class QueueSettings(SQLModel, table=True):
     scheduler: str | None = None
     """The address of the Dask scheduler that gets the runs; None for this machine."""
     cluster_workers: int | None = None
-    """How many of its workers take runs, while the supervisor is in touch with it."""
+    """How many of its workers take runs, while the supervisor is connected to it."""
     notices: list[str] = Field(default_factory=list, sa_type=JSON)
-    """What keeps runs from the cluster, or from some of its workers."""
+    """Messages that say why the cluster, or some of its workers, cannot take runs."""

@@ -101,7 +101,7 @@ def idle_at_the_end(store):
     """Leave no process behind, and see that the supervisor leaves once it has no work."""
     yield
     with store.reading() as session:
-        control.cancel(store, queue.lineup(session))
+        control.cancel(store, queue.active_ids(session))
     eventually(lambda: not control.is_supervised(store))
 
 

@@ -11,7 +11,7 @@ from engine.evaluation.seeds import Sample, SeedGroup
 from engine.options.added import upgraded
 from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import short_name
-from store import quarantine
+from store import untrusted_code
 from store.queries import Summary
 from store.tables import Run, Status
 
@@ -43,7 +43,7 @@ def experiment_of(run: Summary | Run) -> Hashable:
     It includes the fingerprint and the plugin's text, because a file can change between runs.
     """
     config_json = run.config_json if isinstance(run, Summary) else json.dumps(run.config)
-    return _options(config_json), run.fingerprint, quarantine.as_written(run.plugin_source)
+    return _options(config_json), run.fingerprint, untrusted_code.as_written(run.plugin_source)
 
 
 def by_experiment(runs: Iterable[Summary]) -> list[list[Summary]]:

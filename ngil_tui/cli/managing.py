@@ -20,7 +20,7 @@ def tag(
     home: Home = None,
 ) -> None:
     """Tag runs, or set a name or a note."""
-    from store import curation
+    from store import editing
     from store.references import find
 
     store = open_store(home)
@@ -29,12 +29,12 @@ def tag(
         if name and len(runs) > 1:
             raise UsageError(f"A name belongs to one run, and {run} is {len(runs)}. Name one.")
         for each in runs:
-            kept = [tag for tag in each.tags if tag not in curation.clean_tags(remove or [])]
-            each.tags = curation.clean_tags([*kept, *(tags or [])])
+            kept = [tag for tag in each.tags if tag not in editing.clean_tags(remove or [])]
+            each.tags = editing.clean_tags([*kept, *(tags or [])])
             if name is not None:
-                curation.rename(session, each, name)
+                editing.rename(session, each, name)
             if note is not None:
-                each.note = curation.clean_note(note)
+                each.note = editing.clean_note(note)
     print_runs(store, [each.id for each in runs], as_json)
 
 
@@ -46,25 +46,25 @@ def rm(
     home: Home = None,
 ) -> None:
     """Remove runs, after asking. --undo brings them back."""
-    from store import curation, queries
+    from store import editing, queries
 
     if bool(runs) == undo:
         raise UsageError("Name the runs to remove, or give --undo alone.")
     store = open_store(home)
     if undo:
         with store.writing() as session:
-            run_ids = [run.id for run in curation.undo_removal(session)]
+            run_ids = [run.id for run in editing.undo_removal(session)]
         say(f"Brought back {counted(len(run_ids), 'run')}.")
         print_runs(store, run_ids, as_json)
         return
 
     reports = common.find_reports(store, runs or [])
-    curation.check_removable([report.run for report in reports])
+    editing.check_removable([report.run for report in reports])
     run_ids, how_many = [report.run.id for report in reports], counted(len(reports), "run")
     if not yes:
         flags.confirm(f"Remove {how_many} ({', '.join(report.label for report in reports)})?")
     with store.writing() as session:
-        curation.remove(session, queries.runs(session, run_ids))
+        editing.remove(session, queries.runs(session, run_ids))
     say(f"Removed {how_many}. `ngil rm --undo` brings them back; `ngil store prune` erases them.")
     if waiting := sum(report.run.status == "queued" for report in reports):
         say(f"{waiting} left the queue, and would come back as cancelled.")

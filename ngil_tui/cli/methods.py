@@ -113,7 +113,7 @@ def _check(method: str, assignments: list[str], as_json: bool) -> None:
 
 
 def _print_source(reference: str, home: Path | None, as_json: bool) -> None:
-    from store.quarantine import as_written
+    from store.untrusted_code import as_written
 
     report = find_report(open_store(home), reference)
     source, method = as_written(report.run.plugin_source), report.run.config["method"]

@@ -112,11 +112,11 @@ def list_(as_json: AsJson = False, home: Home = None) -> None:
 
     store = open_store(home)
     with store.reading() as session:
-        lineup, settings = queue.lineup(session), queue.settings(session)
-        state = queue_state(settings, queries.summaries_of(session, lineup))
+        active, settings = queue.active_ids(session), queue.settings(session)
+        state = queue_state(settings, queries.summaries_of(session, active))
     say(state.plain)
     _say_notices(settings.notices)
-    print_runs(store, lineup, as_json)
+    print_runs(store, active, as_json)
 
 
 @app.command()
@@ -135,7 +135,7 @@ def cancel(
         raise RequestError("Name the runs to cancel, or give --all.")
     store = open_store(home)
     with store.reading() as session:
-        run_ids = common.find_ids(store, runs) if runs else queue.lineup(session)
+        run_ids = common.find_ids(store, runs) if runs else queue.active_ids(session)
     stopped = control.cancel(store, run_ids)
     if runs and not stopped:
         raise RequestError("None of these runs is waiting or running. See `ngil queue list`.")

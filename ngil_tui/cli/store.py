@@ -42,9 +42,9 @@ def usage(as_json: AsJson = False, home: Home = None) -> None:
     store, data = open_store(home), data_dir().absolute()
     with store.reading() as session:
         runs, removed = len(queries.ids(session)), len(space.removed_runs(session))
-        checkpoints = space.sort_checkpoints(store, session)
+        checkpoints = space.classify_checkpoints(store, session)
     paths = {
-        "database": store.database_files(),
+        "database": store.database_files,
         "logs": [store.logs],
         **{f"{kind}_checkpoints": files for kind, files in vars(checkpoints).items()},
         "backups": [store.backups],
@@ -124,7 +124,8 @@ def _erase(store: "Store", yes: bool) -> bool:
     from store.references import label
 
     with store.reading() as session:
-        removed, files = space.removed_runs(session), space.sort_checkpoints(store, session).unused
+        removed = space.removed_runs(session)
+        files = space.classify_checkpoints(store, session).unused
     if (removed or files) and not yes:
         taken = f"{counted(len(files), 'unused checkpoint')} ({size(space.size_of(files))})"
         runs = f" and the removed {_named(list(map(label, removed)))}" if removed else ""

@@ -132,8 +132,8 @@ def _disk(store: Store) -> str:
 def _checkpoints(store: Store) -> str:
     """Verify the checksum of each checkpoint that `predict`, `resume` or `continue` would read."""
     with store.reading() as session:
-        files = space.sort_checkpoints(store, session).last
-        busy = set(map(label, queue.lineup(session)))
+        files = space.classify_checkpoints(store, session).last
+        busy = set(map(label, queue.active_ids(session)))
     idle = [file for file in files if file.parent.name not in busy]
     with store.explaining_failures():
         damaged = [f.parent.name for f in idle if not checkpoints.is_sound(f.read_bytes())]
@@ -149,7 +149,8 @@ def _queue(store: Store) -> str:
     lifecycle.mark_lost(store)
     with store.reading() as session:
         settings, has_work = queue.settings(session), queue.has_work(session)
-        state = queue_state(settings, queries.summaries_of(session, queue.lineup(session))).plain
+        active = queries.summaries_of(session, queue.active_ids(session))
+        state = queue_state(settings, active).plain
     if settings.notices:
         raise StoreError(" ".join(settings.notices))
     if has_work and not control.is_supervised(store):

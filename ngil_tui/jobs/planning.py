@@ -18,7 +18,7 @@ from engine.training.inputs import Datasets
 from ngil_tui import __version__
 from ngil_tui.common.text import short_name, value_text
 from ngil_tui.jobs import devices
-from store import curation
+from store import editing
 from store.tables import Run
 
 DATA_VARIABLES = ("NGIL_DATA_DIR", "NGIL_DATA_MIRROR")
@@ -44,7 +44,7 @@ def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) 
 
 def labelled(flats: list[dict[str, Any]], labels: Labels) -> list[Run]:
     """Return an unchecked run for each flat config, with `labels` applied."""
-    tags, note = curation.clean_tags(labels.tags), curation.clean_note(labels.note)
+    tags, note = editing.clean_tags(labels.tags), editing.clean_note(labels.note)
     return [
         Run(config=flat, name=name, tags=tags, note=note, environment=data_environment())
         for flat, name in zip(flats, _names(labels.name, flats), strict=True)

@@ -111,7 +111,8 @@ class Supervisor:
     def _kill_overdue(self) -> None:
         """Kill the cancelled runs that have not stopped within `GRACE_SECONDS`."""
         with self.store.reading() as session:
-            runs = [run for run in queue.working_here(session) if is_overdue(run.cancel_asked_at)]
+            local = queue.working(session, here=True)
+        runs = [run for run in local if is_overdue(run.cancel_asked_at)]
         for run in runs:
             is_ours = run.host == socket.gethostname() and run.pid != os.getpid()
             # While the lock is held, the pid cannot have been reused by another program.

@@ -54,7 +54,7 @@ def test_claims_follow_the_order_the_pause_and_the_workers(store):
             queue.enqueue(session, new_run(seed=seed))
         queue.move(session, [4, 3], 1)
         queue.move(session, [1], 99)
-        assert queue.lineup(session) == [4, 3, 2, 1]
+        assert queue.active_ids(session) == [4, 3, 2, 1]
 
         settings = queue.settings(session)
         settings.paused = True

@@ -1,6 +1,6 @@
 import pytest
 
-from store import curation
+from store import editing
 from store.errors import RequestError
 from store.references import find, free_name
 from tests.support.runs import add_run
@@ -11,7 +11,7 @@ def session(store):
     for name in (None, "baseline", None, None, None):
         add_run(store, matrix=[[50.0]], name=name)
     with store.writing() as session:
-        curation.remove(session, find(session, ["run3", "run5"]))
+        editing.remove(session, find(session, ["run3", "run5"]))
         yield session
 
 

@@ -14,7 +14,7 @@ from ngil_tui.dashboard.screens.dialogs import Confirm, EditLabels, Labels
 from ngil_tui.dashboard.widgets.top_bar import TopBar
 from ngil_tui.jobs import control
 from ngil_tui.render.listing import queue_state
-from store import curation, queries
+from store import editing, queries
 from store.references import label
 from store.tables import ACTIVE, RESUMABLE
 
@@ -109,10 +109,10 @@ class ActsOnRuns(LiveScreen):
         def save(edited: Labels) -> bool:
             with self.app.changing(), self.app.store.writing() as session:
                 run = queries.runs(session, targets)[0]
-                curation.rename(session, run, edited.name)
+                editing.rename(session, run, edited.name)
                 run.tags, run.note = (
-                    curation.clean_tags(edited.tags),
-                    curation.clean_note(edited.note),
+                    editing.clean_tags(edited.tags),
+                    editing.clean_note(edited.note),
                 )
                 return True
             return False
@@ -131,8 +131,8 @@ class ActsOnRuns(LiveScreen):
             Confirm(f"Remove {what}? u brings back the last removal.")
         ):
             with self.app.changing(), self.app.store.writing() as session:
-                curation.remove(session, queries.runs(session, targets))
+                editing.remove(session, queries.runs(session, targets))
 
     def action_undo(self) -> None:
         with self.app.changing(), self.app.store.writing() as session:
-            self.app.tell(f"Brought back {counted(len(curation.undo_removal(session)), 'run')}.")
+            self.app.tell(f"Brought back {counted(len(editing.undo_removal(session)), 'run')}.")

@@ -14,10 +14,10 @@ from ngil_tui.analysis.metric_cache import cached_columns
 from ngil_tui.common.text import size
 from ngil_tui.export.bundles.layout import Key, Record
 from ngil_tui.export.bundles.reader import Bundle
-from store import checkpoints, curation, quarantine
+from store import checkpoints, editing, untrusted_code
 from store.database import Store
 from store.errors import RequestError
-from store.references import LONGEST_NAME, label
+from store.references import label
 from store.tables import RESUMABLE, Run, TaskLosses, TaskResult
 
 _KEPT_AT_AN_UPDATE = {"name", "tags", "note", "config", "changes", "plugin_source"}
@@ -92,7 +92,7 @@ def _admit(session: Session, record: Record, trust_code: bool) -> Arrival:
             _set_parent(run, _ABSENT_PARENT)
         # An installed package's source is only ever compared with what is installed.
         if given.plugin_source is not None and given.config["method"].endswith(".py"):
-            run.plugin_source = quarantine.sealed(given.plugin_source)
+            run.plugin_source = untrusted_code.disabled(given.plugin_source)
         session.add(run)
         _store_results(session, run, record)
     else:
@@ -103,11 +103,11 @@ def _admit(session: Session, record: Record, trust_code: bool) -> Arrival:
             run.sqlmodel_update(given.model_dump(exclude=_KEPT_AT_AN_UPDATE))
             run.config = run.config | {key: given.config[key] for key in ("threads", "device")}
             _store_results(session, run, record)
-    if trust_code and quarantine.as_written(run.plugin_source) == given.plugin_source:
+    if trust_code and untrusted_code.as_written(run.plugin_source) == given.plugin_source:
         run.plugin_source = given.plugin_source
     renamed = _give_name(session, run, name) if name else None
     is_same_state = (run.tasks_done, run.finished_at) == (len(record.results), given.finished_at)
-    is_sealed = quarantine.is_sealed(run.plugin_source)
+    is_sealed = untrusted_code.is_disabled(run.plugin_source)
     return Arrival(run.id, outcome, renamed, is_sealed, is_same_state, record.parent)
 
 
@@ -152,9 +152,5 @@ def _store_results(session: Session, run: Run, record: Record) -> None:
 def _give_name(session: Session, run: Run, name: str) -> str | None:
     """Returns the name, if it had to be another."""
     with suppress(RequestError):
-        curation.rename(session, run, name)
-        return None
-    suffix = f" ({label(run.id)})"
-    with suppress(RequestError):
-        curation.rename(session, run, name[: LONGEST_NAME - len(suffix)] + suffix)
-    return run.name
+        editing.give_free_name(session, run, name)
+    return None if run.name == name else run.name

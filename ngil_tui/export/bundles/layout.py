@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator, with_config
 from typing_extensions import TypedDict
 
 from engine.evaluation.metrics import Row
-from store.curation import LONGEST_NOTE
+from store.editing import LONGEST_NOTE
 from store.references import LONGEST_NAME
 
 FORMAT, VERSION = "ngil-bundle", 2

@@ -11,7 +11,7 @@ from sqlmodel import Session
 from ngil_tui import __version__
 from ngil_tui.analysis.report import Report
 from ngil_tui.export.bundles import layout
-from store import checkpoints, quarantine, queries
+from store import checkpoints, queries, untrusted_code
 from store.database import Store
 from store.errors import StoreError
 from store.tables import Run
@@ -71,7 +71,7 @@ def _record(store: Store, report: Report) -> dict[str, Any]:
         losses = queries.losses(session, report.run.id)
         parent = _parent(session, report.run)
     return {
-        "run": run | {"plugin_source": quarantine.as_written(report.run.plugin_source)},
+        "run": run | {"plugin_source": untrusted_code.as_written(report.run.plugin_source)},
         "parent": parent and {key: getattr(parent, key) for key in layout.Key.model_fields},
         "results": [
             {column: getattr(result, column) for column in layout.Result.model_fields}

@@ -24,6 +24,7 @@ def _task_key() -> list[sa.Column[int]]:
 
 
 def upgrade() -> None:
+    """Create the tables and the single row of the queue's settings."""
     op.create_table(
         "run",
         sa.Column("id", sa.Integer, primary_key=True),

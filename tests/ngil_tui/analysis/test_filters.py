@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from engine.errors import UsageError
 from ngil_tui.analysis.filters import chosen_ids, filtered
-from store import curation, queries
+from store import editing, queries
 from store.database import Store
 from store.errors import RequestError
 from store.references import find, free_name
@@ -29,7 +29,7 @@ def twelve(tmp_path_factory):
     for n in range(1, 13):
         add_run(store, [[5.0 * n]], method=METHODS[n % 3], seed=n // 3, tags=["odd"] * (n % 2))
     with store.writing() as session:
-        curation.remove(session, find(session, map(str, REMOVED)))
+        editing.remove(session, find(session, map(str, REMOVED)))
     yield store
     store.close()
 

@@ -1,5 +1,5 @@
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapView
-from store import curation, lifecycle
+from store import editing, lifecycle
 from store.tables import Run, Status
 from tests.support.runs import add_run, begin, finished
 from tests.support.seeds import add_seeds
@@ -38,5 +38,5 @@ async def test_groups_follow_the_store(dashboard, store):
             recorder.end(Status.DONE)
             await user.sees("55.0", "unfinished: run1 (failed)")
             with store.writing() as session:
-                curation.remove(session, [session.get_one(Run, run.id)])
+                editing.remove(session, [session.get_one(Run, run.id)])
             await user.sees("None of these runs is finished")

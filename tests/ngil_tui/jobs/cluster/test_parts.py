@@ -122,7 +122,7 @@ def test_an_interrupted_run_keeps_its_place_and_a_finished_task_renews_its_tries
             for _ in range(times):
                 recorder.interrupt("Gone.")
                 with store.writing() as session:
-                    assert queue.lineup(session) == [1, 2]
+                    assert queue.active_ids(session) == [1, 2]
                     lifecycle.take(session.get_one(Run, run.id), owner, "w")
 
         drop(lifecycle.MOST_INTERRUPTIONS)

@@ -1,4 +1,4 @@
-"""Tags, notes, and the bin."""
+"""Edit runs' names, tags and notes, remove runs, and undo a removal."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +13,7 @@ LONGEST_NOTE = 10_000
 
 
 def clean_tags(tags: Iterable[str]) -> list[str]:
+    """Return `tags` stripped and without duplicates. Refuse an empty or overlong one."""
     cleaned = [storable(tag).strip() for tag in tags]
     if not all(0 < len(tag) <= LONGEST_NAME for tag in cleaned):
         raise RequestError(f"A tag has 1 to {LONGEST_NAME} characters. Choose another.")
@@ -20,14 +21,24 @@ def clean_tags(tags: Iterable[str]) -> list[str]:
 
 
 def clean_note(note: str) -> str:
+    """Return `note` stripped. Refuse an overlong one."""
     if len(note) > LONGEST_NOTE:
         raise RequestError(f"A note has at most {LONGEST_NOTE:,} characters. Shorten it.")
     return storable(note).strip()
 
 
 def rename(session: Session, run: Run, name: str) -> None:
-    """An empty name clears it."""
+    """Set the name of `run`, or clear it if `name` is empty. Refuse a name that is taken."""
     run.name = free_name(session, name, run.id) if name.strip() else None
+
+
+def give_free_name(session: Session, run: Run, name: str) -> None:
+    """Rename `run`. If it cannot have `name`, add its id, as in "name (run7)"."""
+    try:
+        rename(session, run, name)
+    except RequestError:
+        suffix = f" ({label(run.id)})"
+        rename(session, run, name[: LONGEST_NAME - len(suffix)] + suffix)
 
 
 def _last_removal(session: Session) -> int:
@@ -35,6 +46,7 @@ def _last_removal(session: Session) -> int:
 
 
 def check_removable(runs: Sequence[Run]) -> None:
+    """Raise `RequestError` if one of `runs` is running."""
     for run in runs:
         if run.status == Status.RUNNING:
             raise RequestError(
@@ -43,7 +55,7 @@ def check_removable(runs: Sequence[Run]) -> None:
 
 
 def remove(session: Session, runs: Sequence[Run]) -> None:
-    """Hide `runs`, keeping all that they stored. Waiting ones are cancelled."""
+    """Hide `runs` but keep their results and files. Queued ones are cancelled."""
     check_removable(runs)
     removal = _last_removal(session) + 1
     for run in runs:
@@ -52,16 +64,12 @@ def remove(session: Session, runs: Sequence[Run]) -> None:
 
 
 def undo_removal(session: Session) -> Sequence[Run]:
-    """Bring back the runs of the last removal. One whose name is now taken gets its id added."""
+    """Restore the runs of the last removal, and return them."""
     query = select(Run).where(Run.removal == _last_removal(session), Run.removal != ERASED)
     runs = session.exec(query.order_by(col(Run.id))).all()
     if not runs:
         raise RequestError("No removed run is left, so there is nothing to undo.")
     for run in runs:
-        try:
-            rename(session, run, run.name or "")
-        except RequestError:
-            suffix = f" ({label(run.id)})"
-            rename(session, run, str(run.name)[: LONGEST_NAME - len(suffix)] + suffix)
+        give_free_name(session, run, run.name or "")
         run.removal = None
     return runs
