@@ -119,7 +119,7 @@ class Link:
 @asynccontextmanager
 async def connect(address: str) -> AsyncIterator[Link]:
     """Yield a link to the scheduler at `address`, or raise `ClusterError`."""
-    # Dask compares the versions of its own libraries, and logs the failures that we report.
+    # Hide Dask's warnings about library versions, and its log of failures that ngil reports itself.
     warnings.simplefilter("ignore", VersionMismatchWarning)
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

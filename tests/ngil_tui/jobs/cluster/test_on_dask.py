@@ -1,5 +1,6 @@
 """The queue on a real Dask scheduler and real workers, all on 127.0.0.1."""
 
+import os
 import re
 import signal
 import socket
@@ -18,7 +19,7 @@ from tests.support.batches import named, part
 from tests.support.runs import eventually, fetch
 
 pytest.importorskip("distributed", reason="needs Dask: install ngil with its cluster extra")
-pytestmark = pytest.mark.usefixtures("idle_at_the_end")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("idle_at_the_end")]
 
 GATED = """
 import os, sys, time
@@ -34,6 +35,7 @@ class Gated(Bare):
         print("pid", os.getpid(), file=sys.stderr)
         if task.index == 1 and GATE.exists():
             if (order := GATE.read_text()) == "crash":
+                print("an unfinished line", end="")
                 os.abort()
             for _ in context.steps(10**6):
                 context.log("deaf") if order == "deaf" else None
@@ -173,6 +175,7 @@ def test_a_run_that_keeps_dying_is_given_up_and_the_others_go_on(
     assert (lost["status"], failed["status"], done["status"]) == ("lost", "failed", "done")
     assert "SIGABRT" in lost["error"] and len(lost["matrix"]) == 1
     assert ngil("logs", "1").out.count("Queued again") == lifecycle.MOST_INTERRUPTIONS
+    assert "an unfinished line" in ngil("logs", "1").out
     assert "Lower the learning rate" in failed["error"]
 
 
@@ -259,6 +262,28 @@ def test_a_worker_with_another_version_is_refused_by_name(ngil, store, cluster, 
         assert "stale" not in {fetch(store, run_id).worker for run_id in (1, 2, 3)}
     finally:
         cluster.kill("stale")
+
+
+def test_a_worker_that_cannot_load_torch_is_refused_with_the_cause(ngil, quick, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('libtorch is missing')")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with Loopback(tmp_path / "dask") as broken:
+        broken.add_worker("broken", "--no-nanny", PYTHONPATH=path)
+        send(ngil, broken, "-m", "bare", *quick)
+        eventually(lambda: "libtorch is missing" in ngil("queue", "list").err)
+        ngil("queue", "cancel", "1")
+
+
+def test_a_worker_that_is_shut_down_exits_and_its_run_is_queued_again(ngil, store, gated, tmp_path):
+    with Loopback(tmp_path / "dask") as own:
+        own.add_worker("leaving")
+        send(ngil, own, *gated)
+        at_the_gate(store, 1)
+        own.processes["leaving"].terminate()
+        eventually(lambda: fetch(store, 1).status == "queued")
+        eventually(lambda: not is_alive(pid_of(store, 1)))
+        eventually(lambda: not is_alive(own.processes["leaving"].pid))
+        ngil("queue", "cancel", "1")
 
 
 @pytest.mark.parametrize("listens", [False, True])
