@@ -1,1 +1,1 @@
-"""The papers' tables and figures: the runs that each needs, and what it reads from them."""
+"""The papers' tables and studies: which runs each needs, and how their results are analysed."""

@@ -1,34 +1,28 @@
-"""How replay nears joint training as its buffer grows (SEA-ER, Fig. 3c)."""
+"""How close replay comes to joint training as its buffer grows (SEA-ER, Fig. 3c)."""
 
 from engine.config.resolution import keys_of
 from engine.evaluation.metrics import FAP
-from engine.studies.experiment import (
-    Condition,
-    Experiment,
-    Outcomes,
-    Request,
-    arrange,
-    spelt,
-    variants,
-)
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request, rows_of
 from engine.studies.findings import Curves, Findings, Sheet
 
 
 class BufferSize(Experiment):
+    """FAP for each method and budget."""
+
     def conditions(self, request: Request) -> list[Condition]:
-        """A method without a budget has the same runs at every size, and so a level line."""
+        """Return each method at each budget. A method with no budget reuses its runs."""
         return [
             Condition(
                 {**row.options, "budget": budget} if _has_budget(row) else row.options,
                 row.row,
-                spelt(budget),
+                str(budget),
             )
-            for row in variants(request)
+            for row in request.rows()
             for budget in request.grid["budget"]
         ]
 
     def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
-        fap = arrange(outcomes, FAP)
+        fap = rows_of(outcomes, FAP)
         return Findings(
             [Sheet("FAP by budget", fap)], [Curves("The buffer's size", "budget", "FAP", fap)]
         )

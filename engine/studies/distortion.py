@@ -2,8 +2,6 @@
 lies to the rest of its task (Proposition 3.1).
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy.sparse.csgraph import dijkstra
@@ -14,21 +12,20 @@ from engine.methods.bare import Bare
 from engine.methods.base import Method
 from engine.methods.catalog import load_method
 from engine.methods.replay import memory
-from engine.scenario.plan import Role, plan_tasks
+from engine.scenario.plan import Role
 from engine.scenario.stream import Stream
 from engine.seeding import random_stream
-from engine.studies.experiment import Condition, Experiment, Outcomes, Request, Result, variants
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request, Result
 from engine.studies.findings import Curves, Findings, Sheet, by_column
 from engine.training import checkpoint
 
 _HOPS = 5
 _SOURCES, _TARGETS_A_HOP = 200, 50
-_SELECTORS: list[dict[str, Any]] = [
-    {"method": "sea-er", "reweight": False},
-    {"method": "sea-er", "reweight": False, "selector": "farthest"},
-    *({"method": method} for method in ("er-random", "er-deg", "er-rep", "er-infl")),
-]
-# Every class after the first is left over and joins it, so that all make one task.
+_SELECTORS = (
+    *("sea-er reweight=false", "sea-er reweight=false selector=farthest"),
+    *("er-random", "er-deg", "er-rep", "er-infl"),
+)
+# The first task has one class and all the leftover classes join it, so there is a single task.
 _PLAIN_MODEL = Condition(
     {"method": "bare", "backbone": "sage", "setting": "class", "sizes": [1], "leftover": "join"},
     "GraphSAGE on all classes",
@@ -40,8 +37,10 @@ Measures = dict[str, float | None]
 
 
 class Distortion(Experiment):
+    """Embedding distance by hops in one plain model, and the covering radius of each selector."""
+
     def conditions(self, request: Request) -> list[Condition]:
-        rows = [_PLAIN_MODEL, *variants(request, _SELECTORS)]
+        rows = [_PLAIN_MODEL, *request.rows(_SELECTORS)]
         return [Condition({**row.options, "graph": "evolving"}, row.row) for row in rows]
 
     def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
@@ -62,28 +61,22 @@ class Distortion(Experiment):
         return Findings(
             [
                 Sheet(f"Mean embedding distance by hops, {plain.row}", with_rates, "", 2),
-                Sheet(
-                    "Each buffer's FAP, and the hops to it from its task's nodes",
-                    cover,
-                    "selector",
-                    2,
-                ),
+                Sheet("FAP, and the hops from a task's nodes to its buffer", cover, "selector", 2),
             ],
             [Curves("Distances in the graph and in the model", "hops", "distance", distances)],
             notes=[
-                "α is the largest distance per hop over the smallest: 1 where distance is "
-                "proportional to hops. It is taken on the means, so single pairs depart further. "
-                "Few nodes are far from a large training set.",
+                "α is the largest distance per hop divided by the smallest, so 1 means that "
+                "distance is proportional to hops. It is computed from the means, and single pairs "
+                "vary more. With a large training set, few nodes are many hops from it.",
                 "The radius is the most hops from a node to the nearest stored node of its task, "
-                "in that task's graph, as a mean over the tasks. It and the mean leave out "
-                "unreached nodes.",
+                "in that task's graph, averaged over the tasks. The radius and the mean leave out "
+                "nodes with no path to the buffer.",
             ],
         )
 
 
 def _restored(result: Result, request: Request) -> tuple[Method, Stream]:
-    config, dataset = result.config, request.datasets.load(result.config)
-    stream = Stream(dataset, config.protocol, plan_tasks(dataset, config.protocol, config.run.seed))
+    config, stream = result.config, request.stream(result.config)
     method_class = load_method(config.run.method)
     method = method_class(config.options, stream.feature_count, torch.device("cpu"))
     checkpoint.restore(method, result.checkpoint())
@@ -95,10 +88,8 @@ def _distances(result: Result, request: Request) -> dict[str, Measures]:
     method, stream = _restored(result, request)
     assert isinstance(method, Bare)
     graph, rng = stream.graph_so_far(0), random_stream(result.config.run.seed, "distortion")
-    embeddings, train = (
-        method.represent(graph, np.arange(graph.size)),
-        stream.nodes(0, 0, Role.TRAIN),
-    )
+    embeddings = method.represent(graph, np.arange(graph.size))
+    train = stream.nodes(0, 0, Role.TRAIN)
     return {
         _PAIRS: distance_by_hops(graph, embeddings, rng.permutation(train)[:_SOURCES], rng),
         _TO_TRAINING: distance_to_nearest(graph, embeddings, train),
@@ -106,7 +97,7 @@ def _distances(result: Result, request: Request) -> dict[str, Measures]:
 
 
 def distance_to_nearest(graph: Graph, embeddings: Floats, sources: Ids) -> Measures:
-    """For each k, the mean distance from the nodes k hops from `sources` to the nearest of them."""
+    """Return, by k, the mean embedding distance to the nearest source from nodes k hops away."""
     hops, _, nearest = dijkstra(
         graph.adjacency,
         indices=sources,
@@ -129,7 +120,7 @@ def _mean_distance(left: Floats, right: Floats) -> float:
 def distance_by_hops(
     graph: Graph, embeddings: Floats, sources: Ids, rng: np.random.Generator
 ) -> Measures:
-    """For each k, the mean over `sources` of their mean distance to the nodes k hops away."""
+    """Return, by k, the mean embedding distance from a source to a sample of nodes k hops away."""
     means: dict[int, list[float]] = {k: [] for k in range(1, _HOPS + 1)}
     for source in sources:
         hops = dijkstra(graph.adjacency, indices=source, unweighted=True, limit=_HOPS)
@@ -140,13 +131,13 @@ def distance_by_hops(
 
 
 def distortion_rate(distances: Measures) -> float | None:
-    """The least α with r·hops ≤ distance ≤ α·r·hops (Definition C.1)."""
+    """Return the least α with r·hops ≤ distance ≤ α·r·hops for some r (Definition C.1)."""
     each_hop = [distance / int(k) for k, distance in distances.items() if distance]
     return max(each_hop) / min(each_hop) if len(each_hop) > 1 else None
 
 
 def _cover(result: Result, request: Request) -> Measures:
-    """Empty for a method that stores no node of the graph."""
+    """Return `cover_of` averaged over the tasks, or nothing if the method stores no real node."""
     method, stream = _restored(result, request)
     tasks = [
         cover_of(stream.graph_so_far(task), stored["nodes"].numpy(), stream.nodes(task, task))
@@ -157,7 +148,10 @@ def _cover(result: Result, request: Request) -> Measures:
 
 
 def cover_of(graph: Graph, buffer: Ids, nodes: Ids) -> Measures:
-    """The radius is D_s of Proposition 3.1, over those of `nodes` that a path joins to `buffer`."""
+    """Return the largest and mean hops from `nodes` to `buffer`, and the share with no path.
+
+    The largest is the radius D_s of Proposition 3.1.
+    """
     hops = dijkstra(graph.adjacency, indices=buffer, unweighted=True, min_only=True)
     rest = hops[np.setdiff1d(nodes, buffer)]
     reached = rest[np.isfinite(rest)]

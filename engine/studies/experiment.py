@@ -1,12 +1,11 @@
-"""What every table and study has in common: conditions, their runs, and an analysis."""
+"""The base class of the papers' tables and studies: which runs to make, and how to read them."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from engine.config.grid import MOST_RUNS, Grid
+from engine.config.grid import MOST_RUNS, Grid, parse_assignments
 from engine.config.resolution import keys_of, overlay, refuse_key, resolve, unused_keys
 from engine.config.run import RunConfig
 from engine.data.options import DATA_KEYS
@@ -14,11 +13,11 @@ from engine.errors import UsageError
 from engine.evaluation.metrics import FinishedTask, Metric
 from engine.evaluation.seeds import SeedGroup
 from engine.methods.catalog import load_method
+from engine.scenario.plan import plan_tasks
 from engine.scenario.protocol import Protocol
+from engine.scenario.stream import Stream
 from engine.studies.findings import Findings, Rows
-
-if TYPE_CHECKING:
-    from engine.training.inputs import Datasets
+from engine.training.inputs import Datasets
 
 PAPERS_SEEDS = list(range(5))
 SCENARIO_KEYS = {"dataset", "protocol", "seed", *Protocol.model_fields, *DATA_KEYS}
@@ -26,11 +25,18 @@ SCENARIO_KEYS = {"dataset", "protocol", "seed", *Protocol.model_fields, *DATA_KE
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """The options that make a row what it is. They beat the user's, which fill in the rest."""
+    """The options of one cell of a table. They override the user's options."""
 
     options: Mapping[str, Any]
     row: str
     column: str = ""
+
+    @classmethod
+    def of(cls, method: str, *assignments: str) -> "Condition":
+        """Return the row of a method with `KEY=VALUE` options. An upper bound gets a dagger."""
+        name = method.rpartition("/")[2] + "†" * load_method(method).needs_history
+        options = {key: value for key, [value] in parse_assignments(assignments).items()}
+        return cls({"method": method, **options}, " ".join([name, *assignments]))
 
 
 @dataclass(frozen=True)
@@ -49,14 +55,17 @@ Outcomes = Mapping[Condition, SeedGroup[Result]]
 
 @dataclass(frozen=True)
 class Request:
+    """The options with which a user runs an experiment, and the cache that loads its graphs."""
+
     asked: Grid
-    """What the user gave."""
+    """The options that the user gave."""
     grid: Grid
-    """That, over the experiment's defaults."""
-    datasets: "Datasets"
+    """`asked`, with the experiment's defaults for the other keys."""
+    datasets: Datasets
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds with which each condition is run."""
         return self.grid["seed"]
 
     @property
@@ -64,23 +73,54 @@ class Request:
         """The first value of each key."""
         return {key: values[0] for key, values in self.grid.items()}
 
+    def rows(self, offered: Iterable[str] = ()) -> list[Condition]:
+        """Return the rows of the requested methods, or all of `offered` if none was requested.
+
+        A row is offered as text, such as `er-gnn budget=0.01`. A requested method that has no
+        offered row gets one with its default options.
+        """
+        rows = [Condition.of(*row.split()) for row in offered]
+        chosen = [
+            row
+            for name in map(str, self.grid.get("method", ()))
+            for row in [r for r in rows if r.options["method"] == name] or [Condition.of(name)]
+        ]
+        if len({row.row for row in chosen}) < len(chosen):
+            raise UsageError("Two of the methods' files have the same name. Rename one.")
+        return chosen or rows
+
+    def scenario(self, **overrides: Any) -> RunConfig:
+        """Return a config with the requested graph and tasks, ignoring the method's options."""
+        own = {key: value for key, value in self.single.items() if key in SCENARIO_KEYS}
+        return resolve({**own, **overrides, "method": "bare"})
+
+    def stream(self, config: RunConfig) -> Stream:
+        """Return the tasks that a run with `config` trains on."""
+        dataset, protocol = self.datasets.load(config), config.protocol
+        return Stream(dataset, protocol, plan_tasks(dataset, protocol, config.run.seed))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment(ABC):
+    """A table or a study. A subclass lists its conditions and analyses their finished runs."""
+
     defaults: Grid
     axes: tuple[str, ...] = ("method",)
     """The keys that may take several values, beside the seed. `conditions` sets them."""
     seeded: tuple[str, ...] = ()
-    """Keys that follow the seed, unless the user gives them."""
+    """Keys that take the run's seed as their value, unless the user gives them."""
 
     @abstractmethod
-    def conditions(self, request: Request) -> list[Condition]: ...
+    def conditions(self, request: Request) -> list[Condition]:
+        """Return the conditions to run, each once for every seed."""
 
     @abstractmethod
-    def analyse(self, request: Request, outcomes: Outcomes) -> Findings: ...
+    def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
+        """Return the tables, plots and notes that the finished runs give."""
 
-    def request(self, asked: Grid, datasets: "Datasets") -> Request:
-        # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
+    def request(self, asked: Grid, datasets: Datasets) -> Request:
+        """Return `asked` with the defaults added. Only the seed and `axes` may vary."""
+        # Values are told apart by repr: a budget of 1 is one node, and 1.0 is all nodes.
         asked = {key: list({repr(v): v for v in values}.values()) for key, values in asked.items()}
         for key, values in asked.items():
             if len(values) > 1 and key not in ("seed", *self.axes):
@@ -92,11 +132,15 @@ class Experiment(ABC):
         return Request(asked, overlay(defaults, asked), datasets)
 
     def plan(self, request: Request) -> list[tuple[Condition, list[RunConfig]]]:
-        """Each condition with its runs. As in a grid, a key applies to the methods that have it."""
+        """Return each condition with one config for each seed.
+
+        As in a grid, an option applies to the methods that have it. One that no run uses is
+        refused.
+        """
         conditions = self.conditions(request)
         if (count := len(conditions) * len(request.seeds)) > MOST_RUNS:
             raise UsageError(
-                f"That is {count:,} runs, and the limit is {MOST_RUNS:,}. Ask for less."
+                f"That is {count:,} runs, and the limit is {MOST_RUNS:,}. Give fewer values."
             )
         planned, used = [], {"seed", *self.axes}
         for condition in conditions:
@@ -128,41 +172,9 @@ def _refuse(key: str, conditions: Sequence[Condition]) -> UsageError:
     return refuse_key(key, methods)
 
 
-def variant(method: str, **options: Any) -> Condition:
-    """A row that is named as it would be typed, with a dagger on an upper bound."""
-    name = method.rpartition("/")[2] + ("†" if load_method(method).needs_history else "")
-    pairs = (f"{key}={spelt(value)}" for key, value in options.items())
-    return Condition({"method": method, **options}, " ".join([name, *pairs]))
-
-
-def spelt(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def variants(request: Request, own: Iterable[Mapping[str, Any]] = ()) -> list[Condition]:
-    """The rows of `own` whose method was asked for, or all. Any other method gets a plain row."""
-    rows = [variant(**options) for options in own]
-    if "method" not in request.grid:
-        return rows
-    chosen = [
-        row
-        for method in map(str, request.grid["method"])
-        for row in [row for row in rows if row.options["method"] == method] or [variant(method)]
-    ]
-    if len({row.row for row in chosen}) < len(chosen):
-        raise UsageError("Two of the methods' files have the same name. Rename one.")
-    return chosen
-
-
-def arrange(outcomes: Outcomes, metric: Metric) -> Rows:
+def rows_of(outcomes: Outcomes, metric: Metric) -> Rows:
     """Return a table of `metric`, with each condition's seeds at its row and column."""
     rows: Rows = {}
     for condition, group in outcomes.items():
         rows.setdefault(condition.row, {})[condition.column] = group.sample(metric)
     return rows
-
-
-def scenario_of(values: Mapping[str, Any]) -> RunConfig:
-    """A config with the graph and the tasks of `values`, whatever their method."""
-    own = {key: value for key, value in values.items() if key in SCENARIO_KEYS}
-    return resolve({**own, "method": "bare"})

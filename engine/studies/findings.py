@@ -1,4 +1,4 @@
-"""What an experiment found, as tables and plots that know nothing of how they are drawn."""
+"""The tables and plots of an experiment as plain data, which other modules draw."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,12 +42,13 @@ class Sheet:
 
     @property
     def columns(self) -> list[str]:
+        """The column names, in order of first appearance."""
         return list(dict.fromkeys(column for row in self.rows.values() for column in row))
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Each row is a curve. The columns are evenly spaced, in the order given."""
+    """A line plot with a curve for each row. The columns are evenly spaced on the x axis."""
 
     title: str
     x_label: str
@@ -56,11 +57,14 @@ class Curves:
 
     @property
     def ticks(self) -> list[str]:
+        """The labels of the x axis, in order."""
         return list(dict.fromkeys(tick for row in self.rows.values() for tick in row))
 
 
 @dataclass(frozen=True)
 class Findings:
+    """Everything that an experiment reports."""
+
     sheets: Sequence[Sheet]
     curves: Sequence[Curves] = ()
     forgetting: dict[str, Matrix] = field(default_factory=dict)
@@ -68,6 +72,7 @@ class Findings:
     notes: Sequence[str] = ()
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `reproduce --json` and `study --json` print of the findings."""
         return {
             "tables": [{"title": s.title, "rows": _rows_json(s.rows)} for s in self.sheets],
             "plots": [

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,37 +27,45 @@ Point = dict[str, Any]
 
 @dataclass(frozen=True)
 class Choice:
+    """An option that is searched over a list of values."""
+
     values: list[Any]
 
     @property
     def size(self) -> float:
+        """The number of values."""
         return len(self.values)
 
     def suggest(self, trial: "Trial", key: str) -> Any:
-        # By place, as Optuna takes no list for a value, and holds 1 and 1.0 to be the same.
+        """Return the value that `trial` draws for the option `key`."""
+        # Optuna picks an index, because it accepts no list as a value and treats 1 as 1.0.
         return self.values[trial.suggest_categorical(key, range(len(self.values)))]
 
 
 @dataclass(frozen=True)
 class Range:
-    """Of whole numbers if its ends are."""
+    """An option that is searched between two ends, inclusive. Integer ends give integer values."""
 
     low: Any
     high: Any
 
     @property
     def is_logarithmic(self) -> bool:
+        """Whether the range is positive and spans a factor of 10 or more."""
         return self.low > 0 and self.high / self.low > _LOGARITHMIC_FROM - 1e-9
 
     @property
     def size(self) -> float:
+        """The number of values, which is infinite for real numbers."""
         return self.high - self.low + 1 if isinstance(self.low, int) else math.inf
 
     @property
     def values(self) -> range:
+        """All values of an integer range."""
         return range(self.low, self.high + 1)
 
     def suggest(self, trial: "Trial", key: str) -> Any:
+        """Return the value that `trial` draws for `key`, with real numbers rounded to 3 digits."""
         if isinstance(self.low, int):
             return trial.suggest_int(key, self.low, self.high, log=self.is_logarithmic)
         value = trial.suggest_float(key, self.low, self.high, log=self.is_logarithmic)
@@ -66,8 +73,10 @@ class Range:
 
 
 class SearchSpace:
+    """The options of a grid, divided into those that are `fixed` and the searched `dimensions`."""
+
     def __init__(self, grid: Grid) -> None:
-        """Checks every choice and the ends of every range, so that a mistake costs no training."""
+        """Check every choice and the ends of every range, before anything is trained."""
         method_of(grid)
         ends = {key: found for key, values in grid.items() if (found := _ends(key, values))}
         varied = _varied(grid)
@@ -97,16 +106,21 @@ class SearchSpace:
                 self.dimensions[key] = Range(*ends[key])
 
     def every_point(self, most: int) -> list[Point] | None:
-        """All of them, if they are no more than `most`."""
+        """Return all points of the space, or None if there are more than `most`."""
         spaces = [
             ({"method": Choice([method])} if len(self.methods) > 1 else {}) | self._of(method)
             for method in self.methods
         ]
         if sum(math.prod(each.size for each in space.values()) for space in spaces) > most:
             return None
-        return [point for space in spaces for point in _product(space)]
+        return [
+            dict(zip(space, values, strict=True))
+            for space in spaces
+            for values in itertools.product(*(each.values for each in space.values()))
+        ]
 
     def suggest(self, trial: "Trial") -> Point:
+        """Return the point that `trial` draws: a method, then a value for each of its options."""
         point = {}
         if "method" in self.dimensions:
             point["method"] = self.dimensions["method"].suggest(trial, "method")
@@ -114,12 +128,13 @@ class SearchSpace:
         return point | {key: each.suggest(trial, key) for key, each in own.items()}
 
     def grid_at(self, point: Point) -> Grid:
+        """Return the fixed options and those of `point`, without the options of other methods."""
         grid = self.fixed | {key: [value] for key, value in point.items()}
         others = set().union(*map(keys_of, self.methods)) - keys_of(grid["method"][0])
         return {key: values for key, values in grid.items() if key not in others}
 
     def configs_at(self, point: Point) -> list[RunConfig]:
-        """One for each data set and seed."""
+        """Return the configs of a trial at `point`, one for each data set and seed."""
         return expand(self.grid_at(point))
 
     def _of(self, method: str) -> dict[str, Choice | Range]:
@@ -128,7 +143,7 @@ class SearchSpace:
 
 
 def usual_search(grid: Grid) -> Grid:
-    """Where nothing varies, the usual ranges of those options that the method has and are open."""
+    """Return default ranges for the method's unset options, or nothing if `grid` varies any."""
     method_of(grid)
     if _varied(grid):
         return {}
@@ -140,11 +155,6 @@ def _varied(grid: Grid) -> list[str]:
     return [k for k, v in grid.items() if _ends(k, v) or (len(v) > 1 and k not in AVERAGED)]
 
 
-def _product(space: Mapping[str, Choice | Range]) -> Iterator[Point]:
-    for values in itertools.product(*(each.values for each in space.values())):
-        yield dict(zip(space, values, strict=True))
-
-
 def _ends(key: str, values: list[Any]) -> list[Any] | None:
     texts = (value for value in values if isinstance(value, str))
     spans = [m for text in texts if (m := re.fullmatch(rf"({_NUMBER})\s*\.\.\s*({_NUMBER})", text))]
@@ -154,5 +164,7 @@ def _ends(key: str, values: list[Any]) -> list[Any] | None:
         raise UsageError(f"{key} has a range among other values. Give one range, or choices.")
     low, high = (parse_values("", end)[0] for end in spans[0].groups())
     if low >= high:
-        raise UsageError(f"The range of {key} must rise, as in 1..8, but is {values[0]}.")
+        raise UsageError(
+            f"The range of {key} must go from low to high, as in 1..8, but is {values[0]}."
+        )
     return [float(low), float(high)] if float in (type(low), type(high)) else [low, high]

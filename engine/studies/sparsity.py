@@ -8,16 +8,9 @@ from engine.data.graph import Ids
 from engine.errors import UsageError
 from engine.evaluation.seeds import Sample
 from engine.evaluation.views import view_graphs
-from engine.scenario.plan import Role, plan_tasks
+from engine.scenario.plan import Role
 from engine.scenario.stream import Stream
-from engine.studies.experiment import (
-    SCENARIO_KEYS,
-    Condition,
-    Experiment,
-    Outcomes,
-    Request,
-    scenario_of,
-)
+from engine.studies.experiment import SCENARIO_KEYS, Condition, Experiment, Outcomes, Request
 from engine.studies.findings import Curves, Findings, Rows, Sheet
 
 Measure = Callable[[Ids], float]
@@ -40,7 +33,7 @@ _BINS = {
 
 
 class Sparsity(Experiment):
-    """It trains nothing."""
+    """The distribution of degrees in training and in each view. It trains nothing."""
 
     def conditions(self, request: Request) -> list[Condition]:
         if key := min(request.asked.keys() - SCENARIO_KEYS - {"threads", "device"}, default=None):
@@ -48,16 +41,12 @@ class Sparsity(Experiment):
                 f"This study trains nothing, so {key} does not apply. It takes the options of "
                 "`ngil protocols`."
             )
-        scenario_of(request.single)
+        request.scenario()  # Checks the options, also for --dry-run.
         return []
 
     def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
-        by_seed = {}
-        for seed in request.seeds:
-            config = scenario_of(request.single | {"seed": seed})
-            dataset = request.datasets.load(config)
-            plan = plan_tasks(dataset, config.protocol, seed)
-            by_seed[seed] = degrees_by_graph(Stream(dataset, config.protocol, plan))
+        streams = ((seed, request.stream(request.scenario(seed=seed))) for seed in request.seeds)
+        by_seed = {seed: degrees_by_graph(stream) for seed, stream in streams}
 
         def rows(measures: dict[str, Measure]) -> Rows:
             return {
@@ -79,6 +68,7 @@ class Sparsity(Experiment):
 
 
 def degrees_by_graph(stream: Stream) -> dict[str, Ids]:
+    """Return the degrees of the training nodes, and of the test nodes in each view, by name."""
     trained = (stream.task(index).train for index in range(len(stream)))
     degrees = {"training": np.concatenate([each.graph.degrees[each.nodes] for each in trained])}
     for view in sorted(stream.protocol.scored_views, key=lambda view: view == "full"):

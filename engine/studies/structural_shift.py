@@ -1,18 +1,17 @@
-"""What a growing graph does to old tasks, apart from what training does (SEA-ER, Fig. 2, 4, 5)."""
+"""Forgetting that a growing graph causes, apart from training (SEA-ER, Fig. 2, 4, 5)."""
 
-import statistics
-from collections.abc import Sequence
-
-from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE, Matrix, Score, forgetting
-from engine.studies.experiment import Condition, Experiment, Outcomes, Request, Result, variants
+from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE, Score, forgetting
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request, Result
 from engine.studies.findings import Curves, Findings, Sheet, by_column
 
 
 class StructuralShift(Experiment):
+    """Each method's forgetting on a constant and on an evolving graph."""
+
     def conditions(self, request: Request) -> list[Condition]:
         return [
             Condition({**row.options, "graph": graph, "view": "full"}, f"{row.row}, {graph}")
-            for row in variants(request)
+            for row in request.rows()
             for graph in ("constant", "evolving")
         ]
 
@@ -31,10 +30,10 @@ class StructuralShift(Experiment):
         return Findings(
             [Sheet("Forgetting and its two causes", scores, "method, graph")],
             [Curves("Task 1 as the others arrive", "task", "score", first_task)],
-            {row: _mean_forgetting(group.runs) for row, group in groups.items() if group.runs},
+            {row: forgetting(group.matrix()) for row, group in groups.items() if group.runs},
             [
-                "At t-, task t's nodes have arrived and are not yet learnt. Structure is the part "
-                "of FAF that is lost at those moments, which a constant graph does not have."
+                "At t-, task t's nodes are in the graph but have not been trained on. Structure is "
+                "the part of FAF that is lost at those points. On a constant graph it is undefined."
             ],
         )
 
@@ -48,14 +47,6 @@ def _first_task(run: Result) -> dict[str, Score]:
         scores[f"{task}-"] = row["on_arrival"][0] if "on_arrival" in row else scores[str(task - 1)]
         scores[str(task)] = row["scores"][0]
     return scores
-
-
-def _mean_forgetting(runs: Sequence[Result]) -> Matrix:
-    matrices = [forgetting([t.scores["test"]["full"]["scores"] for t in r.results]) for r in runs]
-    return [
-        [None if None in cells else statistics.fmean(cells) for cells in zip(*rows, strict=True)]
-        for rows in zip(*matrices, strict=True)
-    ]
 
 
 STUDY = StructuralShift(defaults={"protocol": ["sea-er"], "method": ["bare", "sea-er"]})

@@ -1,36 +1,29 @@
-"""A paper's table: our figures, and the published ones where the two compare."""
+"""A table of a paper, with the measured figures beside the published ones where they compare."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any
 
 from engine.data.options import DATA_KEYS
 from engine.evaluation.metrics import all_metrics
 from engine.scenario.protocol import Protocol
-from engine.studies.experiment import Condition, Experiment, Outcomes, Request, variant, variants
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request
 from engine.studies.findings import Findings, Rows, Sheet
 
 _SAME_DATA = {"ogbn-arxiv": "arxiv"}
 _CHANGE_THE_PROBLEM = {"protocol", *Protocol.model_fields, *DATA_KEYS} - {"views"}
 
 
-class Line(NamedTuple):
-    options: dict[str, Any]
-    published: list[str | None]
-    """For each data set, its figure in each view or of each metric."""
-
-
-def line(method: str, published: str, **options: Any) -> Line:
-    """`published` is the paper's row, with | between its figures and - where it has none."""
-    figures = [figure.strip() for figure in published.split("|")]
-    return Line({"method": method, **options}, [None if f == "-" else f for f in figures])
-
-
 @dataclass(frozen=True, kw_only=True)
 class Table(Experiment):
-    """Its columns are the data sets; or, with several views or metrics, those of each data set."""
+    """A table with a column for each data set, or one table a data set if it has several views or
+    metrics.
+    """
 
-    lines: Sequence[Line]
+    published: Mapping[str, str]
+    """The paper's figures by row, with | between them and - where it has none. They are ordered by
+    data set, then by metric and view."""
     metrics: Sequence[str]
     views: Sequence[str] = ()
     options_on: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -47,7 +40,7 @@ class Table(Experiment):
                 dataset,
             )
             for dataset in map(str, request.grid["dataset"])
-            for row in variants(request, (line.options for line in self.lines))
+            for row in request.rows(self.published)
         ]
 
     def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
@@ -58,33 +51,35 @@ class Table(Experiment):
             for key in request.asked.keys() & _CHANGE_THE_PROBLEM
             if request.asked[key] != self.defaults.get(key)
         )
-        published = {} if changed else self.published(len(parts))
+        published = {} if changed else self._published_cells()
         names = _short_names([condition.column for condition in outcomes])
         sheets: dict[str, Rows] = {}
         for condition, group in outcomes.items():
             row, dataset = condition.row, condition.column
-            figures = published.get((row, _SAME_DATA.get(dataset, dataset)), [None] * len(parts))
             title = " and ".join(metric.heading for metric in metrics)
             title += f" on {names[dataset]}" if len(parts) > 1 else ""
             cells = sheets.setdefault(title, {}).setdefault(row, {})
-            for (metric, view), figure in zip(parts, figures, strict=True):
+            for metric, view in parts:
                 column = (view or metric.heading) if len(parts) > 1 else names[dataset]
                 sample = replace(group, view=view or group.view).sample(metric)
+                figure = published.get((row, _SAME_DATA.get(dataset, dataset), metric.name, view))
                 cells[column] = replace(sample, published=figure)
         left_out = f"The published figures are left out, as you set {', '.join(changed)}."
         notes = [*self.notes, left_out] if changed else self.notes
         return Findings([Sheet(title, rows) for title, rows in sheets.items()], notes=notes)
 
-    def published(self, parts: int) -> dict[tuple[str, str], list[str | None]]:
-        """By row and data set."""
+    def _published_cells(self) -> dict[tuple[str, ...], str]:
+        """Return each published figure by row, data set, metric and view."""
+        columns = list(product(self.defaults["dataset"], self.metrics, self.views or [""]))
         return {
-            (variant(**line.options).row, dataset): line.published[i * parts : (i + 1) * parts]
-            for line in self.lines
-            for i, dataset in enumerate(self.defaults["dataset"])
+            (Condition.of(*row.split()).row, *column): figure
+            for row, figures in self.published.items()
+            for column, figure in zip(columns, figures.split(" | "), strict=True)
+            if figure != "-"
         }
 
 
 def _short_names(datasets: list[str]) -> dict[str, str]:
-    """Files without their folders, unless that makes two alike."""
+    """Return each data set's name without its folder, or the full paths if two names are equal."""
     short = {dataset: dataset.rpartition("/")[2] for dataset in datasets}
     return short if len(set(short.values())) == len(short) else {name: name for name in short}

@@ -9,27 +9,19 @@ from engine.evaluation.seeds import Sample
 from engine.scenario.plan import plan_tasks
 from engine.scenario.protocol import Protocol
 from engine.seeding import random_stream
-from engine.studies.experiment import (
-    Condition,
-    Experiment,
-    Outcomes,
-    Request,
-    arrange,
-    scenario_of,
-    variants,
-)
+from engine.studies.experiment import Condition, Experiment, Outcomes, Request, rows_of
 from engine.studies.findings import Curves, Findings, Sheet
 
 _ORDERS = 10
 
 
 class TaskOrder(Experiment):
-    """The tasks keep their classes and the split its nodes. Only the order changes."""
+    """FAP in several orders of the tasks. Each task keeps its classes and its split."""
 
     def conditions(self, request: Request) -> list[Condition]:
-        config = scenario_of(request.single)
+        config = request.scenario()
         if not config.protocol.reads("order"):
-            raise UsageError("Periods have one order. Choose a protocol whose tasks are classes.")
+            raise UsageError("Only tasks of classes can be reordered. Choose another setting.")
         dataset = request.datasets.load(config)
         tasks = plan_tasks(dataset, config.protocol, 0).classes
         orders = [
@@ -38,12 +30,12 @@ class TaskOrder(Experiment):
         ]
         return [
             Condition({**row.options, **order}, row.row, str(number))
-            for row in variants(request)
+            for row in request.rows()
             for number, order in enumerate(orders, 1)
         ]
 
     def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
-        fap = arrange(outcomes, FAP)
+        fap = rows_of(outcomes, FAP)
         by_order: dict[str, dict[str, Sample]] = {}
         notes = []
         for method, cells in fap.items():
@@ -62,7 +54,7 @@ class TaskOrder(Experiment):
 
 
 def permutations(tasks: int, most: int) -> list[tuple[int, ...]]:
-    """The given order, then distinct random ones: the same for every seed and method."""
+    """Return up to `most` distinct orders: the given one, then random ones from a fixed seed."""
     rng, found = random_stream(0, "task orders"), {tuple(range(tasks)): None}
     while len(found) < min(most, math.factorial(tasks)):
         found[tuple(rng.permutation(tasks).tolist())] = None

@@ -30,7 +30,11 @@ _RUN_KEYS = ("id", "name", "tag", "note", "status", "fingerprint", "seconds")
 
 
 def filtered(runs: Collection[Summary], text: str, *, check_keys: bool = True) -> list[Summary]:
-    """The runs that meet every term. A comma offers alternatives; quotes keep text as it is."""
+    """Return the runs that match every term of the filter `text`.
+
+    A comma separates alternatives, and quotes keep text literal. With `check_keys`, a key that no
+    run has is an error.
+    """
     terms = [match for match in _TERM.finditer(text) if match[0]]
     keys = dict.fromkeys([*_RUN_KEYS, *all_metrics()])
     for key in (_key(term) for term in terms if term["key"] and check_keys):
@@ -45,7 +49,11 @@ def filtered(runs: Collection[Summary], text: str, *, check_keys: bool = True) -
 
 
 def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
-    """The named runs, or all, that pass the filters. A run's name is never read as a filter."""
+    """Return the ids of the runs that `words` name, narrowed by the filters among `words`.
+
+    If no run is named, the filters apply to all runs. A word that is a run's name is never read as
+    a filter.
+    """
     terms = [
         word
         for word in words
@@ -68,7 +76,8 @@ def selects_by_score(text: str) -> bool:
 def is_hidden_by_option(metric: Metric, run: Summary | Run) -> bool:
     """Return whether the metric's name means an option of this run's method instead.
 
-    So a new metric cannot take a name from a plugin. Headline metrics and costs keep theirs.
+    This keeps a plugin's option usable when a later metric has the same name. It does not apply to
+    headline metrics and costs.
     """
     return not (metric.list_heading or metric.is_cost) and metric.name in run.config
 

@@ -1,4 +1,4 @@
-"""Runs sorted into protocols and groups, with the differences that their seeds support."""
+"""Sort runs into groups of seeds and into tables of comparable groups, with paired tests."""
 
 import json
 from collections import defaultdict
@@ -19,7 +19,7 @@ _MOST_NAMED = 6
 
 @dataclass(eq=False)
 class Section:
-    """The groups whose scores compare: one graph under one protocol. Upper bounds come last."""
+    """The groups whose scores compare: those of one graph and protocol. Upper bounds come last."""
 
     heading: str
     groups: list[Group]
@@ -27,20 +27,21 @@ class Section:
 
     @property
     def description(self) -> str:
+        """The protocol, the view and the shared options, as a phrase."""
         return naming.describe(self.groups)
 
     @property
     def tasks(self) -> int:
+        """The number of tasks."""
         return len(self.baseline.first.run.tasks)
 
     @property
     def others(self) -> list[Group]:
+        """The groups other than the baseline."""
         return [group for group in self.groups if group is not self.baseline]
 
-    def caveats(self) -> list[str]:
-        return caveats([group.first.run for group in self.groups], [self.baseline.view])
-
     def differences(self, metric: Metric) -> dict[Group, paired.Difference]:
+        """Return the paired test of each other group against the baseline, in `metric`."""
         others = [group.sample(metric).by_seed for group in self.others]
         found = paired.against(self.baseline.sample(metric).by_seed, others)
         return dict(zip(self.others, found, strict=True))
@@ -72,7 +73,11 @@ class Section:
 
 
 class GroupComparison:
-    """Of the finished runs, in the order given. Unless `pooled`, each run is a group of its own."""
+    """The finished runs among `reports`, as `sections` of groups in the order given.
+
+    Scores are read in `view`, or else in each run's headline view. Unless `pooled`, each run is a
+    group of its own.
+    """
 
     def __init__(
         self, reports: Sequence[Report], view: str | None = None, *, pooled: bool = True
@@ -99,10 +104,11 @@ class GroupComparison:
 
     @property
     def groups(self) -> list[Group]:
+        """The groups of all sections."""
         return [group for section in self.sections for group in section.groups]
 
     def choose_baseline(self, name: str) -> None:
-        """By a group's label, by its method, or by one of its runs."""
+        """Set each section's baseline to the group that has `name` as its label, method or run."""
         called = {group.label: {group.label} for group in self.groups}
         others = defaultdict(set)
         for group in self.groups:
@@ -124,10 +130,8 @@ class GroupComparison:
             else:
                 self._lacking_baseline.append(section)
 
-    def caveats(self) -> list[str]:
-        return list(dict.fromkeys(note for each in self.sections for note in each.caveats()))
-
     def warnings(self) -> list[str]:
+        """Return sentences on left-out runs, unequal seeds, mixed versions and absent baselines."""
         counted = {report.run.id for group in self.groups for report in group.runs}
         left_out = [report for report in self.reports if report.run.id not in counted]
         found = []
@@ -138,8 +142,8 @@ class GroupComparison:
         for section in self.sections:
             if self.pooled and len({tuple(group.by_seed) for group in section.groups}) > 1:
                 found.append(
-                    f"On {section.heading} the groups have different seeds. A mean is over a "
-                    "group's own, and a difference over those that both groups have."
+                    f"On {section.heading} the groups have different seeds. A mean uses all seeds "
+                    "of its group, and a difference uses the seeds that both groups have."
                 )
             versions = {r.run.versions.get("ngil", "?") for g in section.groups for r in g.runs}
             if len(versions) > 1:
@@ -147,12 +151,19 @@ class GroupComparison:
                     f"On {section.heading} the runs are of ngil {_some(sorted(versions))}."
                 )
         return found + [
-            f"On {section.heading} that baseline has no run, so {section.baseline.label} stands in."
+            f"On {section.heading} that baseline has no run, so {section.baseline.label} is used."
             for section in self._lacking_baseline
         ]
 
     def as_json(self) -> list[dict[str, Any]]:
+        """Return the `groups` list of `compare --json`."""
         return [group for section in self.sections for group in section.as_json()]
+
+
+def caveats_of(sections: Sequence[Section]) -> list[str]:
+    """Return the notes to print with the scores of `sections`."""
+    groups = [group for section in sections for group in section.groups]
+    return caveats([group.first.run for group in groups], [group.view for group in groups])
 
 
 def _is_finished(report: Report) -> bool:

@@ -1,4 +1,4 @@
-"""Runs that differ in their seed alone."""
+"""Find the runs that differ only in their seed."""
 
 import json
 from collections import defaultdict
@@ -66,6 +66,6 @@ def cached_sample(group: SeedGroup[Summary], metric: Metric) -> Sample:
 
 
 def has_several_seeds(runs: Iterable[Summary | Run]) -> bool:
-    """Whether any experiment among `runs` has finished with more than one seed."""
+    """Return whether any experiment among `runs` has finished with more than one seed."""
     done = {(experiment_of(run), run.config["seed"]) for run in runs if run.status == Status.DONE}
     return len({experiment for experiment, _ in done}) < len(done)

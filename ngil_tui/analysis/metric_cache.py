@@ -18,7 +18,7 @@ from store.database import Store
 from store.errors import Unwritable
 from store.tables import Run
 
-_RUNS_A_TRANSACTION = 500
+_RUNS_PER_TRANSACTION = 500
 
 
 def _metric_set() -> str:
@@ -40,7 +40,7 @@ def refresh(store: Store, notify: Callable[[str], None] = lambda _: None) -> Non
     """
     with store.reading() as session:
         stale = queries.count_stale(session, _metric_set())
-    if stale > _RUNS_A_TRANSACTION:
+    if stale > _RUNS_PER_TRANSACTION:
         notify(f"Computing the metrics of {stale:,} runs that an earlier version stored.")
     try:
         _recompute(store.writing, stale)
@@ -50,9 +50,9 @@ def refresh(store: Store, notify: Callable[[str], None] = lambda _: None) -> Non
 
 def _recompute(transaction: Callable[[], AbstractContextManager[Session]], count: int) -> None:
     """Work in short transactions, so that running runs can write between them."""
-    for _ in range(0, count, _RUNS_A_TRANSACTION):
+    for _ in range(0, count, _RUNS_PER_TRANSACTION):
         with transaction() as session:
-            configs = queries.stale_configs(session, _metric_set(), _RUNS_A_TRANSACTION)
+            configs = queries.stale_configs(session, _metric_set(), _RUNS_PER_TRANSACTION)
             results = queries.results(session, list(configs))
             if rows := [{"id": i} | cached_columns(c, results[i]) for i, c in configs.items()]:
                 session.exec(update(Run), params=rows)

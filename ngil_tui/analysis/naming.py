@@ -1,4 +1,4 @@
-"""The shortest labels that tell groups, and protocols, apart."""
+"""The shortest labels that distinguish groups, and the headings of their tables."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 from engine.options.added import upgraded
 from ngil_tui.analysis.groups import Group, distinguishing
+from ngil_tui.analysis.report import differing
 from ngil_tui.common.text import short_name, value_text
 
 
@@ -14,12 +15,7 @@ def _method(group: Group) -> str:
 
 
 def _varying(configs: Iterable[dict[str, Any]]) -> set[str]:
-    values = defaultdict(set)
-    for config in configs:
-        for key, value in config.items():
-            # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
-            values[key].add(repr(value))
-    return {key for key, seen in values.items() if len(seen) > 1}
+    return set(differing(list(configs), absent_differs=False))
 
 
 def _options_text(options: dict[str, Any]) -> str:
@@ -27,7 +23,11 @@ def _options_text(options: dict[str, Any]) -> str:
 
 
 def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
-    """A method shows the same options under every protocol, so that a table's rows line up."""
+    """Set each group's label: its method, and the options that distinguish it from the others.
+
+    `protocols` has a list of groups for each table. A method shows the same options in every table,
+    so that rows line up. With `named`, a label starts with the run's name.
+    """
     shown: dict[str, set[str]] = defaultdict(set)
     for groups in protocols:
         configs = defaultdict(list)
@@ -58,7 +58,7 @@ def _extend_repeated(groups: Sequence[Group], suffix: Callable[[Group], str]) ->
 
 
 def shared_changes(groups: Sequence[Group]) -> dict[str, Any]:
-    """The departures from the defaults that hold for every group which has such an option."""
+    """Return the non-default options that are equal in all groups which have them."""
     unshared = _varying(upgraded(group.first.run.config) for group in groups)
     return {
         k: v for group in groups for k, v in group.first.run.changes.items() if k not in unshared
@@ -66,14 +66,14 @@ def shared_changes(groups: Sequence[Group]) -> dict[str, Any]:
 
 
 def describe(groups: Sequence[Group]) -> str:
-    """The protocol, the view and the shared options, in words."""
+    """Return the protocol, the view and the shared non-default options of `groups`, as a phrase."""
     config = groups[0].first.run.config
     words = [f"protocol {config['protocol']}", f"{groups[0].view} view"]
     return ", ".join(filter(None, [*words, _options_text(shared_changes(groups))]))
 
 
 def headings(protocols: Sequence[Sequence[Group]]) -> list[str]:
-    """Each one's data set and, where that repeats, what else tells it from the others."""
+    """Return a heading for each list of groups: its data set, and more if two share a data set."""
     runs, changes = [g[0].first.run for g in protocols], [shared_changes(g) for g in protocols]
     names = [short_name(run.config["dataset"]) for run in runs]
     keys = dict.fromkeys(key for each in changes for key in each)

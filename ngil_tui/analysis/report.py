@@ -1,4 +1,4 @@
-"""A stored run with its metrics: what the commands print and the dashboard draws."""
+"""A stored run with its results, and a comparison of single runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,8 @@ from typing import Any
 
 from sqlmodel import Session
 
-from engine.evaluation.metrics import (
-    STATE_BYTES,
-    Metric,
-    Metrics,
-    Score,
-    all_metrics,
-    cost_metrics,
-    difference,
-    headline_metrics,
-    summarise,
-)
+from engine.evaluation import metrics as registry
+from engine.evaluation.metrics import Metric, Metrics, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
 from engine.options.added import upgraded
 from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted
@@ -27,6 +18,8 @@ from store.queries import Summary
 from store.references import label
 from store.tables import Run, TaskResult
 
+_COPIED_TO_JSON = ("leftover", "fingerprint", "axes", "versions", "worker", "tags", "note")
+
 
 def metric_values(
     config: dict[str, Any], results: Sequence[TaskResult], view: str | None = None
@@ -34,25 +27,29 @@ def metric_values(
     """Return every metric of a run by name, in `view` or else in the run's headline view."""
     values = {name: m.value(results, view or config["view"]) for name, m in all_metrics().items()}
     # ngil never sees the model that a user's own loop trains, so its size is unknown.
-    return values | ({STATE_BYTES.name: None} if config["method"].startswith(OWN_LOOP) else {})
+    return values | ({"state_bytes": None} if config["method"].startswith(OWN_LOOP) else {})
 
 
 @dataclass(frozen=True)
 class Report:
+    """A run with the results of its finished tasks, in order."""
+
     run: Run
     results: list[TaskResult]
 
     @property
     def label(self) -> str:
+        """The run's id as users write it, such as `run7`."""
         return label(self.run.id)
 
     @property
     def headline_view(self) -> str:
+        """The view whose scores are shown by default."""
         return self.run.config["view"]
 
     @property
     def holds_model(self) -> bool:
-        """Not if a user's own loop trained it: then its size is unknown too."""
+        """Whether ngil trained the model. It never sees a model that a user's own loop trains."""
         return not self.run.config["method"].startswith(OWN_LOOP)
 
     @property
@@ -74,6 +71,7 @@ class Report:
         return {**views[self.headline_view], "views": views}
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `ngil show --json` prints."""
         run, last = self.run, self.results[-1] if self.results and self.holds_model else None
         seconds = {result.task: result.seconds for result in self.results}
         return {
@@ -86,28 +84,20 @@ class Report:
             **self._scores_json("test"),
             "validation": self._scores_json("validation"),
             "upper_bound": run.upper_bound,
-            **{cost.name: self.value(cost) for cost in cost_metrics()},
+            **{cost.name: self.value(cost) for cost in registry.cost_metrics()},
             "state_bytes": last and last.model_bytes + last.memory_bytes,
             "model_bytes": last and last.model_bytes,
             "memory_bytes": last and last.memory_bytes,
             "seconds": run.seconds,
             "peak_memory_bytes": max((r.peak_memory_bytes for r in self.results), default=None),
             "tasks": [task | {"seconds": seconds.get(i)} for i, task in enumerate(run.tasks)],
-            "leftover": run.leftover,
-            "fingerprint": run.fingerprint,
-            "axes": run.axes,
-            "versions": run.versions,
-            "worker": run.worker,
-            "tags": run.tags,
-            "note": run.note,
-            "created_at": _iso(run.created_at),
-            "started_at": _iso(run.started_at),
-            "finished_at": _iso(run.finished_at),
+            **{key: getattr(run, key) for key in _COPIED_TO_JSON},
+            **{key: _iso(getattr(run, key)) for key in ("created_at", "started_at", "finished_at")},
         }
 
 
 def caveats(runs: Sequence[Run | Summary], views: Sequence[str] | None = None) -> list[str]:
-    """What must be said wherever these runs are shown, in `views` or in their headline views."""
+    """Return the notes to print with these runs' scores, in `views` or their headline views."""
     shown = views or [run.config["view"] for run in runs]
     notes = [UPPER_BOUND_NOTE] if any(run.upper_bound for run in runs) else []
     return [*notes, LOCAL_NOTE] if "local" in shown else notes
@@ -120,41 +110,45 @@ def _iso(moment: float | None) -> str | None:
 
 
 def reports_of(session: Session, runs: Sequence[Run]) -> list[Report]:
+    """Load the results of `runs`, and return a report for each."""
     results = queries.results(session, [run.id for run in runs])
     return [Report(run, results[run.id]) for run in runs]
 
 
 def load_reports(store: Store, run_ids: Sequence[int]) -> list[Report]:
+    """Return the reports of the runs with these ids."""
     with store.reading() as session:
         return reports_of(session, queries.runs(session, run_ids))
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Runs set against the first of them, each in `view` or else in its own headline view."""
+    """Runs compared with the first of them, in `view` or else each in its own headline view."""
 
     reports: list[Report]
     view: str | None = None
 
     def metrics(self) -> list[Metrics]:
+        """Return each run's test matrix and score metrics."""
         return [report.metrics(self.view) for report in self.reports]
 
     def differences(self) -> list[dict[str, Score]]:
         """Return, for each run after the first, its headline metrics minus the first run's."""
         first, *others = map(vars, self.metrics())
-        names = [metric.name for metric in headline_metrics()]
-        return [{name: difference(other[name], first[name]) for name in names} for other in others]
+        names = [metric.name for metric in registry.headline_metrics()]
+        return [{n: registry.difference(other[n], first[n]) for n in names} for other in others]
 
     def options(self) -> dict[str, list[Any]]:
-        """The options that differ, with None where a run's method has no such option."""
-        return _differing([upgraded(report.run.config) for report in self.reports])
+        """Return each differing option with its value in each run, or None if it has none."""
+        return differing([upgraded(report.run.config) for report in self.reports])
 
     def axes(self) -> dict[str, list[Any]]:
-        """The axes of the protocol that differ. Runs that have not started have none yet."""
-        differing = _differing([report.run.axes for report in self.reports if report.run.axes])
-        return {axis: v for axis, v in differing.items() if not (self.view and axis == "view")}
+        """Return each differing axis of the protocol, with its value in each started run."""
+        axes = differing([report.run.axes for report in self.reports if report.run.axes])
+        return {axis: v for axis, v in axes.items() if not (self.view and axis == "view")}
 
     def warnings(self) -> list[str]:
+        """Return a sentence for each differing axis and for each unfinished run."""
         started = [report for report in self.reports if report.run.axes]
         found = []
         for axis, values in self.axes().items():
@@ -171,6 +165,7 @@ class Comparison:
         return found
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `ngil compare --json` prints for single runs."""
         labels = [report.label for report in self.reports]
         return {
             "runs": [report.as_json() for report in self.reports],
@@ -181,8 +176,12 @@ class Comparison:
         }
 
 
-def _differing(mappings: list[dict[str, Any]]) -> dict[str, list[Any]]:
+def differing(mappings: Sequence[dict[str, Any]], *, absent_differs: bool = True) -> dict[str, Any]:
+    """Return the keys whose values differ, each with the list of its values.
+
+    A mapping that lacks a key gives None. Without `absent_differs`, it is skipped for that key.
+    """
     keys = dict.fromkeys(key for mapping in mappings for key in mapping)
-    values = {key: [mapping.get(key) for mapping in mappings] for key in keys}
-    # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
+    values = {key: [m.get(key) for m in mappings if absent_differs or key in m] for key in keys}
+    # Values are told apart by repr: a budget of 1 is one node, and 1.0 is all nodes.
     return {key: each for key, each in values.items() if len(set(map(repr, each))) > 1}

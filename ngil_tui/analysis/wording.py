@@ -1,4 +1,4 @@
-"""Differences as text, for the terminal and for files."""
+"""Metrics and paired differences as text, for the terminal and for files."""
 
 from collections.abc import Collection, Iterable
 
@@ -22,18 +22,17 @@ def explained(metrics: Iterable[Metric]) -> str:
 
 
 def difference_cells(difference: Difference) -> tuple[str, str, str, str]:
-    low, high, p = (
-        score(difference.low, signed=True),
-        score(difference.high, signed=True),
-        MISSING,
-    )
+    """Return the cells under `DIFFERENCE_HEADINGS` for one difference."""
+    low, high = (score(end, signed=True) for end in (difference.low, difference.high))
+    interval, p = MISSING, MISSING
     if difference.p_holm is not None:
+        interval = f"[{low}, {high}]"
         p = "<0.001" if difference.p_holm < 0.001 else f"{difference.p_holm:.3f}"
-    interval = MISSING if difference.low is None else f"[{low}, {high}]"
     return str(difference.n), score(difference.mean, signed=True), interval, p
 
 
 def difference_notes(differences: Collection[Difference]) -> list[str]:
+    """Return the sentences that explain a table of these differences."""
     verdicts = {difference.verdict for difference in differences}
     tests, notes = sum(difference.p is not None for difference in differences), []
     if tests == 1:
@@ -41,10 +40,10 @@ def difference_notes(differences: Collection[Difference]) -> list[str]:
     elif tests:
         notes.append(
             f"t tests, paired by seed. p and the verdict are corrected for {tests} tests (Holm); "
-            "each interval stands alone."
+            "the intervals are not corrected."
         )
     if "too few seeds" in verdicts:
-        notes.append(f"With fewer than {FEWEST_PAIRS} seeds in common, nothing is claimed.")
+        notes.append(f"With fewer than {FEWEST_PAIRS} seeds in common, no test is made.")
     if "no spread" in verdicts:
-        notes.append("Where every seed gives the same difference, there is no spread to test by.")
+        notes.append("Where every seed gives the same difference, no t test is possible.")
     return notes

@@ -129,11 +129,11 @@ def _list_experiments(command: str, as_json: bool) -> None:
 
     entries = COMMANDS[command]
     if as_json:
-        print_json([{"name": name, "summary": entry.summary} for name, entry in entries.items()])
+        print_json([{"name": name, "summary": summary} for name, summary in entries.items()])
         return
     listing = table("name", "about")
-    for name, entry in entries.items():
-        listing.add_row(plain(name, "bold"), entry.summary)
+    for name, summary in entries.items():
+        listing.add_row(plain(name, "bold"), summary)
     console().print(listing)
 
 
@@ -207,7 +207,7 @@ def _present(
     findings = replace(findings, notes=[*findings.notes, *caveats([r.run for r in reports])])
     heading = caption(name, request)
     if findings.curves:
-        from ngil_tui.render.findings_figure import figure_bytes
+        from ngil_tui.export.study_figure import figure_bytes
 
         dataset = Path(short_name(request.single["dataset"])).stem
         output = output or store.home / "figures" / f"{name}-{dataset}.png"

@@ -156,11 +156,9 @@ def _content(
 
         text = html.write(comparison, asked)
     elif form == "json":
-        text = records.as_json(comparison)
-    elif form == "csv" and comparison.pooled:
-        text = records.groups_csv(comparison)
+        text = records.write_json(comparison)
     elif form == "csv":
-        text = records.runs_csv(comparison.reports, comparison.view)
+        text = records.write_csv(comparison)
     else:
         write = latex.write if form == "latex" else markdown.write
         text = write(sheets(comparison, asked, tested=tested))

@@ -1,4 +1,4 @@
-"""From an experiment to stored runs, and from those to its findings."""
+"""Plan the runs of an experiment, wait for them, and analyse their results."""
 
 import json
 import time
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.2
 
 
 class ExperimentRuns:
-    """The distinct runs of an experiment. Two of its conditions may share one."""
+    """The distinct runs of an experiment. Two of its conditions may share a run."""
 
     def __init__(self, experiment: Experiment, request: Request) -> None:
         self.experiment, self.request = experiment, request
@@ -31,10 +31,11 @@ class ExperimentRuns:
         self.configs = list({_key(c): c for _, each in self.conditions for c in each}.values())
 
     def plan(self, labels: Labels) -> list[Run]:
+        """Return an unsaved run for each of `configs`, ready to be queued."""
         return plan_runs(self.configs, self.request.datasets, labels)
 
     def stored(self, store: Store) -> list[Run | None]:
-        """For each config, the run that would be reused. No graph is downloaded to find out."""
+        """Return the stored run that each config would reuse, or None. This downloads nothing."""
         local = [config for config in self.configs if _needs_no_download(config.run.dataset)]
         planned = plan_runs(local, self.request.datasets, Labels())
         with store.reading() as session:
@@ -45,11 +46,12 @@ class ExperimentRuns:
         return [found.get(_key(config)) for config in self.configs]
 
     def findings(self, store: Store, reports: Sequence[Report]) -> Findings:
-        """`reports` are in the order of `configs`. Those that did not finish count for nothing."""
+        """Analyse `reports`, which are in the order of `configs`. Unfinished runs are left out."""
+        read = partial(checkpoints.read, store)
         results = {
-            _key(config): _result(store, config, report)
-            for config, report in zip(self.configs, reports, strict=True)
-            if report.run.status == Status.DONE
+            _key(config): Result(config, r.results, partial(read, r.run.id, len(r.results)))
+            for config, r in zip(self.configs, reports, strict=True)
+            if r.run.status == Status.DONE
         }
         outcomes = {
             condition: SeedGroup(
@@ -70,15 +72,14 @@ def _needs_no_download(dataset: str) -> bool:
     return not is_remote or prepared_folder(dataset).exists()
 
 
-def _result(store: Store, config: RunConfig, report: Report) -> Result:
-    checkpoint = partial(checkpoints.read, store, report.run.id, len(report.results))
-    return Result(config, report.results, checkpoint)
-
-
 def wait_for(
-    store: Store, run_ids: Sequence[int], ended: Callable[[float], None] = lambda _: None
+    store: Store, run_ids: Sequence[int], progress: Callable[[float], None] = lambda _: None
 ) -> list[Report]:
-    """`ended` hears how many of the runs are over, with the finished share of the running ones."""
+    """Block until the runs have ended, and return their reports.
+
+    `progress` is called with the number of ended runs, plus the finished fraction of each other
+    one.
+    """
     while True:
         with store.reading() as session:
             runs = queries.summaries_of(session, run_ids)
@@ -87,10 +88,10 @@ def wait_for(
             return load_reports(store, run_ids)
         if paused and all(run.status == Status.QUEUED for run in left):
             raise RequestError(
-                f"The queue is paused with {counted(len(left), 'run')} of these waiting. Let it "
-                "go on with `ngil queue start`, and repeat this command."
+                f"The queue is paused with {counted(len(left), 'run')} of these waiting. Run "
+                "`ngil queue start`, and repeat this command."
             )
         shares = ((run.tasks_done + run.task_progress) / (run.task_count or 1) for run in left)
-        ended(len(runs) - len(left) + sum(shares))
+        progress(len(runs) - len(left) + sum(shares))
         time.sleep(_POLL_SECONDS)
         control.refresh(store)

@@ -1,7 +1,7 @@
-"""A search over options, whose trials are stored runs. It reads validation scores alone.
+"""A hyperparameter search whose trials are stored runs. It reads only validation scores.
 
-The sampler is seeded and hears of the trials in the order in which it proposed them. So the same
-request proposes the same trials, and a search resumes by finding their runs in the store.
+The sampler is seeded, and gets the results in the order in which it proposed the trials. So the
+same request proposes the same trials, and a search resumes by finding their runs in the store.
 """
 
 import json
@@ -27,12 +27,14 @@ from store.database import Store
 from store.tables import Status
 
 TRIALS_AT_ONCE = 4
-"""Fixed, as the trials would otherwise depend on the number of workers."""
+"""It is a constant, so that the proposed trials do not depend on the number of workers."""
 _MOST_WASTED_DRAWS = 100
 
 
 @dataclass
 class Trial:
+    """One point of the search space, with its runs and their outcome."""
+
     number: int
     point: Point
     run_ids: list[int]
@@ -42,7 +44,8 @@ class Trial:
     status: str = Status.QUEUED
     error: str | None = None
 
-    def settle(self, reports: list[Report]) -> None:
+    def read_results(self, reports: list[Report]) -> None:
+        """Set the status, and the error or the mean validation FAP, from the ended runs."""
         if unfinished := next((r.run for r in reports if r.run.status != Status.DONE), None):
             self.status, self.error = unfinished.status, unfinished.error
             return
@@ -52,6 +55,8 @@ class Trial:
 
 
 class Search:
+    """Maximises validation FAP over `space` with Optuna's TPE, by queueing runs in `store`."""
+
     def __init__(
         self, store: Store, space: SearchSpace, datasets: Datasets, labels: Labels
     ) -> None:
@@ -64,24 +69,26 @@ class Search:
         """Why each point that was skipped cannot run."""
 
     def trials(self, count: int) -> Iterator[Trial]:
-        """Up to `count` distinct trials, each as it ends. A small space is tried whole."""
+        """Yield up to `count` distinct trials as they end. A space that small is tried in full."""
         every = self.space.every_point(count)
-        proposals = self._sampled() if every is None else ((p, None) for p in every if self._new(p))
-        under_way: deque[tuple[Trial, optuna.Trial | None]] = deque()
+        proposals = (
+            self._sampled() if every is None else ((p, None) for p in every if self._accept(p))
+        )
+        pending: deque[tuple[Trial, optuna.Trial | None]] = deque()
         for number, (point, asked) in enumerate(islice(proposals, count), 1):
-            under_way.append((self._start(number, point), asked))
-            if len(under_way) == TRIALS_AT_ONCE:
-                yield self._finish(*under_way.popleft())
-        while under_way:
-            yield self._finish(*under_way.popleft())
+            pending.append((self._start(number, point), asked))
+            if len(pending) == TRIALS_AT_ONCE:
+                yield self._finish(*pending.popleft())
+        while pending:
+            yield self._finish(*pending.popleft())
 
     def _sampled(self) -> Iterator[tuple[Point, optuna.Trial]]:
-        """TPE tends to repeat itself among choices, so a random draw follows each wasted one."""
+        """Yield new points. TPE often repeats a point, so a random draw follows each repeat."""
         explorer = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
         wasted = 0
         while wasted < _MOST_WASTED_DRAWS:
             point = self.space.suggest(asked := self._study.ask())
-            if self._new(point):
+            if self._accept(point):
                 wasted = 0
                 yield point, asked
             else:
@@ -90,8 +97,8 @@ class Search:
                 self.space.suggest(drawn := explorer.ask())
                 self._study.enqueue_trial(drawn.params)
 
-    def _new(self, point: Point) -> bool:
-        """Whether `point` is untried, and its values can go together."""
+    def _accept(self, point: Point) -> bool:
+        """Mark `point` as tried, and return whether it was new and has valid options."""
         if (key := json.dumps(point)) in self._seen:
             return False
         self._seen.add(key)
@@ -120,7 +127,7 @@ class Search:
                 )
 
     def _finish(self, trial: Trial, asked: optuna.Trial | None) -> Trial:
-        trial.settle(wait_for(self.store, trial.run_ids))
+        trial.read_results(wait_for(self.store, trial.run_ids))
         if asked:
             # A failure counts as 0, so that the sampler leaves a region where training diverges.
             self._study.tell(asked, trial.validation_fap or 0.0)

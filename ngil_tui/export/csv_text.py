@@ -1,4 +1,4 @@
-"""CSV in which a spreadsheet finds no formula and a terminal no escape sequence."""
+"""Write CSV that is safe to open in a spreadsheet and to print in a terminal."""
 
 import csv
 import io
@@ -12,6 +12,7 @@ _FORMULA = re.compile(r"(?!-[0-9.]+$)\s*[-+=@]")
 
 
 def as_csv(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    """Return `header` and `rows` as CSV text, with every value passed through `field`."""
     file = io.StringIO()
     # All text is quoted, so that a spreadsheet which splits at semicolons finds no formula either.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -21,6 +22,7 @@ def as_csv(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def field(value: Any) -> Any:
+    """Return a number unchanged, and other values as printable text that starts no formula."""
     if value is None or type(value) in (int, float):
         return value
     text = printable(value if isinstance(value, str) else value_text(value), lines=True)

@@ -1,4 +1,4 @@
-"""Where an export goes."""
+"""Open the file, or stdout, that an export is written to."""
 
 import os
 import shutil
@@ -14,20 +14,23 @@ from engine.errors import UsageError
 
 
 def named(output: Path | None) -> Path | None:
-    """What `--output` names. A dash is stdout."""
+    """Return the path that `--output` gives, or None for stdout: no value, or a dash."""
     return None if output is None or str(output) == "-" else typed_path(output)
 
 
 @contextmanager
 def writing(path: Path | None) -> Iterator[IO[bytes]]:
-    """To stdout, or to a file that keeps its old content unless all of the new is written."""
+    """Yield a binary file for `path`, or stdout for None.
+
+    An existing file keeps its old content unless all of the new content is written.
+    """
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
     try:
         if path.exists() and not path.is_file():
-            # Such as a pipe or a device, which a rename would replace.
+            # A pipe or a device is written directly, because a rename would replace it.
             with path.open("wb") as file:
                 yield file
             return

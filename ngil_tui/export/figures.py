@@ -1,4 +1,4 @@
-"""Heatmaps, curves and costs, at the width and type size of a paper's page."""
+"""Draw heatmaps, curves and cost plots at the width and type size of a paper's page."""
 
 import io
 import itertools
@@ -11,13 +11,13 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAF, FAP, Matrix, Metric, cost_metrics, forgetting
-from ngil_tui.analysis.group_comparison import Section
+from ngil_tui.analysis.group_comparison import Section, caveats_of
 from ngil_tui.analysis.groups import Group
 from ngil_tui.common.text import printable
 from ngil_tui.render.scales import ACCURACY, Scale
@@ -37,57 +37,67 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 4,
     "legend.frameon": False,
     "savefig.dpi": 300,
-    # A name with dollar signs is no formula.
+    # Dollar signs in a name must not start a formula.
     "text.parse_math": False,
-    # Publishers refuse Type 3 fonts, and an editor can change text only where it is text.
+    # Publishers refuse Type 3 fonts, and text that is drawn as outlines cannot be edited.
     "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "ngil",
 }
 _UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-# Okabe and Ito's colours. Their number and the markers' share no factor, so pairs do not repeat.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8c8c8c")
-_MARKERS = "os^Dv<>PXp"
+# Okabe and Ito's colours. 7 colours and 10 markers give 70 different pairs.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8c8c8c")
+MARKERS = "os^Dv<>PXp"
 
-Looks = dict[str, dict[str, Any]]
+_Styles = dict[str, dict[str, Any]]
 
 
 def fits(sections: Sequence[Section]) -> bool:
+    """Return whether one figure can hold all groups of `sections`."""
     groups = sum(len(section.groups) for section in sections)
     return groups <= MOST_GROUPS and len(sections) <= MOST_SECTIONS
 
 
 def draw(kind: str, sections: Sequence[Section], metrics: Sequence[Metric], form: str) -> bytes:
-    """The same runs give the same bytes, whatever the user's matplotlibrc says."""
+    """Return a figure as a file of the format `form`.
+
+    `kind` is `heatmaps`, `forgetting`, `curves` or `costs`. The last two plot `metrics`.
+    """
     if not fits(sections):
         raise UsageError(
             f"A figure holds {MOST_GROUPS} groups and {MOST_SECTIONS} protocols at most. Choose "
             "fewer runs, as with dataset=cora."
         )
-    file = io.BytesIO()
+    return saved(lambda: _KINDS[kind](sections, metrics), form)
+
+
+def saved(build: Callable[[], Figure], form: str) -> bytes:
+    """Call `build` under ngil's style, ignoring any matplotlibrc, and return its figure as a file.
+
+    `form` is `svg`, `png` or `pdf`. The file has no date, so equal figures give equal bytes.
+    """
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         if form == "svg":
-            # Whatever shows an SVG draws its text, with fonts of its own.
+            # A viewer draws the text of an SVG with its own fonts.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = _KINDS[kind](sections, metrics)
-        figure.savefig(file, format=form, metadata=_UNDATED.get(form))
+        build().savefig(file := io.BytesIO(), format=form, metadata=_UNDATED.get(form))
     return file.getvalue()
 
 
-def _wrapped(text: str, width: int) -> str:
-    # XML has no place for the last two, which are not characters.
+def wrapped(text: str, width: int) -> str:
+    """Return a user's text as at most three printable lines of `width` characters."""
+    # XML does not allow U+FFFE and U+FFFF.
     legal = printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
     return textwrap.fill(legal, width, max_lines=3, placeholder="…", break_on_hyphens=False)
 
 
 def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
-    """Below all else, in room that the figure gains for it."""
+    """Add a note below the figure, and make the figure taller by its height."""
     seeds = sorted({len(group.by_seed) for section in sections for group in section.groups})
     counts = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
-    notes = dict.fromkeys(note for section in sections for note in section.caveats())
     sentences = [first.format(seeds=f"{counts} seeds")] if seeds != [1] else []
     width, height = figure.get_size_inches()
-    if text := textwrap.fill(" ".join([*sentences, *notes]), int(width * 19)):
+    if text := textwrap.fill(" ".join([*sentences, *caveats_of(sections)]), int(width * 19)):
         room = 0.06 + 0.12 * len(text.splitlines())
         figure.set_size_inches(width, height + room)
         share = room / (height + room)
@@ -96,12 +106,10 @@ def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
 
 
 def _heatmaps(sections: Sequence[Section], *, of_forgetting: bool) -> Figure:
-    matrices = {
-        group: forgetting(group.matrix()) if of_forgetting else group.matrix()
-        for section in sections
-        for group in section.groups
-    }
-    scale = Scale.centred(matrices.values()) if of_forgetting else ACCURACY
+    convert = forgetting if of_forgetting else list
+    panels = [{g.title: convert(g.matrix()) for g in section.groups} for section in sections]
+    matrices = (matrix for panel in panels for matrix in panel.values())
+    scale = Scale.centred(matrices) if of_forgetting else ACCURACY
     across = max(_across(len(section.groups)) for section in sections)
     side = min((_PAGE_INCHES - 0.75) / across, 2.6)
     rows = [math.ceil(len(section.groups) / across) for section in sections]
@@ -110,23 +118,30 @@ def _heatmaps(sections: Sequence[Section], *, of_forgetting: bool) -> Figure:
     parts = figure.add_gridspec(len(sections), 1, height_ratios=heights)
     for place, section in enumerate(sections):
         part = figure.add_subfigure(parts[place])
-        part.suptitle(_wrapped(section.heading, int(across * side * 12)), weight="bold")
-        grid = part.add_gridspec(rows[place], across)
-        for index, group in enumerate(section.groups):
-            axes = part.add_subplot(grid[index])
-            cells = _heatmap(axes, matrices[group], scale, side)
-            axes.set_title(_wrapped(group.title, int(side * 13)))
-            axes.set_xlabel("Task scored" if index + across >= len(section.groups) else "")
-            axes.set_ylabel("After task" if index % across == 0 else "")
-        name = "Change since learnt (points)" if of_forgetting else "Accuracy (%)"
-        bar = part.colorbar(cells, ax=part.axes, label=name, shrink=0.85, aspect=18 * rows[place])
-        bar.ax.spines["outline"].set_visible(False)
+        part.suptitle(wrapped(section.heading, int(across * side * 12)), weight="bold")
+        draw_heatmaps(part, panels[place], scale, across, side)
     _footnote(figure, sections, "Means over {seeds}.")
     return figure
 
 
+def draw_heatmaps(
+    part: SubFigure, matrices: dict[str, Matrix], scale: Scale, across: int, inches: float
+) -> None:
+    """Draw `matrices` by title, in rows of `across` squares of `inches`, with one colour bar."""
+    grid = part.add_gridspec(rows := math.ceil(len(matrices) / across), across)
+    for index, (title, matrix) in enumerate(matrices.items()):
+        axes = part.add_subplot(grid[index])
+        cells = _heatmap(axes, matrix, scale, inches)
+        axes.set_title(wrapped(title, int(inches * 13)))
+        axes.set_xlabel("Task scored" if index + across >= len(matrices) else "")
+        axes.set_ylabel("After task" if index % across == 0 else "")
+    name = "Change since learnt (points)" if scale.diverges else "Accuracy (%)"
+    bar = part.colorbar(cells, ax=part.axes, label=name, shrink=0.85, aspect=18 * rows)
+    bar.ax.spines["outline"].set_visible(False)
+
+
 def _across(count: int) -> int:
-    """So that the last row is nearly as full as the others."""
+    """Return how many heatmaps to put in a row, so that the last row is nearly full."""
     return math.ceil(count / math.ceil(count / _HEATMAPS_ACROSS))
 
 
@@ -160,18 +175,18 @@ def _task_ticks(tasks: int) -> FixedLocator:
     return FixedLocator(sorted({1, *(int(tick) for tick in ticks if 0 < tick <= tasks)}))
 
 
-def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, Looks]:
-    """A row of axes for each section, over one legend. A label looks the same in all rows."""
+def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, _Styles]:
+    """Return a figure with one legend, a row of axes for each section, and each label's style."""
     groups = {g.title: g for section in sections for g in section.groups}
-    pairs = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
-    looks: Looks = {}
+    pairs = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
+    styles: _Styles = {}
     for title, group in sorted(groups.items(), key=lambda item: item[1].upper_bound):
         colour, marker = next(pairs)
-        looks[title] = {"color": colour, "marker": marker}
+        styles[title] = {"color": colour, "marker": marker}
         if group.upper_bound:
-            looks[title] |= {"color": "black", "linestyle": "--", "markerfacecolor": "white"}
+            styles[title] |= {"color": "black", "linestyle": "--", "markerfacecolor": "white"}
     width = min(3.3 * across, _PAGE_INCHES)
-    labels = [_wrapped(title, 44) for title in looks]
+    labels = [wrapped(title, 44) for title in styles]
     longest = max(len(line) for label in labels for line in label.splitlines() or [""])
     columns = min(max(int(width / (0.6 + 0.066 * longest)), 1), len(labels))
     lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
@@ -179,7 +194,7 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, Look
     figure = Figure((width, sum(heights)), layout="constrained")
     parts = figure.add_gridspec(2, 1, height_ratios=heights)
     above, below = figure.add_subfigure(parts[0]), figure.add_subfigure(parts[1])
-    handles = [Line2D([], [], **look) for look in looks.values()]
+    handles = [Line2D([], [], **style) for style in styles.values()]
     legend = below.legend(handles, ["…"] * len(labels), loc="center", ncols=columns)
     # Set afterwards, as some versions leave out a label that begins with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
@@ -187,10 +202,10 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, Look
     grid = above.subplots(len(sections), across, squeeze=False)
     for section, row in zip(sections, grid, strict=True):
         for axes in row:
-            axes.set_title(_wrapped(section.heading, int(width / across * 11)), weight="bold")
+            axes.set_title(wrapped(section.heading, int(width / across * 11)), weight="bold")
             axes.grid(axis="y")
             axes.set_axisbelow(True)
-    return figure, grid, looks
+    return figure, grid, styles
 
 
 def _axis_name(metric: Metric) -> str:
@@ -199,14 +214,16 @@ def _axis_name(metric: Metric) -> str:
 
 def _curves(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
     metrics = metrics or (FAP, FAF)
-    figure, grid, looks = _panels(sections, len(metrics))
+    figure, grid, styles = _panels(sections, len(metrics))
     for section, row in zip(sections, grid, strict=True):
         for metric, axes in zip(metrics, row, strict=True):
             for group in section.groups:
                 task, mean, sd = np.array(group.curve(metric)).reshape(-1, 3).T
-                look = looks[group.title]
-                axes.fill_between(task, mean - sd, mean + sd, color=look["color"], alpha=0.13, lw=0)
-                axes.plot(task, mean, markevery=math.ceil(section.tasks / 12), **look)
+                style = styles[group.title]
+                axes.fill_between(
+                    task, mean - sd, mean + sd, color=style["color"], alpha=0.13, lw=0
+                )
+                axes.plot(task, mean, markevery=math.ceil(section.tasks / 12), **style)
             axes.set(xlabel="Tasks learnt", ylabel=_axis_name(metric))
             axes.xaxis.set_major_locator(_task_ticks(section.tasks))
     _footnote(figure, sections, "Means over {seeds}, with bands of ± 1 sd.")
@@ -215,16 +232,16 @@ def _curves(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
 
 def _costs(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
     metric = metrics[0] if metrics else FAP
-    figure, grid, looks = _panels(sections, len(cost_metrics()))
+    figure, grid, styles = _panels(sections, len(cost_metrics()))
     for section, row in zip(sections, grid, strict=True):
         for cost, axes in zip(cost_metrics(), row, strict=True):
-            _cost_panel(axes, section.groups, metric, cost, looks)
+            _cost_panel(axes, section.groups, metric, cost, styles)
     _footnote(figure, sections, "Means over {seeds}, with bars of ± 1 sd.")
     return figure
 
 
 def _cost_panel(
-    axes: Axes, groups: Sequence[Group], metric: Metric, cost: Metric, looks: Looks
+    axes: Axes, groups: Sequence[Group], metric: Metric, cost: Metric, styles: _Styles
 ) -> None:
     means = {group: group.sample(cost).mean or 0.0 for group in groups}
     low, high = min(means.values()), max(means.values())
@@ -233,8 +250,8 @@ def _cost_panel(
         unit, per = ("MiB", 2**20) if high >= 2**20 else ("KiB", 2**10)
     for group, x in means.items():
         if (sample := group.sample(metric)).mean is not None:
-            look: dict[str, Any] = looks[group.title] | {"linestyle": "none", "markersize": 5}
-            axes.errorbar(x / per, sample.mean, sample.sd, elinewidth=0.8, **look)
+            style: dict[str, Any] = styles[group.title] | {"linestyle": "none", "markersize": 5}
+            axes.errorbar(x / per, sample.mean, sample.sd, elinewidth=0.8, **style)
     if high > 20 * low > 0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

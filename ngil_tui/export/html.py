@@ -1,4 +1,4 @@
-"""One page with the tables, the figures and the runs, which needs no other file and no script."""
+"""Write one HTML page with the tables, figures and runs. It needs no other file and no script."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -15,10 +15,11 @@ from ngil_tui.export.sheets import printed_rows, sheet
 
 
 def write(comparison: GroupComparison, metrics: Sequence[Metric]) -> str:
+    """Return the report. `metrics` are added to the tables, tested and plotted."""
     scores = [metric for metric in metrics if not metric.is_cost]
 
     def figure(kind: str, section: Section) -> str:
-        """An image, and not inline: the ids in one SVG would clash with those in the next."""
+        """Return a figure as a data URL. The ids of inline SVGs would clash with each other."""
         drawn = figures.draw(kind, [section], scores, "svg")
         return f"data:image/svg+xml;base64,{b64encode(drawn).decode()}"
 

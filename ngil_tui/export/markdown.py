@@ -1,4 +1,4 @@
-"""Tables in GitHub's Markdown."""
+"""Write result tables in GitHub's Markdown."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,12 @@ from ngil_tui.common.text import printable
 from ngil_tui.export.sheets import Cell, printed_rows
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
-# The last three would start a link of their own accord.
+# The last three would become automatic links.
 _SPECIAL = re.compile(r"[<>&\\`*_\[\]|~$]|@|:(?=//)|(?<=www)\.")
 
 
 def escape(text: str) -> str:
+    """Return Markdown that prints `text` literally."""
     return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), printable(text))
 
 
@@ -34,4 +35,5 @@ def _table(sheet: Sheet) -> str:
 
 
 def write(sheets: Sequence[Sheet]) -> str:
+    """Return each sheet as a Markdown table, followed by its caption."""
     return "\n".join(map(_table, sheets))

@@ -1,7 +1,6 @@
 """Unrounded figures, for other programs: CSV and JSON."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from engine.evaluation.metrics import all_metrics
@@ -12,7 +11,8 @@ from ngil_tui.export.csv_text import as_csv
 FORMAT = 1
 
 
-def as_json(comparison: GroupComparison) -> str:
+def write_json(comparison: GroupComparison) -> str:
+    """Return a JSON document with the runs, the groups and the warnings of `comparison`."""
     document = {
         "format": FORMAT,
         "runs": [report.as_json() for report in comparison.reports],
@@ -22,8 +22,14 @@ def as_json(comparison: GroupComparison) -> str:
     return json.dumps(document, allow_nan=False) + "\n"
 
 
-def runs_csv(reports: Sequence[Report], view: str | None) -> str:
-    return _csv([_run_record(report, view) for report in reports])
+def write_csv(comparison: GroupComparison) -> str:
+    """Return CSV with a row for each group if `comparison` is pooled, and else for each run."""
+    if comparison.pooled:
+        records = list(map(_group_record, comparison.as_json()))
+    else:
+        records = [_run_record(report, comparison.view) for report in comparison.reports]
+    columns = list(dict.fromkeys(key for record in records for key in record))
+    return as_csv(columns, (map(record.get, columns) for record in records))
 
 
 def _run_record(report: Report, view: str | None) -> dict[str, Any]:
@@ -38,22 +44,14 @@ def _run_record(report: Report, view: str | None) -> dict[str, Any]:
         **{key: whole[key] for key in ("upper_bound", "fingerprint", "note")},
         "tags": ", ".join(run.tags),
     }
-    # Prefixed, since a user's method may call an option anything.
+    # The prefix keeps a plugin's option from taking the name of another column.
     return record | {f"config.{key}": value for key, value in run.config.items()}
 
 
-def groups_csv(comparison: GroupComparison) -> str:
-    records = []
-    for group in comparison.as_json():
-        differences = group.pop("differences") or {}
-        spreads = {name: group.pop(name) for name in all_metrics()}
-        group |= {f"{key}_{part}": v for key, each in spreads.items() for part, v in each.items()}
-        for key, each in differences.items():
-            group |= {f"{key}_difference_{part}": value for part, value in each.items()}
-        records.append(group)
-    return _csv(records)
-
-
-def _csv(records: list[dict[str, Any]]) -> str:
-    columns = list(dict.fromkeys(key for record in records for key in record))
-    return as_csv(columns, (map(record.get, columns) for record in records))
+def _group_record(group: dict[str, Any]) -> dict[str, Any]:
+    """Flatten a group's JSON into columns such as `fap_mean` and `fap_difference_p`."""
+    tests = {f"{name}_difference": test for name, test in (group.pop("differences") or {}).items()}
+    nested = {name: group.pop(name) for name in all_metrics()} | tests
+    return group | {
+        f"{name}_{part}": v for name, each in nested.items() for part, v in each.items()
+    }

@@ -1,4 +1,4 @@
-"""A paper's table, apart from its markup: groups down, and each protocol's metrics across."""
+"""Build result tables, without markup: a row for each group, and a column for each metric."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from engine.evaluation.metrics import FAF, FAP, Metric, headline_metrics
 from engine.evaluation.seeds import Sample
 from engine.studies.findings import Sheet
-from ngil_tui.analysis.group_comparison import GroupComparison, Section
+from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
 from ngil_tui.analysis.paired import FEWEST_PAIRS, LEVEL
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common.text import counted, score
@@ -42,7 +42,10 @@ def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
 
 
 def sheets(comparison: GroupComparison, metrics: Sequence[Metric], *, tested: bool) -> list[Sheet]:
-    """As many as keep each to a page's width. With `tested`, clear differences are marked."""
+    """Return as many tables as are needed to fit a page's width.
+
+    With `tested`, significant differences from the baseline are marked with arrows.
+    """
     sections = comparison.sections
     metrics = metrics or (headline_metrics() if len(sections) == 1 else (FAP, FAF))
     across = max(_MOST_METRICS_ACROSS // len(metrics), 1)
@@ -101,5 +104,4 @@ def _caption(sections: Sequence[Section], counts: set[int], has_best: bool, test
             f"↑ and ↓ are higher and lower than {baselines} by a t test paired over "
             f"{FEWEST_PAIRS} seeds or more (p < {LEVEL}, Holm-corrected in each column)."
         )
-    notes = dict.fromkeys(note for section in sections for note in section.caveats())
-    return " ".join([*sentences, *notes])
+    return " ".join([*sentences, *caveats_of(sections)])

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from engine.evaluation.metrics import Metric, cost_metrics, headline_metrics
-from ngil_tui.analysis.group_comparison import GroupComparison, Section
+from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.wording import (
     DIFFERENCE_HEADINGS,
@@ -121,7 +121,7 @@ def groups_report(comparison: GroupComparison, metrics: Sequence[Metric]) -> Sta
                 parts += [differences_table(section, metric), ""]
             plots = Constrain(cost_plots(section, metrics[0]), _WIDEST_PLOTS)
             parts += [Text(costs_title(metrics[0]), "bold"), plots, ""]
-    notes = ["Scores are the mean ± sd over n seeds.", *comparison.caveats()]
+    notes = ["Scores are the mean ± sd over n seeds.", *caveats_of(comparison.sections)]
     if len(comparison.sections) > 1:
         notes.append("Each table has its own data or protocol. Scores do not compare across them.")
     return Stack(*parts, *(Text(note, "dim") for note in notes))

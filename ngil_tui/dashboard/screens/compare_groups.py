@@ -11,7 +11,7 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from engine.evaluation.metrics import FAP, difference, forgetting, headline_metrics
-from ngil_tui.analysis.group_comparison import GroupComparison, Section
+from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.common.text import counted
@@ -163,7 +163,9 @@ class GroupsScreen(LiveScreen):
         update(self.query_one("#protocol", Static), Text(place) + render.title(section))
         update(self.query_one("#verdict", Static), render.verdict(section, self.other, metric))
         tables = render.scores_table(section), Text(), render.differences_table(section, metric)
-        notes = (plain(note, "dim") for note in (*section.caveats(), *self.comparison.warnings()))
+        notes = (
+            plain(note, "dim") for note in (*caveats_of([section]), *self.comparison.warnings())
+        )
         self.query_one("#scores Static", Static).update(Stack(*tables, *notes))
         self.query_one(HeatmapRow).show(self._panels())
         self.query_one(Costs).show(section, metric)

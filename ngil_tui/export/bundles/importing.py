@@ -1,4 +1,4 @@
-"""Add a bundle's runs to a store: all of them or none, and none twice."""
+"""Add a bundle's runs to a store, in one transaction and without duplicates."""
 
 import shutil
 import tempfile
@@ -27,18 +27,24 @@ Outcome = Literal["added", "updated", "restored", "present"]
 
 
 @dataclass
-class Arrival:
+class Imported:
+    """What importing did with one run of a bundle."""
+
     run_id: int
     outcome: Outcome
     renamed: str | None
-    """The name that it took, as its own was not free."""
+    """The name that the run was given, if its own name was taken."""
     is_sealed: bool
     takes_files: bool
-    """Whether the stored run is in the state that the bundle's log and checkpoints are of."""
+    """Whether the stored run is at the same point as the bundle's log and checkpoints."""
     parent: Key | None
 
 
-def import_runs(store: Store, bundle: Bundle, *, trust_code: bool) -> list[Arrival]:
+def import_runs(store: Store, bundle: Bundle, *, trust_code: bool) -> list[Imported]:
+    """Import all runs of `bundle`, and return the outcome for each.
+
+    The source of a plugin is stored so that it cannot run, unless `trust_code`.
+    """
     with (
         store.explaining_failures(),
         tempfile.TemporaryDirectory(dir=store.home, prefix=".import-") as scratch,
@@ -48,47 +54,49 @@ def import_runs(store: Store, bundle: Bundle, *, trust_code: bool) -> list[Arriv
                 f"{bundle.path} unpacks to {size(bundle.unpacked_bytes)}, and {store.home} has "
                 f"{size(free)} free. Make room, or choose another folder with --home."
             )
-        # All is checked and unpacked first, since running runs wait while the store is written.
-        staged = [_stage(bundle, place, Path(scratch, str(place))) for place in bundle.places]
+        # Everything is checked and unpacked first, because the write lock blocks running runs.
+        staged = [_stage(bundle, index, Path(scratch, str(index))) for index in bundle.indices]
         with store.writing() as session:
-            arrivals = [_admit(session, bundle.record(p), trust_code) for p in bundle.places]
-            for arrival in arrivals:
-                _link_parent(session, arrival)
-        # Only now are the ids for good. What a kill leaves out here, the next import brings.
-        for arrival, files in zip(arrivals, staged, strict=True):
-            if arrival.takes_files:
-                _place_files(store, arrival, files)
-    return arrivals
+            imported = [
+                _add_or_update(session, bundle.record(p), trust_code) for p in bundle.indices
+            ]
+            for each in imported:
+                _link_parent(session, each)
+        # Ids are final only after the commit. After a kill here, importing again adds the rest.
+        for each, files in zip(imported, staged, strict=True):
+            if each.takes_files:
+                _place_files(store, each, files)
+    return imported
 
 
-def _stage(bundle: Bundle, place: int, folder: Path) -> dict[int | None, Path]:
-    """The run's checkpoints by their number of tasks, and its log under None."""
+def _stage(bundle: Bundle, index: int, folder: Path) -> dict[int | None, Path]:
+    """Unpack a run's files. Return its checkpoints by number of tasks, and its log under None."""
     folder.mkdir()
     files = {}
-    for key in (None, *range(1, len(bundle.record(place).results) + 1)):
-        if content := bundle.log(place) if key is None else bundle.checkpoint(place, key):
+    for key in (None, *range(1, len(bundle.record(index).results) + 1)):
+        if content := bundle.log(index) if key is None else bundle.checkpoint(index, key):
             files[key] = folder / str(key)
             files[key].write_bytes(content)
     return files
 
 
-def _place_files(store: Store, arrival: Arrival, files: dict[int | None, Path]) -> None:
+def _place_files(store: Store, each: Imported, files: dict[int | None, Path]) -> None:
     for key, source in files.items():
-        run_id = arrival.run_id
+        run_id = each.run_id
         target = store.log_path(run_id) if key is None else checkpoints.path(store, run_id, key)
-        if arrival.outcome in ("added", "updated") or not target.exists():
+        if each.outcome in ("added", "updated") or not target.exists():
             target.parent.mkdir(exist_ok=True)
             shutil.move(source, target)
 
 
-def _admit(session: Session, record: Record, trust_code: bool) -> Arrival:
+def _add_or_update(session: Session, record: Record, trust_code: bool) -> Imported:
     given = record.run
     run, name = _find(session, given), None
     outcome: Outcome = "present"
     if run is None:
         run, outcome, name = Run(**given.model_dump(exclude={"name"})), "added", given.name
         if "parent" in run.config:
-            # Its label means another run here, or will one day.
+            # The parent's id is from the other store, and could name a different run in this one.
             _set_parent(run, _ABSENT_PARENT)
         # An installed package's source is only ever compared with what is installed.
         if given.plugin_source is not None and given.config["method"].endswith(".py"):
@@ -108,7 +116,7 @@ def _admit(session: Session, record: Record, trust_code: bool) -> Arrival:
     renamed = _give_name(session, run, name) if name else None
     is_same_state = (run.tasks_done, run.finished_at) == (len(record.results), given.finished_at)
     is_sealed = untrusted_code.is_disabled(run.plugin_source)
-    return Arrival(run.id, outcome, renamed, is_sealed, is_same_state, record.parent)
+    return Imported(run.id, outcome, renamed, is_sealed, is_same_state, record.parent)
 
 
 def _find(session: Session, key: Key) -> Run | None:
@@ -116,9 +124,9 @@ def _find(session: Session, key: Key) -> Run | None:
     return session.exec(same).first()
 
 
-def _link_parent(session: Session, arrival: Arrival) -> None:
-    if arrival.parent and (parent := _find(session, arrival.parent)):
-        run = session.get_one(Run, arrival.run_id)
+def _link_parent(session: Session, each: Imported) -> None:
+    if each.parent and (parent := _find(session, each.parent)):
+        run = session.get_one(Run, each.run_id)
         if run.config.get("parent") == _ABSENT_PARENT:
             _set_parent(run, label(parent.id))
 
@@ -130,14 +138,14 @@ def _set_parent(run: Run, parent: str) -> None:
 
 
 def _has_gone_further(record: Record, run: Run) -> bool:
-    """As when a stopped run was resumed where it came from."""
+    """Return whether the stored run is stopped, and the bundle's copy has more progress."""
     further = record.run.status == "done" or len(record.results) > run.tasks_done
     is_same_view = record.run.config["view"] == run.config["view"]
     return further and is_same_view and run.status in RESUMABLE
 
 
 def _store_results(session: Session, run: Run, record: Record) -> None:
-    """As plain rows: making objects of them would take most of the time under the lock."""
+    """Replace the run's results. Plain rows are much faster to insert than ORM objects."""
     run.sqlmodel_update(cached_columns(run.config, record.results))
     run.tasks_done, run.task_progress, run.task_seconds = len(record.results), 0.0, 0.0
     session.flush()
@@ -150,7 +158,7 @@ def _store_results(session: Session, run: Run, record: Record) -> None:
 
 
 def _give_name(session: Session, run: Run, name: str) -> str | None:
-    """Returns the name, if it had to be another."""
+    """Name the run. If `name` is taken, append the run's id and return the name that it got."""
     with suppress(RequestError):
         editing.give_free_name(session, run, name)
     return None if run.name == name else run.name

@@ -25,7 +25,10 @@ def pack(
     with_checkpoints: bool,
     warn: Callable[[str], None],
 ) -> None:
-    """`reports` are of runs that have ended."""
+    """Write the ended runs of `reports` to `file` as a bundle.
+
+    `warn` is told of each checkpoint that was asked for but cannot be included.
+    """
     manifest = {"format": layout.FORMAT, "version": layout.VERSION, "ngil": __version__}
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(layout.MANIFEST, json.dumps(manifest | {"runs": len(reports)}))
@@ -43,9 +46,11 @@ def pack(
                     portable = _portable(checkpoints.read(store, run.id, done))
                 except (StoreError, ValueError) as error:
                     cause = "it is missing or damaged" if isinstance(error, StoreError) else error
-                    warn(f"{report.label} goes without its checkpoint of task {done}: {cause}.")
+                    warn(
+                        f"{report.label} is packed without its checkpoint of task {done}: {cause}."
+                    )
                 else:
-                    # Weights hardly shrink.
+                    # Weights hardly compress.
                     path = layout.checkpoint_path(place, done)
                     archive.writestr(path, portable, zipfile.ZIP_STORED)
 
@@ -60,7 +65,7 @@ def _portable(checkpoint: bytes) -> bytes:
 
 
 def _parent(session: Session, run: Run) -> Run | None:
-    """A removed one too."""
+    """Return the run that `run` continues, even if it has been removed."""
     number = re.fullmatch("run([0-9]{1,18})", str(run.config.get("parent")))
     return session.get(Run, int(number[1])) if number else None
 

@@ -1,4 +1,4 @@
-"""Read a bundle. Members are asked for by name and never extracted, so its paths lead nowhere."""
+"""Read a bundle. Members are read by name and never extracted, so no path in it is followed."""
 
 import zipfile
 import zlib
@@ -14,11 +14,13 @@ from ngil_tui.export.bundles import layout
 
 _MAKE_ONE = "`ngil export RUN... --output runs.ngil` makes one"
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
-# Other kinds of compression unpack a block whole, however large it turns out.
+# Other kinds of compression unpack a whole block at once, so a size limit cannot be enforced.
 _BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 class Bundle:
+    """An open bundle, whose runs are numbered by `indices`. A damaged member raises `DataError`."""
+
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         self.path, self._archive, self._names = path, archive, set(archive.namelist())
         if layout.MANIFEST not in self._names:
@@ -27,7 +29,7 @@ class Bundle:
             manifest = layout.Manifest.model_validate_json(self._read(layout.MANIFEST, 2**20))
         if manifest.version > layout.VERSION:
             raise DataError(f"{path} is from a newer ngil. Upgrade ngil to import it.")
-        self.places = range(manifest.runs)
+        self.indices = range(manifest.runs)
         self.unpacked_bytes = sum(member.file_size for member in archive.infolist())
         if self.unpacked_bytes > layout.MOST_UNPACKED_BYTES:
             raise DataError(
@@ -35,16 +37,19 @@ class Bundle:
                 f"{size(layout.MOST_UNPACKED_BYTES)}. Export its runs as several bundles."
             )
 
-    def record(self, place: int) -> layout.Record:
-        with self._reading(name := layout.record_path(place)):
+    def record(self, index: int) -> layout.Record:
+        """Return the validated record of a run."""
+        with self._reading(name := layout.record_path(index)):
             return layout.Record.model_validate_json(self._read(name, layout.MOST_TEXT_BYTES))
 
-    def log(self, place: int) -> bytes | None:
-        with self._reading(name := layout.log_path(place)):
+    def log(self, index: int) -> bytes | None:
+        """Return a run's log, or None if the bundle has none."""
+        with self._reading(name := layout.log_path(index)):
             return self._read(name, layout.MOST_TEXT_BYTES) if name in self._names else None
 
-    def checkpoint(self, place: int, tasks_done: int) -> bytes | None:
-        if (name := layout.checkpoint_path(place, tasks_done)) not in self._names:
+    def checkpoint(self, index: int, tasks_done: int) -> bytes | None:
+        """Return a run's checkpoint after `tasks_done` tasks, in the store's format, or None."""
+        if (name := layout.checkpoint_path(index, tasks_done)) not in self._names:
             return None
         from engine.training.portable import to_checkpoint
 
@@ -76,11 +81,12 @@ class Bundle:
 
 
 def _damaged(path: Path, cause: str) -> DataError:
-    return DataError(f"{path} is damaged ({cause}). Nothing came from it. Copy or export it again.")
+    return DataError(f"{path} is damaged ({cause}). Nothing was imported. Export it again.")
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Bundle]:
+    """Yield the bundle at `path`, after checking its manifest and its size."""
     try:
         archive = zipfile.ZipFile(path)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:

@@ -37,7 +37,7 @@ def test_two_seeds_claim_nothing(ngil, store):
     add_seeds(store, "bare", [10, 11])
     add_seeds(store, "lwf", [90, 92])
     out = ngil("compare", "1-4").out
-    assert "lwf 2 +80.5 – – too few seeds" in squeezed(out) and "nothing is claimed" in out
+    assert "lwf 2 +80.5 – – too few seeds" in squeezed(out) and "no test is made" in out
 
 
 def test_protocols_are_never_pooled_or_set_against_each_other(ngil, store):

@@ -129,7 +129,7 @@ def test_sparsity_trains_nothing(ngil, small_npz, tmp_path):
     [
         (["csbm", "-d", "cora"], "generates its own graphs"),
         (["csbm", "-m", "bare,joint"], "once for each method"),
-        (["task-order", "-d", "csbm", "-p", "time"], "Periods have one order"),
+        (["task-order", "-d", "csbm", "-p", "time"], "Only tasks of classes"),
         (["sparsity", "-m", "bare"], "trains nothing"),
         (["buffer-size", "-o", "plot.gif"], ".png or .svg or .pdf"),
         (["buffer-size", "-o", "missing/plot.png"], "no folder missing"),

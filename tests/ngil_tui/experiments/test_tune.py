@@ -103,7 +103,7 @@ def test_a_range_has_the_type_of_its_option():
     [
         ([], "Name a method"),
         (["-m", "bare", "--lr", "0.1", "--hidden", "4", "-s", "dropout=0.1"], "Nothing varies"),
-        (["-m", "bare", "--lr", "0.1..0.01"], "must rise"),
+        (["-m", "bare", "--lr", "0.1..0.01"], "from low to high"),
         (["-m", "bare", "--lr", "0..0.1"], "Cannot use lr"),
         (["-m", "bare", "--lr", "0.1..0.2,0.5"], "one range, or choices"),
         (["-m", "bare", "--hidden", "4.5..8"], "Cannot use hidden"),

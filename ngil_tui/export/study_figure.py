@@ -1,0 +1,51 @@
+"""Draw the plots of a study as one file."""
+
+import itertools
+import math
+import warnings
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from engine.studies.findings import Curves, Findings
+from ngil_tui.common.text import printable
+from ngil_tui.export.figures import COLOURS, MARKERS, draw_heatmaps, saved
+from ngil_tui.render.scales import Scale
+
+_MOST_TICKS = 20
+_WIDTH_INCHES, _CURVES_INCHES, _HEATMAP_INCHES = 8.0, 4.0, 2.2
+
+
+def figure_bytes(findings: Findings, caption: str, form: str) -> bytes:
+    """Return the curves and forgetting matrices of `findings` as an `svg`, `png` or `pdf` file."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return saved(lambda: _figure(findings, caption), form)
+
+
+def _figure(findings: Findings, caption: str) -> Figure:
+    maps = findings.forgetting
+    heights = [_CURVES_INCHES] * len(findings.curves) + [_HEATMAP_INCHES] * bool(maps)
+    figure = Figure((_WIDTH_INCHES, sum(heights)), layout="constrained")
+    figure.supxlabel(printable(caption), fontsize=8, color="0.4", wrap=True)
+    panels = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    for panel, curves in zip(panels, findings.curves, strict=False):
+        _draw_curves(panel.subplots(), curves)
+    if maps:
+        inches = min((_WIDTH_INCHES - 1) / len(maps), _HEATMAP_INCHES)
+        draw_heatmaps(panels[-1], maps, Scale.centred(maps.values()), len(maps), inches)
+    return figure
+
+
+def _draw_curves(axes: Axes, curves: Curves) -> None:
+    ticks, drawn = curves.ticks, []
+    styles = zip(curves.rows.values(), itertools.cycle(COLOURS), itertools.cycle(MARKERS))
+    for row, colour, marker in styles:
+        known = {ticks.index(tick): cell for tick, cell in row.items() if cell.mean is not None}
+        means, sds = [c.mean or 0.0 for c in known.values()], [c.sd or 0.0 for c in known.values()]
+        drawn.append(axes.errorbar([*known], means, sds, c=colour, marker=marker, elinewidth=0.7))
+    every = math.ceil(len(ticks) / _MOST_TICKS) or 1
+    axes.set_xticks(range(0, len(ticks), every), ticks[::every])
+    axes.set(title=curves.title, xlabel=curves.x_label, ylabel=curves.y_label)
+    axes.grid(axis="y")
+    axes.legend(drawn, list(map(printable, curves.rows)), loc="upper left", bbox_to_anchor=(1, 1))
