@@ -1,4 +1,4 @@
-"""The command tree, and the one place where errors become messages and exit codes."""
+"""The command tree. Errors become messages and exit codes here."""
 
 import os
 from typing import Annotated, Any
@@ -81,8 +81,8 @@ def tui(home: Home = None) -> None:
     from ngil_tui.dashboard.app import Dashboard
 
     dashboard = Dashboard(open_store(home))
-    if parting_words := dashboard.run():
-        say(parting_words)
+    if message := dashboard.run():
+        say(message)
     raise typer.Exit(dashboard.return_code or 0)
 
 
@@ -92,11 +92,11 @@ _PANELS: dict[str, list[Any]] = {
     "Use a model": [predicting.predict, training.continue_],
     "Read": [reading.list_, reading.show, reading.logs, reading.compare, exporting.export],
     "Manage": [managing.tag, managing.rm, exporting.import_, doctor],
-    "What there is": [methods.methods, scenarios.protocols, scenarios.datasets],
+    "Methods and data": [methods.methods, scenarios.protocols, scenarios.datasets],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
 app.add_typer(queue.app, name="queue", rich_help_panel="Train")
 app.add_typer(store.app, name="store", rich_help_panel="Manage")
-app.add_typer(data.app, name="data", rich_help_panel="What there is")
+app.add_typer(data.app, name="data", rich_help_panel="Methods and data")

@@ -1,4 +1,4 @@
-"""The options by which `compare` and `export` choose runs, and group them."""
+"""The options with which `compare` and `export` choose runs and group them."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +7,8 @@ import typer
 
 from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric, all_metrics
-from ngil_tui.cli.common import say
+from ngil_tui.cli.common import warn
+from ngil_tui.cli.flags import option
 
 if TYPE_CHECKING:
     from ngil_tui.analysis.report import Report
@@ -20,24 +21,20 @@ Chosen = Annotated[
         help="run7, a name, last or run3-run9; or filters, as in tag=paper dataset=cora.",
     ),
 ]
-View = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Another of the stored views than the headline.")
-]
+View = Annotated[str | None, option("NAME", "Use this stored view instead of the run's own.")]
 Pooled = Annotated[
     bool | None,
     typer.Option(
         "--groups/--runs",
-        help="Seeds as mean ± sd, or each run alone. Groups, where there are several seeds.",
+        help="Group seeds as mean ± sd, or show each run. By default, several seeds are grouped.",
         show_default=False,
     ),
 ]
-Against = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The baseline: a method, a group's label, or a run."),
-]
+Against = Annotated[str | None, option("NAME", "The baseline: a method, a group's label or a run.")]
 
 
 def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> list["Report"]:
+    """Return the runs that `words` name or filter. Refuse no match, or a run that lacks `view`."""
     from ngil_tui.analysis.filters import chosen_ids, selects_by_score
     from ngil_tui.analysis.report import reports_of
     from store import queries
@@ -49,7 +46,7 @@ def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> lis
     if not reports:
         raise UsageError(f"No run matches {' '.join(words)}. `ngil list` shows them.")
     if any(map(selects_by_score, words)):
-        warn(["A filter on scores picks among the seeds, which biases means and tests."])
+        warn("A filter on scores picks among the seeds, which biases means and tests.")
     check_view([report for report in reports if report.results], view)
     return reports
 
@@ -64,18 +61,15 @@ def parse_metrics(names: str | None, *, costs: bool = False) -> list[Metric]:
 
 
 def check_view(reports: Sequence["Report"], view: str | None) -> None:
+    """Raise a `UsageError` if `view` is given and one of the runs was not scored in it."""
     for report in reports:
         if view and view not in report.views:
             raise UsageError(unknown(f"view of {report.label}", view, report.views))
 
 
 def nothing_finished(reports: Sequence["Report"], otherwise: str) -> UsageError:
+    """Return the error for a choice with no finished run. `otherwise` says what to do instead."""
     first = reports[0]
     return UsageError(
         f"No chosen run is finished ({first.label} is {first.run.status}). {otherwise}"
     )
-
-
-def warn(warnings: Sequence[str]) -> None:
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow")

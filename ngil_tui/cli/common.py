@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
-from rich.console import Console
+from rich.console import Console, RenderableType
 
 from ngil_tui.render.text import plain
+from store.errors import RequestError, Unwritable
 
 if TYPE_CHECKING:
     from ngil_tui.analysis.report import Report
@@ -17,14 +18,14 @@ if TYPE_CHECKING:
 
 RUN_FAILED, WRONG_USAGE, BAD_DATA, INTERRUPTED = 1, 2, 3, 130
 _PIPE_WIDTH = 160
+Result = TypeVar("Result")
 
 Home = Annotated[
     Path | None,
-    typer.Option(
-        "--home", metavar="FOLDER", help="The store; NGIL_HOME, or else your data folder."
-    ),
+    typer.Option(metavar="FOLDER", help="The store; by default NGIL_HOME, or your data folder."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 _RUN_FORMS = "run7, 7, a name or last"
 OneRun = Annotated[str, typer.Argument(metavar="RUN", help=f"{_RUN_FORMS}.")]
 _RUNS = typer.Argument(metavar="RUN", help=f"{_RUN_FORMS}; run3-run9 is a range.")
@@ -34,12 +35,13 @@ OptionalRuns = Annotated[list[str] | None, _RUNS]
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """The reader has gone, as after `| head`: stop as for Ctrl-C, which a run records."""
+        """Treat a closed pipe, as after `| head`, like Ctrl-C, so that a run is cancelled."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
         raise KeyboardInterrupt
 
 
 def console(*, stderr: bool = False) -> Console:
+    """Return a console for standard output or error. It does not interpret markup."""
     made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = max(made.width, _PIPE_WIDTH)
@@ -47,36 +49,51 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(message: str, style: str = "") -> None:
-    """Tell the user something that is not a result."""
+    """Print a message on standard error, so that standard output holds only results."""
     console(stderr=True).print(plain(message, style, lines=True), soft_wrap=True)
 
 
+def warn(*warnings: str) -> None:
+    """Print each warning on standard error."""
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
 def print_json(value: Any) -> None:
+    """Print `value` as one line of JSON."""
     print(json.dumps(value, allow_nan=False), flush=True)
 
 
+def print_result(result: Result, as_json: bool, render: Callable[[Result], RenderableType]) -> None:
+    """Print a command's result as JSON, or else in the form that `render` gives it."""
+    if as_json:
+        print_json(result)
+    else:
+        console().print(render(result))
+
+
 def print_toml(text: str) -> None:
-    """TOML is UTF-8, whatever the terminal is."""
+    """Print TOML as UTF-8, whatever the terminal's encoding is."""
     typer.echo(text.encode(errors="replace"), nl=False)
 
 
 def open_store(home: Path | None) -> "Store":
-    """The store, with the statuses of its runs made true."""
+    """Open the store, update its cached metrics, and mark runs whose process died as lost."""
     from ngil_tui.analysis import metric_cache
     from ngil_tui.jobs.control import refresh
     from store.database import Store
-    from store.errors import Unwritable
 
     store = Store(home)
     try:
         metric_cache.refresh(store, say)
         refresh(store)
     except Unwritable as error:
-        say(f"Warning: {error} Until then the queue waits, and statuses may be old.", "yellow")
+        warn(f"{error} Until then the queue waits, and statuses may be old.")
     return store
 
 
 def find_reports(store: "Store", references: Sequence[str]) -> list["Report"]:
+    """Return the runs that `references` name, such as `run7`, `last` or `run3-run9`."""
     from ngil_tui.analysis.report import reports_of
     from store.references import find
 
@@ -85,6 +102,7 @@ def find_reports(store: "Store", references: Sequence[str]) -> list["Report"]:
 
 
 def find_ids(store: "Store", references: Sequence[str]) -> list[int]:
+    """Return the ids of the runs that `references` name."""
     from store.references import find
 
     with store.reading() as session:
@@ -92,8 +110,7 @@ def find_ids(store: "Store", references: Sequence[str]) -> list[int]:
 
 
 def find_report(store: "Store", reference: str) -> "Report":
-    from store.errors import RequestError
-
+    """Return the run that `reference` names. A range of several runs is refused."""
     first, *others = find_reports(store, [reference])
     if others:
         raise RequestError(f"{reference} is {len(others) + 1} runs. Name one, as in {first.label}.")
@@ -101,7 +118,7 @@ def find_report(store: "Store", reference: str) -> "Report":
 
 
 def print_runs(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
-    """A line a run, or a JSON array of them."""
+    """Print one line for each run, or a JSON array of the runs."""
     from ngil_tui.analysis.report import load_reports
     from ngil_tui.render.listing import list_lines
     from store import queries

@@ -1,60 +1,47 @@
 """The `ngil data` commands: import, describe, download and delete graphs."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from engine.data.paths import typed_path
 from ngil_tui.cli import flags
-from ngil_tui.cli.common import AsJson, console, print_json, say
+from ngil_tui.cli.common import AsJson, Yes, console, print_json, print_result, say
 from ngil_tui.cli.flags import items, option
+from ngil_tui.render.data import import_report, info_report
 from ngil_tui.render.text import plain
 
-app = typer.Typer(no_args_is_help=True)
-
-
-def _name(help_: str) -> Any:
-    return typer.Argument(
-        metavar="NAME", help=help_, autocompletion=flags.completing(flags.datasets)
-    )
-
-
-@app.callback()
-def data() -> None:
-    """Import your own graph, preview a graph's tasks, or download ahead of time."""
+app = typer.Typer(
+    help="Import your own graph, preview a graph's tasks, or download ahead of time.",
+    no_args_is_help=True,
+)
 
 
 @app.command()
 def info(
-    name: Annotated[str, _name("A name from `ngil datasets`, or an npz file.")],
+    name: Annotated[str, flags.name_argument("A name from `ngil datasets`, or an npz file.")],
     protocol: Annotated[
         str | None,
-        option("NAME", "See `ngil protocols`.", "--protocol", "-p", offer=flags.protocols),
+        option("NAME", "See `ngil protocols`.", "--protocol", "-p", offer=flags.PROTOCOLS),
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Seeds the split.")] = None,
     assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", "-s", metavar="KEY=VALUE", help="An axis or a generator's option."),
+        list[str] | None, flags.set_option("A protocol axis or a generator's option.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a graph's size, classes and homophily, and the tasks that a protocol makes of it."""
     from engine.config.grid import parse_single
     from engine.config.preview import describe_data
-    from ngil_tui.render.data import info_report
 
     values = parse_single(assignments or [], protocol=protocol, seed=seed)
-    described = describe_data(values | {"dataset": name}, say)
-    if as_json:
-        print_json(described)
-    else:
-        console().print(info_report(described))
+    print_result(describe_data(values | {"dataset": name}, say), as_json, info_report)
 
 
 @app.command()
 def fetch(
-    names: Annotated[list[str], _name("One or more from `ngil datasets`.")],
+    names: Annotated[list[str], flags.name_argument("One or more from `ngil datasets`.")],
     raw: Annotated[
         bool, typer.Option("--raw", help="Download only; preparing a large graph takes memory.")
     ] = False,
@@ -75,8 +62,8 @@ def fetch(
 
 @app.command()
 def rm(
-    name: Annotated[str, _name("An imported graph.")],
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    name: Annotated[str, flags.name_argument("An imported graph.")],
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Delete an imported graph permanently. Its runs and their models are kept."""
@@ -159,7 +146,6 @@ def import_(
     from engine.data.importing.assemble import import_graph
     from engine.data.importing.request import Request
     from engine.data.info import describe_dataset
-    from ngil_tui.render.data import import_report
 
     for key in ("edges", "nodes", "features"):
         given[key] = given[key] and typed_path(given[key])
@@ -168,9 +154,7 @@ def import_(
     request = Request(**{key: value for key, value in given.items() if value is not None})
     imported = import_graph(name, request, replace)
     described = {"name": name, **describe_dataset(imported.dataset), "notes": imported.notes}
-    if as_json:
-        print_json(described)
-    else:
-        console().print(import_report(described))
+    print_result(described, as_json, import_report)
+    if not as_json:
         train = f"ngil data info {name}, or ngil run --method regnn"
         say(f"Next: {train if described['classes'] else 'ngil predict RUN'} --dataset {name}")

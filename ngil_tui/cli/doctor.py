@@ -1,16 +1,16 @@
-"""`ngil doctor`."""
+"""The `doctor` command."""
 
 import typer
 from rich.text import Text
 
 from ngil_tui.cli.common import BAD_DATA, AsJson, Home, console, print_json
+from ngil_tui.render.tables import table
 from ngil_tui.render.text import plain
 
 
 def doctor(as_json: AsJson = False, home: Home = None) -> None:
     """Check the installation, the store and the data. Exits with 3 if something is wrong."""
     from ngil_tui.jobs.diagnostics import findings
-    from ngil_tui.render.tables import table
 
     found = list(findings(home))
     if as_json:

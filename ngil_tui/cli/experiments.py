@@ -1,4 +1,4 @@
-"""`reproduce` and `study`."""
+"""The `reproduce` and `study` commands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +9,18 @@ import typer
 
 from engine.studies.catalog import COMMANDS, STUDIES, TABLES, load_experiment
 from ngil_tui.cli import common
-from ngil_tui.cli.common import AsJson, Home, console, open_store, print_json, say
+from ngil_tui.cli.common import console, open_store, print_json, say
 from ngil_tui.cli.experiment_options import (
     SharedRunOptions,
     check_output,
-    leaving_the_queue_running,
+    explain_interrupt,
     write_output,
 )
+from ngil_tui.cli.flags import dataset_option, method_option, output_option
 from ngil_tui.cli.grid_options import Value, with_grid_options
-from ngil_tui.cli.queue import Workers
-from ngil_tui.common.text import counted
-from ngil_tui.render.text import plain
+from ngil_tui.common.text import counted, short_name
+from ngil_tui.render.tables import config_line, table
+from ngil_tui.render.text import plain, status_text
 
 if TYPE_CHECKING:
     from ngil_tui.analysis.report import Report
@@ -27,87 +28,52 @@ if TYPE_CHECKING:
     from ngil_tui.jobs.planning import Labels
     from store.database import Store
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs, and queue none.")]
-_PANEL = "What to run"
 _MOST_FAILURES_NAMED = 5
+_DATASET_HELP = "A name or an npz file; by default the table's own, or digits in a study."
+_OUTPUT_HELP = "The plot, as .png, .svg or .pdf; by default in the store's figures folder."
 
 
 @dataclass
 class ExperimentOptions(SharedRunOptions):
-    method: Annotated[
-        Value,
-        typer.Option(
-            *("--method", "-m"),
-            metavar="NAME",
-            help="In place of the paper's methods; yours too.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None
-    dataset: Annotated[
-        Value,
-        typer.Option(
-            *("--dataset", "-d"),
-            metavar="NAME",
-            help="A name or an npz file; by default a table's own, or digits in a study.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None
+    """The flags of `reproduce` and `study`."""
+
+    method: Annotated[Value, method_option("Methods to run instead of the paper's.")] = None
+    dataset: Annotated[Value, dataset_option(_DATASET_HELP)] = None
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False
 
 
 @with_grid_options
 def reproduce(
     options: ExperimentOptions,
     name: Annotated[str | None, typer.Argument(metavar="NAME", help=", ".join(TABLES))] = None,
-    dry_run: DryRun = False,
-    workers: Workers = None,
-    as_json: AsJson = False,
-    home: Home = None,
 ) -> None:
-    """Run a paper's table, and print our figures beside the published ones.
+    """Run a paper's table, and print the results beside the published ones.
 
     It queues seeds 0-4 and reuses finished runs. Without a name it lists the tables.
     """
-    _carry_out("reproduce", name, options, dry_run, workers, None, as_json, home)
+    _run_experiment("reproduce", name, options, None)
 
 
 @with_grid_options
 def study(
     options: ExperimentOptions,
     name: Annotated[str | None, typer.Argument(metavar="NAME", help=", ".join(STUDIES))] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            *("--output", "-o"),
-            metavar="FILE",
-            help="The plot, as .png, .svg or .pdf; by default in the store's figures folder.",
-        ),
-    ] = None,
-    dry_run: DryRun = False,
-    workers: Workers = None,
-    as_json: AsJson = False,
-    home: Home = None,
+    output: Annotated[Path | None, output_option(_OUTPUT_HELP)] = None,
 ) -> None:
-    """Run the experiment behind a paper's figure, and plot it here and as a file.
+    """Run the experiment behind a paper's figure, and plot it in the terminal and in a file.
 
     It queues seeds 0-4 and reuses finished runs. Without a name it lists the studies.
     """
     if output:
         check_output(output, (".png", ".svg", ".pdf"))
-    _carry_out("study", name, options, dry_run, workers, output, as_json, home)
+    _run_experiment("study", name, options, output)
 
 
-def _carry_out(
-    command: str,
-    name: str | None,
-    options: ExperimentOptions,
-    dry_run: bool,
-    workers: int | None,
-    output: Path | None,
-    as_json: bool,
-    home: Path | None,
+def _run_experiment(
+    command: str, name: str | None, options: ExperimentOptions, output: Path | None
 ) -> None:
     if name is None:
-        _list_experiments(command, as_json)
+        _list_experiments(command, options.as_json)
         return
     experiment = load_experiment(command, name)
 
@@ -115,18 +81,16 @@ def _carry_out(
     from ngil_tui.experiments.running import ExperimentRuns
 
     planned = ExperimentRuns(experiment, experiment.request(options.grid(), Datasets(say)))
-    store = open_store(home)
-    if dry_run:
-        _list_runs(planned, store, as_json)
+    store = open_store(options.home)
+    if options.dry_run:
+        _list_runs(planned, store, options.as_json)
         return
-    reports = _train(planned, store, options.labels(name), workers)
-    _present(name, planned, store, reports, output, as_json)
+    reports = _train(planned, store, options.labels(name), options.workers)
+    _print_findings(name, planned, store, reports, output, options.as_json)
     _report_failures(reports)
 
 
 def _list_experiments(command: str, as_json: bool) -> None:
-    from ngil_tui.render.tables import table
-
     entries = COMMANDS[command]
     if as_json:
         print_json([{"name": name, "summary": summary} for name, summary in entries.items()])
@@ -139,9 +103,6 @@ def _list_experiments(command: str, as_json: bool) -> None:
 
 def _list_runs(planned: "ExperimentRuns", store: "Store", as_json: bool) -> None:
     from engine.config.overrides import overrides
-    from ngil_tui.common.text import short_name
-    from ngil_tui.render.tables import config_line, table
-    from ngil_tui.render.text import status_text
     from store.references import label
 
     pairs = list(zip(planned.configs, planned.stored(store), strict=True))
@@ -183,7 +144,7 @@ def _train(
     say(f"Queued {counted(new, 'run')}, and reusing {len(added) - new:,}.")
     columns = BarColumn(), MofNCompleteColumn(), "runs", TimeElapsedColumn()
     with (
-        leaving_the_queue_running(),
+        explain_interrupt(),
         Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress,
     ):
         bar = progress.add_task("", total=len(added))
@@ -191,7 +152,7 @@ def _train(
         return wait_for(store, run_ids, lambda ended: progress.update(bar, completed=ended))
 
 
-def _present(
+def _print_findings(
     name: str,
     planned: "ExperimentRuns",
     store: "Store",
@@ -200,7 +161,6 @@ def _present(
     as_json: bool,
 ) -> None:
     from ngil_tui.analysis.report import caveats
-    from ngil_tui.common.text import short_name
     from ngil_tui.render.findings import caption, findings_report
 
     findings, request, out = planned.findings(store, reports), planned.request, console()

@@ -1,4 +1,4 @@
-"""`export` and `import`."""
+"""The `export` and `import` commands."""
 
 import sys
 import warnings
@@ -14,7 +14,8 @@ from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric
 from ngil_tui.cli import choosing
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
-from ngil_tui.cli.common import AsJson, Home, open_store, print_json, print_runs, say
+from ngil_tui.cli.common import AsJson, Home, open_store, print_json, print_runs, say, warn
+from ngil_tui.cli.flags import option, output_option
 from ngil_tui.common.text import counted
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ _FORMATS = ("csv", "json", *_TABLES, *_PICTURES, "bundle")
 _SHORT_FOR = {"md": "markdown", "tex": "latex", "htm": "html", "ngil": "bundle", "zip": "bundle"}
 _BINARY = ("png", "pdf", "bundle")
 _FIGURES = ("heatmaps", "forgetting", "curves", "costs")
+_FORMAT_HELP = f"{', '.join(_FORMATS)}. By default the file's extension, or else markdown."
+_FIGURE_HELP = f"{', '.join(_FIGURES)}. By default heatmaps."
 _APPLIES_TO = {
     "--figure": _PICTURES,
     "--metric": (*_TABLES, *_PICTURES),
@@ -39,32 +42,14 @@ _APPLIES_TO = {
 def export(
     runs: Chosen = None,
     form: Annotated[
-        str | None,
-        typer.Option(
-            "--format",
-            "-f",
-            metavar="NAME",
-            help=f"{', '.join(_FORMATS)}. By the file's ending, or else markdown.",
-            autocompletion=lambda: _FORMATS,
-        ),
+        str | None, option("NAME", _FORMAT_HELP, "--format", "-f", offer=f"{__name__}:_FORMATS")
     ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Write to this file, in place of stdout."
-        ),
-    ] = None,
+    output: Annotated[Path | None, output_option()] = None,
     figure: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="heatmaps (the default), forgetting, curves or costs.",
-            autocompletion=lambda: _FIGURES,
-        ),
+        str | None, option("NAME", _FIGURE_HELP, offer=f"{__name__}:_FIGURES")
     ] = None,
     metric: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="The columns or curves, as in fap,faf,state_bytes."),
+        str | None, option("A,B", "The columns or curves, as in fap,faf,state_bytes.")
     ] = None,
     against: Against = None,
     pooled: Pooled = None,
@@ -109,7 +94,7 @@ def _format(asked: str | None, output: Path | None, as_json: bool) -> str:
     word = (asked or ("json" if as_json else ending)).lower()
     form = _SHORT_FOR.get(word, word)
     if form not in _FORMATS and not asked:
-        raise UsageError(f"{output} ends in no format. Give --format: {', '.join(_FORMATS)}.")
+        raise UsageError(f"{output} has no known extension. Give --format: {', '.join(_FORMATS)}.")
     if form not in _FORMATS:
         raise UsageError(unknown("format", word, _FORMATS))
     if as_json and form != "json":
@@ -128,7 +113,7 @@ def _compare(
     from ngil_tui.analysis.groups import has_several_seeds
 
     if pooled is None:
-        # What programs read has one shape, whichever runs are in it.
+        # Programs read CSV and JSON, so their layout must not depend on the runs chosen.
         by_format = {"csv": False, "json": True}.get(form)
         has_seeds = has_several_seeds(report.run for report in reports)
         pooled = bool(against) or (has_seeds if by_format is None else by_format)
@@ -139,7 +124,7 @@ def _compare(
     if against:
         comparison.choose_baseline(against)
     if form != "csv" or pooled:
-        choosing.warn(comparison.warnings())
+        warn(*comparison.warnings())
     return comparison
 
 
@@ -174,7 +159,7 @@ def _picture(
         warnings.filterwarnings("always", "Glyph .* missing")
         drawn = figures.draw(figure, comparison.sections, asked, form)
     if any("Glyph" in str(warning.message) for warning in caught):
-        choosing.warn(["The figure's font lacks some characters of a name. An svg keeps them."])
+        warn("The figure's font lacks some characters of a name. An svg keeps them.")
     return drawn
 
 
@@ -191,8 +176,8 @@ def _write_bundle(
     if len(ended) > MOST_RUNS:
         raise UsageError(f"A bundle holds {MOST_RUNS:,} runs at most. Make several.")
     if active := len(reports) - len(ended):
-        choosing.warn([f"Left out {counted(active, 'run')} still running or waiting."])
-    pack(store, ended, file, with_checkpoints=with_checkpoints, warn=lambda w: choosing.warn([w]))
+        warn(f"Left out {counted(active, 'run')} still running or waiting.")
+    pack(store, ended, file, with_checkpoints=with_checkpoints, warn=warn)
 
 
 def import_(
@@ -208,7 +193,7 @@ def import_(
 ) -> None:
     """Add the runs of a bundle from another store.
 
-    Those that are here already stay as they are. For a graph, see `ngil data import`.
+    Runs that the store already has are not added again. For a graph, see `ngil data import`.
     """
     from ngil_tui.export.bundles import reader
     from ngil_tui.export.bundles.importing import import_runs
@@ -216,23 +201,23 @@ def import_(
 
     with reader.opened(typed_path(bundle)) as opened:
         store = open_store(home)
-        arrivals = import_runs(store, opened, trust_code=trust_code)
+        imported = import_runs(store, opened, trust_code=trust_code)
     if as_json:
-        print_json([{"id": label(each.run_id), "outcome": each.outcome} for each in arrivals])
+        print_json([{"id": label(each.run_id), "outcome": each.outcome} for each in imported])
     else:
-        print_runs(store, [each.run_id for each in arrivals if each.outcome != "present"], False)
-    counts: Counter[str] = Counter(each.outcome for each in arrivals)
+        print_runs(store, [each.run_id for each in imported if each.outcome != "present"], False)
+    counts: Counter[str] = Counter(each.outcome for each in imported)
     others = {
         "present": "already here",
         "updated": "updated with later tasks",
-        "restored": "brought back after a removal",
+        "restored": "restored after a removal",
     }
     rest = (f"{counts[outcome]:,} {said}" for outcome, said in others.items() if counts[outcome])
     say("; ".join([f"Added {counted(counts['added'], 'run')}", *rest]) + ".")
-    for each in arrivals:
+    for each in imported:
         if each.renamed:
-            say(f"{label(each.run_id)} is named {each.renamed!r}, as its own name was not free.")
-    if sealed := sum(each.is_sealed for each in arrivals):
+            say(f"{label(each.run_id)} is named {each.renamed!r}, because its own name was taken.")
+    if sealed := sum(each.is_sealed for each in imported):
         say(
             f"The method of {counted(sealed, 'run')} is Python code, which was not run. The scores "
             "can be read; to train or predict with it, import again with --trust-code."

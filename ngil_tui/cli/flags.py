@@ -1,8 +1,9 @@
 """How flags are declared, read, completed in a shell, and shown in the help."""
 
 import csv
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
+from pkgutil import resolve_name
 from typing import Any
 
 import typer
@@ -10,61 +11,67 @@ from typer.core import TyperArgument
 
 from ngil_tui.cli.common import WRONG_USAGE, say
 
+METHODS, DATASETS = "engine.methods.catalog:METHODS", "engine.data.sources:dataset_names"
+PROTOCOLS, BACKBONES = "engine.scenario.presets:PRESETS", "engine.options:BACKBONES"
+WHAT_TO_RUN = "What to run"
+
 
 def option(
-    metavar: str,
-    help_: str,
-    *names: str,
-    panel: str | None = None,
-    offer: Callable[[], Iterable[str]] | None = None,
+    metavar: str, help_: str, *names: str, panel: str | None = None, offer: str | None = None
 ) -> Any:
-    """A flag that takes a value. `offer` lists the values that a shell completes."""
+    """Declare a flag that takes a value. `offer` is passed to `completing`."""
     return typer.Option(
         *names,
         metavar=metavar,
         help=help_,
         rich_help_panel=panel,
         show_default=False,
-        autocompletion=offer and completing(offer),
+        autocompletion=completing(offer) if offer else None,
     )
 
 
-def completing(offer: Callable[[], Iterable[str]]) -> Callable[[str], list[str]]:
-    """Commas make a grid, so only what follows the last one is completed."""
+def completing(source: str) -> Callable[[str], list[str]]:
+    """Return a shell completion for the text after the last comma of a flag's value.
+
+    `source` is `module:name` of the values, or of a function that returns them. It is imported only
+    when a shell asks, so that other commands start quickly.
+    """
 
     def complete(incomplete: str) -> list[str]:
         earlier, comma, _ = incomplete.rpartition(",")
-        return [earlier + comma + value for value in offer()]
+        values = resolve_name(source)
+        return [earlier + comma + value for value in (values() if callable(values) else values)]
 
     return complete
 
 
-def methods() -> Iterable[str]:
-    from engine.methods.catalog import METHODS
-
-    return METHODS
-
-
-def datasets() -> Iterable[str]:
-    from engine.data.sources import dataset_names
-
-    return dataset_names()
+def name_argument(help_: str, offer: str = DATASETS) -> Any:
+    """Declare a NAME argument. `offer` is passed to `completing`."""
+    return typer.Argument(metavar="NAME", help=help_, autocompletion=completing(offer))
 
 
-def protocols() -> Iterable[str]:
-    from engine.scenario.presets import PRESETS
+def method_option(help_: str) -> Any:
+    """Declare `--method`."""
+    return option("NAME", help_, "--method", "-m", panel=WHAT_TO_RUN, offer=METHODS)
 
-    return PRESETS
+
+def dataset_option(help_: str, panel: str | None = WHAT_TO_RUN) -> Any:
+    """Declare `--dataset`."""
+    return option("NAME", help_, "--dataset", "-d", panel=panel, offer=DATASETS)
 
 
-def backbones() -> Iterable[str]:
-    from engine.options import BACKBONES
+def output_option(help_: str = "Write to this file instead of standard output.") -> Any:
+    """Declare `--output`."""
+    return option("FILE", help_, "--output", "-o")
 
-    return BACKBONES
+
+def set_option(help_: str, panel: str | None = None) -> Any:
+    """Declare `--set`."""
+    return option("KEY=VALUE", help_, "--set", "-s", panel=panel)
 
 
 def items(text: str | None) -> list[str] | None:
-    """Split at commas. Quotes keep one within an item."""
+    """Split `text` at commas, except those inside quotes. None stays None."""
     if text is None:
         return None
     rows = csv.reader([",".join(text.splitlines())], skipinitialspace=True)
@@ -72,7 +79,7 @@ def items(text: str | None) -> list[str] | None:
 
 
 def confirm(question: str) -> None:
-    """What `--yes` skips. A refusal, or no one to answer, ends the command."""
+    """Ask a yes-or-no question. Exit if the answer is no, or if there is no input to read."""
     with suppress(typer.Abort):
         if typer.confirm(question, err=True):
             return
@@ -81,7 +88,7 @@ def confirm(question: str) -> None:
 
 
 def hide_python_types(command: Any, context: Any) -> None:
-    """Typer's help puts `<bool>` beside a switch and `<list[str]>` beside an argument."""
+    """Remove the `<bool>` and `<list[str]>` that Typer's help prints beside parameters."""
     for parameter in command.get_params(context):
         if isinstance(parameter, TyperArgument) or parameter.is_bool_flag:
             parameter.display_type_rich = lambda ctx: None

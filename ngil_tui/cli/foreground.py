@@ -1,4 +1,4 @@
-"""Train runs one after another while the user waits, showing them as they go."""
+"""Train runs one after another while the user waits, and show their progress."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -27,7 +27,10 @@ _LINES_AROUND_HEATMAPS = 9
 
 
 def train(store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool) -> None:
-    """New runs are stored as each begins, so an interrupt leaves none waiting. Others resume."""
+    """Train new runs or resume stopped ones, and print each result. Exit with 1 if one fails.
+
+    A new run is stored only when it begins, so an interrupt leaves no run waiting.
+    """
     with store.reading() as session:
         for run in runs:
             if run.name is not None:
@@ -38,18 +41,18 @@ def train(store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool) 
     with (
         lifecycle.ownership(store) as owner,
         termination_as_interrupt(),
-        closing(kind(store, owner, datasets)) as trainer,
+        closing(kind(store, owner, datasets)) as executor,
     ):
         for number, planned in enumerate(runs, 1):
-            run, interrupted = trainer.begin(planned), False
+            run, interrupted = executor.begin(planned), False
             place = f"{number} of {len(runs)}" if len(runs) > 1 else ""
             try:
                 with _display(store, run.id, place) as show:
-                    trainer.train(run, show)
+                    executor.train(run, show)
             except KeyboardInterrupt:
                 interrupted = True
             reports += load_reports(store, [run.id])
-            _print_result(reports[-1], as_json)
+            _print_outcome(reports[-1], as_json)
             if interrupted:
                 raise typer.Exit(INTERRUPTED)
 
@@ -61,7 +64,7 @@ def train(store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool) 
 
 @contextmanager
 def _display(store: Store, run_id: int, place: str) -> Iterator[Callable[[Event], None]]:
-    """A live heatmap on a terminal, and plain lines elsewhere."""
+    """Yield a function that shows events: as a live heatmap on a terminal, or else as lines."""
     err = console(stderr=True)
 
     def print_line(event: Event) -> None:
@@ -93,8 +96,8 @@ def _display(store: Store, run_id: int, place: str) -> Iterator[Callable[[Event]
         yield redraw
 
 
-def _print_result(report: Report, as_json: bool) -> None:
-    run, out = report.run, console()
+def _print_outcome(report: Report, as_json: bool) -> None:
+    run, out, resume = report.run, console(), f"`ngil resume {report.label}` resumes it."
     if as_json:
         print_json(report.as_json())
     elif report.results:
@@ -102,7 +105,7 @@ def _print_result(report: Report, as_json: bool) -> None:
     if run.status == Status.FAILED:
         say(f"{report.label} failed: {run.error}\n`ngil logs {report.label}` has its log.", "red")
     elif run.status == Status.LOST:
-        say(f"{report.label} is lost. {run.error} `ngil resume {report.label}` goes on.", "red")
+        say(f"{report.label} is lost. {run.error} {resume}", "red")
     elif run.status == Status.CANCELLED:
         kept = counted(run.tasks_done, "finished task")
-        say(f"{report.label} was stopped, and keeps {kept}. `ngil resume {report.label}` goes on.")
+        say(f"{report.label} was stopped, and keeps {kept}. {resume}")

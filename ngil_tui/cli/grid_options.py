@@ -8,76 +8,65 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ngil_tui.cli import flags
-from ngil_tui.cli.flags import option
+from ngil_tui.cli.flags import dataset_option, option
+from ngil_tui.common.text import KEY_FLAGS
 
 if TYPE_CHECKING:
     from engine.config.grid import Grid
     from engine.training.inputs import Datasets
     from store.tables import Run
 
-_KEY_FLAGS = (
-    *("method", "dataset", "protocol", "seed", "seeds"),
-    *("backbone", "hidden", "epochs", "lr", "threads", "device"),
-)
-
-
-_what = partial(option, panel="What to run")
+_what = partial(option, panel=flags.WHAT_TO_RUN)
 _training, _label = partial(option, panel="Training"), partial(option, panel="Labels")
 Value = str | None
+Epochs = Annotated[Value, _training("N", "Epochs for each task.")]
+LearningRate = Annotated[Value, _training("RATE", "The learning rate.")]
+Threads = Annotated[Value, _training("N", "CPU threads for each run.")]
+Device = Annotated[Value, _training("NAME", "cpu, cuda or auto.")]
+Name = Annotated[Value, _label("TEXT", "A name for the run. Several runs each get a suffix.")]
+Tags = Annotated[list[str] | None, _label("TEXT", "A tag to filter by; repeat for more.", "--tag")]
+Note = Annotated[str, _label("TEXT", "Free text to store with the run.")]
 
 
 @dataclass
 class GridOptions:
-    method: Annotated[
-        Value, _what("NAME", "See `ngil methods`.", "--method", "-m", offer=flags.methods)
-    ] = None
-    dataset: Annotated[
-        Value,
-        _what(
-            "NAME",
-            "A name or an npz file; digits by default.",
-            "--dataset",
-            "-d",
-            offer=flags.datasets,
-        ),
-    ] = None
+    """The flags that describe runs. A value with commas makes a grid of runs."""
+
+    method: Annotated[Value, flags.method_option("See `ngil methods`.")] = None
+    dataset: Annotated[Value, dataset_option("A name or an npz file; digits by default.")] = None
     protocol: Annotated[
-        Value, _what("NAME", "See `ngil protocols`.", "--protocol", "-p", offer=flags.protocols)
+        Value, _what("NAME", "See `ngil protocols`.", "--protocol", "-p", offer=flags.PROTOCOLS)
     ] = None
-    seed: Annotated[Value, _what("N", "Seeds the split and the training.")] = None
-    seeds: Annotated[Value, _what("0-4", "One run for each, both ends included.")] = None
+    seed: Annotated[Value, _what("N", "The seed for the split and the training.")] = None
+    seeds: Annotated[Value, _what("0-4", "One run for each seed, both ends included.")] = None
     assignments: Annotated[
-        list[str] | None, _what("KEY=VALUE", "Any other option; repeat for more.", "--set", "-s")
+        list[str] | None, flags.set_option("Any other option; repeat for more.", flags.WHAT_TO_RUN)
     ] = None
-    config: Annotated[Path | None, _what("FILE", "A TOML file of options; flags beat it.")] = None
+    config: Annotated[Path | None, _what("FILE", "A TOML file of options. Flags win.")] = None
     backbone: Annotated[
-        Value,
-        _training("NAME", "The kind of layer, as in gcn, sage or gat.", offer=flags.backbones),
+        Value, _training("NAME", "The kind of layer, such as gcn or gat.", offer=flags.BACKBONES)
     ] = None
     hidden: Annotated[Value, _training("N", "Width of the hidden layers.")] = None
-    epochs: Annotated[Value, _training("N", "Epochs a task.")] = None
-    lr: Annotated[Value, _training("RATE", "The learning rate.")] = None
-    threads: Annotated[Value, _training("N", "CPU threads a run.")] = None
-    device: Annotated[Value, _training("NAME", "cpu, cuda or auto.")] = None
-    name: Annotated[
-        Value, _label("TEXT", "A name for the run. In a grid, what varies is added to it.")
-    ] = None
-    tags: Annotated[
-        list[str] | None, _label("TEXT", "A tag to filter by; repeat for more.", "--tag")
-    ] = None
-    note: Annotated[str, _label("TEXT", "Free text to keep with it.")] = ""
+    epochs: Epochs = None
+    lr: LearningRate = None
+    threads: Threads = None
+    device: Device = None
+    name: Name = None
+    tags: Tags = None
+    note: Note = ""
 
     def grid(self) -> "Grid":
-        """The flags, over the config file."""
+        """Return the values asked for. Flags override the config file."""
         from engine.config import grid
         from engine.config.files import read_config_file
         from engine.config.resolution import overlay
 
-        given = [f"{key}={v}" for key in _KEY_FLAGS if (v := getattr(self, key)) is not None]
+        given = [f"{key}={v}" for key in KEY_FLAGS if (v := getattr(self, key)) is not None]
         typed = grid.parse_assignments([*given, *(self.assignments or [])])
         return overlay(read_config_file(self.config) if self.config else {}, typed)
 
     def plan(self, datasets: "Datasets") -> list["Run"]:
+        """Return one checked run for each point of the grid. None is stored yet."""
         from engine.config.grid import expand
         from ngil_tui.jobs.planning import Labels, plan_runs
 
@@ -86,7 +75,7 @@ class GridOptions:
 
 
 def with_grid_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of the command's first parameter, a `GridOptions`, in its place."""
+    """Give a command one flag for each field of its first parameter, a `GridOptions`."""
     first, *own = inspect.signature(command).parameters.values()
     shared = inspect.signature(first.annotation).parameters
 

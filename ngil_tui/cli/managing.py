@@ -1,4 +1,4 @@
-"""`tag` and `rm`."""
+"""The `tag` and `rm` commands."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ import typer
 
 from engine.errors import UsageError
 from ngil_tui.cli import common, flags
-from ngil_tui.cli.common import AsJson, Home, OptionalRuns, open_store, print_runs, say
+from ngil_tui.cli.common import AsJson, Home, OptionalRuns, Yes, open_store, print_runs, say
 from ngil_tui.common.text import counted
 
 
@@ -40,12 +40,12 @@ def tag(
 
 def rm(
     runs: OptionalRuns = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    undo: Annotated[bool, typer.Option("--undo", help="Bring back the last removal.")] = False,
+    yes: Yes = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Restore the runs removed last.")] = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Remove runs, after asking. --undo brings them back."""
+    """Remove runs, after asking. --undo restores them."""
     from store import editing, queries
 
     if bool(runs) == undo:

@@ -1,4 +1,4 @@
-"""`methods`."""
+"""The `methods` command."""
 
 import sys
 from pathlib import Path
@@ -7,38 +7,22 @@ from typing import Annotated
 import typer
 
 from engine.errors import UsageError
-from ngil_tui.cli import flags
-from ngil_tui.cli.common import (
-    RUN_FAILED,
-    AsJson,
-    Home,
-    console,
-    find_report,
-    open_store,
-    print_json,
-    say,
-)
+from ngil_tui.cli import common, flags
+from ngil_tui.cli.common import AsJson, Home, console, print_json, print_result, say
 from ngil_tui.common.text import counted, printable
+from ngil_tui.render import catalog as render
 from ngil_tui.render.text import plain
 
 
 def methods(
     name: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="NAME",
-            help="One method or .py file, with help on each option.",
-            autocompletion=flags.completing(flags.methods),
-        ),
+        str | None, flags.name_argument("A method or a .py file to explain.", flags.METHODS)
     ] = None,
     check: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Test a method for leaks, repeats, resumes and budget."),
+        flags.option("FILE", "Test a method: data leaks, determinism, resuming and its budget."),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", "-s", metavar="KEY=VALUE", help="An option to check it with."),
-    ] = None,
+    assignments: Annotated[list[str] | None, flags.set_option("An option for --check.")] = None,
     source: Annotated[
         str | None, typer.Option(metavar="RUN", help="Print the plugin that a run trained.")
     ] = None,
@@ -46,6 +30,8 @@ def methods(
     home: Home = None,
 ) -> None:
     """List the methods, with their options and defaults, or check one of your own."""
+    from engine.methods.catalog import describe_method
+
     if sum(given is not None for given in (name, check, source)) > 1:
         raise UsageError("Give only one of NAME, --check FILE and --source RUN.")
     if assignments and check is None:
@@ -55,7 +41,7 @@ def methods(
     elif source is not None:
         _print_source(source, home, as_json)
     elif name is not None:
-        _explain(name, as_json)
+        print_result(describe_method(name), as_json, render.method_details)
     else:
         _list(as_json)
 
@@ -63,7 +49,6 @@ def methods(
 def _list(as_json: bool) -> None:
     from engine.methods.catalog import METHODS, describe_method
     from engine.methods.plugins import PluginError
-    from ngil_tui.render.catalog import method_overview
 
     described = []
     for name in METHODS:
@@ -75,31 +60,19 @@ def _list(as_json: bool) -> None:
         print_json(described)
         return
     for method in described:
-        console().print(method_overview(method), "")
-    say("`ngil methods NAME` explains a method's readings and options.")
-
-
-def _explain(name: str, as_json: bool) -> None:
-    from engine.methods.catalog import describe_method
-    from ngil_tui.render.catalog import method_details
-
-    method = describe_method(name)
-    if as_json:
-        print_json(method)
-    else:
-        console().print(method_details(method))
+        console().print(render.method_overview(method), "")
+    say("`ngil methods NAME` explains a method's options and how it reads its paper.")
 
 
 def _check(method: str, assignments: list[str], as_json: bool) -> None:
     from engine.config.grid import parse_single
     from engine.contract.suite import check_method
-    from ngil_tui.render.catalog import finding_line
 
     findings, explained = [], set()
     for finding in check_method(method, parse_single(assignments)):
         findings.append(finding._asdict())
         if not as_json:
-            console().print(finding_line(findings[-1]), soft_wrap=True)
+            console().print(render.finding_line(findings[-1]), soft_wrap=True)
             if finding.reason and finding.reason not in explained:
                 console().print(plain(finding.reason, "dim", lines=True), soft_wrap=True)
                 explained.add(finding.reason)
@@ -109,13 +82,13 @@ def _check(method: str, assignments: list[str], as_json: bool) -> None:
     passed, failed, refused = map(outcomes.count, ("passed", "failed", "refused"))
     say(f"{counted(passed, 'check')} passed, {failed} failed, {refused} refused by the method.")
     if failed or not passed:
-        raise typer.Exit(RUN_FAILED)
+        raise typer.Exit(common.RUN_FAILED)
 
 
 def _print_source(reference: str, home: Path | None, as_json: bool) -> None:
     from store.untrusted_code import as_written
 
-    report = find_report(open_store(home), reference)
+    report = common.find_report(common.open_store(home), reference)
     source, method = as_written(report.run.plugin_source), report.run.config["method"]
     if source is None:
         raise UsageError(f"{report.label} trained {method}, which is built in, and has no source.")

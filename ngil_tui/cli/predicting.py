@@ -1,4 +1,4 @@
-"""`predict`."""
+"""The `predict` command."""
 
 import json
 from pathlib import Path
@@ -20,26 +20,18 @@ _PREVIEW_ROWS = 20
 def predict(
     run: OneRun,
     dataset: Annotated[
-        str | None,
-        option(
-            "NAME",
-            "A name or an npz file; the run's own by default.",
-            "--dataset",
-            "-d",
-            panel=_NODES,
-            offer=flags.datasets,
-        ),
+        str | None, flags.dataset_option("A name or an npz file; the run's own by default.", _NODES)
     ] = None,
-    nodes: Annotated[str | None, option("A,B", "Their ids; all by default.", panel=_NODES)] = None,
+    nodes: Annotated[str | None, option("A,B", "Node ids; all by default.", panel=_NODES)] = None,
     nodes_file: Annotated[
-        Path | None, option("FILE", "Their ids, one a line.", panel=_NODES)
+        Path | None, option("FILE", "A file with one node id on each line.", panel=_NODES)
     ] = None,
     split: Annotated[
         str | None, option("NAME", "test, validation, train, unlabelled or new.", panel=_NODES)
     ] = None,
     view: Annotated[
         str | None,
-        option("NAME", "For test or validation; the run's headline by default.", panel=_NODES),
+        option("NAME", "For --split test or validation; by default the run's own.", panel=_NODES),
     ] = None,
     task: Annotated[
         int | None, option("N", "Choose among this task's classes only.", panel=_MODEL)
@@ -52,11 +44,9 @@ def predict(
     ] = False,
     format_: Annotated[
         Literal["csv", "json"] | None,
-        option("csv|json", "As the file's name ends, or else csv.", "--format", "-f"),
+        option("csv|json", "By default the file's extension, or else csv.", "--format", "-f"),
     ] = None,
-    output: Annotated[
-        Path | None, option("FILE", "Write to this file, in place of stdout.", "--output", "-o")
-    ] = None,
+    output: Annotated[Path | None, flags.output_option()] = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -82,7 +72,7 @@ def predict(
         _write(csv_text.as_csv(columns, zip(*columns.values(), strict=True)), output)
         texts = (text for name in render.TEXT_COLUMNS for text in columns[name])
         if altered := next((text for text in texts if csv_text.field(text) != text), None):
-            say(f"Text such as {altered!r} is escaped, lest a spreadsheet run it. --json is exact.")
+            say(f"Text such as {altered!r} is escaped to be safe in spreadsheets. --json is exact.")
     elif found.ids:
         shown = len(found.ids) if ids else _PREVIEW_ROWS
         out.print(render.preview(columns, shown))

@@ -1,4 +1,4 @@
-"""`ngil queue`: the same runs, in the background."""
+"""The `ngil queue` commands, which train runs in the background."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,7 @@ from ngil_tui.cli.common import AsJson, Home, OptionalRuns, Runs, open_store, pr
 from ngil_tui.cli.grid_options import GridOptions, with_grid_options
 from ngil_tui.common.text import counted, score
 from ngil_tui.render.text import plain
+from store.errors import RequestError
 
 if TYPE_CHECKING:
     from ngil_tui.jobs.control import Added
@@ -21,30 +22,28 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Train in the background.", no_args_is_help=True)
 Workers = Annotated[
     int | None,
-    typer.Option(
-        min=1, max=256, metavar="N", help="Runs at once on this machine; they share its cores."
-    ),
+    typer.Option(min=1, max=256, metavar="N", help="How many runs train at once on this machine."),
 ]
 _POLL_SECONDS = 0.2
-_ELSEWHERE = "With --scheduler ADDRESS it takes another cluster, and with --local this machine."
+_HOW_TO_SWITCH = "With --scheduler ADDRESS it uses another cluster, and with --local this machine."
 
 
-def warn_if_paused(store: "Store") -> None:
+def _say_queue_state(store: "Store") -> None:
     from store import queue
 
     with store.reading() as session:
         settings = queue.settings(session)
     if settings.paused:
         _say_notices(settings.notices)
-        say(f"The queue is paused. {_how_to_go_on(settings)}")
+        say(f"The queue is paused. {_how_to_unpause(settings)}")
     elif settings.scheduler:
         say(f"The queue sends its runs to the scheduler at {settings.scheduler}.")
 
 
-def _how_to_go_on(settings: "QueueSettings") -> str:
+def _how_to_unpause(settings: "QueueSettings") -> str:
     if not settings.scheduler:
-        return "`ngil queue start` lets it go on."
-    return f"`ngil queue start` lets it go on at {settings.scheduler}. {_ELSEWHERE}"
+        return "`ngil queue start` restarts it."
+    return f"`ngil queue start` restarts it at {settings.scheduler}. {_HOW_TO_SWITCH}"
 
 
 def _say_notices(notices: Iterable[str]) -> None:
@@ -53,6 +52,7 @@ def _say_notices(notices: Iterable[str]) -> None:
 
 
 def report_added(store: "Store", added: Sequence["Added"], as_json: bool) -> None:
+    """Say which runs were queued and which already existed, and print them all."""
     from store.references import label
 
     for run in (entry.run for entry in added if not entry.is_new):
@@ -60,17 +60,13 @@ def report_added(store: "Store", added: Sequence["Added"], as_json: bool) -> Non
         state = f"done{result}" if run.status == "done" else run.status
         say(f"The same run is {label(run.id)}, which is already {state}.")
     new = sum(entry.is_new for entry in added)
-    again = (
-        (" The others got any new tags, and keep their name and note; --again queues them too.")
-        if new < len(added)
-        else ""
-    )
-    say(f"Queued {counted(new, 'run')}.{again}")
+    again = " The others got any new tags, and keep their name and note; --again queues them too."
+    say(f"Queued {counted(new, 'run')}.{again if new < len(added) else ''}")
     print_queued(store, [entry.run.id for entry in added], as_json)
 
 
 def print_queued(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
-    """JSON is a line a run, as when they train in the foreground."""
+    """Print queued runs and the queue's state. JSON has one line for each run, like `run`."""
     from ngil_tui.analysis.report import load_reports
 
     if as_json:
@@ -78,7 +74,7 @@ def print_queued(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
             common.print_json(report.as_json())
     else:
         print_runs(store, run_ids, as_json=False)
-    warn_if_paused(store)
+    _say_queue_state(store)
 
 
 @app.command()
@@ -122,14 +118,13 @@ def list_(as_json: AsJson = False, home: Home = None) -> None:
 @app.command()
 def cancel(
     runs: OptionalRuns = None,
-    everything: Annotated[bool, typer.Option("--all", help="Cancel all that wait or run.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Cancel the whole queue.")] = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
     """Stop runs. They keep their finished tasks, and can be resumed."""
     from ngil_tui.jobs import control
     from store import queue
-    from store.errors import RequestError
 
     if bool(runs) == everything:
         raise RequestError("Name the runs to cancel, or give --all.")
@@ -155,7 +150,6 @@ def move(
 ) -> None:
     """Move waiting runs to the front, or to another place."""
     from store import queries, queue
-    from store.errors import RequestError
 
     store = open_store(home)
     run_ids = common.find_ids(store, runs)
@@ -168,12 +162,12 @@ def move(
 
 @app.command()
 def pause(home: Home = None) -> None:
-    """Start no more runs. Those that are running go on."""
+    """Start no more runs. Those that are running will finish."""
     from ngil_tui.jobs import control
     from store.database import Store
 
     control.configure(Store(home), paused=True)
-    say("The queue is paused. Running runs go on; `ngil queue start` starts the rest.")
+    say("The queue is paused. Running runs will finish; `ngil queue start` starts the rest.")
 
 
 @app.command()
@@ -190,7 +184,6 @@ def start(
     """End a pause, change the number of workers, or move the queue to a Dask cluster."""
     from ngil_tui.jobs import control
     from store import queue
-    from store.errors import RequestError
 
     if local and scheduler is not None:
         raise RequestError("Give --scheduler or --local, not both.")
@@ -203,16 +196,15 @@ def start(
                 "--workers is for this machine, and a cluster trains as many runs as its workers "
                 "have threads. Leave it out, or use --local."
             )
-        address = _checked_scheduler(address, _ELSEWHERE if remembered else "")
+        address = _checked_scheduler(address, _HOW_TO_SWITCH if remembered else "")
     control.start_on(store, address, workers)
     list_(as_json, home)
 
 
 def _checked_scheduler(text: str, advice: str) -> str:
-    """The address of a scheduler that answers, and whose workers are not all refused."""
+    """Return a scheduler's address. Refuse one that is silent or has only unusable workers."""
     from ngil_tui.jobs import cluster
     from ngil_tui.jobs.cluster.address import clean_address
-    from store.errors import RequestError
 
     try:
         usable, refusals = cluster.survey(address := clean_address(text))
@@ -234,7 +226,6 @@ def wait(runs: OptionalRuns = None, as_json: AsJson = False, home: Home = None) 
     """Wait for the queue, or for some runs. Exits with 1 if one failed or was lost."""
     from ngil_tui.jobs import control
     from store import queries, queue
-    from store.errors import RequestError
     from store.tables import ACTIVE, Status
 
     store = open_store(home)
@@ -257,7 +248,7 @@ def wait(runs: OptionalRuns = None, as_json: AsJson = False, home: Home = None) 
             if settings.paused and Status.RUNNING not in states:
                 raise RequestError(
                     f"The queue is paused with {counted(left, 'run')} waiting. "
-                    + _how_to_go_on(settings)
+                    + _how_to_unpause(settings)
                 )
             spinner.update(f"{len(states) - left} of {counted(len(states), 'run')} ended")
             time.sleep(_POLL_SECONDS)

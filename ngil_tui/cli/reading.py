@@ -1,4 +1,4 @@
-"""`list`, `show`, `logs` and `compare`."""
+"""The `list`, `show`, `logs` and `compare` commands."""
 
 import time
 from typing import Annotated
@@ -10,7 +10,8 @@ from engine.evaluation.metrics import FAP
 from ngil_tui import __version__
 from ngil_tui.cli import choosing, common
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
-from ngil_tui.cli.common import AsJson, Home, OneRun, console, open_store, print_json, say
+from ngil_tui.cli.common import AsJson, Home, OneRun, console, open_store, print_json, say, warn
+from ngil_tui.cli.flags import option
 from ngil_tui.common.text import printable
 
 _LISTED_BY_DEFAULT = 50
@@ -23,7 +24,7 @@ def list_(
     ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="The newest N; 0 for all. 50, or all for --json."),
+        typer.Option(min=0, metavar="N", help="The newest N, or 0 for all. Tables default to 50."),
     ] = None,
     as_json: AsJson = False,
     home: Home = None,
@@ -51,9 +52,9 @@ def show(
     run: OneRun,
     view: View = None,
     config: Annotated[
-        bool, typer.Option("--config", help="A config file that repeats it.")
+        bool, typer.Option("--config", help="Print a config file that repeats the run.")
     ] = False,
-    losses: Annotated[bool, typer.Option("--losses", help="Its loss curves.")] = False,
+    losses: Annotated[bool, typer.Option("--losses", help="Print its loss curves.")] = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -72,10 +73,7 @@ def show(
     elif losses:
         with store.reading() as session:
             curves = queries.losses(session, report.run.id)
-        if as_json:
-            print_json(curves)
-        else:
-            out.print(render.losses_table(curves))
+        common.print_result(curves, as_json, render.losses_table)
     elif as_json:
         print_json(report.as_json())
     else:
@@ -84,7 +82,7 @@ def show(
 
 def logs(
     run: OneRun,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print new lines too.")] = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -116,24 +114,20 @@ def compare(
     runs: Chosen = None,
     against: Against = None,
     metric: Annotated[
-        str | None,
-        typer.Option(
-            metavar="A,B",
-            help=f"What to test, as in faf or fap,accuracy. By default {FAP.spelt_out}.",
-        ),
+        str | None, option("A,B", f"What to test, as in faf,accuracy. By default {FAP.spelt_out}.")
     ] = None,
     pooled: Pooled = None,
     view: View = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Set runs side by side, or groups of seeds with paired tests, against the first of them."""
+    """Compare runs, or groups of seeds with paired tests. The first one is the baseline."""
     from ngil_tui.analysis.groups import has_several_seeds
     from ngil_tui.analysis.report import Comparison
     from ngil_tui.render.compare import comparison_report
 
     if pooled is False and (against or metric):
-        raise UsageError("--against and --metric are for groups. Leave them out, or --runs.")
+        raise UsageError("--against and --metric are for groups. Drop them, or drop --runs.")
     reports = choosing.choose(open_store(home), runs, view)
     if len(reports) < 2:
         raise UsageError("Name two different runs or more, as in `ngil compare run1 run2`.")
@@ -143,7 +137,7 @@ def compare(
     comparison, out = Comparison(reports, view), console()
     if not (pooled or as_json):
         out.print(comparison_report(out, comparison))
-        choosing.warn(comparison.warnings())
+        warn(*comparison.warnings())
         return
 
     from ngil_tui.analysis.group_comparison import GroupComparison
@@ -151,7 +145,7 @@ def compare(
 
     groups, tested = GroupComparison(reports, view), choosing.parse_metrics(metric) or [FAP]
     if pooled and not groups.sections:
-        raise choosing.nothing_finished(reports, "--runs compares them as they stand.")
+        raise choosing.nothing_finished(reports, "--runs compares the tasks finished so far.")
     if against:
         groups.choose_baseline(against)
     warnings = groups.warnings() if pooled else comparison.warnings()
@@ -159,4 +153,4 @@ def compare(
         print_json(comparison.as_json() | {"groups": groups.as_json(), "warnings": warnings})
     else:
         out.print(groups_report(groups, tested))
-    choosing.warn(warnings)
+    warn(*warnings)

@@ -1,7 +1,9 @@
-"""`protocols` and `datasets`."""
+"""The `protocols` and `datasets` commands."""
 
 from ngil_tui.cli.common import AsJson, console, print_json
 from ngil_tui.common.text import LOCAL_NOTE, MISSING
+from ngil_tui.render.catalog import options_table
+from ngil_tui.render.tables import config_line, table
 from ngil_tui.render.text import plain
 
 
@@ -10,8 +12,6 @@ def protocols(as_json: AsJson = False) -> None:
     from engine.options import describe_options
     from engine.scenario.presets import PRESETS
     from engine.scenario.protocol import Protocol
-    from ngil_tui.render.catalog import options_table
-    from ngil_tui.render.tables import config_line
 
     described = [
         {
@@ -38,7 +38,6 @@ def protocols(as_json: AsJson = False) -> None:
 def datasets(as_json: AsJson = False) -> None:
     """List the named and imported data sets. --dataset also takes the path of an npz file."""
     from engine.data.info import list_datasets
-    from ngil_tui.render.tables import config_line, table
 
     described = list_datasets()
     if as_json:

@@ -1,6 +1,5 @@
-"""`ngil store`: the disk space taken, pruning, backups and repair."""
+"""The `ngil store` commands: disk usage, pruning, backups and repair."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,15 +7,15 @@ import typer
 from engine.errors import UsageError
 from ngil_tui.cli import flags
 from ngil_tui.cli.choosing import Chosen
-from ngil_tui.cli.common import AsJson, Home, console, open_store, print_json, say
-from ngil_tui.common.text import counted, size
+from ngil_tui.cli.common import AsJson, Home, Yes, console, open_store, print_json, say
+from ngil_tui.common.text import abbreviated, counted, size
+from ngil_tui.render.tables import key_values, table
 from ngil_tui.render.text import plain
 
 if TYPE_CHECKING:
     from store.database import Store
 
 app = typer.Typer(help="See the disk space taken; prune, back up and repair.", no_args_is_help=True)
-_MOST_NAMED = 12
 _PARTS = {
     "database": ("database", ""),
     "logs": ("logs", ""),
@@ -36,7 +35,6 @@ def usage(as_json: AsJson = False, home: Home = None) -> None:
     import shutil
 
     from engine.data.folders import data_dir
-    from ngil_tui.render.tables import key_values, table
     from store import queries, space
 
     store, data = open_store(home), data_dir().absolute()
@@ -76,28 +74,27 @@ def prune(
     earlier: Annotated[
         bool, typer.Option("--earlier", help="Keep each run's last checkpoint, and drop the rest.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
     """Free disk space, after asking. This cannot be undone.
 
-    Alone, it erases the removed runs. Given runs, it deletes their checkpoints, not their scores.
+    With no RUN, it erases removed runs. With RUN, it deletes their checkpoints and keeps the
+    scores.
     """
     from store import space
 
     store = open_store(home)
     held = [store.checkpoints, store.logs, store.path]
     before = space.size_of(held)
-    if not (
-        _drop_checkpoints(store, runs, earlier, yes) if runs or earlier else _erase(store, yes)
-    ):
+    pruned = _drop_checkpoints(store, runs, earlier, yes) if runs or earlier else _erase(store, yes)
+    if not pruned:
         say("There is nothing to prune. `ngil store usage` shows what takes space.")
-        before = 0
-    freed = max(before - space.size_of(held), 0)
+    freed = max(before - space.size_of(held), 0) if pruned else 0
     if as_json:
         print_json({"freed_bytes": freed})
-    elif before:
+    elif pruned:
         say(f"Freed {size(freed)}.")
 
 
@@ -111,7 +108,7 @@ def _drop_checkpoints(store: "Store", words: list[str] | None, earlier: bool, ye
             raise UsageError(f"No run matches {' '.join(words)}. `ngil list` shows them.")
         files = space.checkpoints_of(store, session, run_ids, keep_last=earlier)
     if files and not yes:
-        owners = _named(list(dict.fromkeys(file.parent.name for file in files)))
+        owners = abbreviated(list(dict.fromkeys(file.parent.name for file in files)))
         loss = "keep their last" if earlier else "can no longer predict, resume or be continued"
         taken = f"{counted(len(files), 'checkpoint')} ({size(space.size_of(files))})"
         flags.confirm(f"Delete {taken} of {owners}? The runs {loss}.")
@@ -128,15 +125,10 @@ def _erase(store: "Store", yes: bool) -> bool:
         files = space.classify_checkpoints(store, session).unused
     if (removed or files) and not yes:
         taken = f"{counted(len(files), 'unused checkpoint')} ({size(space.size_of(files))})"
-        runs = f" and the removed {_named(list(map(label, removed)))}" if removed else ""
+        runs = f" and the removed {abbreviated(list(map(label, removed)))}" if removed else ""
         flags.confirm(f"Erase {taken}{runs} for good?")
     space.erase(store, removed)
     return bool(removed or files)
-
-
-def _named(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else ""
-    return ", ".join(labels[:_MOST_NAMED]) + more
 
 
 @app.command()
@@ -160,11 +152,11 @@ def repair(home: Home = None) -> None:
     from store.references import label
 
     if not (done := repair.repair(Layout(home))):
-        say("The database is sound, and is left as it is.")
+        say("The database is not damaged, and is left as it is.")
         return
     source = f", with the help of {done.backup}" if done.backup else ""
     say(f"Saved {counted(done.whole, 'run')} whole{source}.")
     for what, run_ids in (("Saved without all their scores", done.cut_short), ("Lost", done.lost)):
         if run_ids:
-            say(f"{what}: {_named(list(map(label, run_ids)))}. Their logs are kept.", "yellow")
+            say(f"{what}: {abbreviated(list(map(label, run_ids)))}. Their logs are kept.", "yellow")
     say(f"The damaged database is kept in {done.damaged_copy}.")

@@ -1,12 +1,12 @@
-"""`run`, `resume`, `rerun` and `continue`."""
+"""The `run`, `resume`, `rerun` and `continue` commands."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ngil_tui.cli import flags
+from ngil_tui.cli import grid_options as shared
 from ngil_tui.cli.common import AsJson, Home, Runs, find_reports, open_store, say
-from ngil_tui.cli.flags import option
 from ngil_tui.cli.grid_options import GridOptions, with_grid_options
 from ngil_tui.cli.queue import print_queued, report_added
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from store.database import Store
     from store.tables import Run
 
-InQueue = Annotated[bool, typer.Option("--queue", help="In the background, through the queue.")]
+InQueue = Annotated[bool, typer.Option("--queue", help="Train in the background queue.")]
 
 
 @with_grid_options
@@ -35,7 +35,7 @@ def run(options: GridOptions, as_json: AsJson = False, home: Home = None) -> Non
 def resume(
     runs: Runs, in_queue: InQueue = False, as_json: AsJson = False, home: Home = None
 ) -> None:
-    """Go on with stopped, failed or lost runs from their last finished task."""
+    """Resume stopped, failed or lost runs from their last finished task."""
     from engine.config.resolution import refuse_own_loop
     from ngil_tui.jobs import control
     from store import lifecycle
@@ -83,34 +83,22 @@ def rerun(
 
 def continue_(
     runs: Runs,
-    dataset: Annotated[
-        str,
-        option(
-            "NAME",
-            "The next batch: a name or an npz file.",
-            "--dataset",
-            "-d",
-            offer=flags.datasets,
-        ),
-    ],
+    dataset: Annotated[str, flags.dataset_option("The next batch: a name or an npz file.", None)],
     assignments: Annotated[
-        list[str] | None,
-        option("KEY=VALUE", "As in classes_per_task=2; repeat for more.", "--set", "-s"),
+        list[str] | None, flags.set_option("As in classes_per_task=2; repeat for more.")
     ] = None,
-    epochs: Annotated[str | None, option("N", "Epochs a task.")] = None,
-    lr: Annotated[str | None, option("RATE", "The learning rate.")] = None,
-    threads: Annotated[str | None, option("N", "CPU threads a run.")] = None,
-    device: Annotated[str | None, option("NAME", "cpu, cuda or auto.")] = None,
-    name: Annotated[str | None, option("TEXT", "A name for the new run.")] = None,
-    tags: Annotated[
-        list[str] | None, option("TEXT", "A tag to filter by; repeat for more.", "--tag")
-    ] = None,
-    note: Annotated[str, option("TEXT", "Free text to keep with it.")] = "",
+    epochs: shared.Epochs = None,
+    lr: shared.LearningRate = None,
+    threads: shared.Threads = None,
+    device: shared.Device = None,
+    name: shared.Name = None,
+    tags: shared.Tags = None,
+    note: shared.Note = "",
     in_queue: InQueue = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Teach a run's model the next batch of nodes and classes, as a new run.
+    """Train a run's model on the next batch of nodes and classes, as a new run.
 
     The batch is one more task. Options that are not given stay as in the run.
     """

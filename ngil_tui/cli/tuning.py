@@ -1,49 +1,47 @@
-"""`tune`."""
+"""The `tune` command."""
 
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import tomli_w
 import typer
 
 from engine.errors import UsageError
 from ngil_tui.cli import common
-from ngil_tui.cli.common import AsJson, Home, open_store, print_json, say
+from ngil_tui.cli.common import open_store, print_json, say
 from ngil_tui.cli.experiment_options import (
     SharedRunOptions,
     check_output,
-    leaving_the_queue_running,
+    explain_interrupt,
     write_output,
 )
+from ngil_tui.cli.flags import output_option
 from ngil_tui.cli.grid_options import with_grid_options
-from ngil_tui.cli.queue import Workers
 from ngil_tui.common.text import counted, score
+from ngil_tui.render.tables import config_line
 
 if TYPE_CHECKING:
     from engine.studies.search_space import SearchSpace
     from ngil_tui.experiments.search import Trial
+
+_OUTPUT_HELP = "The best config, as .toml; by default in the store's configs folder."
 
 
 @with_grid_options
 def tune(
     options: SharedRunOptions,
     trials: Annotated[
-        int, typer.Option(min=1, max=10_000, metavar="N", help="In all, earlier ones included.")
-    ] = 20,
-    output: Annotated[
-        Path | None,
+        int,
         typer.Option(
-            *("--output", "-o"),
-            metavar="FILE",
-            help="The best config, as .toml; by default in the store's configs folder.",
+            min=1, max=10_000, metavar="N", help="The total number, counting earlier trials."
         ),
-    ] = None,
-    workers: Workers = None,
-    as_json: AsJson = False,
-    home: Home = None,
+    ] = 20,
+    output: Annotated[Path | None, output_option(_OUTPUT_HELP)] = None,
 ) -> None:
-    """Search options for the best validation FAP, and write them as a config file.
+    """Search for the best options, and write them as a config file.
 
+    Trials are ranked by FAP (final average performance) on the validation nodes.
     Commas are choices and A..B is a range: --hidden 32,64,128 --lr 0.001..0.1.
     Given neither, it searches lr, hidden and dropout.
     Several seeds or data sets are averaged. The same command resumes a search.
@@ -61,20 +59,20 @@ def tune(
 
     grid = options.grid()
     usual = usual_search(grid)
-    space, store = SearchSpace(grid | usual), open_store(home)
+    space, store = SearchSpace(grid | usual), open_store(options.home)
     if usual:
         ranges = (f"{key}={','.join(map(str, values))}" for key, values in usual.items())
         say(f"Searching {' '.join(ranges)}")
-    if workers:
-        control.configure(store, workers=workers)
+    if options.workers:
+        control.configure(store, workers=options.workers)
     search = Search(store, space, Datasets(say), options.labels("tune"))
     ended: list[Trial] = []
-    with leaving_the_queue_running():
+    with explain_interrupt():
         for trial in search.trials(trials):
             ended.append(trial)
             say(_trial_line(trial), "bold" if trial is _best(ended) else "")
             if trial.status == "cancelled":
-                say("The search stops at a cancelled run. The same command goes on with it.")
+                say("The search stops at a cancelled run. Repeat the command to resume it.")
                 raise typer.Exit(common.RUN_FAILED)
     if skipped := search.refusals:
         say(f"Skipped {counted(len(skipped), 'point')} that cannot run. The first: {skipped[0]}")
@@ -83,11 +81,12 @@ def tune(
         raise typer.Exit(common.RUN_FAILED)
 
     config = _config(space, best)
-    text = _config_file(config, best, len(ended))
-    # Named by its run, so that one search never replaces the result of another.
+    fap = score(best.validation_fap, decimals=2)
+    text = f"# Trial {best.number} of {len(ended)}: validation FAP {fap}\n{tomli_w.dumps(config)}"
+    # The file is named after its run, so that one search never replaces the result of another.
     output = output or store.home / "configs" / f"tuned-{label(best.run_ids[0])}.toml"
     write_output(output, text.encode())
-    if as_json:
+    if options.as_json:
         result = {"best": best.number, "config": config, "file": str(output)}
         print_json(result | {"trials": list(map(_as_json, ended))})
     else:
@@ -96,13 +95,12 @@ def tune(
 
 
 def _best(trials: list["Trial"]) -> "Trial | None":
-    """The earliest of a tie."""
+    """Return the trial with the highest validation FAP. Of tied trials, return the earliest."""
     scored = (trial for trial in trials if trial.validation_fap is not None)
     return max(scored, key=lambda trial: trial.validation_fap or 0.0, default=None)
 
 
 def _trial_line(trial: "Trial") -> str:
-    from ngil_tui.render.tables import config_line
     from store.references import label
 
     result = f"validation FAP {score(trial.validation_fap, decimals=2):>6}"
@@ -125,7 +123,7 @@ def _as_json(trial: "Trial") -> dict[str, Any]:
 
 
 def _config(space: "SearchSpace", best: "Trial") -> dict[str, Any]:
-    """What was given and what was chosen, with files by their full paths."""
+    """Return the given options and those of the best trial, with files as absolute paths."""
     flats = [config.flat() for config in space.configs_at(best.point)]
     fixed, varying = {}, {}
     for key in space.grid_at(best.point):
@@ -135,10 +133,3 @@ def _config(space: "SearchSpace", best: "Trial") -> dict[str, Any]:
         elif values:
             [fixed[key]] = values.values()
     return {**fixed, "grid": varying} if varying else fixed
-
-
-def _config_file(config: dict[str, Any], best: "Trial", trials: int) -> str:
-    import tomli_w
-
-    result = f"validation FAP {score(best.validation_fap, decimals=2)}"
-    return f"# Trial {best.number} of {trials}: {result}\n{tomli_w.dumps(config)}"

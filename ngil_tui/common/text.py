@@ -6,6 +6,11 @@ from typing import Any
 MISSING = "–"
 UPPER_BOUND_NOTE = "† is an upper bound: it trains on all labels so far."
 LOCAL_NOTE = "The local view lets a model read the task id from the test graph."
+KEY_FLAGS = (
+    *("method", "dataset", "protocol", "seed", "seeds"),
+    *("backbone", "hidden", "epochs", "lr", "threads", "device"),
+)
+"""The options of a run that have a flag of their own. The others are given with `--set`."""
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -47,6 +52,12 @@ def size(count: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Return `count` followed by `noun` in the singular or plural: `1 run`, `1,200 runs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def abbreviated(names: list[str], most: int = 12) -> str:
+    """Join `names` with commas. Beyond the first `most`, only say how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def value_text(value: Any) -> str:

@@ -23,15 +23,17 @@ from store.errors import RequestError, StoreError
 from store.references import label
 
 _POLL_SECONDS = 0.4
-_LOOK_SECONDS = 1.5
+_CHECK_SECONDS = 1.5
 
 
 def _on_first_use(path: str) -> Callable[..., Screen[Any]]:
-    """Screens are imported when opened, so that the first frame waits for none of them."""
+    """Return a factory that imports a screen only when it is opened, for a quick start."""
     return lambda *arguments: resolve_name(f"ngil_tui.dashboard.screens.{path}")(*arguments)
 
 
 class Dashboard(App[str]):
+    """The Textual app. Its result is a message to print after it exits."""
+
     TITLE = "ngil"
     CSS_PATH = "styles.tcss"
     MODES: ClassVar = {
@@ -47,7 +49,7 @@ class Dashboard(App[str]):
         Binding("n", "new_run", "New", tooltip="Queue new runs from a form"),
         Binding("T", "toggle_theme", "Theme", show=False, tooltip="Switch between dark and light"),
         Binding("question_mark", "help", "Help", tooltip="List the keys of this screen"),
-        Binding("q", "quit", "Quit", tooltip="Leave the dashboard; runs go on"),
+        Binding("q", "quit", "Quit", tooltip="Leave the dashboard; runs keep training"),
         Binding("ctrl+q", "quit", show=False, priority=True),
         Binding("ctrl+p", "command_palette", show=False, priority=True),
     ]
@@ -60,39 +62,38 @@ class Dashboard(App[str]):
         self.register_theme(DARK)
         self.register_theme(LIGHT)
         self.theme = DARK.name
-        self._store_trouble = ""
+        self._store_error = ""
 
     def on_mount(self) -> None:
         self.set_interval(_POLL_SECONDS, self.poll)
-        self.set_interval(_LOOK_SECONDS, self._look_if_busy)
+        self.set_interval(_CHECK_SECONDS, lambda: self.index.active and self._check_processes())
 
     def on_unmount(self) -> None:
         self.planner.close()
 
     def poll(self) -> None:
+        """Read the store's changes and notify the screens. Show a store error only once."""
         try:
             if self.index.refresh():
                 self.changed.publish(None)
         except StoreError as error:
-            if str(error) != self._store_trouble:
+            if str(error) != self._store_error:
                 self.tell(str(error), failed=True)
-            self._store_trouble = str(error)
+            self._store_error = str(error)
 
-    def _look_if_busy(self) -> None:
-        def look() -> None:
-            with suppress(StoreError):
-                control.refresh(self.store)
-
-        if self.index.active:
-            self.run_worker(look, thread=True)
+    @work(thread=True)
+    def _check_processes(self) -> None:
+        with suppress(StoreError):
+            control.refresh(self.store)
 
     def tell(self, message: str, *, failed: bool = False) -> None:
+        """Show a notification, in the error style if `failed`."""
         severity: Any = "error" if failed else "information"
         self.notify(printable(message, lines=True), severity=severity, markup=False)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Around a change to the store: show its refusal, or its result at once."""
+        """Wrap a change to the store: show an error as a notification, and then refresh."""
         try:
             yield
         except (RequestError, StoreError) as error:
@@ -100,10 +101,11 @@ class Dashboard(App[str]):
         self.poll()
 
     def open(self, path: str, *arguments: Any) -> None:
+        """Open the screen that `path` names, as in `run:RunScreen`, with `arguments`."""
         self.push_screen(_on_first_use(path)(*arguments))
 
     async def queue_runs(self, values: dict[str, str], name: str | None = None) -> dict[str, Any]:
-        """Ask the planner to queue a grid, and say what came of it."""
+        """Queue the grid in `values`, notify the user, and return the planner's reply."""
         reply = await self.planner.ask("queue", values=values, name=name)
         if "error" in reply:
             self.tell(reply["error"], failed=True)
@@ -112,17 +114,19 @@ class Dashboard(App[str]):
         message = f"Queued {counted(len(reply['new']), 'run')}."
         if reply["existing"]:
             message += f" Already there: {', '.join(map(label, reply['existing']))}."
-        paused = " The queue is paused: 2, then p." if self.index.settings.paused else ""
-        self.tell(message + paused)
+        if self.index.settings.paused:
+            message += " The queue is paused. Press 2 and then p to start it."
+        self.tell(message)
         return reply
 
     @work
     async def queue_first_run(self) -> None:
+        """Queue the example run that the empty list offers."""
         self.tell("Starting ReGNN on digits…")
         await self.queue_runs({"method": "regnn"})
 
-    def show_in_place_of_this(self, run_ids: list[int]) -> None:
-        """One run is opened; for a grid, the queue shows its order."""
+    def show_queued(self, run_ids: list[int]) -> None:
+        """Leave the form and show the run that it queued, or a list if there are several."""
         if len(run_ids) == 1:
             self.switch_screen(_on_first_use("run:RunScreen")(run_ids[0]))
         else:
@@ -130,29 +134,29 @@ class Dashboard(App[str]):
             self.call_later(self.action_go, "queue" if waiting else "runs")
 
     async def action_go(self, mode: str) -> None:
+        """Close all open screens and switch to `mode`: runs, queue or data."""
         while len(self.screen_stack) > 1:
             await self.pop_screen()
         await self.switch_mode(mode)
 
     def action_new_run(self) -> None:
+        """Open the form for new runs, unless it is open."""
         if self.screen.name != "new":
             self.open("new_run:NewRunScreen")
 
     def action_toggle_theme(self) -> None:
+        """Switch between the dark and the light theme."""
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name
 
     def action_help(self) -> None:
+        """Show the keys of the current screen."""
         self.push_screen(Help(self.screen))
 
     async def action_quit(self) -> None:
         self.poll()
-        active, message = len(self.index.active), None
-        if active:
-            message = (
-                f"Quitting stops nothing: {counted(active, 'run')} still running or waiting. "
-                "See `ngil queue list`."
-            )
-        self.exit(message)
+        active = counted(len(self.index.active), "run")
+        message = f"Quitting stops nothing: {active} still running or waiting."
+        self.exit(f"{message} See `ngil queue list`." if self.index.active else None)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for node, binding in described_bindings(screen):

@@ -1,4 +1,4 @@
-"""The dashboard's picture of the store, kept fresh by reading only what changed."""
+"""The dashboard's in-memory copy of the runs, updated by reading only what changed."""
 
 from ngil_tui.analysis.report import Report, load_reports
 from store import queries, queue
@@ -10,6 +10,8 @@ _REPORTS_KEPT = 64
 
 
 class RunIndex:
+    """Summaries of all `runs` and of the `active` ones by id, and the queue's `settings`."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.runs: dict[int, Summary] = {}
@@ -20,7 +22,7 @@ class RunIndex:
         self.refresh()
 
     def refresh(self) -> bool:
-        """Whether anything changed."""
+        """Read the runs that changed since the last call. Return whether anything changed."""
         with self.store.reading() as session:
             changed = queries.changed_since(session, self.revision)
             before, self.settings = self.settings, queue.settings(session)
@@ -37,6 +39,7 @@ class RunIndex:
         return bool(changed) or before.model_dump() != self.settings.model_dump()
 
     def report(self, run_id: int) -> Report:
+        """Return a run with its results. Recent ones are cached until the run changes."""
         if run_id not in self._reports:
             if len(self._reports) >= _REPORTS_KEPT:
                 del self._reports[next(iter(self._reports))]

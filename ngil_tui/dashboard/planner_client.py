@@ -12,6 +12,8 @@ from store.database import Store
 
 
 class PlannerClient:
+    """Sends requests to the planner process, one at a time."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._process: subprocess.Popen[str] | None = None
@@ -19,6 +21,7 @@ class PlannerClient:
         self._queueing = self._closed = False
 
     async def ask(self, op: str, **arguments: Any) -> dict[str, Any]:
+        """Call the planner's method `op`, and return its reply or `{"error": message}`."""
         return await asyncio.to_thread(self._exchange, {"op": op, **arguments})
 
     def _exchange(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +46,7 @@ class PlannerClient:
             return {"error": f"The process that checks runs ended. Its log is {log_path}."}
 
     def close(self) -> None:
-        """A request to queue runs is seen through; any other is dropped."""
+        """Stop the process. Wait for a request that queues runs, and abandon any other."""
         self._closed = True
         if self._process and not self._queueing:
             self._process.kill()

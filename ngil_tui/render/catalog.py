@@ -1,4 +1,4 @@
-"""What there is: methods, and options with their defaults."""
+"""Terminal descriptions of methods, and of options with their defaults."""
 
 from typing import Any
 
@@ -10,10 +10,11 @@ from ngil_tui.common.text import value_text
 from ngil_tui.render.tables import config_line, key_values, table
 from ngil_tui.render.text import plain, status_text
 
-_OUTCOME_LOOKS = {"passed": "done", "failed": "failed", "refused": "cancelled"}
+_OUTCOME_STATUS = {"passed": "done", "failed": "failed", "refused": "cancelled"}
 
 
 def options_table(options: dict[str, dict[str, Any]]) -> Table:
+    """Return a table of the default and the meaning of each option from `describe_options`."""
     result = table("option", "default", "meaning")
     for key, option in options.items():
         listed = option["choices"] and not isinstance(option["default"], bool)
@@ -33,19 +34,21 @@ def _facts(method: dict[str, Any]) -> dict[str, str]:
 
 
 def method_overview(method: dict[str, Any]) -> Group:
+    """Return a method's entry in the list of methods, given the result of `describe_method`."""
     defaults = {key: option["default"] for key, option in method["options"].items()}
     options = {"  options": config_line(defaults).plain}
     return Group(_title(method), key_values(_facts(method) | options))
 
 
 def method_details(method: dict[str, Any]) -> Group:
+    """Return a method's full description, given the result of `describe_method`."""
     readings = {f"  reading {n}": text for n, text in enumerate(method["readings"], 1)}
     facts = key_values(_facts(method) | readings)
     return Group(_title(method), facts, "", options_table(method["options"]))
 
 
 def finding_line(finding: dict[str, str]) -> Text:
-    """One result of the contract suite."""
-    look = status_text(_OUTCOME_LOOKS[finding["outcome"]])
+    """Return one result of `ngil methods --check` as a line."""
+    look = status_text(_OUTCOME_STATUS[finding["outcome"]])
     outcome = f"{look.plain[0]} {finding['outcome']:<8}"
     return Text.assemble((outcome, look.style), f"{finding['check']:<8}{finding['case']}")

@@ -1,16 +1,15 @@
-"""Runs beside each other."""
+"""The terminal report that compares single runs."""
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from engine.evaluation.metrics import forgetting, headline_metrics
+from engine.evaluation.metrics import headline_metrics
 from ngil_tui.analysis.report import Comparison, Report, caveats
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
 from ngil_tui.common.text import score
-from ngil_tui.render import runs
-from ngil_tui.render.scales import ACCURACY, Scale
+from ngil_tui.render.panels import Panel, on_one_scale, panel_rows, task_names
 from ngil_tui.render.tables import config_line, table
 from ngil_tui.render.text import plain
 
@@ -19,12 +18,14 @@ _MOST_HEATMAPS = 8
 
 
 def caption(report: Report) -> str:
+    """Return a run's label, method and name."""
     run = report.run
     method = text.method_name(run.config, run.upper_bound)
     return f"{report.label} {method}" + (f" {run.name}" if run.name else "")
 
 
 def scores_table(comparison: Comparison, caption_width: int = 32) -> Table:
+    """Return a table of each run's headline metrics, and their differences from the first run."""
     result = table(
         "run", right=[head for m in headline_metrics() for head in (m.list_heading, "Δ")]
     )
@@ -41,6 +42,7 @@ def scores_table(comparison: Comparison, caption_width: int = 32) -> Table:
 
 
 def options_table(comparison: Comparison) -> RenderableType:
+    """Return the options that differ: a column for each run, or a line each if there are many."""
     options = comparison.options()
     if not options:
         return Text("No option differs.", "dim")
@@ -58,27 +60,25 @@ def options_table(comparison: Comparison) -> RenderableType:
 
 
 def shown_caveats(comparison: Comparison) -> list[str]:
+    """Return the notes on upper bounds and the local view that apply to the compared runs."""
     views = [comparison.view] if comparison.view else None
     return caveats([report.run for report in comparison.reports], views)
 
 
-def comparison_report(console: Console, comparison: Comparison) -> Group:
-    reports = comparison.reports
-    accuracies = [metrics.matrix for metrics in comparison.metrics()]
-    drops = [forgetting(matrix) for matrix in accuracies]
-    across = max(1, console.width // _NARROWEST_HEATMAP)
-    kinds = ("accuracy", accuracies, ACCURACY), ("forgetting", drops, Scale.centred(drops))
+def comparison_panels(comparison: Comparison, kind: str) -> list[Panel]:
+    """Return a panel for each run, all on one scale. `kind` is "accuracy" or "forgetting"."""
+    matrices, scale = on_one_scale([metrics.matrix for metrics in comparison.metrics()], kind)
+    return [
+        Panel(caption(report), matrix, len(report.run.tasks), scale, kind, task_names(report))
+        for report, matrix in zip(comparison.reports, matrices, strict=True)
+    ]
 
+
+def comparison_report(console: Console, comparison: Comparison) -> Group:
+    """Return what `ngil compare --runs` prints: heatmaps, scores and the options that differ."""
+    across = max(1, console.width // _NARROWEST_HEATMAP)
     parts: list[RenderableType] = []
-    for kind, matrices, scale in kinds if len(reports) <= _MOST_HEATMAPS else ():
-        maps = [
-            (
-                plain(caption(report), "bold") + Text(f" · {kind}", "not bold dim"),
-                {"matrix": matrix, "tasks": len(report.run.tasks), "scale": scale},
-            )
-            for report, matrix in zip(reports, matrices, strict=True)
-        ]
-        for start in range(0, len(maps), across):
-            parts += [runs.side_by_side(console, maps[start : start + across], 52), ""]
+    for kind in ("accuracy", "forgetting") if len(comparison.reports) <= _MOST_HEATMAPS else ():
+        parts += panel_rows(console, comparison_panels(comparison, kind), across)
     notes = [Text(note, "dim") for note in shown_caveats(comparison)]
     return Group(*parts, scores_table(comparison), *notes, "", options_table(comparison))

@@ -5,11 +5,9 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from ngil_tui.common.text import counted
+from ngil_tui.common.text import abbreviated
 from ngil_tui.render.tables import config_line, key_values, table
 from ngil_tui.render.text import plain
-
-_MAX_NAMES = 12
 
 
 def info_report(info: dict[str, Any]) -> RenderableType:
@@ -50,7 +48,7 @@ def _facts(info: dict[str, Any]) -> dict[str, str]:
         "nodes": "; ".join(nodes),
         "edges": f"{info['edges']:,}; {degrees}",
         "features": f"{info['features']:,}{', structural' if info['structural_features'] else ''}",
-        "classes": f"{info['classes']:,}: {_abbreviated(sizes)}" if sizes else "none",
+        "classes": f"{info['classes']:,}: {abbreviated(sizes)}" if sizes else "none",
         "homophily": "" if homophily is None else f"{homophily:.1%} of edges stay within a class",
         "time": info["time"] or "",
     }
@@ -72,13 +70,7 @@ def _task_table(tasks: list[dict[str, Any]]) -> Table:
         result.add_row(
             str(number),
             *(plain(task[key]) for key in texts),
-            plain(_abbreviated(task["classes"])),
+            plain(abbreviated(task["classes"])),
             *(f"{task[key]:,}" for key in numbers),
         )
     return result
-
-
-def _abbreviated(names: list[str]) -> str:
-    if len(names) <= _MAX_NAMES:
-        return ", ".join(names)
-    return f"{', '.join(names[:_MAX_NAMES])} and {counted(len(names) - _MAX_NAMES, 'other')}"

@@ -1,4 +1,4 @@
-"""An experiment's findings in the terminal."""
+"""The terminal report of a reproduced table or a study."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from engine.evaluation.seeds import Sample
 from engine.studies.findings import Findings, Sheet
 from ngil_tui.common.text import score, short_name, value_text
 from ngil_tui.render.curves import curves_plot
-from ngil_tui.render.runs import side_by_side
+from ngil_tui.render.panels import Panel, panel_rows
 from ngil_tui.render.scales import Scale
 from ngil_tui.render.tables import table
 from ngil_tui.render.text import plain
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 _NARROWEST_HEATMAP, _HEATMAP_LINES = 36, 24
 _GAP = 2
-_SAID_ELSEWHERE = ("dataset", "protocol", "seed", "threads", "device")
+_NOT_LISTED = ("dataset", "protocol", "seed", "threads", "device")
 
 Column = tuple[Text, list[Text]]
 
 
 def caption(name: str, request: "Request") -> str:
-    """What was run: enough to tell a table or a plot from another of the same name."""
+    """Return one line that names the experiment, its data, protocol, seeds and changed options."""
     grid, seeds = request.grid, request.seeds
     datasets = (
         short_name(str(dataset)) + (" (synthetic)" if dataset in GENERATOR_OPTIONS else "")
@@ -39,7 +39,7 @@ def caption(name: str, request: "Request") -> str:
     options = " ".join(
         f"{key}={','.join(short_name(value_text(value)) for value in values)}"
         for key, values in request.asked.items()
-        if key not in _SAID_ELSEWHERE
+        if key not in _NOT_LISTED
     )
     parts = [
         f"{name} on {', '.join(datasets)}",
@@ -51,6 +51,7 @@ def caption(name: str, request: "Request") -> str:
 
 
 def findings_report(console: Console, findings: Findings, seeds: int) -> Group:
+    """Return an experiment's tables, curves, heatmaps and notes. `seeds` is how many were run."""
     parts: list[RenderableType] = []
     for sheet in findings.sheets:
         parts.append(plain(sheet.title, "bold"))
@@ -59,21 +60,14 @@ def findings_report(console: Console, findings: Findings, seeds: int) -> Group:
     for curves in findings.curves:
         parts += [curves_plot(curves, console.width), ""]
     scale = Scale.centred(findings.forgetting.values())
-    maps = [
-        (
-            plain(name, "bold") + Text(" · forgetting", "not bold dim"),
-            {"matrix": matrix, "tasks": len(matrix), "scale": scale},
-        )
-        for name, matrix in findings.forgetting.items()
-    ]
+    maps = [Panel(name, m, len(m), scale, "forgetting") for name, m in findings.forgetting.items()]
     across = 2 if console.width >= 2 * _NARROWEST_HEATMAP else 1
-    for start in range(0, len(maps), across):
-        parts += [side_by_side(console, maps[start : start + across], _HEATMAP_LINES), ""]
+    parts += panel_rows(console, maps, across, _HEATMAP_LINES)
     return Group(*parts, *(plain(note, "dim") for note in findings.notes))
 
 
 def sheet_tables(sheet: Sheet, seeds: int, width: int) -> Iterator[Table]:
-    """As few tables as fit `width`. A published column stays beside ours."""
+    """Split a sheet into tables that fit `width`, each result beside its published value."""
     names = list(map(plain, sheet.rows))
     room = width - max(name.cell_len for name in [plain(sheet.corner), *names])
     blocks: list[list[Column]] = [[]]
@@ -110,7 +104,7 @@ def _spread(cell: Sample, decimals: int, seeds: int) -> str:
 
 
 def _aligned(figures: list[tuple[str, str]], style: str) -> list[Text]:
-    """Padded so that the means line up in a column that is set to the right."""
+    """Return (mean, spread) cells, padded so that the means line up in a right-aligned column."""
     widest = max(len(spread) for _, spread in figures)
     return [
         Text.assemble((mean, style), (f" {spread.ljust(widest)}" if widest else "", "dim"))

@@ -1,4 +1,4 @@
-"""Groups of seeds beside each other."""
+"""The terminal report that compares groups of seeds."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -22,7 +22,7 @@ from ngil_tui.analysis.wording import (
 from ngil_tui.render.listing import mean_and_sd
 from ngil_tui.render.scatter import Scatter
 from ngil_tui.render.tables import table
-from ngil_tui.render.text import plain
+from ngil_tui.render.text import heading, plain
 
 _VERDICT_STYLES = {"higher": "bold #3b9ae1", "lower": "bold #e2603f"}
 _WIDEST_PLOTS = 100
@@ -33,10 +33,12 @@ def _mark(place: int) -> Text:
 
 
 def title(section: Section) -> Text:
-    return plain(section.heading, "bold") + plain(f" · {section.description}", "not bold dim")
+    """Return the heading of a section, which names its data set and protocol."""
+    return heading(section.heading, section.description)
 
 
 def scores_table(section: Section, asked: Sequence[Metric] = ()) -> Table:
+    """Return a table of each group's headline metrics, `asked` metrics and costs."""
     scores = list(dict.fromkeys([*headline_metrics(), *asked]))
     result = table("", "group", right=["n", *(m.heading for m in (*scores, *cost_metrics()))])
     result.columns[0].no_wrap = True
@@ -52,11 +54,12 @@ def scores_table(section: Section, asked: Sequence[Metric] = ()) -> Table:
 
 
 def verdict_text(verdict: str) -> Text:
+    """Return the verdict of a test, coloured if it is "higher" or "lower"."""
     return Text(verdict, _VERDICT_STYLES.get(verdict, "dim"))
 
 
 def verdict(section: Section, group: Group, metric: Metric) -> Text:
-    """One group against the baseline, in a line."""
+    """Return one line with a group's difference from the baseline and the test's verdict."""
     if not (found := section.differences(metric).get(group)):
         return Text()
     _, mean, interval, _ = difference_cells(found)
@@ -70,9 +73,10 @@ def verdict(section: Section, group: Group, metric: Metric) -> Text:
 
 
 def differences_table(section: Section, metric: Metric) -> RenderableType:
+    """Return a table of each group's paired test against the baseline in `metric`."""
     differences = section.differences(metric)
     if not differences:
-        return Text("There is no other group to set against it.", "dim")
+        return Text("There is no other group to compare with.", "dim")
     result = table("group", right=DIFFERENCE_HEADINGS)
     result.add_column("verdict", no_wrap=True)
     for group, each in differences.items():
@@ -84,6 +88,8 @@ def differences_table(section: Section, metric: Metric) -> RenderableType:
 
 
 def cost_plots(section: Section, metric: Metric, height: int = 8) -> RenderableType:
+    """Return a row of scatter plots of the groups' mean `metric`, one against each cost."""
+
     def plot(cost: Metric) -> Scatter:
         means = ((g.sample(cost).mean, g.sample(metric).mean) for g in section.groups)
         points = [(_mark(i), x, y) for i, (x, y) in enumerate(means) if x and y is not None]
@@ -97,11 +103,12 @@ def cost_plots(section: Section, metric: Metric, height: int = 8) -> RenderableT
 
 
 def costs_title(metric: Metric) -> str:
+    """Return the title of `cost_plots`."""
     return f"{metric.heading} against stored bytes and time"
 
 
 def key(section: Section, width: int) -> list[Text]:
-    """Which group each letter of the plots is, in lines that part no letter from its group."""
+    """Return the legend of `cost_plots` as lines that fit `width`, with no entry split."""
     lines: list[Text] = []
     for place, group in enumerate(section.groups):
         entry = Text.assemble(_mark(place), " ", plain(group.title), no_wrap=True)
@@ -113,6 +120,7 @@ def key(section: Section, width: int) -> list[Text]:
 
 
 def groups_report(comparison: GroupComparison, metrics: Sequence[Metric]) -> Stack:
+    """Return what `ngil compare --groups` prints, with a test for each of `metrics`."""
     parts: list[RenderableType] = []
     for section in comparison.sections:
         parts += [title(section), scores_table(section, metrics), ""]

@@ -1,4 +1,4 @@
-"""A lower-triangular heatmap that fits itself to the room: numbers, blocks or half blocks."""
+"""A lower-triangular heatmap, drawn with numbers, blocks or half blocks as space allows."""
 
 import math
 from dataclasses import dataclass, field
@@ -25,7 +25,11 @@ _LEGEND_WIDTH = 24
 
 @dataclass(frozen=True)
 class Layout:
-    """A drawn cell is the mean of `tasks` × `tasks` cells. A `height` of 0 is half a line."""
+    """The size of a heatmap: `cells` drawn cells a side, each `width` columns by `height` lines.
+
+    A drawn cell is the mean of `tasks` × `tasks` cells of the matrix. A `height` of 0 is half a
+    line.
+    """
 
     tasks: int
     cells: int
@@ -34,18 +38,20 @@ class Layout:
 
     @classmethod
     def fit(cls, tasks: int, width: int, height: int, *, colour: bool, tallest: int) -> "Layout":
+        """Return the largest layout that fits. No cell is more than `tallest` lines high."""
         width, height = max(width, 1), max(height, 1)
-        together = math.ceil(tasks / min(width, height * (2 if colour else 1)))
-        cells = math.ceil(tasks / together)
+        block = math.ceil(tasks / min(width, height * (2 if colour else 1)))
+        cells = math.ceil(tasks / block)
         lines = min(height // cells, tallest, max(1, width // cells // 3))
         if lines > 2 and lines % 2 == 0:
             lines -= 1  # so that the number has a middle line
         # Characters are twice as tall as wide; a half-line cell is square at one column.
         widest = max(7, 4 * lines) if lines else 2
-        return cls(together, cells, min(width // cells, widest), lines)
+        return cls(block, cells, min(width // cells, widest), lines)
 
     @property
     def lines(self) -> int:
+        """The number of lines that the cells take."""
         return self.cells * self.height or math.ceil(self.cells / 2)
 
 
@@ -71,6 +77,7 @@ class Heatmap:
 
     @property
     def drawn_width(self) -> int:
+        """The number of columns that are drawn, including the row labels."""
         return min(
             self.width, self.gutter + max(self.layout.cells * self.layout.width, _LEGEND_WIDTH)
         )
@@ -80,6 +87,7 @@ class Heatmap:
 
     @property
     def drawn_height(self) -> int:
+        """The number of lines that are drawn, including the column labels and the legend."""
         return self.layout.lines + _FRAME_LINES
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -88,53 +96,52 @@ class Heatmap:
             yield Segment.line()
 
     def line(self, y: int) -> Line:
+        """Return the segments of line `y`, counted from 0 at the top."""
         if y >= self.layout.lines:
             return self._column_labels() if y == self.layout.lines else self._legend()
-        return self._tall_line(y) if self.layout.height else self._half_line(2 * y)
+        return self._full_line(y) if self.layout.height else self._half_line(2 * y)
 
     def cursor_line(self) -> int | None:
+        """Return the line that the cursor is drawn on, or None if there is no cursor."""
         if not self.cursor:
             return None
         row, height = self.cursor[0] // self.layout.tasks, self.layout.height
         return row * height + (height - 1) // 2 if height else row // 2
 
     def cell_at(self, x: int, y: int) -> Cell | None:
-        """The cell that is drawn at a place."""
+        """Return the (row, column) of the matrix that is drawn at `x`, `y`, if any."""
         layout = self.layout
         row = (y // layout.height if layout.height else 2 * y) * layout.tasks
         column = (x - self.gutter) // layout.width * layout.tasks
         return (row, column) if 0 <= column <= row < len(self.matrix) else None
 
     def _value(self, row: int, column: int) -> Score:
-        together = self.layout.tasks
+        block = self.layout.tasks
         values = [
             value
-            for scores in self.matrix[row * together : (row + 1) * together]
-            for value in scores[column * together : (column + 1) * together]
+            for scores in self.matrix[row * block : (row + 1) * block]
+            for value in scores[column * block : (column + 1) * block]
             if value is not None
         ]
         return sum(values) / len(values) if values else None
 
     def _has_cursor(self, row: int, column: int) -> bool:
-        cursor, together = self.cursor, self.layout.tasks
-        return cursor is not None and (cursor[0] // together, cursor[1] // together) == (
-            row,
-            column,
-        )
+        cursor, block = self.cursor, self.layout.tasks
+        return cursor is not None and [i // block for i in cursor] == [row, column]
 
     def _row_label(self, row: int, shown: bool) -> Segment:
         number = row * self.layout.tasks + 1 if shown else ""
         return Segment(f"{number:>{self.gutter - 1}} ", _DIM)
 
-    def _tall_line(self, y: int) -> Line:
+    def _full_line(self, y: int) -> Line:
         row, line = divmod(y, self.layout.height)
         middle = line == (self.layout.height - 1) // 2
         return [
             self._row_label(row, middle),
-            *(self._tall_cell(row, j, middle) for j in range(row + 1)),
+            *(self._full_cell(row, j, middle) for j in range(row + 1)),
         ]
 
-    def _tall_cell(self, row: int, column: int, middle: bool) -> Segment:
+    def _full_cell(self, row: int, column: int, middle: bool) -> Segment:
         width, value = self.layout.width, self._value(row, column)
         if value is None:
             mark = MISSING if row * self.layout.tasks < len(self.matrix) else "·"
@@ -182,10 +189,10 @@ class Heatmap:
         return [Segment(text if len(text) <= self.drawn_width else text.rpartition(" ")[0], _DIM)]
 
     def _legend(self) -> Line:
-        scale, together = self.scale, self.layout.tasks
+        scale, block = self.scale, self.layout.tasks
         left, right = f"{scale.text(scale.low, 0)} ", f" {scale.text(scale.high, 0)}"
-        right += f" avg {together}×{together}" if together > 1 else ""
-        indent = self.gutter if together == 1 else 0
+        right += f" avg {block}×{block}" if block > 1 else ""
+        indent = self.gutter if block == 1 else 0
         steps = max(3, min(self.drawn_width - indent - len(left + right), 21))
         values = [scale.low + (scale.high - scale.low) * i / (steps - 1) for i in range(steps)]
         if self.colour:

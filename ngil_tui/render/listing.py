@@ -30,7 +30,7 @@ def _style(metric: Metric) -> str:
 
 
 def summary_cells(run: Summary) -> dict[str, Text]:
-    """A run's cells by their column, for any table of runs."""
+    """Return a run's cells by column name."""
     config = run.config
     return {
         "run": Text(label(run.id)),
@@ -53,19 +53,23 @@ def summary_cells(run: Summary) -> dict[str, Text]:
 
 
 _NUMBER_COLUMNS = ("#", "n", "seed", "tasks", *metric_columns())
-# Of the metrics, only the first two always stay.
+# The first two metrics are never dropped.
 _DROPPED_WHEN_NARROW = (*list(metric_columns())[2:], "tags", "tasks", "protocol")
 _CUT_WHEN_NARROW = ("name", "worker", "data", "method", "options")
 _LONGEST_CELL, _SHORTEST_CELL = 32, 6
 
 
 def natural_widths(rows: Sequence[dict[str, Text]]) -> dict[str, int]:
-    """The width of each column's content, which is 0 where it has none."""
+    """Return the width of each column's longest cell, which is 0 for an empty column."""
     return {column: max(row[column].cell_len for row in rows) for column in rows[0]}
 
 
 def fit_widths(natural: dict[str, int], room: int | None) -> dict[str, int]:
-    """Leave out empty columns and, to fit `room`, the least needed ones; then cut long text."""
+    """Return column widths that fit in `room`, or in any width if it is None.
+
+    Empty columns are always left out. If needed, the least important columns are left out too, and
+    then long text is shortened.
+    """
     widths = {column: max(width, len(column)) for column, width in natural.items() if width}
     if room is None:
         return widths
@@ -87,6 +91,7 @@ def fit_widths(natural: dict[str, int], room: int | None) -> dict[str, int]:
 
 
 def row_line(cells: dict[str, Text], widths: dict[str, int]) -> Text:
+    """Return one row as a line, with each cell cut or padded to its column's width."""
     fitted = []
     for column, width in widths.items():
         cell = cells[column].copy()
@@ -97,7 +102,7 @@ def row_line(cells: dict[str, Text], widths: dict[str, int]) -> Text:
 
 
 def list_lines(runs: Sequence[Summary], room: int | None = None) -> Text:
-    """A line a run. Laid out by hand, as a Rich table takes a second for a thousand rows."""
+    """Return a header and a line for each run. A Rich table takes a second for 1,000 rows."""
     rows = [summary_cells(run) for run in runs]
     widths = fit_widths(natural_widths(rows), room)
     header = {column: Text(column, "dim") for column in widths}
@@ -106,6 +111,7 @@ def list_lines(runs: Sequence[Summary], room: int | None = None) -> Text:
 
 
 def queue_state(settings: QueueSettings, active: Sequence[Summary]) -> Text:
+    """Return one line with the numbers of running runs, waiting runs and workers."""
     running = sum(run.status == Status.RUNNING for run in active)
     counts = {"running": running, "waiting": len(active) - running}
     parts = [Text("paused", f"bold {NOTICE}")] if settings.paused else []

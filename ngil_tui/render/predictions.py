@@ -1,4 +1,4 @@
-"""A model's answers, for people. Each takes `Predictions.columns`."""
+"""Terminal reports of predictions. Each function takes the result of `Predictions.columns`."""
 
 from collections import Counter
 from typing import Any
@@ -14,7 +14,7 @@ TEXT_COLUMNS = ("id", "label", "true_label", "split")
 
 
 def preview(columns: Columns, rows: int) -> Table:
-    """The first `rows`, without the columns that are empty."""
+    """Return a table of the first `rows` predictions, without the empty columns."""
     filled = [name for name, values in columns.items() if any(v is not None for v in values)]
     texts = [name for name in filled if name in TEXT_COLUMNS]
     numbers = [name for name in filled if name not in TEXT_COLUMNS]
@@ -31,7 +31,7 @@ def _cell(value: Any) -> str:
 
 
 def summary(columns: Columns) -> str:
-    """Accuracy is given split by split, so that training nodes cannot flatter it."""
+    """Return the number of nodes labelled, and the accuracy on each split separately."""
     known, right = Counter[str](), Counter[str]()
     rows = zip(columns["label"], columns["true_label"], columns["split"], strict=True)
     for label, truth, split in rows:
@@ -43,5 +43,5 @@ def summary(columns: Columns) -> str:
         for split in ("test", "validation", "train", "new")
         if known[split]
     ]
-    accuracy = f" Right, where the class is known: {', '.join(parts)}." if parts else ""
+    accuracy = f" Correct, where the class is known: {', '.join(parts)}." if parts else ""
     return f"Labelled {counted(len(columns['id']), 'node')}.{accuracy}"

@@ -1,4 +1,4 @@
-"""One run."""
+"""The terminal report of one run, and its parts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,6 @@ from engine.evaluation.metrics import (
     PARAMETERS,
     STRUCTURE,
     Metrics,
-    forgetting,
     headline_metrics,
     no_longer_scored,
     score_metrics,
@@ -20,22 +19,16 @@ from engine.evaluation.metrics import (
 from ngil_tui.analysis.report import Report, caveats
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
-from ngil_tui.render.heatmap import Heatmap
-from ngil_tui.render.scales import ACCURACY, Scale
+from ngil_tui.render.panels import panel_rows, run_panels, task_name
 from ngil_tui.render.tables import config_line, key_values, table
 from ngil_tui.render.text import bar, plain, sparkline, status_text
 from store.queries import Summary
 from store.references import label
 from store.tables import RESUMABLE, Run, Status, TaskResult
 
-GAP = 3
-
-
-def has_colour(console: Console) -> bool:
-    return console.color_system is not None and not console.no_color
-
 
 def title(run: Run) -> Text:
+    """Return one line with a run's label, name, method, data, status and changed options."""
     config = run.config
     facts = (
         f"{text.method_name(config, run.upper_bound)} on {text.short_name(config['dataset'])}"
@@ -47,6 +40,7 @@ def title(run: Run) -> Text:
 
 
 def headline(metrics: Metrics, *, parts: bool = True) -> Text:
+    """Return the headline metrics as a line. With `parts`, FAF's two components follow it."""
     line, values = Text(), vars(metrics)
     # Changes come last, so that FAF is followed by its two parts.
     for m in sorted(headline_metrics(), key=lambda metric: metric.unit == "points"):
@@ -60,7 +54,7 @@ def headline(metrics: Metrics, *, parts: bool = True) -> Text:
 
 
 def progress(run: Run | Summary, task_count: int, width: int = 20, *, terse: bool = False) -> Text:
-    """A bar, the task under way, and the time left at the pace so far."""
+    """Return a progress bar, the current task unless `terse`, and the estimated time left."""
     if not task_count:
         return Text("starting", "dim")
     if run.cancel_asked_at:
@@ -74,46 +68,24 @@ def progress(run: Run | Summary, task_count: int, width: int = 20, *, terse: boo
     return line
 
 
-def side_by_side(
-    console: Console, titled: Sequence[tuple[Text, dict[str, Any]]], height: int
-) -> Table:
-    """Heatmaps in a row, each from its title and its `Heatmap` arguments."""
-    width = (console.width + GAP) // len(titled) - GAP
-    grid = Table.grid(padding=(0, GAP, 0, 0))
-    grid.add_row(*(heading for heading, _ in titled))
-    room: dict[str, Any] = {"width": width, "height": height, "colour": has_colour(console)}
-    grid.add_row(*(Heatmap(**arguments, **room) for _, arguments in titled))
-    return grid
-
-
 def overview(console: Console, report: Report, view: str | None = None, height: int = 52) -> Group:
-    """The title, both heatmaps and the headline metrics."""
+    """Return a run's title, its two heatmaps and its headline metrics."""
     view, metrics = view or report.headline_view, report.metrics(view)
-    drops, tasks = forgetting(metrics.matrix), len(report.run.tasks)
-    maps = [
-        (
-            Text.assemble(("Accuracy", "bold"), (f" · {view} view", "dim")),
-            {"matrix": metrics.matrix, "tasks": tasks, "scale": ACCURACY},
-        ),
-        (
-            Text("Forgetting", "bold"),
-            {"matrix": drops, "tasks": tasks, "scale": Scale.centred([drops])},
-        ),
-    ]
     parts: list[RenderableType] = [title(report.run)]
-    if tasks:
-        parts += ["", side_by_side(console, maps, height), "", headline(metrics)]
+    if report.run.tasks:
+        parts += ["", *panel_rows(console, run_panels(report, view), 2, height), headline(metrics)]
     notes = [*lineage_notes(report.run, metrics), *caveats([report.run], [view])]
     return Group(*parts, *(plain(note, "dim") for note in notes))
 
 
 def lineage_notes(run: Run, metrics: Metrics) -> list[str]:
+    """Return notes on the tasks that a continued run inherited or no longer scores."""
     if "parent" not in run.config:
         return []
     inherited = _tasks_text(list(range(run.config["parent_tasks"])))
     notes = [f"Learned in {run.config['parent']}: {inherited}."]
     if gone := no_longer_scored(metrics.matrix):
-        notes.append(f"Left out of the scores, for want of test nodes: {_tasks_text(gone)}.")
+        notes.append(f"Left out of the scores, because no test nodes remain: {_tasks_text(gone)}.")
     return notes
 
 
@@ -124,18 +96,15 @@ def _tasks_text(tasks: list[int]) -> str:
 
 
 def views_table(report: Report) -> Table:
+    """Return a table of every score metric in every stored view."""
     result = table("view", right=report.views)
     for m in (*score_metrics(), FAP.validation):
         result.add_row(m.label, *(formatted(report.value(m, v), m.unit) for v in report.views))
     return result
 
 
-def task_name(task: dict[str, Any]) -> str:
-    classes = ", ".join(task["classes"])
-    return f"{task['period']}: {classes}" if task.get("period") else classes
-
-
 def tasks_table(tasks: Sequence[dict[str, Any]], results: Sequence[TaskResult] = ()) -> Table:
+    """Return a table of each task's classes and split sizes, and its time if it has a result."""
     result = table("task", "classes", right=("train", "val.", "test", "time" if results else ""))
     seconds = {result.task: text.duration(result.seconds) for result in results}
     for index, task in enumerate(tasks):
@@ -145,12 +114,13 @@ def tasks_table(tasks: Sequence[dict[str, Any]], results: Sequence[TaskResult] =
 
 
 def facts(report: Report) -> Table:
+    """Return a table of a run's error, size, cost, fingerprint, labels and library versions."""
     run, rows = report.run, {}
     if run.error:
         rows["error"] = run.error
     if run.status in RESUMABLE and report.holds_model:
         rows["next"] = (
-            f"`ngil logs {report.label}` has its log; `ngil resume {report.label}` goes on."
+            f"`ngil logs {report.label}` has its log; `ngil resume {report.label}` resumes it."
         )
     if run.leftover:
         fate = "joined to the last task" if run.config["leftover"] == "join" else "dropped"
@@ -168,8 +138,8 @@ def facts(report: Report) -> Table:
     return key_values(rows)
 
 
-def particulars(report: Report, view: str | None) -> list[RenderableType]:
-    """All that the overview of `view` leaves out."""
+def detail_parts(report: Report, view: str | None) -> list[RenderableType]:
+    """Return what `details` adds to the overview: all views, the config, facts and tasks."""
     parts: list[RenderableType] = []
     if report.results:
         parts.append(views_table(report))
@@ -183,12 +153,14 @@ def particulars(report: Report, view: str | None) -> list[RenderableType]:
 
 
 def details(console: Console, report: Report, view: str | None = None) -> Group:
+    """Return what `ngil show` prints."""
     run = report.run
     under_way = [progress(run, len(run.tasks))] if run.status == Status.RUNNING else []
-    return Group(overview(console, report, view), *under_way, "", *particulars(report, view))
+    return Group(overview(console, report, view), *under_way, "", *detail_parts(report, view))
 
 
 def losses_table(losses: list[dict[str, list[float]]]) -> Table:
+    """Return a table with a sparkline for each loss of each task."""
     result = table("task", "loss", "", right=("first", "last"))
     for task, curves in enumerate(losses, 1):
         for name, curve in curves.items():

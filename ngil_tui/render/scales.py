@@ -39,12 +39,14 @@ _BLACK, _WHITE = Color.parse("#101010"), Color.parse("#ffffff")
 
 @dataclass(frozen=True)
 class Scale:
+    """Maps scores to colours: viridis, or red to blue if the range includes negative values."""
+
     low: float
     high: float
 
     @classmethod
     def centred(cls, matrices: Iterable[Matrix]) -> "Scale":
-        """The narrowest round scale about 0 that holds all of `matrices`."""
+        """Return the narrowest round scale that is symmetric about 0 and covers `matrices`."""
         cells = (abs(cell) for matrix in matrices for row in matrix for cell in row if cell)
         largest = max(cells, default=0)
         limit = next((limit for limit in _LIMITS if largest <= limit), _LIMITS[-1])
@@ -52,21 +54,25 @@ class Scale:
 
     @property
     def diverges(self) -> bool:
+        """Whether the scale runs from negative to positive values."""
         return self.low < 0
 
     def colour(self, value: float) -> Color:
+        """Return the colour of `value`. Values out of range get the colour of the nearer end."""
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return _blend(_RED_TO_BLUE if self.diverges else _VIRIDIS, round(share * _LEVELS))
 
     def style(self, value: float) -> Style:
-        return _legible_on(self.colour(value))
+        """Return a style with the colour of `value` as background, and black or white text."""
+        return _text_style_on(self.colour(value))
 
     def shade(self, value: float) -> str:
-        """A character in place of a colour: denser for higher, or for a larger loss."""
+        """Return a character to use without colour: denser for a higher score or larger loss."""
         level = min(round(4 * abs(value) / self.high), 4)
         return "+" if self.diverges and value > 0 and level else "·░▒▓█"[level]
 
     def text(self, value: float, decimals: int) -> str:
+        """Format `value`, with a sign if the scale diverges."""
         return score(value, signed=self.diverges, decimals=decimals)
 
 
@@ -82,7 +88,7 @@ def _blend(stops: tuple[str, ...], level: int) -> Color:
 
 
 @cache
-def _legible_on(ground: Color) -> Style:
-    red, green, blue = ground.get_truecolor()
+def _text_style_on(background: Color) -> Style:
+    red, green, blue = background.get_truecolor()
     is_light = 0.299 * red + 0.587 * green + 0.114 * blue > 125
-    return Style(color=_BLACK if is_light else _WHITE, bgcolor=ground)
+    return Style(color=_BLACK if is_light else _WHITE, bgcolor=background)

@@ -15,8 +15,10 @@ _MARGIN = 7
 
 @dataclass(frozen=True)
 class Scatter:
+    """A scatter plot that is `height` lines high. `x_text` formats the ends of the x axis."""
+
     points: Sequence[tuple[Text, float, float]]
-    """A mark, an x above 0, and a score."""
+    """Each point's mark, its x, which must be positive, and its score."""
     x_name: str
     x_text: Callable[[float], str]
     height: int = 8
@@ -27,7 +29,7 @@ class Scatter:
         width = max(options.max_width - _MARGIN, 12)
         _, xs, ys = zip(*self.points, strict=True)
         left, right, low, high = min(xs), max(xs), min(ys), max(ys)
-        # A trifling range is not stretched until it looks like a gap.
+        # Each axis has a minimum range, so that a tiny difference does not look large.
         across, up = max(math.log(right / left), 0.1), max(high - low, 1.0)
         rows = defaultdict(list)
         for mark, x, y in self.points:
@@ -37,7 +39,7 @@ class Scatter:
         for row in range(self.height):
             line = Text(no_wrap=True)
             line.append(f"{score(ticks[row]):>6}┤" if row in ticks else f"{'│':>7}", "dim")
-            # Marks that fall on one place stand side by side.
+            # Marks with the same position are drawn side by side.
             for column, mark in sorted(rows[row], key=lambda placed: placed[0]):
                 line.append(" " * (_MARGIN + column - len(line))).append(mark)
             yield line

@@ -1,4 +1,4 @@
-"""The few shapes of table that everything is printed in."""
+"""The table layouts that all reports share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from ngil_tui.render.text import plain
 
 
 def table(*left: str | Text, right: Sequence[str | Text] = ()) -> Table:
-    """A table without rules: columns of text, then columns of numbers."""
+    """Return a borderless table with the text columns `left` and the number columns `right`."""
     result = Table(box=None, pad_edge=False, header_style="dim")
     for header in left:
         result.add_column(header, overflow="fold")
@@ -21,6 +21,7 @@ def table(*left: str | Text, right: Sequence[str | Text] = ()) -> Table:
 
 
 def key_values(rows: dict[str, str]) -> Table:
+    """Return a two-column table of `rows`, without those whose value is empty."""
     grid = Table.grid(padding=(0, 2, 0, 0))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -31,6 +32,7 @@ def key_values(rows: dict[str, str]) -> Table:
 
 
 def config_line(config: dict[str, Any]) -> Text:
+    """Return options as `key=value` pairs on one line, without those that are None."""
     pairs = (
         Text.assemble((f"{key}=", "dim"), plain(value_text(value)))
         for key, value in config.items()

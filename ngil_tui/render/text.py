@@ -1,10 +1,17 @@
 """Styled text: users' strings, statuses, progress bars and sparklines."""
 
+from collections.abc import Iterable
+from itertools import cycle
+from typing import TypeVar
+
 from rich.text import Text
 
 from ngil_tui.common.text import printable
 
-_STATUS_LOOKS = {
+Curve = TypeVar("Curve")
+# Okabe and Ito's colours, without the two that are hard to see on white or on black.
+_CURVE_COLOURS = ("#3f9fdc", "#e69f00", "#00a67a", "#cc79a7", "#d55e00", "#8c8c8c")
+_STATUS_STYLES = {
     "queued": ("○", "dim"),
     "running": ("▶", "#3b9ae1"),
     "done": ("✓", "#2aa876"),
@@ -15,23 +22,36 @@ _STATUS_LOOKS = {
 
 
 def plain(text: str, style: str = "", *, lines: bool = False) -> Text:
-    """Users' text, safe from both markup and escape sequences."""
+    """Return a user's text with its control characters escaped and no markup interpreted."""
     return Text(printable(text, lines=lines), style)
 
 
+def heading(title: str, subtitle: str = "") -> Text:
+    """Return a bold title, followed by a dim subtitle if there is one."""
+    return plain(title, "bold") + plain(subtitle and f" · {subtitle}", "not bold dim")
+
+
 def status_text(status: str) -> Text:
-    sign, style = _STATUS_LOOKS[status]
+    """Return a run's status with its symbol and colour."""
+    sign, style = _STATUS_STYLES[status]
     return Text(f"{sign} {status}", style)
 
 
+def curve_styles(curves: Iterable[Curve]) -> list[tuple[Curve, str, str]]:
+    """Return each curve with a colour and a marker, so that colour is not the only cue."""
+    return list(zip(curves, cycle(_CURVE_COLOURS), cycle("●■▲◆▼✚✖")))
+
+
 def bar(share: float, width: int) -> Text:
+    """Return a progress bar of `width` characters, filled to `share`, which is from 0 to 1."""
     filled = round(share * width)
     return Text.assemble(
-        ("━" * filled, _STATUS_LOOKS["running"][1]), ("─" * (width - filled), "dim")
+        ("━" * filled, _STATUS_STYLES["running"][1]), ("─" * (width - filled), "dim")
     )
 
 
 def sparkline(values: list[float], width: int) -> str:
+    """Return `values` as at most `width` block characters, scaled to their range."""
     shown = (
         [values[i * len(values) // width] for i in range(width)] if len(values) > width else values
     )

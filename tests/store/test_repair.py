@@ -78,7 +78,7 @@ def test_damage_names_the_repair_which_keeps_all_that_is_sound(
         assert f"{name}," in said or f"{name}." in said
         assert name not in after or after[name]["status"] == "failed"
     assert next(home.glob("backups/damaged-*/ngil.db")).read_bytes() == content or not content
-    assert "is sound" in ngil("store", "repair").err
+    assert "is not damaged" in ngil("store", "repair").err
     assert next_id(home) == RUNS + 1
 
 

@@ -1,4 +1,4 @@
-"""What the screens share: the frame, following the store, and the keys that act on runs."""
+"""Base classes of the screens: the frame, updates from the store, and keys that act on runs."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -10,7 +10,7 @@ from textual.screen import Screen
 from textual.widgets import Footer
 
 from ngil_tui.common.text import counted, value_text
-from ngil_tui.dashboard.screens.dialogs import Confirm, EditLabels, Labels
+from ngil_tui.dashboard.screens.dialogs import Confirm, EditLabels
 from ngil_tui.dashboard.widgets.top_bar import TopBar
 from ngil_tui.jobs import control
 from ngil_tui.render.listing import queue_state
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from ngil_tui.dashboard.app import Dashboard
 
 _CLONED_AS_TYPED = ("method", "dataset", "protocol", "seed", "device")
+MOST_COMPARED = 50
+"""How many runs can be compared one by one. More are compared as groups."""
 BACK = Binding("escape", "app.pop_screen", "Back", tooltip="Go back")
 RUN_KEYS = [
     Binding("e", "clone", "Clone", tooltip="Open the form with this run's options"),
@@ -34,7 +36,7 @@ RUN_KEYS = [
 
 
 class LiveScreen(Screen[None]):
-    """`redraw` runs when the screen comes into sight, and when the store changes while it is."""
+    """A screen with the top bar and the footer, which is redrawn when the store changes."""
 
     HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (170, "-wide")]  # type: ignore[misc]
     VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (42, "-tall")]  # type: ignore[misc]
@@ -46,9 +48,11 @@ class LiveScreen(Screen[None]):
         yield Footer(compact=True, show_command_palette=False)
 
     def body(self) -> ComposeResult:
+        """Yield the widgets between the top bar and the footer."""
         yield from ()
 
     def redraw(self) -> None:
+        """Update the widgets. Called when the screen is shown, and when the store changes."""
         pass
 
     def on_mount(self) -> None:
@@ -65,29 +69,30 @@ class LiveScreen(Screen[None]):
 
 
 class ActsOnRuns(LiveScreen):
-    """The actions behind `RUN_KEYS`."""
+    """A screen with the actions of `RUN_KEYS`, and those that remove and restore runs."""
 
-    _offered: tuple[bool, bool] = (False, False)
+    _enabled: tuple[bool, bool] = (False, False)
 
     def targets(self) -> list[int]:
-        """The runs that a key acts on."""
+        """Return the ids of the runs that a key acts on."""
         raise NotImplementedError
 
     def _targets_in(self, states: Sequence[str]) -> list[int]:
         runs = self.app.index.runs
         return [i for i in self.targets() if i in runs and runs[i].status in states]
 
-    def offer_actions(self) -> None:
-        """Bring the footer up to date, which is slow enough to skip when nothing changed."""
-        offered = bool(self._targets_in(ACTIVE)), bool(self._targets_in(RESUMABLE))
-        if offered != self._offered:
-            self._offered = offered
+    def update_footer(self) -> None:
+        """Show the cancel and resume keys if they apply. The footer redraws only on a change."""
+        enabled = bool(self._targets_in(ACTIVE)), bool(self._targets_in(RESUMABLE))
+        if enabled != self._enabled:
+            self._enabled = enabled
             self.refresh_bindings()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        return {"cancel": self._offered[0], "resume": self._offered[1]}.get(action, True)
+        return {"cancel": self._enabled[0], "resume": self._enabled[1]}.get(action, True)
 
     def action_clone(self) -> None:
+        """Open the form for new runs with the first target's options."""
         if targets := self.targets():
             run = self.app.index.runs[targets[0]]
             chosen = {key: str(run.config[key]) for key in _CLONED_AS_TYPED}
@@ -95,25 +100,26 @@ class ActsOnRuns(LiveScreen):
             self.app.open("new_run:NewRunScreen", chosen | changes)
 
     def action_cancel(self) -> None:
+        """Cancel the targets that are running or waiting."""
         with self.app.changing():
             stopped = control.cancel(self.app.store, self._targets_in(ACTIVE))
-            self.app.tell(f"Cancelled {counted(len(stopped), 'run')}. r resumes.")
+            self.app.tell(f"Cancelled {counted(len(stopped), 'run')}. Press r to resume.")
 
     def action_resume(self) -> None:
+        """Queue the stopped targets again."""
         with self.app.changing():
             run_ids = self._targets_in(RESUMABLE)
             control.resume(self.app.store, run_ids)
-            self.app.tell(f"Queued {counted(len(run_ids), 'run')} to go on.")
+            self.app.tell(f"Queued {counted(len(run_ids), 'run')} to resume.")
 
     def action_label(self) -> None:
-        def save(edited: Labels) -> bool:
+        """Edit the name, tags and note of a single target."""
+
+        def save(name: str, tags: list[str], note: str) -> bool:
             with self.app.changing(), self.app.store.writing() as session:
                 run = queries.runs(session, targets)[0]
-                editing.rename(session, run, edited.name)
-                run.tags, run.note = (
-                    editing.clean_tags(edited.tags),
-                    editing.clean_note(edited.note),
-                )
+                editing.rename(session, run, name)
+                run.tags, run.note = editing.clean_tags(tags), editing.clean_note(note)
                 return True
             return False
 
@@ -124,15 +130,17 @@ class ActsOnRuns(LiveScreen):
 
     @work
     async def action_remove(self) -> None:
+        """Remove the targets, after asking."""
         if not (targets := self.targets()):
             return
         what = label(targets[0]) if len(targets) == 1 else counted(len(targets), "run")
         if await self.app.push_screen_wait(
-            Confirm(f"Remove {what}? u brings back the last removal.")
+            Confirm(f"Remove {what}? Pressing u undoes the last removal.")
         ):
             with self.app.changing(), self.app.store.writing() as session:
                 editing.remove(session, queries.runs(session, targets))
 
     def action_undo(self) -> None:
+        """Restore the runs that were removed last."""
         with self.app.changing(), self.app.store.writing() as session:
             self.app.tell(f"Brought back {counted(len(editing.undo_removal(session)), 'run')}.")

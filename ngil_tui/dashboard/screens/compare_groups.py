@@ -1,75 +1,66 @@
-"""Groups of seeds against one of them, a protocol at a time."""
+"""The screen that compares groups of seeds."""
 
-from collections.abc import Sequence
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from rich.console import Group as Stack
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from engine.evaluation.metrics import FAP, difference, forgetting, headline_metrics
+from engine.evaluation.metrics import FAP, headline_metrics
 from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.common.text import counted
-from ngil_tui.dashboard.screens.base import BACK, LiveScreen
-from ngil_tui.dashboard.screens.compare import MOST_RUNS, next_view
+from ngil_tui.dashboard.screens.base import BACK, MOST_COMPARED
+from ngil_tui.dashboard.screens.compare import ComparisonScreen
+from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
 from ngil_tui.dashboard.widgets.chart import Chart, Series
 from ngil_tui.dashboard.widgets.costs import Costs
-from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow, Panel, task_names
+from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.dashboard.widgets.pages import Pages
-from ngil_tui.dashboard.widgets.preview import update
 from ngil_tui.render import group_comparison as render
-from ngil_tui.render.scales import ACCURACY, Scale
+from ngil_tui.render.panels import Panel, difference_panel, on_one_scale, task_names
 from ngil_tui.render.text import plain
 
 _MOST_CURVES = 12
-Item = TypeVar("Item")
-
-
-def _after(items: Sequence[Item], item: Item) -> Item:
-    return items[(items.index(item) + 1) % len(items)]
 
 
 def _task_names(group: Group) -> list[str]:
-    """In a shuffled order, each seed has its own."""
+    """Return the name of each task. With a shuffled class order they differ by seed."""
     seeds = zip(*map(task_names, group.runs), strict=False)
     return [names[0] if len(set(names)) == 1 else "differ by seed" for names in seeds]
 
 
-class GroupsScreen(LiveScreen):
+class GroupsScreen(ComparisonScreen):
+    """Compares groups of seeds with a baseline group, one data set and protocol at a time."""
+
     AUTO_FOCUS = "#scores"
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
-        Binding("b", "next_baseline", "Baseline", tooltip="Test against the next group"),
-        Binding("o", "next_other", "Other", tooltip="Set the next group against the baseline"),
+        Binding("b", "next_baseline", "Baseline", tooltip="Make the next group the baseline"),
+        Binding("o", "next_other", "Other", tooltip="Compare the next group with the baseline"),
         Binding("m", "next_metric", "Metric", tooltip="Test and plot the next headline metric"),
         Binding("p", "next_section", "Protocol", tooltip="Go to the next data set or protocol"),
         Binding("g", "as_runs", "Runs", show=False, tooltip="Compare each run alone"),
         Binding("f", "flip", "Forgetting", show=False, tooltip="Switch what the heatmaps show"),
-        Binding("v", "next_view", "View", show=False, tooltip="Show the next view that all have"),
+        Binding("v", "next_view", "View", show=False, tooltip="Show the next view of the scores"),
     ]
 
     def __init__(self, run_ids: list[int]) -> None:
-        super().__init__()
-        self.run_ids, self.metric, self.shows_forgetting = run_ids, FAP, False
-        self.view: str | None = None
-        self.comparison = GroupComparison([])
+        super().__init__(run_ids)
+        self.metric, self.comparison = FAP, GroupComparison([])
         self._reports: dict[int, Report] = {}
-        # Groups are made anew as runs finish, so choices are kept by their words.
+        # Groups are rebuilt as runs finish, so the choices are remembered by label.
         self._heading = self._baseline = self._other = ""
 
     def body(self) -> ComposeResult:
-        scores = VerticalScroll(Static(), id="scores", classes="pane")
-        scores.border_title, scores.border_subtitle = "Scores", "mean ± sd over n seeds"
         yield Static(id="protocol", classes="line")
         yield Static(id="verdict", classes="line")
         yield Static(id="warnings", classes="notes")
         yield Pages(
-            scores,
+            pane("scores", "Scores", subtitle="mean ± sd over n seeds"),
             HeatmapRow(3, cursor=True, id="heatmaps"),
             Costs(id="costs", classes="pane"),
             Chart("", id="curves"),
@@ -77,12 +68,13 @@ class GroupsScreen(LiveScreen):
 
     @property
     def section(self) -> Section:
+        """The groups of the data set and protocol that are shown."""
         sections = self.comparison.sections
         return next((each for each in sections if each.heading == self._heading), sections[0])
 
     @property
     def other(self) -> Group:
-        """The group beside the baseline, or the baseline where it is alone."""
+        """The group that is compared with the baseline, or the baseline if it is the only one."""
         section = self.section
         others = section.others or section.groups
         return next((group for group in others if group.label == self._other), others[0])
@@ -90,45 +82,44 @@ class GroupsScreen(LiveScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         sections = len(self.comparison.sections)
         groups = len(self.section.groups) if sections else 0
-        offered = {
-            **{"next_section": sections > 1, "next_baseline": groups > 1},
-            **{"next_other": groups > 2, "next_view": groups > 0},
-        }
-        return offered.get(action, True)
+        groups_needed = {"next_view": 1, "next_baseline": 2, "next_other": 3}
+        return sections > 1 if action == "next_section" else groups >= groups_needed.get(action, 0)
 
     def action_next_baseline(self) -> None:
-        self._baseline = _after(self.section.groups, self.section.baseline).label
-        self._draw()
+        """Make the next group the baseline."""
+        self._baseline = next_after(self.section.groups, self.section.baseline).label
+        self.draw()
 
     def action_next_other(self) -> None:
-        self._other = _after(self.section.others, self.other).label
-        self._draw()
+        """Compare the next group with the baseline."""
+        self._other = next_after(self.section.others, self.other).label
+        self.draw()
 
     def action_next_metric(self) -> None:
-        self.metric = _after(headline_metrics(), self.metric)
-        self._draw()
+        """Test and plot the next headline metric."""
+        self.metric = next_after(headline_metrics(), self.metric)
+        self.draw()
 
     def action_next_section(self) -> None:
-        self._heading = _after(self.comparison.sections, self.section).heading
-        self._draw()
-
-    def action_flip(self) -> None:
-        self.shows_forgetting = not self.shows_forgetting
-        self._draw()
+        """Show the next data set or protocol."""
+        self._heading = next_after(self.comparison.sections, self.section).heading
+        self.draw()
 
     def action_next_view(self) -> None:
-        self.view = next_view(self._scored(), self.view)
+        """Show the next view that all the runs have."""
+        self.switch_view(self._scored())
         self._regroup()
 
     def action_as_runs(self) -> None:
-        if len(self.run_ids) > MOST_RUNS:
-            self.app.tell(f"Up to {MOST_RUNS} runs compare one by one. Mark fewer.")
+        """Compare the same runs one by one."""
+        if len(self.run_ids) > MOST_COMPARED:
+            self.app.tell(f"Up to {MOST_COMPARED} runs can be compared one by one. Mark fewer.")
         else:
             self.app.pop_screen()
             self.app.open("compare:CompareScreen", self.run_ids)
 
     def redraw(self) -> None:
-        """Only a run's end can change a group, so progress costs nothing here."""
+        """Rebuild the groups, but only if a run was removed or its status changed."""
         runs, known = self.app.index.runs, self._reports
         kept = [run_id for run_id in self.run_ids if run_id in runs]
         stale = [i for i in kept if i not in known or known[i].run.status != runs[i].status]
@@ -144,24 +135,23 @@ class GroupsScreen(LiveScreen):
         if not all(self.view in report.views for report in self._scored()):
             self.view = None
         self.comparison = GroupComparison(list(self._reports.values()), self.view)
-        self._draw()
+        self.draw()
 
-    def _draw(self) -> None:
+    def draw(self) -> None:
         sections = self.comparison.sections
         self.query_one(Pages).visible = bool(sections)
         self.refresh_bindings()
-        update(self.query_one("#warnings", Static), plain(" ".join(self.comparison.warnings())))
+        show_texts(self, warnings=plain(" ".join(self.comparison.warnings())))
         if not sections:
-            update(self.query_one("#protocol", Static), Text("None of these runs is finished."))
-            update(self.query_one("#verdict", Static), Text())
+            show_texts(self, protocol=Text("None of these runs is finished."), verdict=Text())
             return
         section, metric = self.section, self.metric
         chosen = (group for group in section.groups if group.label == self._baseline)
         section.baseline = next(chosen, section.groups[0])
 
         place = f"{sections.index(section) + 1} of {len(sections)} · " * (len(sections) > 1)
-        update(self.query_one("#protocol", Static), Text(place) + render.title(section))
-        update(self.query_one("#verdict", Static), render.verdict(section, self.other, metric))
+        verdict = render.verdict(section, self.other, metric)
+        show_texts(self, protocol=Text(place) + render.title(section), verdict=verdict)
         tables = render.scores_table(section), Text(), render.differences_table(section, metric)
         notes = (
             plain(note, "dim") for note in (*caveats_of([section]), *self.comparison.warnings())
@@ -184,26 +174,16 @@ class GroupsScreen(LiveScreen):
         chart.show(curves, section.tasks)
 
     def _panels(self) -> list[Panel]:
-        """The means of the baseline and of the other group, and the second minus the first."""
+        """Return the mean heatmaps of the baseline and the other group, and their difference."""
         section = self.section
         groups = list(dict.fromkeys([section.baseline, self.other]))
-        matrices, scale = [group.matrix() for group in groups], ACCURACY
-        if self.shows_forgetting:
-            matrices = [forgetting(matrix) for matrix in matrices]
-            scale = Scale.centred(matrices)
-        kind = "forgetting" if self.shows_forgetting else "accuracy"
+        matrices, scale = on_one_scale([group.matrix() for group in groups], self.kind)
         panels = [
             Panel(
                 *(group.title, matrix, section.tasks, scale),
-                subtitle=f"{kind}, {counted(len(group.by_seed), 'seed')}",
+                subtitle=f"{self.kind}, {counted(len(group.by_seed), 'seed')}",
                 task_names=_task_names(group),
             )
             for group, matrix in zip(groups, matrices, strict=True)
         ]
-        if len(groups) == 1:
-            return panels
-        change = [
-            [difference(new, old) for old, new in zip(*rows, strict=True)]
-            for rows in zip(*matrices, strict=False)
-        ]
-        return [*panels, Panel("Δ of the means", change, section.tasks, Scale.centred([change]))]
+        return [*panels, difference_panel("Δ of the means", *panels)] if len(panels) > 1 else panels

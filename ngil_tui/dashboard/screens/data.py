@@ -1,19 +1,22 @@
-"""The data sets, and the tasks that a protocol makes of each."""
+"""The screen of data sets."""
 
 from typing import Any, ClassVar
 
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import Horizontal
 from textual.widgets import OptionList, Static
 
 from ngil_tui.dashboard.screens.base import LiveScreen
+from ngil_tui.dashboard.widgets.basic import pane
 from ngil_tui.render.data import info_report
 from ngil_tui.render.text import plain
 
 
 class DataScreen(LiveScreen):
+    """Lists the data sets, and shows the tasks that a protocol makes of the chosen one."""
+
     AUTO_FOCUS = "OptionList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("p", "next_protocol", "Protocol", tooltip="Show the tasks of the next protocol"),
@@ -30,15 +33,15 @@ class DataScreen(LiveScreen):
         self._protocols = ["default"]
 
     def body(self) -> ComposeResult:
-        pane = VerticalScroll(self.info, id="info", classes="pane")
-        self.names.border_title, pane.border_title = "Data sets", "About"
-        yield Horizontal(self.names, pane)
+        self.names.border_title = "Data sets"
+        yield Horizontal(self.names, pane("info", "About", self.info))
 
     def on_screen_resume(self) -> None:
         self.list_names()
 
     @work(exclusive=True, group="names")
     async def list_names(self) -> None:
+        """Ask the planner for the data sets and protocols, and update the list."""
         reply = await self.app.planner.ask("catalogue")
         if "error" in reply:
             self.info.update(plain(reply["error"], lines=True))
@@ -52,6 +55,7 @@ class DataScreen(LiveScreen):
 
     @property
     def chosen(self) -> dict[str, str]:
+        """The highlighted data set and the current protocol, as options of a run."""
         name = self._entries[self.names.highlighted or 0]["name"]
         return {"dataset": name, "protocol": self._protocols[0]}
 
@@ -63,6 +67,7 @@ class DataScreen(LiveScreen):
 
     @work(exclusive=True)
     async def describe(self, *, fetch: bool) -> None:
+        """Show the highlighted data set. One that is not prepared is loaded only with `fetch`."""
         entry = self._entries[self.names.highlighted or 0]
         if not (entry["ready"] or fetch):
             about = f"{entry['summary']}\n\nIt is not prepared yet. Enter downloads or builds it."
@@ -80,13 +85,16 @@ class DataScreen(LiveScreen):
                 self.names.replace_option_prompt_at_index(place, plain(entry["name"]))
 
     def action_step(self, rows: int) -> None:
+        """Move the highlight down if `rows` is positive, or else up."""
         (self.names.action_cursor_down if rows > 0 else self.names.action_cursor_up)()
 
     def action_next_protocol(self) -> None:
+        """Show the tasks of the next protocol."""
         if self._entries:
             self._protocols.append(self._protocols.pop(0))
             self.describe(fetch=False)
 
     def action_use(self) -> None:
+        """Open the form for new runs with the chosen data set and protocol."""
         if self._entries:
             self.app.open("new_run:NewRunScreen", {"method": "regnn", **self.chosen})

@@ -1,7 +1,7 @@
-"""Small windows over a screen."""
+"""Modal dialogs: help, confirmation, and editing a run's labels."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -26,10 +26,12 @@ _LEGEND = (
 
 
 class Dialog(ModalScreen[Result]):
+    """A modal window that the escape key closes."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", show=False)]
 
     def close(self, result: Result) -> None:
-        """Dismiss, unless a doubled key or click has done so already."""
+        """Close with `result`, unless a repeated key or click has closed the dialog already."""
         if self.is_active:
             self.dismiss(result)
 
@@ -43,13 +45,15 @@ def _titled(box: Vertical | VerticalScroll, title: str, keys: str) -> Vertical |
 
 
 def described_bindings(screen: Screen[Any]) -> Iterator[tuple[DOMNode, Binding]]:
-    """The keys that work now and explain themselves: one source for help and the palette."""
+    """Yield the active keys that have a tooltip, for the help and the command palette."""
     for active in screen.active_bindings.values():
         if active.binding.tooltip and not active.binding.system:
             yield active.node, active.binding
 
 
 class Help(Dialog[None]):
+    """Lists the keys of a screen, and explains heatmaps, metrics and filters."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q,f1", "dismiss", show=False)]
 
     def __init__(self, about: Screen[Any]) -> None:
@@ -70,6 +74,8 @@ class Help(Dialog[None]):
 
 
 class Confirm(Dialog[bool]):
+    """Asks a yes-or-no question. Its result is True for yes."""
+
     AUTO_FOCUS = "#no"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "dismiss(True)", show=False),
@@ -81,10 +87,8 @@ class Confirm(Dialog[bool]):
         self._question = question
 
     def compose(self) -> ComposeResult:
-        yes, no = (
-            Button("Yes", "error", id="yes", compact=True),
-            Button("No", id="no", compact=True),
-        )
+        yes = Button("Yes", "error", id="yes", compact=True)
+        no = Button("No", id="no", compact=True)
         box = Vertical(Static(plain(self._question)), Horizontal(yes, no, id="buttons"), id="box")
         yield _titled(box, "Confirm", "y or n")
 
@@ -92,28 +96,22 @@ class Confirm(Dialog[bool]):
         self.close(event.button.id == "yes")
 
 
-class Labels(NamedTuple):
-    name: str
-    tags: list[str]
-    note: str
-
-
 class EditLabels(Dialog[None]):
-    """`save` says whether it took the labels. If not, they stay here to be mended."""
+    """Edits a run's labels. It stays open until `save(name, tags, note)` returns True."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "app.focus_previous", show=False, priority=True),
         Binding("down,tab", "app.focus_next", show=False, priority=True),
     ]
 
-    def __init__(self, run: Run, save: Callable[[Labels], bool]) -> None:
+    def __init__(self, run: Run, save: Callable[[str, list[str], str], bool]) -> None:
         super().__init__()
         self._run, self._save = run, save
         given = {"name": run.name or "", "tags": ", ".join(run.tags), "note": run.note}
         self._fields = [FormField(key, value) for key, value in given.items()]
 
     def compose(self) -> ComposeResult:
-        keys = "commas part tags · enter saves · esc leaves"
+        keys = "commas separate tags · enter saves · esc cancels"
         yield _titled(Vertical(*self._fields, id="box"), label(self._run.id), keys)
 
     def on_input_submitted(self) -> None:
@@ -121,5 +119,5 @@ class EditLabels(Dialog[None]):
         # A tag given on the command line may hold a comma.
         unchanged = typed == ", ".join(self._run.tags)
         tags = self._run.tags if unchanged else [tag for tag in typed.split(",") if tag.strip()]
-        if self._save(Labels(name, tags, note)):
+        if self._save(name, tags, note):
             self.close(None)

@@ -13,6 +13,8 @@ from ngil_tui.dashboard.widgets.run_table import RunTable
 
 
 class ListingScreen(ActsOnRuns):
+    """A table of runs with a preview. `EMPTY` is shown instead when there are no rows."""
+
     AUTO_FOCUS = "RunTable"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", tooltip="Open the run under the cursor"),
@@ -32,17 +34,20 @@ class ListingScreen(ActsOnRuns):
             yield Preview()
 
     def above_table(self) -> ComposeResult:
+        """Yield the widgets to put above the table."""
         yield from ()
 
     def runs_of(self, key: int) -> list[int]:
-        """The runs that a row stands for."""
+        """Return the ids of the runs in the row `key`."""
         return [key]
 
     def targets(self) -> list[int]:
+        """Return the runs of the marked rows, or else those of the row under the cursor."""
         keys = self.table.marked or ([] if self.table.current is None else [self.table.current])
         return [run_id for key in keys for run_id in self.runs_of(key)]
 
     def set_empty(self, empty: bool) -> None:
+        """Show the `EMPTY` message, or else the table."""
         body = self.query_one("#body")
         self.query_one("#empty").display = empty
         if body.display == empty:
@@ -50,27 +55,31 @@ class ListingScreen(ActsOnRuns):
             self.set_focus(None if empty else self.table)
 
     def follow_cursor(self) -> None:
+        """Update the preview and the footer for the row under the cursor."""
         key = self.table.current
         self.query_one(Preview).show(None if key is None else self.app.index.report(key))
-        self.offer_actions()
+        self.update_footer()
 
     def on_run_table_moved(self) -> None:
         # The cursor is drawn first, as the preview's heatmaps take longer than a frame.
-        self.offer_actions()
+        self.update_footer()
         self.call_after_refresh(self.follow_cursor)
 
     def on_run_table_opened(self) -> None:
         self.action_open()
 
     def action_open(self) -> None:
+        """Open the run under the cursor."""
         if self.table.current is not None:
             self.app.open("run:RunScreen", self.table.current)
 
     def action_mark(self) -> None:
+        """Mark or unmark the row under the cursor, and move down."""
         self.table.toggle_mark()
         self.table.action_step(1)
 
     def action_mark_all(self) -> None:
+        """Mark all rows, or clear the marks if there are any."""
         self.table.marked = {} if self.table.marked else dict.fromkeys(self.table.keys)
         self.table.refresh()
         self.table.action_step(0)

@@ -4,36 +4,37 @@ import re
 import shlex
 from typing import Any, ClassVar
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
-from ngil_tui.common.text import counted
+from ngil_tui.common.text import KEY_FLAGS, counted
 from ngil_tui.dashboard.screens.base import BACK, LiveScreen
+from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
 from ngil_tui.dashboard.widgets.form_field import FormField
 from ngil_tui.render.runs import tasks_table
 from ngil_tui.render.text import plain
 
-_FLAGS = {
-    key: key for key in ("method", "dataset", "protocol", "backbone", "hidden", "epochs", "lr")
-}
-_FLAGS |= {"seed": "seeds", "threads": "threads", "device": "device"}
 _FIRST_FIELDS = ("method", "dataset", "protocol", "seed")
 _GRID_HINT = "Commas make a grid; seeds take ranges, as in 0-4."
 
 
 def command_line(values: dict[str, str], name: str) -> str:
+    """Return the `ngil queue add` command that queues the same runs as the form."""
     words = ["ngil", "queue", "add"]
     for key, text in values.items():
-        words += [f"--{_FLAGS[key]}", text] if key in _FLAGS else ["--set", f"{key}={text}"]
+        flag = "--seeds" if key == "seed" else f"--{key}"
+        words += [flag, text] if key in KEY_FLAGS else ["--set", f"{key}={text}"]
     return shlex.join([*words, "--name", name] if name else words)
 
 
 class NewRunScreen(LiveScreen):
+    """The form for new runs, filled in with `values`."""
+
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "queue", "Queue", priority=True, tooltip="Queue these runs"),
@@ -58,26 +59,17 @@ class NewRunScreen(LiveScreen):
         self._checking = self._queueing = False
 
     def body(self) -> ComposeResult:
-        def pane(name: str, title: str, *children: Any) -> VerticalScroll:
-            made = VerticalScroll(*children, id=name, classes="pane", can_focus=False)
-            made.border_title = title
-            return made
-
+        verdict, tasks = Static("Loading the options…", id="verdict"), Static(id="tasks")
         with Horizontal():
-            yield pane("form", "New run", *self.fields.values(), self.name_field)
+            yield pane("form", "New run", *self.fields.values(), self.name_field, can_focus=False)
             with Vertical(id="side"):
-                yield pane("about", "Option", Static())
-                yield pane(
-                    "plan",
-                    "Preview",
-                    Static("Loading the options…", id="verdict"),
-                    Static(id="tasks"),
-                )
-        yield pane("command-pane", "Command", Static(id="command"))
+                yield pane("about", "Option", can_focus=False)
+                yield pane("plan", "Preview", verdict, tasks, can_focus=False)
+        yield pane("command-pane", "Command", Static(id="command"), can_focus=False)
 
     @property
     def values(self) -> dict[str, str]:
-        """Until the fields have arrived, those that a clone will fill count too."""
+        """The text of each filled field. Before all fields exist, it includes cloned values."""
         typed = {key: field.value for key, field in self.fields.items() if field.value}
         return typed if self._layout else typed | self._remembered
 
@@ -101,7 +93,7 @@ class NewRunScreen(LiveScreen):
 
     @work
     async def check(self) -> None:
-        """Ask until the answer is about what the form now holds. Typing never waits for it."""
+        """Check the form in the background, and repeat if it was edited in the meantime."""
         self._show_command()
         if self._checking:
             return
@@ -149,34 +141,29 @@ class NewRunScreen(LiveScreen):
             about = whose + counted(len(tasks), "task") if tasks else "queueing fetches the graph"
             verdict.append(f" · {about}", "not bold")
         self.query_one("#verdict", Static).set_class(bool(error), "-failed").update(verdict)
-        leftover = (
-            [plain(f"Leftover: {', '.join(reply['leftover'])}", "dim")]
-            if reply.get("leftover")
-            else []
-        )
-        self.query_one("#tasks", Static).update(
-            Group(*[tasks_table(tasks)] * bool(tasks), *leftover)
-        )
+        parts: list[RenderableType] = [tasks_table(tasks)] if tasks else []
+        if reply.get("leftover"):
+            parts.append(plain(f"Leftover: {', '.join(reply['leftover'])}", "dim"))
+        self.query_one("#tasks", Static).update(Group(*parts))
         self._show_command()
 
     def _show_command(self) -> None:
-        self.query_one("#command", Static).update(
-            plain(command_line(self.values, self.name_field.value))
-        )
+        show_texts(self, command=plain(command_line(self.values, self.name_field.value)))
 
     def action_next_choice(self) -> None:
+        """Fill the focused field with its next choice."""
         if (field := self._focused_field()) and (choices := field.choices):
-            shown = field.value or field.input.placeholder
-            place = choices.index(shown) if shown in choices else -1
-            field.input.value = choices[(place + 1) % len(choices)]
+            field.input.value = next_after(choices, field.value or field.input.placeholder)
             field.input.action_end()
 
     def action_copy(self) -> None:
+        """Copy the equivalent command to the clipboard."""
         self.app.copy_to_clipboard(command_line(self.values, self.name_field.value))
         self.app.tell("Copied the command, if the terminal allows it.")
 
     @work
     async def action_queue(self) -> None:
+        """Queue the runs and show them, or show why they were refused."""
         if self._queueing:
             return
         self._queueing = True
@@ -186,4 +173,4 @@ class NewRunScreen(LiveScreen):
         if "error" in reply:
             self._show_verdict(reply)
         elif self.is_active:
-            self.app.show_in_place_of_this(reply["new"] + reply["existing"])
+            self.app.show_queued(reply["new"] + reply["existing"])

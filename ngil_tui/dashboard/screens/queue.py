@@ -1,4 +1,4 @@
-"""The queue: what runs, what waits, and what stopped and can go on."""
+"""The queue screen."""
 
 import heapq
 from typing import ClassVar
@@ -10,7 +10,7 @@ from textual.widgets import Static
 
 from ngil_tui.dashboard.screens.base import RUN_KEYS
 from ngil_tui.dashboard.screens.listing import ListingScreen
-from ngil_tui.dashboard.widgets.preview import update
+from ngil_tui.dashboard.widgets.basic import show_texts
 from ngil_tui.dashboard.widgets.run_table import Cells
 from ngil_tui.jobs import control
 from ngil_tui.render.listing import NOTICE, summary_cells
@@ -24,6 +24,8 @@ _COLUMNS = ("run", "name", "status", "worker", "method", "data", "protocol", "se
 
 
 class QueueScreen(ListingScreen):
+    """Lists the running runs, the waiting ones, and the stopped ones that can be resumed."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("p", "pause", "Pause", tooltip="Pause the queue, or start it"),
         Binding(
@@ -31,8 +33,8 @@ class QueueScreen(ListingScreen):
         ),
         Binding("J", "shift(1)", "Later", show=False, tooltip="Move it one place later"),
         Binding("f", "front", "To front", show=False, tooltip="Move waiting runs to the front"),
-        Binding("plus", "workers(1)", "More workers", show=False, tooltip="One more run at once"),
-        Binding("minus", "workers(-1)", "Fewer workers", show=False, tooltip="One fewer at once"),
+        Binding("plus", "workers(1)", "More workers", show=False, tooltip="Add a worker"),
+        Binding("minus", "workers(-1)", "Fewer workers", show=False, tooltip="Remove a worker"),
         *RUN_KEYS,
     ]
     EMPTY = "[b]The queue is empty[/]\n\n[b $primary]n[/]  queue new runs"
@@ -40,10 +42,9 @@ class QueueScreen(ListingScreen):
     def __init__(self) -> None:
         super().__init__("queue")
         self.places: dict[int, int] = {}
-        self.notices = Static(id="notices", classes="notes")
 
     def above_table(self) -> ComposeResult:
-        yield self.notices
+        yield Static(id="notices", classes="notes")
 
     def redraw(self) -> None:
         index = self.app.index
@@ -58,8 +59,8 @@ class QueueScreen(ListingScreen):
         self.table.show(keys, self._cells)
         hint = "Paused: p starts the queue" if index.settings.paused else "p pauses"
         workers = "" if index.settings.scheduler else " · + − workers"
-        update(self.status, Text(f"{hint} · K J f reorder{workers}"))
-        update(self.notices, plain(" ".join(index.settings.notices), NOTICE))
+        notices = plain(" ".join(index.settings.notices), NOTICE)
+        show_texts(self, status=Text(f"{hint} · K J f reorder{workers}"), notices=notices)
         self.follow_cursor()
 
     def _cells(self, run_id: int) -> Cells:
@@ -73,10 +74,12 @@ class QueueScreen(ListingScreen):
         }
 
     def action_pause(self) -> None:
+        """Pause the queue, or start it if it is paused."""
         with self.app.changing():
             control.configure(self.app.store, paused=not self.app.index.settings.paused)
 
     def action_workers(self, more: int) -> None:
+        """Change the number of local workers by `more`."""
         if self.app.index.settings.scheduler:
             self.app.tell("The runs go to a cluster. Start or stop workers there.")
             return
@@ -89,8 +92,10 @@ class QueueScreen(ListingScreen):
         self.call_later(self.table.action_step, 0)
 
     def action_shift(self, places: int) -> None:
+        """Move the waiting run under the cursor later by `places`, or earlier if negative."""
         if (run_id := self.table.current) in self.places:
             self._move([run_id], self.places[run_id] + places)
 
     def action_front(self) -> None:
+        """Move the waiting targets to the front of the queue."""
         self._move(self.targets(), 1)

@@ -1,4 +1,4 @@
-"""One run, live."""
+"""The screen of one run."""
 
 from collections import deque
 from typing import ClassVar
@@ -12,11 +12,13 @@ from textual.widgets import Static
 from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE
 from ngil_tui.analysis.report import Report
 from ngil_tui.dashboard.screens.base import BACK, RUN_KEYS, ActsOnRuns
+from ngil_tui.dashboard.widgets.basic import next_after, pane
 from ngil_tui.dashboard.widgets.chart import Chart, loss_series, metric_series
-from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow, run_panels
+from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.dashboard.widgets.preview import RunHeading
 from ngil_tui.render import runs as render
+from ngil_tui.render.panels import run_panels
 from ngil_tui.render.text import plain
 from store import queries
 from store.logs import LogReader
@@ -27,6 +29,8 @@ _CHARTS = {FAP: [FAP], FAF: [FAF, STRUCTURE, PARAMETERS]}
 
 
 class RunScreen(ActsOnRuns):
+    """Shows a run's heatmaps, details, curves, losses and log, and updates them as it trains."""
+
     AUTO_FOCUS = "HeatmapRow"
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
@@ -46,33 +50,31 @@ class RunScreen(ActsOnRuns):
 
     def body(self) -> ComposeResult:
         self._log_reader = LogReader(self.app.store, self.run_id, _LOG_BYTES)
-        details = VerticalScroll(Static(), id="details", classes="pane")
-        log = VerticalScroll(Static(), id="log", classes="pane")
-        details.border_title, log.border_title = "Details", "Log"
         yield RunHeading()
         yield Pages(
             HeatmapRow(cursor=True, id="heatmaps"),
-            details,
+            pane("details", "Details"),
             Horizontal(*(Chart(m.heading, id=m.name) for m in _CHARTS), id="curves"),
             Chart("Losses", logarithmic=True, id="losses"),
-            log,
+            pane("log", "Log"),
         )
 
     def on_pages_turned(self) -> None:
         self.call_after_refresh(self.redraw)
 
     def action_next_view(self) -> None:
+        """Show the scores of the next stored view."""
         views = self.app.index.report(self.run_id).views
-        self.view = views[(views.index(self.view or views[0]) + 1) % len(views)]
+        self.view = next_after(views, self.view or views[0])
         self.redraw()
 
     def redraw(self) -> None:
         report = self.app.index.report(self.run_id)
         run, view = report.run, self.view or report.headline_view
         self.query_one(RunHeading).show(report, view)
-        self.offer_actions()
+        self.update_footer()
         finished = (view, len(run.tasks), run.tasks_done)
-        # Each page is drawn only while in sight, and only when what it shows has changed.
+        # Each page is drawn only while it is shown, and only when what it shows has changed.
         pages = {
             "heatmaps": (self._draw_heatmaps, finished),
             "details": (self._draw_details, (*finished, run.status, run.tags, run.note)),
@@ -81,7 +83,7 @@ class RunScreen(ActsOnRuns):
             "log": (self._draw_log, run.revision),
         }
         for name, (draw, state) in pages.items():
-            if self.query_one(Pages).in_sight(name) and self._drawn.get(name) != state:
+            if self.query_one(Pages).is_shown(name) and self._drawn.get(name) != state:
                 self._drawn[name] = state
                 draw(report, view)
 
@@ -89,7 +91,7 @@ class RunScreen(ActsOnRuns):
         self.query_one(HeatmapRow).show(run_panels(report, view))
 
     def _draw_details(self, report: Report, view: str) -> None:
-        self.query_one("#details Static", Static).update(Group(*render.particulars(report, view)))
+        self.query_one("#details Static", Static).update(Group(*render.detail_parts(report, view)))
 
     def _draw_curves(self, report: Report, view: str) -> None:
         for chart, metrics in _CHARTS.items():

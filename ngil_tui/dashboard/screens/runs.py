@@ -1,4 +1,4 @@
-"""All runs: sort, filter, mark, and group by seed."""
+"""The screen that lists all runs."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -9,12 +9,13 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from engine.errors import UsageError
+from engine.evaluation.metrics import FAF, FAP
 from ngil_tui.analysis.filters import filtered
 from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_several_seeds
 from ngil_tui.common.text import counted, short_name
-from ngil_tui.dashboard.screens.base import RUN_KEYS
+from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS
 from ngil_tui.dashboard.screens.listing import ListingScreen
-from ngil_tui.dashboard.widgets.preview import update
+from ngil_tui.dashboard.widgets.basic import next_after, show_texts
 from ngil_tui.dashboard.widgets.run_table import Cells, RunTable
 from ngil_tui.render.listing import group_cells, metric_columns, summary_cells
 from ngil_tui.render.text import plain
@@ -37,13 +38,15 @@ _SORT_KEYS: dict[str, Callable[[Summary], Any]] = {
     "status": lambda run: run.status,
     "name": lambda run: run.name,
 }
-_MOST_COMPARED, _MOST_GROUPED = 50, 2000
+_MOST_GROUPED = 2000
 
 
 class RunsScreen(ListingScreen):
+    """Lists all runs. They can be sorted, filtered, marked and grouped by seed."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("c", "compare", "Compare", tooltip="Compare the marked runs"),
-        # With priority, keys that arrive in one burst behind it go to the filter too.
+        # With priority, keys that are typed or pasted right after the slash reach the filter.
         Binding(
             "slash", "filter", "Filter", priority=True, tooltip="Filter, as in method=regnn fap>70"
         ),
@@ -51,14 +54,15 @@ class RunsScreen(ListingScreen):
         Binding("S", "reverse", "Reverse", show=False, tooltip="Reverse the order"),
         Binding("g", "group", "Group", tooltip="Group by seed, as mean ± sd"),
         Binding("d", "remove", "Remove", show=False, tooltip="Remove runs, after asking"),
-        Binding("u", "undo", "Undo", show=False, tooltip="Bring back the last removal"),
+        Binding("u", "undo", "Undo", show=False, tooltip="Restore the runs that were removed last"),
         Binding("escape", "clear", "Clear", show=False, tooltip="Clear the filter and the marks"),
         *RUN_KEYS,
     ]
     EMPTY = (
         "[b]No runs yet[/]\n\n"
         "[b $primary]enter[/]  watch ReGNN learn handwritten digits; it needs no network\n"
-        "[b $primary]n[/]  choose a method and a graph yourself"
+        "[b $primary]n[/]  choose a method and a graph yourself\n\n"
+        f"[dim]Runs are scored by {FAP.spelt_out}\nand {FAF.spelt_out}.[/]"
     )
 
     def __init__(self) -> None:
@@ -67,7 +71,7 @@ class RunsScreen(ListingScreen):
         self.filter.cursor_blink = False
         self.column, self.descending = "run", True
         self.groups: dict[int, list[Summary]] | None = None
-        self._valid_filter = self._complaint = ""
+        self._valid_filter = self._filter_error = ""
         self._first_run_asked = False
         self._drawn_revision = 0
 
@@ -94,11 +98,8 @@ class RunsScreen(ListingScreen):
                 else value_of(group[0])
                 for key, group in self.groups.items()
             }
-        ranked = sorted(
-            (k for k, v in values.items() if v is not None),
-            key=values.__getitem__,
-            reverse=self.descending,
-        )
+        ranked = [key for key, value in values.items() if value is not None]
+        ranked.sort(key=values.__getitem__, reverse=self.descending)
         blank = [key for key, value in values.items() if value is None]
         self.table.keep_marks(known if self.groups is None else self.groups)
         arrows = {self.column: "▼" if self.descending else "▲"}
@@ -109,21 +110,19 @@ class RunsScreen(ListingScreen):
         self.follow_cursor()
 
     def _filtered(self, runs: list[Summary]) -> list[Summary]:
-        """While the filter is half typed, the last one that made sense holds."""
+        """Apply the filter. While it is invalid, as when half typed, apply the last valid one."""
         try:
             kept = filtered(runs, self.filter.value)
         except UsageError as error:
-            self._complaint = str(error)
+            self._filter_error = str(error)
             return filtered(runs, self._valid_filter, check_keys=False)
-        self._valid_filter, self._complaint = self.filter.value, ""
+        self._valid_filter, self._filter_error = self.filter.value, ""
         return kept
 
     def _cells(self, key: int) -> Cells:
-        return (
-            group_cells(self.groups[key])
-            if self.groups
-            else summary_cells(self.app.index.runs[key])
-        )
+        if self.groups:
+            return group_cells(self.groups[key])
+        return summary_cells(self.app.index.runs[key])
 
     def follow_cursor(self) -> None:
         super().follow_cursor()
@@ -136,26 +135,28 @@ class RunsScreen(ListingScreen):
         if marked and (hidden := len(self.table.marked.keys() - set(self.table.keys))):
             marked += f", {hidden:,} of them hidden"
         line = Text(f"{state}{marked} · s sorts · † upper bound")
-        update(self.status, plain(self._complaint, "bold") if self._complaint else line)
+        show_texts(self, status=plain(self._filter_error, "bold") if self._filter_error else line)
 
     def action_open(self) -> None:
+        """Open a run, or compare a group's runs. With no runs at all, queue an example."""
         key = self.table.current
         if not self.app.index.runs and not self._first_run_asked:
             self._first_run_asked = True
             self.app.queue_first_run()
         elif key is not None and len(members := self.runs_of(key)) > 1:
-            self.app.open("compare:CompareScreen", members[:_MOST_COMPARED])
+            self.app.open("compare:CompareScreen", members[:MOST_COMPARED])
         else:
             super().action_open()
 
     def action_compare(self) -> None:
+        """Compare the marked runs, as groups if they are many or include several seeds."""
         targets, current = self.targets(), self.table.current
         if len(targets) == 1 and current not in (None, *targets):
             targets += self.runs_of(current or 0)
         runs = [self.app.index.runs[run_id] for run_id in targets]
         if len(targets) > _MOST_GROUPED:
             self.app.tell(f"Mark {_MOST_GROUPED:,} runs at most; `ngil compare` takes any number.")
-        elif len(targets) > _MOST_COMPARED or (len(targets) > 2 and has_several_seeds(runs)):
+        elif len(targets) > MOST_COMPARED or (len(targets) > 2 and has_several_seeds(runs)):
             self.app.open("compare_groups:GroupsScreen", targets)
         elif len(targets) >= 2:
             self.app.open("compare:CompareScreen", targets)
@@ -163,6 +164,7 @@ class RunsScreen(ListingScreen):
             self.app.tell("Mark 2 runs or more with space, then press c.")
 
     def action_filter(self) -> None:
+        """Show the filter's input and focus it."""
         self.set_focus(self.filter.add_class("-in-use"))
 
     def on_input_changed(self) -> None:
@@ -173,6 +175,7 @@ class RunsScreen(ListingScreen):
         self.set_focus(self.table)
 
     def action_clear(self) -> None:
+        """Clear the filter and the marks."""
         self.filter.value, self.table.marked = "", {}
         self.on_input_submitted()
         self.redraw()
@@ -185,10 +188,11 @@ class RunsScreen(ListingScreen):
         self.table.move_to(0)
 
     def action_sort_next(self) -> None:
-        columns = list(_SORT_KEYS)
-        self._sort(columns[(columns.index(self.column) + 1) % len(columns)])
+        """Sort by the next column."""
+        self._sort(next_after(list(_SORT_KEYS), self.column))
 
     def action_reverse(self) -> None:
+        """Reverse the sort order."""
         self._sort(self.column)
 
     def on_run_table_header_clicked(self, click: RunTable.HeaderClicked) -> None:
@@ -196,6 +200,7 @@ class RunsScreen(ListingScreen):
             self._sort(click.column)
 
     def action_group(self) -> None:
+        """Switch between a row for each run and a row for each group of seeds."""
         self.groups, self.table.marked = {} if self.groups is None else None, {}
         self.redraw()
         self.table.action_step(0)

@@ -1,4 +1,4 @@
-"""Curves over the tasks. Each has a sign as well as a colour."""
+"""A chart of curves over the tasks."""
 
 import itertools
 import math
@@ -13,13 +13,10 @@ from textual.widgets import Static
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
 from engine.evaluation.metrics import Score
-from ngil_tui.render.text import plain
+from ngil_tui.render.text import curve_styles, plain
 
-# Okabe and Ito's colours, without the two that vanish on white or on black.
-_COLOURS = ("#3f9fdc", "#e69f00", "#00a67a", "#cc79a7", "#d55e00", "#8c8c8c")
-_SIGNS = "●■▲◆▼✚✖"
-_MOST_SIGNS = 20
-_POINTS_A_CURVE = 300
+_MOST_MARKERS = 20
+_POINTS_PER_CURVE = 300
 _SMALLEST_LOSS = 1e-6
 
 Point = tuple[float, float]
@@ -27,6 +24,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Series:
+    """A named curve of (task, value) points."""
+
     name: str
     points: list[Point]
 
@@ -37,12 +36,15 @@ def metric_series(name: str, values: Sequence[Score]) -> Series:
 
 
 def loss_series(losses: list[dict[str, list[float]]], last_share: float) -> list[Series]:
-    """Task t's epochs run from t to t + 1; the last task has come `last_share` of the way."""
+    """Return a curve of log₁₀ values for each loss, given each task's losses by epoch.
+
+    Task t's epochs span t to t + 1. Only `last_share` of the last task's epochs are done.
+    """
     points: dict[str, list[Point]] = {}
     for task, curves in enumerate(losses, 1):
         span = last_share if task == len(losses) else 1
         for name, curve in curves.items():
-            step = math.ceil(len(curve) * len(losses) / _POINTS_A_CURVE)
+            step = math.ceil(len(curve) * len(losses) / _POINTS_PER_CURVE)
             points.setdefault(name, []).extend(
                 (task + span * epoch / len(curve), math.log10(max(curve[epoch], _SMALLEST_LOSS)))
                 for epoch in range(0, len(curve), step)
@@ -51,7 +53,7 @@ def loss_series(losses: list[dict[str, list[float]]], last_share: float) -> list
 
 
 class _ValueAxis(NumericAxisFormatter):
-    """No more ticks than have a line each, with a free line between them."""
+    """A y axis with at least one empty line between ticks."""
 
     def __init__(self, plot: PlotWidget, logarithmic: bool) -> None:
         self._plot, self._logarithmic = plot, logarithmic
@@ -65,7 +67,7 @@ class _ValueAxis(NumericAxisFormatter):
 
 
 class Chart(Widget):
-    """With `logarithmic`, the points are log₁₀ of their values, and lie between the tasks."""
+    """A line chart with a legend. With `logarithmic`, it takes the curves of `loss_series`."""
 
     def __init__(self, title: str, *, logarithmic: bool = False, **arguments: Any) -> None:
         super().__init__(classes="pane", **arguments)
@@ -85,20 +87,21 @@ class Chart(Widget):
         plot.set_y_formatter(_ValueAxis(plot, self._logarithmic))
 
     def show(self, series: Sequence[Series], tasks: int) -> None:
+        """Draw `series` over an x axis of `tasks` tasks, unless they are already drawn."""
         series = [each for each in series if each.points]
         if (series, tasks) == (self.series, self._tasks):
             return
         self.series, self._tasks, plot = series, tasks, self._plot
         plot.clear()
-        looks = list(zip(series, itertools.cycle(_COLOURS), itertools.cycle(_SIGNS)))
+        styles = curve_styles(series)
         # The first series is drawn last, so that none hides it.
-        for place, (each, colour, sign) in reversed(list(enumerate(looks))):
+        for place, (each, colour, marker) in reversed(list(enumerate(styles))):
             x, y = zip(*each.points, strict=True)
             plot.plot(x, y, line_style=colour, hires_mode=HiResMode.BRAILLE)
-            every = math.ceil(len(x) / 5) if len(x) > _MOST_SIGNS else 1
-            signed = slice(every * place // len(looks), None, every)
-            plot.scatter(x[signed], y[signed], marker=sign, marker_style=colour)
-        key = (Text(f"{sign} ", colour) + plain(each.name) for each, colour, sign in looks)
+            every = math.ceil(len(x) / 5) if len(x) > _MOST_MARKERS else 1
+            marked = slice(every * place // len(styles), None, every)
+            plot.scatter(x[marked], y[marked], marker=marker, marker_style=colour)
+        key = (Text(f"{marker} ", colour) + plain(each.name) for each, colour, marker in styles)
         self.query_one("#key", Static).update(Text("  ").join(key))
 
         values = [y for each in series for _, y in each.points] or [0]

@@ -1,6 +1,4 @@
-"""Groups' scores against what they store and how long they take."""
-
-from typing import Any
+"""Scatter plots of groups' scores against their stored bytes and training time."""
 
 from rich.console import Group as Stack
 from rich.console import RenderableType
@@ -14,11 +12,12 @@ _AXIS_LINES, _FEWEST_LINES = 2, 3
 
 
 class Costs(Widget):
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._shown: tuple[Section, Metric] | None = None
+    """The cost plots of one section, with their legend."""
+
+    _shown: tuple[Section, Metric] | None = None
 
     def show(self, section: Section, metric: Metric) -> None:
+        """Plot `metric` for the groups of `section`."""
         self._shown, self.border_title = (section, metric), render.costs_title(metric)
         self.refresh()
 

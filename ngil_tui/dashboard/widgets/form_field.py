@@ -12,6 +12,8 @@ from ngil_tui.render.text import plain
 
 
 class FormField(Horizontal):
+    """A label and a text input for the option `key`."""
+
     def __init__(self, key: str, value: str = "", help_: str = "") -> None:
         super().__init__()
         self.key, self.help, self._given = key, help_, value
@@ -25,11 +27,12 @@ class FormField(Horizontal):
 
     @property
     def value(self) -> str:
-        """What was given, control characters and all, for as long as it is not edited."""
+        """The text typed. If it was not edited, the initial value with its control characters."""
         typed = self.input.value
         return self._given if typed == printable(self._given) else typed.strip()
 
     def describe(self, field: dict[str, Any]) -> None:
+        """Set the help, the choices and the default from the planner's description."""
         self.help, self.choices = field["help"], field["choices"]
         self.input.placeholder = printable(field["default"])
         self.input.suggester = SuggestFromList(map(printable, self.choices))

@@ -18,45 +18,24 @@ from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Static
 
-from engine.evaluation.metrics import Matrix, forgetting
-from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import MISSING, printable
 from ngil_tui.render.heatmap import Cell, Heatmap
-from ngil_tui.render.runs import task_name
-from ngil_tui.render.scales import ACCURACY, Scale
+from ngil_tui.render.panels import Panel
+from ngil_tui.render.scales import ACCURACY
 from ngil_tui.render.text import plain
 
 _TALLEST_CELL = 7
 
 
-@dataclass(frozen=True)
-class Panel:
-    title: str
-    matrix: Matrix
-    tasks: int
-    scale: Scale
-    subtitle: str = ""
-    task_names: Sequence[str] = ()
-
-
-def task_names(report: Report) -> list[str]:
-    return [task_name(task) for task in report.run.tasks]
-
-
-def run_panels(report: Report, view: str) -> list[Panel]:
-    matrix, tasks = report.metrics(view).matrix, len(report.run.tasks)
-    drops = forgetting(matrix)
-    return [
-        Panel("Accuracy", matrix, tasks, ACCURACY, f"{view} view", task_names(report)),
-        Panel("Forgetting", drops, tasks, Scale.centred([drops])),
-    ]
-
-
 class HeatmapView(Widget):
+    """Draws one panel, centred and as large as fits."""
+
     ALLOW_SELECT = False
 
     @dataclass
     class Picked(Message):
+        """A cell was clicked."""
+
         cell: Cell
 
     def __init__(self) -> None:
@@ -67,6 +46,7 @@ class HeatmapView(Widget):
         self._style = Style()
 
     def show(self, panel: Panel, cursor: Cell | None) -> None:
+        """Draw `panel` with the cursor. If only the cursor moved, redraw only its lines."""
         if panel != self.panel:
             self.panel, self.heatmap.cursor = panel, cursor
             self.border_title = Content(printable(panel.title))
@@ -108,7 +88,7 @@ class HeatmapView(Widget):
 
 
 class HeatmapRow(Widget):
-    """With `cursor`, the arrows pick a cell, and a line below reads it out."""
+    """Up to `most` heatmaps. With `cursor`, arrows choose a cell, whose values are shown below."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1, 0)", show=False),
@@ -132,6 +112,7 @@ class HeatmapRow(Widget):
             yield self._readout
 
     def show(self, panels: Sequence[Panel]) -> None:
+        """Draw `panels`, and keep the cursor inside their triangle."""
         self._panels = panels
         rows = max(len(panel.matrix) for panel in panels)
         if self.can_focus and rows:
@@ -154,11 +135,13 @@ class HeatmapRow(Widget):
         return line.append("  Classes ") + plain(" | ".join(dict.fromkeys(names)), "not dim")
 
     def action_move(self, down: int, right: int) -> None:
+        """Move the cursor by `down` rows and `right` columns."""
         if self.cursor:
             self.cursor = self.cursor[0] + down, self.cursor[1] + right
             self.show(self._panels)
 
     def action_zoom(self) -> None:
+        """Maximise the heatmaps, or restore their size."""
         if self.is_maximized:
             self.screen.minimize()
         else:

@@ -1,4 +1,4 @@
-"""Panes that share a large terminal, and take turns in a small one."""
+"""Panes that are all shown in a large terminal, and one at a time in a small one."""
 
 from typing import ClassVar
 
@@ -13,6 +13,8 @@ _ROOM_FOR_ALL = 140, 42
 
 
 class PageTab(Static):
+    """A caption that shows its page when it is clicked."""
+
     ALLOW_SELECT = False
 
     def on_click(self) -> None:
@@ -20,7 +22,7 @@ class PageTab(Static):
 
 
 class Pages(Widget, can_focus=True):
-    """Each page's id is its name."""
+    """Holds the panes, or pages, of a screen. A page's id is also its tab's caption."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "turn(1)", "Pane", tooltip="Go to the next pane"),
@@ -28,7 +30,7 @@ class Pages(Widget, can_focus=True):
     ]
 
     class Turned(Message):
-        """Other pages are in sight."""
+        """The pages that are shown have changed."""
 
     def __init__(self, *pages: Widget) -> None:
         super().__init__()
@@ -44,19 +46,22 @@ class Pages(Widget, can_focus=True):
         self.set_class(width >= _ROOM_FOR_ALL[0] and height >= _ROOM_FOR_ALL[1], "-all")
         self.turn_to(self.current)
 
-    def in_sight(self, name: str) -> bool:
+    def is_shown(self, name: str) -> bool:
+        """Return whether the page `name` is visible."""
         return self.has_class("-all") or name == self.current
 
     def turn_to(self, name: str) -> None:
+        """Show the page `name` and focus it."""
         self.current = name
         for tab in self.query(PageTab):
             tab.set_class(tab.name == name, "-here")
-            self.pages[str(tab.name)].display = self.in_sight(str(tab.name))
+            self.pages[str(tab.name)].display = self.is_shown(str(tab.name))
         page = self.pages[name]
         (page if page.can_focus else self).focus(scroll_visible=False)
         self.post_message(self.Turned())
 
     def action_turn(self, step: int) -> None:
+        """Go to the next page if `step` is 1, or to the previous one if it is -1."""
         self.screen.minimize()
         names = [
             n for n, page in self.pages.items() if page.can_focus or not self.has_class("-all")

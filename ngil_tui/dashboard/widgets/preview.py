@@ -1,4 +1,4 @@
-"""A run at a glance, beside a list."""
+"""A run's heading, and the preview that is shown beside a list of runs."""
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -6,26 +6,12 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from ngil_tui.analysis.report import Report, caveats
-from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow, run_panels
+from ngil_tui.dashboard.widgets.basic import show_texts
+from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.render import runs as render
+from ngil_tui.render.panels import run_panels
 from ngil_tui.render.text import plain
 from store.tables import Status
-
-
-def update(label: Static, text: Text) -> None:
-    """Show `text`, or hide the label if there is none, laying out again only where needed."""
-    if text != label.content:
-        label.update(text, layout=not label.has_class("line"))
-    label.display = bool(text) or label.has_class("line")
-
-
-def scores_line(report: Report, view: str) -> Text:
-    run, metrics = report.run, report.metrics(view)
-    if run.status == Status.RUNNING:
-        return Text("   ").join(
-            [render.headline(metrics, parts=False), render.progress(run, len(run.tasks), 12)]
-        )
-    return render.headline(metrics)
 
 
 class RunHeading(Vertical):
@@ -40,23 +26,30 @@ class RunHeading(Vertical):
         yield Static(id="caveats", classes="notes")
 
     def show(self, report: Report, view: str) -> None:
-        lineage = render.lineage_notes(report.run, report.metrics(view))
-        lines = {
-            "title": render.title(report.run),
-            "scores": scores_line(report, view),
-            "error": plain(report.run.error or "", lines=True),
-            "caveats": plain(" ".join([*lineage, *caveats([report.run], [view])]), "dim"),
-        }
-        for name, text in lines.items():
-            update(self.query_one(f"#{name}", Static), text)
+        """Show a run, with its scores in `view`."""
+        run, metrics = report.run, report.metrics(view)
+        lineage, scores = render.lineage_notes(run, metrics), render.headline(metrics)
+        if run.status == Status.RUNNING:
+            progress = render.progress(run, len(run.tasks), 12)
+            scores = Text.assemble(render.headline(metrics, parts=False), "   ", progress)
+        show_texts(
+            self,
+            title=render.title(run),
+            scores=scores,
+            error=plain(run.error or "", lines=True),
+            caveats=plain(" ".join([*lineage, *caveats([run], [view])]), "dim"),
+        )
 
 
 class Preview(Vertical):
+    """A run's heading and its two heatmaps."""
+
     def compose(self) -> ComposeResult:
         yield RunHeading()
         yield HeatmapRow()
 
     def show(self, report: Report | None) -> None:
+        """Show a run in its headline view, or hide the preview if there is none."""
         self.visible = report is not None
         if report:
             view = report.headline_view

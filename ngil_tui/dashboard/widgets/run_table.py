@@ -1,4 +1,4 @@
-"""A table that draws only the rows in sight, so that its speed is that of a short one."""
+"""A table that builds only its visible rows, so that it stays quick with many runs."""
 
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _GUTTER = 2
 
 
 class RunTable(ScrollView, can_focus=True):
-    """Rows are known by a key. The cursor stays on its key, and on its line, as rows change."""
+    """A table whose rows have integer keys. When rows change, the cursor stays on its key."""
 
     ALLOW_SELECT = False
     COMPONENT_CLASSES: ClassVar = {"run-table--header", "run-table--cursor", "run-table--marked"}
@@ -41,6 +41,8 @@ class RunTable(ScrollView, can_focus=True):
 
     @dataclass
     class HeaderClicked(Message):
+        """A column's header was clicked."""
+
         column: str
 
     def __init__(self) -> None:
@@ -57,10 +59,11 @@ class RunTable(ScrollView, can_focus=True):
 
     @property
     def current(self) -> int | None:
+        """The key of the row under the cursor, or None if there are no rows."""
         return self.keys[self.cursor] if self.keys else None
 
     @property
-    def _rows_in_sight(self) -> int:
+    def _visible_rows(self) -> int:
         return max(self.size.height - 1, 1)
 
     def show(
@@ -70,7 +73,11 @@ class RunTable(ScrollView, can_focus=True):
         arrows: dict[str, str] | None = None,
         changed: Iterable[int] | None = None,
     ) -> None:
-        """`arrows` are signs to put after column names. Only the `changed` rows are built anew."""
+        """Show the rows `keys`, whose cells `cells_of` returns.
+
+        `arrows` are symbols to put after column names. If `changed` is given, only those rows are
+        rebuilt.
+        """
         kept, line = self.current, self.cursor - self.scroll_offset.y
         self._cells_of, self._arrows = cells_of, arrows or {}
         for key in list(self._cells) if changed is None else changed:
@@ -86,17 +93,20 @@ class RunTable(ScrollView, can_focus=True):
         self._fit_columns()
 
     def move_to(self, row: int) -> None:
+        """Put the cursor on the row at index `row`, and scroll to it."""
         left, self.cursor = self.cursor, max(min(row, len(self.keys) - 1), 0)
-        top = min(max(self.scroll_offset.y, self.cursor - self._rows_in_sight + 1), self.cursor)
+        top = min(max(self.scroll_offset.y, self.cursor - self._visible_rows + 1), self.cursor)
         self.scroll_to(y=top, animate=False, immediate=True, force=True)
         for changed in (left, self.cursor):
             self.refresh_line(changed + 1)
         self.post_message(self.Moved())
 
     def keep_marks(self, existing: Container[int]) -> None:
+        """Drop the marks of rows that are not in `existing`."""
         self.marked = {key: None for key in self.marked if key in existing}
 
     def toggle_mark(self) -> None:
+        """Mark or unmark the row under the cursor."""
         if (key := self.current) in self.marked:
             del self.marked[key]
         elif key is not None:
@@ -104,12 +114,15 @@ class RunTable(ScrollView, can_focus=True):
         self.move_to(self.cursor)
 
     def action_step(self, rows: int) -> None:
+        """Move the cursor down by `rows`, or up if it is negative."""
         self.move_to(self.cursor + rows)
 
     def action_page(self, direction: int) -> None:
-        self.action_step(direction * self._rows_in_sight)
+        """Move the cursor a page down (1) or up (-1)."""
+        self.action_step(direction * self._visible_rows)
 
     def action_jump(self, direction: int) -> None:
+        """Move the cursor to the last row (1) or the first (-1)."""
         self.action_step(direction * len(self.keys))
 
     def on_click(self, event: events.Click) -> None:
@@ -146,9 +159,9 @@ class RunTable(ScrollView, can_focus=True):
         return self._lines[key]
 
     def _fit_columns(self) -> None:
-        """Columns only widen, as rows come into sight, so that they do not twitch."""
+        """Fit the columns to the visible rows. They never shrink, so scrolling is steady."""
         top = self.scroll_offset.y
-        if rows := [self._row(key) for key in self.keys[top : top + self._rows_in_sight]]:
+        if rows := [self._row(key) for key in self.keys[top : top + self._visible_rows]]:
             natural = natural_widths(rows)
             before = self._natural if natural.keys() == self._natural.keys() else {}
             self._natural = {c: max(width, before.get(c, 0)) for c, width in natural.items()}

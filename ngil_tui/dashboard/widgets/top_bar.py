@@ -1,4 +1,4 @@
-"""The first line of every screen: where one is, where one can go, and the queue's state."""
+"""The first line of every screen."""
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -14,6 +14,8 @@ _DESTINATIONS = {
 
 
 class Destination(Static):
+    """A caption that opens its screen when it is clicked."""
+
     ALLOW_SELECT = False
 
     async def on_click(self) -> None:
@@ -21,6 +23,8 @@ class Destination(Static):
 
 
 class TopBar(Horizontal):
+    """Links to the main screens, with the current one highlighted, and the queue's state."""
+
     def compose(self) -> ComposeResult:
         yield Static("ngil", id="brand")
         for name, (caption, _) in _DESTINATIONS.items():
@@ -30,4 +34,5 @@ class TopBar(Horizontal):
         yield Static(id="queue-state")
 
     def show(self, queue_state: Text) -> None:
+        """Show the queue's state."""
         self.query_one("#queue-state", Static).update(queue_state, layout=False)

@@ -80,7 +80,7 @@ def test_names_stay_text_in_markdown(ngil, hostile):
     ("arguments", "message"),
     [
         (["-f", "latx"], "Did you mean 'latex'"),
-        (["-o", "table.xlsx"], "ends in no format"),
+        (["-o", "table.xlsx"], "has no known extension"),
         (["-f", "csv", "--figure", "curves"], "--figure is for svg, png, pdf"),
         (["-f", "svg", "--figure", "curve"], "Did you mean 'curves'"),
         (["--against", "bear"], "Did you mean 'bare'"),

@@ -1,0 +1,81 @@
+"""Titled heatmaps of runs, which the commands print and the dashboard draws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+from engine.evaluation.metrics import Matrix, difference, forgetting
+from ngil_tui.analysis.report import Report
+from ngil_tui.render.heatmap import Heatmap
+from ngil_tui.render.scales import ACCURACY, Scale
+from ngil_tui.render.text import heading
+
+_GAP = 3
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A matrix with its titles and colour scale. `tasks` includes those not yet finished."""
+
+    title: str
+    matrix: Matrix
+    tasks: int
+    scale: Scale
+    subtitle: str = ""
+    task_names: Sequence[str] = ()
+
+
+def task_name(task: dict[str, Any]) -> str:
+    """Return a task's classes as text, after its period if it has one."""
+    classes = ", ".join(task["classes"])
+    return f"{task['period']}: {classes}" if task.get("period") else classes
+
+
+def task_names(report: Report) -> list[str]:
+    """Return the name of each task of a run."""
+    return [task_name(task) for task in report.run.tasks]
+
+
+def on_one_scale(accuracies: list[Matrix], kind: str) -> tuple[list[Matrix], Scale]:
+    """Return the matrices of `kind`, "accuracy" or "forgetting", and a scale that fits them all."""
+    if kind == "accuracy":
+        return accuracies, ACCURACY
+    drops = [forgetting(matrix) for matrix in accuracies]
+    return drops, Scale.centred(drops)
+
+
+def run_panels(report: Report, view: str) -> list[Panel]:
+    """Return the accuracy panel and the forgetting panel of a run in `view`."""
+    matrix, tasks = report.metrics(view).matrix, len(report.run.tasks)
+    [drops], scale = on_one_scale([matrix], "forgetting")
+    return [
+        Panel("Accuracy", matrix, tasks, ACCURACY, f"{view} view", task_names(report)),
+        Panel("Forgetting", drops, tasks, scale),
+    ]
+
+
+def difference_panel(title: str, first: Panel, second: Panel) -> Panel:
+    """Return a panel of `second` minus `first`, over the tasks that both have finished."""
+    change = [
+        [difference(new, old) for old, new in zip(*rows, strict=True)]
+        for rows in zip(first.matrix, second.matrix, strict=False)
+    ]
+    return Panel(title, change, min(first.tasks, second.tasks), Scale.centred([change]))
+
+
+def panel_rows(
+    console: Console, panels: Sequence[Panel], across: int, height: int = 52
+) -> Iterator[RenderableType]:
+    """Yield `panels` in rows of `across`, each row followed by an empty line."""
+    colour = console.color_system is not None and not console.no_color
+    draw = partial(Heatmap, height=height, colour=colour)
+    for row in (panels[start : start + across] for start in range(0, len(panels), across)):
+        width = (console.width + _GAP) // len(row) - _GAP
+        grid = Table.grid(padding=(0, _GAP, 0, 0))
+        grid.add_row(*(heading(p.title, p.subtitle) for p in row))
+        grid.add_row(*(draw(p.matrix, p.tasks, p.scale, width=width) for p in row))
+        yield from (grid, "")
