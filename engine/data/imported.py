@@ -1,11 +1,10 @@
 """Storage of imported graphs. They are deleted or overwritten only when the user asks."""
 
 import re
-import tempfile
 from pathlib import Path
 
 from engine.data import prepared
-from engine.data.folders import cannot_write, data_dir, locked
+from engine.data.folders import cannot_write, data_dir, locked, recover_all, scratch_folder
 from engine.data.graph import Dataset
 from engine.errors import DataError, UsageError, unknown
 
@@ -19,6 +18,7 @@ def imported_folder(name: str) -> Path:
 
 def imported_names() -> list[str]:
     """Return the sorted names of all imported graphs."""
+    recover_all(data_dir() / "imported")
     try:
         folders = [path for path in (data_dir() / "imported").iterdir() if path.is_dir()]
     except OSError:
@@ -34,16 +34,22 @@ def check_name(name: str, replace: bool) -> None:
             "underscores, not ending in .npz."
         )
     if not replace and name in imported_names():
-        raise UsageError(f"{name} is imported already. Choose another name, or add --replace.")
+        raise _taken(name)
+
+
+def _taken(name: str) -> UsageError:
+    return UsageError(f"{name} is imported already. Choose another name, or add --replace.")
 
 
 def save_imported(name: str, dataset: Dataset, replace: bool = False) -> None:
     """Store `dataset` under `name`. An existing graph is overwritten only with `replace`."""
+    check_name(name, replace=True)
     folder = imported_folder(name)
     try:
         with locked(folder, lambda _: None):
-            check_name(name, replace)
-            prepared.save(dataset, folder, replace=replace)
+            if folder.exists() and not replace:
+                raise _taken(name)
+            prepared.save(dataset, folder)
     except OSError as error:
         raise cannot_write(folder, error) from None
 
@@ -55,11 +61,8 @@ def remove_imported(name: str) -> None:
         raise UsageError(unknown("imported graph", name, imported_names(), others))
     folder = imported_folder(name)
     try:
-        with (
-            locked(folder, lambda _: None),
-            tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch,
-        ):
-            folder.rename(Path(scratch, "old"))
+        with locked(folder, lambda _: None), scratch_folder(folder) as scratch:
+            folder.rename(scratch / name)
     except OSError as error:
         raise cannot_write(folder, error) from None
 

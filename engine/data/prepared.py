@@ -1,14 +1,17 @@
 """The on-disk format of prepared and imported graphs: npy arrays and JSON, with no pickle."""
 
 import json
-import tempfile
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.sparse as sp
 
+from engine.data.folders import recover_all, replacing
 from engine.data.graph import Dataset, Graph
 from engine.errors import DataError
 
@@ -18,8 +21,8 @@ UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError)
 _NAME_LISTS = ("node_ids", "feature_names")
 
 
-def save(dataset: Dataset, folder: Path, replace: bool = False) -> None:
-    """Write `dataset` to `folder`, completely or not at all. Only `replace` overwrites a graph."""
+def save(dataset: Dataset, folder: Path) -> None:
+    """Write `dataset` to `folder`, completely or not at all. The caller holds its lock."""
     graph, edges = dataset.graph, dataset.graph.adjacency
     arrays = {"labels": dataset.labels, "edge_indices": edges.indices, "edge_indptr": edges.indptr}
     if sparse := sp.issparse(graph.features):
@@ -39,21 +42,24 @@ def save(dataset: Dataset, folder: Path, replace: bool = False) -> None:
         "listed_features": dataset.listed_features,
         "parts": [*arrays, *lists],
     }
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
+    with replacing(folder) as new:
         for name, array in arrays.items():
-            np.save(new / f"{name}.npy", array, allow_pickle=False)
+            with _synced(new / f"{name}.npy") as file:
+                # Given a real file, NumPy writes through C's buffer and misses an error in the last
+                # flush, which leaves a truncated array. Python's `write` reports every error.
+                np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
         for name, content in {**lists, "manifest": manifest}.items():
-            (new / f"{name}.json").write_text(json.dumps(content))
-        try:
-            if replace and folder.exists():
-                folder.rename(old)
-            new.rename(folder)
-        finally:
-            if old.exists() and not folder.exists():
-                old.rename(folder)
+            with _synced(new / f"{name}.json") as file:
+                file.write(json.dumps(content).encode())
+
+
+@contextmanager
+def _synced(path: Path) -> Iterator[BinaryIO]:
+    """Open `path` for writing, and flush it to the disk at the end."""
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 class Contents(dict[str, Any]):
@@ -95,7 +101,26 @@ def read_contents(folder: Path) -> Contents:
 
 def load(folder: Path) -> Dataset:
     """Return the data set in `folder`, with its arrays memory-mapped. See `read_contents`."""
+    # If another process replaces the graph meanwhile, the parts may come from both versions.
+    while True:
+        version = _version(folder)
+        try:
+            dataset = _load(folder)
+        except UNREADABLE:
+            if _version(folder) == version:
+                raise
+        else:
+            if _version(folder) == version:
+                return dataset
 
+
+def _version(folder: Path) -> tuple[int, int]:
+    recover_all(folder.parent)
+    stat = folder.stat()
+    return stat.st_ino, stat.st_mtime_ns
+
+
+def _load(folder: Path) -> Dataset:
     def csr(data: Any, prefix: str, columns: int) -> Any:
         arrays = data, stored[f"{prefix}_indices"], stored[f"{prefix}_indptr"]
         matrix = sp.csr_array(arrays, (nodes, columns))

@@ -57,6 +57,8 @@ def fetch_dataset(name: str, notify: Notify, prepare: bool = True) -> Path:
         raise UsageError(f"{name} needs no download. It is ready to use.")
     if not prepare and (remote := _source(name).remote):
         return fetch(remote, notify)
+    if not prepare:
+        notify(f"--raw has no effect on {name}, which has no files to download.")
     _prepared(name, None, notify, must_save=True)
     return prepared_folder(name)
 
@@ -81,9 +83,11 @@ def _prepared(name: str, options: Options | None, notify: Notify, must_save: boo
         return prepared.load(folder)
 
     with ExitStack() as stack:
-        # If the lock cannot be created, saving fails too, and reports the cause below.
-        with suppress(OSError):
+        unwritable = None
+        try:
             stack.enter_context(locked(folder, notify))
+        except OSError as error:
+            unwritable = error
         try:
             return prepared.load(folder)
         except prepared.UNREADABLE as error:
@@ -92,7 +96,9 @@ def _prepared(name: str, options: Options | None, notify: Notify, must_save: boo
                     notify(f"Preparing {name} again, as {folder} is damaged: {error}")
         dataset = _build(name, source, options, notify)
         try:
-            prepared.save(dataset, folder, replace=True)
+            if unwritable:
+                raise unwritable
+            prepared.save(dataset, folder)
         except OSError as error:
             if must_save:
                 raise cannot_write(folder, error) from None
