@@ -1,10 +1,14 @@
-"""Read CSV, TSV and space-separated text: find the table, and parse it with Arrow."""
+"""Read CSV, TSV and space-separated text.
+
+Arrow splits the rows and cells. This module finds the separator and the header from the first rows,
+and removes the titles and comments that published graph files have.
+"""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +19,8 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from engine.data.graph import Ids
-from engine.data.importing.table import Table, Texts, as_mask, is_empty, matches, quoted, trimmed
+from engine.data.importing.files import MAX_BYTES
+from engine.data.importing.table import Table, as_mask, is_empty, matches, quoted, trimmed
 from engine.errors import DataError, UsageError
 
 IsHeader = Callable[[list[str]], bool]
@@ -23,27 +28,28 @@ IsHeader = Callable[[list[str]], bool]
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 """In a tie the first wins: the commas in a file of semicolons are decimal marks."""
 MAX_COLUMNS = 100_000
-_BLOCK_CHARACTERS, _BLOCK_LINES = 2**22, 10_000
-_SAMPLED_LINES = 100
-_MAX_TITLE_LINES = 20
-_MARKED = r"[ \t]*(#|%|//).*"
-# Without the space, #tag may as well be an id.
-_COMMENT = r'[ \t]*"?(#+|%+|//+)([ \t].*)?'
-_BLANK = r'[\s\pZ,;|"]*|sep=.'
+_BLOCK_BYTES = 2**25
+_SAMPLED_ROWS, _MAX_TITLE_ROWS = 100, 20
+_LINE = re.compile(r".*\n|.+")
+# A comment needs a space after its mark, because #tag can be an id.
+_COMMENT = r"[ \t]*(?:#+|%+|//+)(?:[ \t].*)?"
+_BLANK = r'(?:[\s,;|]|"\s*")*|sep=.'
 
 
-class _Block(NamedTuple):
-    lines: Texts
-    numbers: Ids
+class _Row(NamedTuple):
+    """One of the first rows of a file. `offset` is the index of its first character in the text."""
+
+    offset: int
+    cells: list[str]
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
+    """How a file reads with one separator. `header` is an index into `rows`."""
+
     separator: str
     width: int
+    rows: list[_Row]
     header: int | None
-    """The index of the header among the sampled lines."""
-    rank: tuple[bool, bool, float]
 
 
 def read_delimited(
@@ -54,60 +60,29 @@ def read_delimited(
     notes: list[str],
     allow_one_column: bool = False,
 ) -> Table:
-    """Return the table in `text`. Its header is the first line that `is_header` accepts.
+    """Return the table in `text`. Its header is the first row that `is_header` accepts.
 
     If it accepts none, the table has no column names.
     """
-    blocks = _blocks(text)
-    if not (first := next(blocks, None)):
-        raise DataError(f"{path} holds no rows. Check that it is the right file.")
-    sample = first.lines[:_SAMPLED_LINES].to_pylist()
-    layout = _layout(path, sample, _separator(separator), is_header, allow_one_column)
-
-    start = _first_row(sample, layout) if layout.header is None else layout.header
+    # Python's reader, which samples the rows, must accept cells as long as Arrow does.
+    csv.field_size_limit(MAX_BYTES)
+    layout = _layout(path, text, _separator(separator), is_header, allow_one_column)
+    start = _first_row(layout) if layout.header is None else layout.header
+    offset, cells = layout.rows[start]
     if start:
-        title, line = quoted(sample[0]), first.numbers[start]
+        title, line = quoted(_first_line(text, layout.rows)), text.count("\n", 0, offset) + 1
         notes.append(f"{path.name}: skipped {title} as a title, up to line {line}.")
     if layout.header is not None:
-        names, start = _header(sample[start], layout.separator), start + 1
+        names = _without_mark(cells)
+        offset = layout.rows[start + 1].offset if layout.rows[start + 1 :] else len(text)
     else:
         # SNAP and NumPy write the header as a comment.
-        above = _header(_line(text, first.numbers[start] - 1), layout.separator)
-        names = above if len(above) == layout.width and is_header(above) else []
-
-    body = chain([_Block(first.lines[start:], first.numbers[start:])], blocks)
-    rows = (_without_comments(block, layout) for block in body)
-    parts = [_parse(path, block, layout) for block in rows if len(block.numbers)]
-    if not parts:
+        above = _without_mark([text[:offset][:-1].rpartition("\n")[2].strip()])
+        names = _cells(above, layout.separator)
+        names = names if len(names) == layout.width and is_header(names) else []
+    if not len(table := _parse(path, text, offset, layout)):
         raise DataError(f"{path} has a header, but no rows. Check that it is the right file.")
-    columns = [pa.concat_arrays([part.columns[c] for part in parts]) for c in range(layout.width)]
-    locations = np.concatenate([part.locations for part in parts])
-    return _named(replace(parts[0], columns=columns, locations=locations), names, notes)
-
-
-def _blocks(text: str) -> Iterator[_Block]:
-    """Yield the lines that are neither blank nor comments, in blocks to limit memory use."""
-    start, number, size = 0, 1, _BLOCK_CHARACTERS
-    while start < len(text):
-        end = text.find("\n", start + size) + 1 or len(text)
-        lines = pc.split_pattern(pa.array([text[start:end]]), "\n").flatten()
-        kept = ~matches(lines, f"{_BLANK}|{_COMMENT}")
-        block = _Block(lines.filter(pa.array(kept)), number + np.flatnonzero(kept))
-        # Each block has a cost for each column, and must not end within a quoted cell.
-        if end < len(text) and (len(block.numbers) < _BLOCK_LINES or _opens_a_quote(block.lines)):
-            size *= 4
-            continue
-        if len(block.numbers):
-            yield block
-        start, number = end, number + len(lines) - 1
-
-
-def _opens_a_quote(lines: Texts) -> bool:
-    return bool((pc.count_substring(lines, '"').to_numpy() % 2).any())
-
-
-def _line(text: str, number: int) -> str:
-    return next(islice(re.finditer(".*\n", text), number - 1, None))[0][:-1] if number else ""
+    return _named(table, names, notes)
 
 
 def _separator(chosen: str | None) -> list[str]:
@@ -119,54 +94,54 @@ def _separator(chosen: str | None) -> list[str]:
     return [separator]
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _sample(text: str, separator: str) -> Iterator[_Row]:
+    """Yield the rows of `text` that are neither blank nor comments."""
+    lines = _LINE.finditer(text)
+    for line in lines:
+        if not re.fullmatch(f"{_BLANK}|{_COMMENT}", line[0].rstrip("\n")):
+            # The reader consumes further lines while a quoted cell is open.
+            yield _Row(line.start(), _cells((each[0] for each in chain([line], lines)), separator))
+
+
+def _cells(lines: Iterable[str], separator: str) -> list[str]:
+    """Return the cells of the first row in `lines`."""
     if separator == " ":
-        line = line.replace("\t", " ").strip()
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:  # The cell is longer than Python's reader takes; Arrow has no such limit.
-        cells = line.split(separator)
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    cells = next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
-def _header(line: str, separator: str) -> list[str]:
-    return _cells(re.sub(r"^ *(#|%) *(?=\w)", "", line), separator)
+def _without_mark(header: list[str]) -> list[str]:
+    return [re.sub(r"^[#%] *(?=\w)", "", header[0]), *header[1:]]
+
+
+def _first_line(text: str, rows: list[_Row]) -> str:
+    return next(_LINE.finditer(text, rows[0].offset))[0].rstrip("\n")
 
 
 def _layout(
-    path: Path,
-    sample: list[str],
-    separators: list[str],
-    is_header: IsHeader,
-    allow_one_column: bool,
+    path: Path, text: str, separators: list[str], is_header: IsHeader, allow_one_column: bool
 ) -> _Layout:
-    # The lines within a quoted cell say nothing of the table's width.
-    opens = np.cumsum([line.count('"') for line in sample]) % 2
-    whole = [
-        line
-        for line, now, before in zip(sample, opens, [0, *opens], strict=False)
-        if not now | before
-    ]
-    layouts = []
+    """Choose the separator that reveals a header, or else gives the most rows of one width."""
+    ranked = []
     for separator in separators:
-        heads = [_header(line, separator) for line in sample[:_MAX_TITLE_LINES]]
-        widths = Counter(len(_cells(line, separator)) for line in reversed(whole or sample))
+        if not (rows := list(islice(_sample(text, separator), _SAMPLED_ROWS))):
+            raise DataError(f"{path} holds no rows. Check that it is the right file.")
+        widths = Counter(len(row.cells) for row in reversed(rows))
         width, count = max(widths.items(), key=lambda pair: (pair[1], pair[0] > 1))
+        heads = [_without_mark(row.cells) for row in rows[: _MAX_TITLE_ROWS if width > 1 else 1]]
         fitting = (i for i, cells in enumerate(heads) if abs(len(cells) - width) <= 1 < len(cells))
-        header = next((i for i in fitting if is_header(heads[i])), None)
-        if width > 1:
-            # Spaces come last, since they also stand in titles and after commas.
-            rank = header is not None, separator != " ", count
-            layouts.append(_Layout(separator, width, header, rank))
-    if not layouts and allow_one_column:
-        header = 0 if is_header(_header(sample[0], separators[0])) else None
-        return _Layout(separators[0], 1, header, (False, False, 0))
-    if not layouts:
+        header = next((i for i in (fitting if width > 1 else [0]) if is_header(heads[i])), None)
+        # Spaces rank last, since they also occur in titles and after commas.
+        rank = (header is not None, separator != " ", count / len(rows)) if width > 1 else ()
+        ranked.append((rank, _Layout(separator, width, rows, header)))
+    layout = max(ranked, key=lambda pair: pair[0])[1]
+    if layout.width == 1 and not allow_one_column:
         raise DataError(
-            f"{path} seems to have one column: it begins with {quoted(sample[0])}. Separate the "
-            "columns with commas, tabs or spaces, or name the character with --separator."
+            f"{path} seems to have one column: it begins with {quoted(_first_line(text, rows))}. "
+            "Separate the columns with commas, tabs or spaces, or name the character with "
+            "--separator."
         )
-    layout = max(layouts, key=lambda layout: layout.rank)
     if layout.width > MAX_COLUMNS:
         raise DataError(
             f"{path} has {layout.width:,} columns, and the limit is {MAX_COLUMNS:,}. Give wide "
@@ -175,88 +150,96 @@ def _layout(
     return layout
 
 
-def _first_row(sample: list[str], layout: _Layout) -> int:
-    """Return the index of the first data row. Lines of words above it are a title."""
-    for index, line in enumerate(sample[:_MAX_TITLE_LINES]):
-        fits = len(_cells(line, layout.separator)) == layout.width
-        if fits or not re.match(r"\W*[^\W\d]", line):
+def _first_row(layout: _Layout) -> int:
+    """Return the index of the first data row. Rows of words above it are a title."""
+    for index, (_, cells) in enumerate(layout.rows[:_MAX_TITLE_ROWS]):
+        if len(cells) == layout.width or not re.match(r"\W*[^\W\d]", " ".join(cells)):
             return index
     return 0
 
 
-def _without_comments(block: _Block, layout: _Layout) -> _Block:
-    """A line such as `#note` is a comment unless it has the cells of a row."""
-    lines, kept = block.lines, ~matches(block.lines, _MARKED)
-    if kept.all():
-        return block
-    marked = np.flatnonzero(~kept)
-    rows = (_cells(line, layout.separator) for line in lines.take(marked).to_pylist())
-    kept[marked] = [len(cells) == layout.width or '"' in "".join(cells) for cells in rows]
-    return _Block(lines.filter(pa.array(kept)), block.numbers[kept])
+def _cleaned(text: str, separator: str) -> Any:
+    """Return `text` as an Arrow scalar, without the comments and spaces that Arrow cannot skip.
+
+    Comments become empty lines, so that line numbers stay valid. Quoted cells are not changed.
+    """
+    content = pa.scalar(text.replace("\t", " ") if separator == " " else text, pa.large_string())
+    cell_start = rf"(^|\x{{{ord(separator):x}}})"
+    unwanted = f"^{_COMMENT}$|" + ("^ +| +$|( ) +" if separator == " " else "()^sep=.$")
+    if not pc.match_substring_regex(content, f'(?m){cell_start} +"|{unwanted}').as_py():
+        return content
+    # A quoted cell matches as a whole and is written back, so nothing inside it can match.
+    pattern = f'(?m){cell_start} *("(?:[^"]|"")*")|{unwanted}'
+    return pc.replace_substring_regex(content, pattern, r"\1\2\3")
 
 
-def _regular(lines: Texts, separator: str) -> Texts:
-    """Collapse repeated spaces and remove those before an opening quote, as Arrow requires."""
-    if separator == " ":
-        lines = pc.utf8_trim_whitespace(lines)
-        return pc.replace_substring_regex(lines, r"[ \t]{2,}|\t", " ")
-    return pc.replace_substring_regex(lines, rf'(^|\x{{{ord(separator):x}}}) +"([^"])', r'\1"\2')
+def _parse(path: Path, text: str, offset: int, layout: _Layout) -> Table:
+    """Return the rows of `text` from `offset` on, without blank rows and comments."""
+    misfits: list[Any] = []
 
+    def set_aside(row: Any) -> str:
+        misfits.append(row)
+        return "skip"
 
-def _parse(path: Path, block: _Block, layout: _Layout) -> Table:
-    lines, numbers = _regular(block.lines, layout.separator), block.numbers
-    if has_open_quotes := _opens_a_quote(lines):
-        numbers = _row_starts(path, lines, numbers, layout.separator)
-    bad_rows: list[Any] = []
-
-    def stop_at(row: Any) -> str:
-        bad_rows.append(row)
-        return "error"
-
-    ended = pc.binary_join_element_wise(lines, "", "\n")
-    content = ended.buffers()[2][: pc.sum(pc.binary_length(ended)).as_py()]
+    # The last empty line makes a quote that is still open in the last row span two lines.
+    content = _cleaned(text[offset:] + "\n\n", layout.separator)
+    first_line, lines = text.count("\n", 0, offset) + 1, text.count("\n", offset) + 2
     keys = [str(column) for column in range(layout.width)]
     try:
         parsed = arrow_csv.read_csv(
-            pa.BufferReader(content),
-            # Arrow counts rows only on one thread, and a row must fit into a block.
-            arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=2**25),
+            pa.BufferReader(content.as_buffer()),
+            # Arrow numbers the rows only on one thread, and a row must fit into a block.
+            arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=_BLOCK_BYTES),
             arrow_csv.ParseOptions(
                 delimiter=layout.separator,
-                newlines_in_values=has_open_quotes,
-                invalid_row_handler=stop_at,
+                newlines_in_values='"' in text,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowInvalid as error:
-        if not bad_rows:
-            raise DataError(f"Cannot read {path} as a table: {error}.") from None
-        row, name = bad_rows[0], {v: k for k, v in SEPARATORS.items()}.get(layout.separator)
-        raise DataError(
-            f"{path}, line {numbers[row.number - 1]:,}: {quoted(row.text)} has "
-            f"{row.actual_columns} cells, where most rows have {layout.width}, separated by "
-            f"{name or layout.separator}s. Fix the line, quote a cell that holds the separator, "
-            "or name another with --separator."
-        ) from None
-    if len(parsed) != len(numbers):
-        _row_starts(path, lines, numbers, layout.separator)
-        raise DataError(f"{path} has a quote that is never closed. Close or remove it.")
+        _row_starts(path, content.as_py(), first_line, layout.separator)
+        raise DataError(f"Cannot read {path} as a table: {error}.") from None
+    starts = first_line + np.arange(lines)
+    if len(parsed) + len(misfits) != lines:
+        starts = _row_starts(path, content.as_py(), first_line, layout.separator)
+    for row in misfits:
+        # A line such as #note is a comment, unless it has the cells of a row.
+        if not re.fullmatch(rf'{_BLANK}|[ \t]*"?(#|%|//).*', row.text):
+            name = {v: k for k, v in SEPARATORS.items()}.get(layout.separator, layout.separator)
+            raise DataError(
+                f"{path}, line {starts[row.number - 1]:,}: {quoted(row.text)} has "
+                f"{row.actual_columns} cells, where most rows have {layout.width}, separated by "
+                f"{name}s. Fix the line, quote a cell that holds the separator, or name another "
+                "with --separator."
+            )
+    starts = np.delete(starts, [row.number - 1 for row in misfits])
     columns = [trimmed(column) for column in parsed.columns]
-    return Table(path, None, columns, numbers, separator=layout.separator)
+    # A spreadsheet saves a comment as a row in which only the first cell is filled.
+    blank = matches(columns[0], f"|{_COMMENT}")
+    for column in columns[1:]:
+        blank &= is_empty(column)
+    return Table(path, None, columns, starts, separator=layout.separator).filter(~blank)
 
 
-def _row_starts(path: Path, lines: Texts, numbers: Ids, separator: str) -> Ids:
-    """Return the line number at which each row starts, and refuse an unclosed quote."""
-    reader = csv.reader((line.as_py() for line in lines), delimiter=separator, strict=True)
-    starts = [0]
+def _row_starts(path: Path, text: str, first_line: int, separator: str) -> Ids:
+    """Return the line on which each row starts, for text in which cells span lines.
+
+    A stray quote is refused here, because Arrow would read the rows below it as one cell.
+    """
+    reader = csv.reader(
+        (line[0] for line in _LINE.finditer(text)), delimiter=separator, strict=True
+    )
+    starts = [first_line]
     try:
-        starts.extend(reader.line_num for _ in reader)
+        starts.extend(first_line + reader.line_num for _ in reader)
     except csv.Error:
         raise DataError(
-            f"{path}, line {numbers[starts[-1]]:,}: a quote opens a cell and does not close it. "
+            f"{path}, line {starts[-1]:,}: a quote opens a cell and does not close it. "
             'Quote the whole cell and double the quotes in it, as in """a"" b".'
         ) from None
-    return numbers[starts[:-1]]
+    return np.array(starts[:-1])
 
 
 def _named(table: Table, names: list[str], notes: list[str]) -> Table:

@@ -1,7 +1,6 @@
 """One small graph, saved in the ways that people save it."""
 
 import gzip
-import io
 import json
 import re
 
@@ -15,41 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from engine.data.importing import delimited, files, formats, lookup
-from engine.data.importing.assemble import read_graph
-from engine.data.importing.request import Request
 from engine.errors import DataError, EngineError, UsageError
-from tests.support.graphs import edges_of, seeded
-
-NODES = "id,x,y,label\n007,0.5,1,C#\n7,-2.25,0,Go\nNA,1000.5,3,C#\nZoë,4,1,Go\n"
-EDGES = "source,target\n007,7\n7,NA\nNA,Zoë\n"
-IDS, X = ["007", "7", "NA", "Zoë"], [[0.5, 1], [-2.25, 0], [1000.5, 3], [4, 1]]
-CLEAN = IDS, ["C#", "Go", "C#", "Go"], X, [(0, 1), (1, 2), (2, 3)]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def from_contents(nodes=NODES, edges=EDGES, features=None, label="label", **options):
-        paths = {}
-        for role, content in {"nodes": nodes, "edges": edges, "features": features}.items():
-            if content is not None:
-                paths[role] = tmp_path / f"{role}.csv"
-                paths[role].write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_graph(Request(label=label, **paths, **options))
-
-    return from_contents
-
-
-def dense(imported):
-    return sp.csr_array(imported.dataset.graph.features).toarray().tolist()
-
-
-def labels_of(imported):
-    return [[*imported.dataset.class_names, None][label] for label in imported.dataset.labels]
-
-
-def content_of(imported):
-    dataset = imported.dataset
-    return dataset.node_ids, labels_of(imported), dense(imported), edges_of(dataset.graph)
+from tests.support.graphs import seeded
+from tests.support.importing import CLEAN, EDGES, IDS, NODES, X, content_of, dense, parquet, saved
 
 
 def each_cell(form):
@@ -58,11 +25,6 @@ def each_cell(form):
 
 def header(change):
     return lambda text: change(text.partition("\n")[0]) + "\n" + text.partition("\n")[2]
-
-
-def parquet(text):
-    types = {"id": str, "source": str, "target": str}
-    return pd.read_csv(io.StringIO(text), dtype=types, keep_default_na=False).to_parquet()
 
 
 SAVED = {
@@ -191,8 +153,7 @@ def test_wrong_options(read, given, message):
 
 
 def test_a_file_read_in_blocks_keeps_its_rows_and_line_numbers(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 20)
-    monkeypatch.setattr(delimited, "_BLOCK_LINES", 2)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 80)
     for way in ("comments", "blank rows", "two files joined", "no last newline"):
         assert content_of(read(SAVED[way](NODES), SAVED[way](EDGES))) == CLEAN
     spanning = NODES.replace(",Go", ',"G' + "\no" * 30 + '"')
@@ -344,12 +305,6 @@ def test_which_columns_are_features(read):
     for options, names, first in chosen:
         imported = read(nodes, "7,NA", **options)
         assert (imported.dataset.feature_names, dense(imported)[0]) == (names, first)
-
-
-def saved(save, *arrays, **named):
-    content = io.BytesIO()
-    save(content, *arrays, **named)
-    return content.getvalue()
 
 
 @pytest.mark.parametrize(
