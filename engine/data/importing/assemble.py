@@ -1,5 +1,6 @@
 """Build a data set from an import request, with notes on what was dropped, merged or assumed."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +18,7 @@ from engine.data.importing.formats import is_graphml, read_graphml, read_table
 from engine.data.importing.labels import read_labels
 from engine.data.importing.nodes import NodeTable, find_columns, is_node_header
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, Texts, preview
+from engine.data.importing.table import Table, preview
 from engine.data.importing.times import read_times
 from engine.errors import UsageError
 
@@ -45,19 +46,23 @@ def import_graph(name: str, request: Request, replace: bool = False) -> Imported
 def read_graph(request: Request) -> Imported:
     """Read the files of `request` into a data set, without storing it."""
     notes: list[str] = []
+    # The copy starts with no record of which options were used.
+    request = dataclasses.replace(request)
     node_table, edge_table = _tables(request, notes)
     nodes = find_columns(node_table, request, edge_table.columns, notes)
     labels, class_names = read_labels(nodes.table, nodes.label, request, notes)
     ends, ids = read_edges(edge_table, nodes.ids, request, notes)
     del edge_table
 
-    block = _features(nodes, ids, request, notes)
+    block = features.read_features(nodes, ids, labels, request, notes)
+    _note_features(block, notes)
     graph = Graph.from_edges(ends[0], ends[1], block.matrix)
     labels = np.pad(labels, (0, len(ids) - len(labels)), constant_values=UNLABELLED)
     time = _times(nodes, len(ids), request, notes)
     names = ids.to_pylist(), block.names or None
     dataset = Dataset(graph, labels, class_names, time, *names, listed_features=block.listed)
-    return Imported(dataset, notes + _edge_notes(ends, graph) + _class_notes(dataset))
+    notes += _edge_notes(ends, graph) + _class_notes(dataset) + request.unused_notes()
+    return Imported(dataset, notes)
 
 
 def _tables(request: Request, notes: list[str]) -> tuple[Table, Table]:
@@ -78,21 +83,12 @@ def _tables(request: Request, notes: list[str]) -> tuple[Table, Table]:
     return nodes, edges
 
 
-def _features(nodes: NodeTable, ids: Texts, request: Request, notes: list[str]) -> NamedMatrix:
-    if request.features:
-        block = features.from_file(request.features, ids, len(nodes.table), request, notes)
-    else:
-        # The time is a feature only if --columns asks for it.
-        timed = [] if nodes.time is None or request.columns else [nodes.time]
-        taken = [column for column in (nodes.id, nodes.label, *timed) if column is not None]
-        own = features.from_columns(nodes.table, taken, request, notes)
-        block = NamedMatrix(features.padded(own.matrix, len(ids)), own.names)
+def _note_features(block: NamedMatrix, notes: list[str]) -> None:
     if not block.matrix.shape[1]:
         notes.append(f"No features: each task computes {structural.WIDTH} structural ones.")
     elif block.names:
         notes.append(f"Features: {preview(block.names)}.")
     features.note_scale(block.matrix, notes)
-    return block
 
 
 def _times(nodes: NodeTable, count: int, request: Request, notes: list[str]) -> Times | None:

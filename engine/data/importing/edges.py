@@ -86,7 +86,7 @@ def read_edges(table: Table, ids: Texts, request: Request, notes: list[str]) -> 
     lost = lost[np.argsort(lost % len(table), kind="stable")]
     rows, missing_ids = lost % len(table), texts.take(lost).combine_chunks()
     distinct = pc.unique(missing_ids)
-    if request.unknown is None:
+    if request.use("unknown") is None:
         _refuse_mismatch(table, rows, missing_ids, ids, ends)
     found = (
         f"Unknown ids in {table.path.name}: {len(distinct):,}, first {quoted(distinct[0].as_py())} "

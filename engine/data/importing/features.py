@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Collection
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,16 +13,19 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from engine.data.graph import Features
+from engine.data.graph import Features, Ids
 from engine.data.importing import files
 from engine.data.importing.formats import GRAPHML_NODE, read_table
-from engine.data.importing.nodes import ID_NAMES, usual_id_column, without_repeats
+from engine.data.importing.leaks import copied_columns, equal_columns, recoded_labels
+from engine.data.importing.nodes import ID_NAMES, NodeTable, without_repeats
 from engine.data.importing.numbers import is_numeric, read_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.table import (
+    Mask,
     Table,
     Texts,
     is_missing,
+    is_position,
     name_key,
     positions,
     preview,
@@ -33,6 +36,8 @@ from engine.data.npz import MAX_FEATURES, read_matrix
 from engine.errors import DataError, UsageError
 
 _NAMES_OF_IDS = r"(?i:(.*[\W_])?(id|index)|unnamed: \d+|__index_level_\d+__|)|.*[a-z](Id|ID)"
+_PART = "(train(ing)?|val(id(ation)?)?|test)"
+_KEYS_OF_SPLITS = rf"(is{_PART}|{_PART}(mask|set|split)|mask{_PART}|split|k?fold)\d*"
 _LARGE = 1000
 
 
@@ -45,29 +50,73 @@ class NamedMatrix(NamedTuple):
     matrix: Features
     names: list[str] | None
     listed: bool = False
+    numbers: Ids | None = None
+    """Each column's number in its file, counted from 1, if columns were left out."""
+
+    def title(self, column: int) -> str:
+        """Return how messages refer to `column`: by its name, or else by its number in the file."""
+        number = column + 1 if self.numbers is None else self.numbers[column]
+        return f"column {quoted(self.names[column]) if self.names else number}"
+
+    def select(self, columns: Ids) -> "NamedMatrix":
+        """Return the matrix with only `columns`, in that order."""
+        names = self.names and [self.names[column] for column in columns]
+        numbers = columns + 1 if self.numbers is None else self.numbers[columns]
+        return NamedMatrix(self.matrix[:, columns], names, self.listed, numbers)
 
 
-def from_columns(
-    table: Table, taken: Collection[int], request: Request, notes: list[str]
+def read_features(
+    nodes: NodeTable, ids: Texts, labels: Ids, request: Request, notes: list[str]
+) -> NamedMatrix:
+    """Return the features of `ids`, from `--features` or else from the node table's columns.
+
+    `ids` are those of `nodes`, followed by any from `--unknown add`. `labels` has the class of each
+    row of `nodes`. Copies of the ids, labels and times are left out.
+    """
+    if request.features:
+        block, present = _from_file(request.features, nodes, ids, request, notes)
+    else:
+        roles = {column: role for role, column in reversed(nodes.roles.items())}
+        block = _from_columns(nodes.table, roles, request, notes)
+        block = block._replace(matrix=_padded(block.matrix, len(ids)))
+        present = np.ones(len(nodes.table), bool)
+    if block.listed:
+        return block
+    copies = dict(equal_columns(block.matrix, nodes, labels, present))
+    is_kept = request.columns is not None
+    for column, role in copies.items():
+        action = "kept, as --columns names it" if is_kept else "left out (--columns includes it)"
+        notes.append(f"Feature {block.title(column)} equals the {role}, and is {action}.")
+    # Such a column may be a true feature that separates a few classes, so the user decides.
+    for column in sorted(set(recoded_labels(block.matrix, labels, present)) - set(copies)):
+        notes.append(
+            f"Feature {block.title(column)} gives away the class: it has one value for each. If "
+            "it is made from the labels, leave it out with --ignore."
+        )
+    if is_kept or not copies:
+        return block
+    return block.select(np.delete(np.arange(block.matrix.shape[1]), list(copies)))
+
+
+def _from_columns(
+    table: Table, roles: dict[int, str], request: Request, notes: list[str]
 ) -> NamedMatrix:
     """Return features from the columns in `--columns` or, by default, all numeric columns.
 
-    `taken` are the indices of the columns that must not be features, such as the ids and labels.
+    `roles` maps the columns that hold the ids, labels or times to one of those three words.
     """
-    if request.columns is not None:
-        chosen = [table.find(column, "--columns") for column in request.columns]
-        if clash := set(chosen) & set(taken):
-            raise UsageError(
-                f"{table.title(min(clash))} holds the ids or the labels. Take it out of --columns."
-            )
-    else:
-        ignored = {table.find(column, "--ignore") for column in request.ignore}
-        free = [c for c in range(len(table.columns)) if c not in taken and c not in ignored]
-        chosen = _numeric_columns(table, free, request, notes)
+    chosen = _chosen_columns(table, request)
+    if request.columns is None:
+        chosen = _numeric_columns(table, [c for c in chosen if c not in roles], request, notes)
+    elif clash := [c for c in chosen if roles.get(c, "times") != "times"]:
+        raise UsageError(
+            f"In {table.path}, {table.title(clash[0])} holds the {roles[clash[0]]}. "
+            "Take it out of --columns."
+        )
 
     matrix, filled = np.empty((len(table), len(chosen)), np.float32, order="F"), 0
     advice = "Correct it, or leave the column out with --ignore"
-    for place, values in enumerate(read_numbers(table, chosen, request.decimal, advice)):
+    for place, values in enumerate(read_numbers(table, chosen, request, advice)):
         if request.fill is not None:
             filled += int((gaps := np.isnan(values)).sum())
             values = np.where(gaps, request.fill, values)
@@ -81,9 +130,17 @@ def from_columns(
             )
         matrix[:, place] = values
     if filled:
-        notes.append(f"Missing feature values: {filled:,}, filled with {request.fill:g}.")
+        notes.append(f"Missing feature values: {filled:,}, filled with {request.use('fill'):g}.")
     names = [table.names[column] for column in chosen] if table.names else None
-    return NamedMatrix(matrix, names)
+    return NamedMatrix(matrix, names, numbers=np.array(chosen, np.int64) + 1)
+
+
+def _chosen_columns(table: Table, request: Request) -> list[int]:
+    """Return the columns in `--columns`, or else all, without those in `--ignore`."""
+    ignored = {table.find(column, "--ignore") for column in request.ignore}
+    named = [table.find(column, "--columns") for column in request.columns or ()]
+    chosen = range(len(table.columns)) if request.columns is None else named
+    return [column for column in chosen if column not in ignored]
 
 
 def _numeric_columns(
@@ -95,8 +152,10 @@ def _numeric_columns(
         name, texts = table.names[column] if table.names else str(column + 1), table.columns[column]
         if not is_numeric(texts):
             reason = "hold no numbers"
-        elif re.fullmatch(_NAMES_OF_IDS, name):
+        elif re.fullmatch(rf"({_NAMES_OF_IDS})(:(int|long|ID))?", name):
             reason = "look like ids (--columns includes them)"
+        elif re.fullmatch(_KEYS_OF_SPLITS, name_key(name)):
+            reason = "look like a split into training and test nodes (--columns includes them)"
         # In GraphML it is usual for an attribute to belong to one kind of node.
         elif table.unit == GRAPHML_NODE and request.fill is None and is_missing(texts).any():
             reason = "some nodes lack (--fill 0 includes them)"
@@ -109,21 +168,20 @@ def _numeric_columns(
     return chosen
 
 
-def from_file(
-    path: Path, ids: Texts, listed_nodes: int, request: Request, notes: list[str]
-) -> NamedMatrix:
-    """Return features from the file at `path`, with one row for each of `ids`.
-
-    The first `listed_nodes` ids are those of the node table. The others come from `--unknown add`.
-    """
-    content = files.read_bytes(path)
+def _from_file(
+    path: Path, nodes: NodeTable, ids: Texts, request: Request, notes: list[str]
+) -> tuple[NamedMatrix, Mask]:
+    """Return a row of features for each of `ids`, and which of `nodes` the file has."""
+    content, listed_nodes = files.read_bytes(path), len(nodes.table)
     if content.startswith((b"\x93NUMPY", b"PK")):
         matrix = read_matrix(path, io.BytesIO(content))
-        return NamedMatrix(_by_position(path, matrix, ids, listed_nodes, request), None)
+        block = NamedMatrix(_by_position(path, matrix, ids, listed_nodes, request), None)
+        return _selected(path, block, nodes, request, notes), np.ones(listed_nodes, bool)
     if ".json" in path.suffixes or re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", content):
-        keys, block = _read_json(path, files.decode(path, content, request.encoding))
+        keys, block = _read_json(path, files.decode(path, content, request.use("encoding")))
+        block = _selected(path, block, nodes, request, notes)
     else:
-        keys, block = _read_table(path, content, ids, request, notes)
+        keys, block = _read_table(path, content, nodes, ids, request, notes)
 
     rows = positions(ids, keys)
     if 2 * np.count_nonzero(rows[:listed_nodes] < 0) > listed_nodes:
@@ -138,10 +196,36 @@ def from_file(
         )
     if spare := len(keys) - (len(ids) - absent.size):
         notes.append(f"Unknown ids in {path.name}: {spare:,}, skipped.")
-    return NamedMatrix(padded(block.matrix, len(keys) + 1)[rows], block.names, block.listed)
+    matrix = _padded(block.matrix, len(keys) + 1)[rows]
+    return block._replace(matrix=matrix), rows[:listed_nodes] >= 0
 
 
-def padded(matrix: Features, rows: int) -> Features:
+def _selected(
+    path: Path, block: NamedMatrix, nodes: NodeTable, request: Request, notes: list[str]
+) -> NamedMatrix:
+    """Apply `--columns` and `--ignore` to the features of a matrix or JSON file."""
+    elsewhere = {name_key(name) for name in nodes.table.names or []}
+    elsewhere -= {name_key(name) for name in block.names or []}
+    ignore = [
+        name for name in request.ignore if is_position(name) or name_key(name) not in elsewhere
+    ]
+    if idle := [name for name in request.ignore if name not in ignore]:
+        notes.append(f"--ignore had no effect on {preview(idle)}: the features are in {path.name}.")
+    if request.columns is None and not ignore:
+        return block
+    if block.listed and not block.names:
+        raise UsageError(
+            f"--columns and --ignore cannot choose among the feature numbers in {path}. Drop the "
+            "option, or remove the unwanted numbers from the file."
+        )
+    names = block.names or [str(column + 1) for column in range(block.matrix.shape[1])]
+    header = Table(path, names, [None] * len(names), np.zeros(0, np.int64))
+    return block.select(
+        np.array(_chosen_columns(header, replace(request, ignore=ignore)), np.int64)
+    )
+
+
+def _padded(matrix: Features, rows: int) -> Features:
     """Return `matrix` with rows of zeros appended, so that it has `rows` rows."""
     if rows == matrix.shape[0]:
         return matrix
@@ -164,7 +248,7 @@ def _by_position(
 ) -> Features:
     count = matrix.shape[0]
     by_id = positions(ids, pa.array(np.arange(count)).cast(pa.string()))
-    choice, numbered = request.feature_rows, (by_id >= 0).all()
+    choice, numbered = request.use("feature_rows"), (by_id >= 0).all()
     if choice is None and numbered and count == listed_nodes and (np.diff(by_id) < 0).any():
         raise DataError(
             f"The rows of {path} may follow the node table, or the ids 0 to {count - 1:,}, which "
@@ -180,29 +264,38 @@ def _by_position(
             f"{path} has {count:,} rows, and the node table has {listed_nodes:,} nodes. Save one "
             "row per node in table order, or add --feature-rows id if an id is a row's number."
         )
-    return padded(matrix, len(ids))
+    return _padded(matrix, len(ids))
 
 
 def _read_table(
-    path: Path, content: bytes, ids: Texts, request: Request, notes: list[str]
+    path: Path, content: bytes, nodes: NodeTable, ids: Texts, request: Request, notes: list[str]
 ) -> tuple[Texts, NamedMatrix]:
-    id_names = {*ID_NAMES, name_key(request.id or "id")}
+    """Return the ids and the features in a table."""
+    own = [key] if (key := nodes.key(nodes.id)) else []
+    id_names = [*(own if request.id else []), *ID_NAMES]
 
     def is_header(cells: list[str]) -> bool:
-        return any(name_key(cell) in id_names and not cell.isdigit() for cell in cells)
+        return cells == nodes.table.names or any(name_key(cell) in id_names for cell in cells)
 
     table = read_table(path, content, request, is_header, notes)
-    if table.names is None and len(table) > 1 and positions(table.columns[0][:1], ids)[0] < 0:
+    keys = [name_key(name) for name in table.names or []]
+    named = [keys.index(name) for name in (*id_names, *own) if name in keys]
+    # Without a known name, the ids are first, or where the node table has them.
+    unnamed = [nodes.id, 0] if len(table.columns) == len(nodes.table.columns) else [0]
+    id_ = named[0] if named else max(unnamed, key=lambda c: _count_among(ids, table.columns[c]))
+    if table.names is None and len(table) > 1 and positions(table.columns[id_][:1], ids)[0] < 0:
         notes.append(f"{path.name}: took {table.where(0)} as the header.")
         table = table.below_header(0)
-    keys = [name_key(name) for name in table.names or []]
-    same = request.id and name_key(request.id) in keys and not request.id.isdigit()
-    id_ = keys.index(name_key(request.id or "")) if same else usual_id_column(table)
     table = without_repeats(table, id_, notes)
-    # The file may be a copy of the node table, whose labels must not become a feature.
-    answers = [c for c, key in enumerate(keys) if key == name_key(request.label or "label")]
-    taken = [id_, *(c for c in answers if not keys[c].isdigit())]
-    return table.columns[id_], from_columns(table, taken, request, notes)
+    roles = copied_columns(table, id_, nodes, request)
+    for column, role in roles.items():
+        if column != id_ and request.columns is None:
+            notes.append(f"Not a feature: {table.title(column)} of {path.name}, the {role}.")
+    return table.columns[id_], _from_columns(table, roles | {id_: "ids"}, request, notes)
+
+
+def _count_among(ids: Texts, column: Texts) -> int:
+    return int(np.count_nonzero(positions(ids, column) >= 0))
 
 
 def _read_json(path: Path, text: str) -> tuple[Texts, NamedMatrix]:

@@ -40,14 +40,15 @@ def read_table(
     """
     if content.startswith(b"PAR1"):
         return _read_parquet(path, content, notes)
-    text = files.decode(path, content, request.encoding)
-    return read_delimited(path, text, request.separator, is_header, notes, allow_one_column)
+    text = files.decode(path, content, request.use("encoding"))
+    return read_delimited(path, text, request.use("separator"), is_header, notes, allow_one_column)
 
 
 def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
     import pyarrow.parquet as pq
 
     named: list[tuple[str, Texts]] = []
+    typed: set[int] = set()
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
         groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
@@ -61,13 +62,20 @@ def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
         for name, column in zip(stored.column_names, stored.columns, strict=True):
             if not (parts := _as_texts(name.strip(), column)):
                 notes.append(f"{path.name}: left out column {name!r}, of type {column.type}.")
+            if _holds_numbers(column.type):
+                typed.update(range(len(named), len(named) + len(parts)))
             named += parts
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
     if not len(stored) or not named:
         raise DataError(f"{path} holds no rows. Check that it is the right file.")
     names, columns = map(list, zip(*named, strict=True))
-    return Table(path, names, columns, np.arange(1, len(stored) + 1), "row")
+    return Table(path, names, columns, np.arange(1, len(stored) + 1), "row", typed=frozenset(typed))
+
+
+def _holds_numbers(kind: Any) -> bool:
+    kind = getattr(kind, "value_type", kind)
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _as_texts(name: str, column: Any) -> list[tuple[str, Texts]]:
@@ -107,6 +115,9 @@ def read_graphml(path: Path, content: bytes) -> tuple[Table, Table]:
     rows = [defaults | attributes for _, attributes in graph.nodes(data=True)]
     names = list(dict.fromkeys(name for row in rows for name in row))
     columns = [texts(graph), *(texts(row.get(name, "") for row in rows) for name in names)]
-    nodes = Table(path, ["", *names], columns, np.arange(1, len(rows) + 1), GRAPHML_NODE)
+    textual = {name for row in rows for name, value in row.items() if isinstance(value, str)}
+    typed = frozenset(column for column, name in enumerate(names, 1) if name not in textual)
+    locations = np.arange(1, len(rows) + 1)
+    nodes = Table(path, ["", *names], columns, locations, GRAPHML_NODE, typed=typed)
     ends = [texts(edge[end] for edge in graph.edges()) for end in (0, 1)]
     return nodes, Table(path, ["source", "target"], ends, np.arange(1, len(ends[0]) + 1), "edge")

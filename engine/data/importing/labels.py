@@ -38,8 +38,12 @@ def read_labels(
                 "it is a class",
             )
     else:
-        absent = {"", *request.unlabelled}
-    names = _in_order(set(written) - absent, request.class_order)
+        absent = {"", *request.use("unlabelled")}
+        if unseen := sorted(absent - {"", *written}):
+            notes.append(
+                f"--unlabelled had no effect on {preview(unseen)}: no node has that label."
+            )
+    names = _in_order(set(written) - absent, request.use("class_order"))
     if not 0 < len(names) <= MAX_CLASSES:
         raise DataError(
             f"{table.path} has {len(names):,} different labels in {table.title(column)}, and a "

@@ -22,7 +22,7 @@ from engine.data.importing.table import (
     preview,
     quoted,
 )
-from engine.errors import UsageError
+from engine.errors import DataError, UsageError
 
 ID_NAMES = ("id", "nodeid", "node", "vertexid", "vertex")
 _TOTAL_OR_HEADER = r"(?i)(grand )?totals?:?|sum:?|average|mean|id|node[ _]?id"
@@ -42,6 +42,17 @@ class NodeTable:
     def ids(self) -> Texts:
         """The id of each node."""
         return self.table.columns[self.id]
+
+    @property
+    def roles(self) -> dict[str, int]:
+        """The indices of the columns that hold the "ids", "labels" and "times", where present."""
+        columns = {"ids": self.id, "labels": self.label, "times": self.time}
+        return {role: column for role, column in columns.items() if column is not None}
+
+    def key(self, column: int) -> str:
+        """Return the `name_key` of `column`, or "" if it has no name other than a number."""
+        key = name_key(self.table.names[column]) if self.table.names else ""
+        return "" if key.isdigit() else key
 
 
 def is_node_header(request: Request, cells: list[str]) -> bool:
@@ -64,6 +75,8 @@ def find_columns(
 
     `edge_ends` are the edge table's columns. A first row whose id occurs there is not a header.
     """
+    if table.separator:
+        request.use("header")
     if table.names is None and _begins_with_header(table, request, edge_ends):
         notes.append(f"{table.path.name}: took {table.where(0)} as the header.")
         table = table.below_header(0)
@@ -77,11 +90,12 @@ def find_columns(
     unnamed = None if request.no_labels else 1 - id_
     label = unnamed if request.label is None else table.find(request.label, "--label")
     time = table.find(request.time, "--time") if request.time else None
-    if label == id_:
-        raise UsageError(
-            f"In {table.path}, {table.title(id_)} cannot hold both the ids and the labels. "
-            "Columns count from 1; check --label and --id."
-        )
+    for role, flag, column in (("ids", "--id", id_), ("times", "--time", time)):
+        if label is not None and label == column:
+            raise UsageError(
+                f"In {table.path}, {table.title(label)} cannot hold both the {role} and the "
+                f"labels. Columns count from 1; check --label and {flag}."
+            )
     if (empty := is_empty(table.columns[id_])).any():
         raise table.error_at(
             int(empty.argmax()), f"{table.title(id_)} has no id. Fill it or check --id"
@@ -91,21 +105,22 @@ def find_columns(
 
 
 def id_column(table: Table, request: Request) -> int:
-    """Return the index of the node table's id column: `--id`, or else the default."""
+    """Return the index of the id column: `--id`, one named like `id`, or the first."""
     if request.id:
         return table.find(request.id, "--id")
-    return 0 if table.unit == GRAPHML_NODE else usual_id_column(table)
-
-
-def usual_id_column(table: Table) -> int:
-    """Return the index of the column with a name such as `id` or `node`, or else 0."""
+    if table.unit == GRAPHML_NODE:
+        return 0
     keys = [name_key(name) for name in table.names or []]
     return next((keys.index(name) for name in ID_NAMES if name in keys), 0)
 
 
 def _begins_with_header(table: Table, request: Request, edge_ends: Sequence[Texts]) -> bool:
+    if request.header and len(table) == 1:
+        raise DataError(
+            f"{table.path} has a header, but no rows. Check the file, or drop --header."
+        )
     if request.header is not None or len(table) == 1:
-        return bool(request.header) and len(table) > 1
+        return bool(request.header)
     first, wanted = table.row(0), (request.id, request.label)
     if any(column and not is_position(column) for column in wanted):
         return False  # No line has that name. `Table.find` reports this later.

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from engine.data.importing.request import Request
 from engine.data.importing.table import Table, Texts, is_missing, matches, quoted
 
 _GAP = "[ \u00a0\u202f'’]"
@@ -34,19 +35,21 @@ def is_numeric(texts: Texts) -> bool:
 
 
 def read_numbers(
-    table: Table, columns: Sequence[int], decimal: str | None, advice: str
+    table: Table, columns: Sequence[int], request: Request, advice: str
 ) -> list[NDArray[np.float64]]:
     """Return each of `columns` as an array of shape [rows], with NaN for missing values.
 
-    All columns share one `decimal` mark, which is detected if None. `advice` ends the error message
-    for a cell that is not a number.
+    All columns share one decimal mark, from `--decimal` or detected. `advice` ends the error
+    message for a cell that is not a number.
     """
+    written = [column for column in columns if column not in table.typed]
+    decimal = request.use("decimal") if written else None
     # Semicolons suggest a locale with a decimal comma, in which 1.234 means 1234.
     if decimal == "point" or (decimal is None and table.separator != ";"):
         with suppress(pa.ArrowInvalid):
             return [pc.cast(table.columns[c], pa.float64()).to_numpy() for c in columns]
-    decimal = decimal or _decimal_mark(table, columns)
-    return [_read(table, column, decimal, advice) for column in columns]
+    decimal = decimal or _decimal_mark(table, written)
+    return [_read(table, c, "point" if c in table.typed else decimal, advice) for c in columns]
 
 
 def _decimal_mark(table: Table, columns: Sequence[int]) -> str:

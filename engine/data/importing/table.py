@@ -35,6 +35,9 @@ class Table:
     """Each row's number in the file, counted in `unit`s such as lines."""
     unit: str = "line"
     separator: str = ""
+    """The separator of a text file. It is empty for other formats."""
+    typed: frozenset[int] = frozenset()
+    """The columns that the file stored as numbers. Their text always has a decimal point."""
 
     def __len__(self) -> int:
         return len(self.locations)

@@ -25,8 +25,8 @@ def read_times(table: Table, column: int, request: Request) -> Times:
         raise table.error_at(0, f"{table.title(column)} holds no time in any row. Check --time")
     numbers, months = (matches(texts, form)[~missing].all() for form in (NUMBER, _MONTH_AND_YEAR))
     if request.date_format or months or not numbers:
-        return _read_dates(table, column, request.date_format)
-    [times] = read_numbers(table, [column], request.decimal, "Correct it")
+        return _read_dates(table, column, request.use("date_format"))
+    [times] = read_numbers(table, [column], request, "Correct it")
     if (endless := np.isinf(times)).any():
         raise table.error_at(int(endless.argmax()), "the time is too large a number. Correct it")
     whole = (times % 1 == 0).all() and np.abs(times).max() < 2**63

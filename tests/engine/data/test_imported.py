@@ -54,7 +54,7 @@ def test_only_a_whole_import_with_replace_overwrites(ngil, flags, monkeypatch):
     first = ngil("data", "import", "mine", *flags, "--json").json["digest"]
     other = ["data", "import", "mine", *flags, "--ignore", "size"]
     assert "--replace" in ngil(*other, code=2).err
-    ngil(*other, "--replace", "--time", "kind", code=3)
+    ngil(*other, "--replace", "--time", "id", code=3)
     with monkeypatch.context() as patch:
         patch.setattr(np, "save", disk_full)
         assert "No space left" in ngil(*other, "--replace", code=3).err
