@@ -215,7 +215,10 @@ def _parse(path: Path, text: str, offset: int, layout: _Layout) -> Table:
                 "with --separator."
             )
     starts = np.delete(starts, [row.number - 1 for row in misfits])
+    # Each of these is as large as the file.
+    del content
     columns = [trimmed(column) for column in parsed.columns]
+    del parsed
     # A spreadsheet saves a comment as a row in which only the first cell is filled.
     blank = matches(columns[0], f"|{_COMMENT}")
     for column in columns[1:]:
