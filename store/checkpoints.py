@@ -7,6 +7,7 @@ is killed, the checkpoint that the database refers to exists.
 
 import io
 import os
+import re
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,11 +15,12 @@ from pathlib import Path
 
 from store.database import Store
 from store.errors import StoreError
+from store.layout import Layout
 
 
-def path(store: Store, run_id: int, tasks_done: int) -> Path:
+def path(store: Layout, run_id: int, tasks_done: int) -> Path:
     """Return the path of a run's checkpoint after `tasks_done` tasks."""
-    return store.checkpoints / f"run{run_id}" / f"task{tasks_done}.pt"
+    return store.checkpoint_folder(run_id) / f"task{tasks_done}.pt"
 
 
 def write(store: Store, run_id: int, tasks_done: int, content: bytes) -> None:
@@ -52,6 +54,27 @@ def read(store: Store, run_id: int, tasks_done: int) -> bytes:
     if not is_sound(content):
         raise StoreError(f"The checkpoint {source} is damaged. {way_out}")
     return content
+
+
+def on_disk(store: Layout, run_id: int) -> list[int]:
+    """Return the numbers of finished tasks, in order, for which a run has a checkpoint file."""
+    files = store.checkpoint_folder(run_id).glob("task*.pt")
+    names = (re.fullmatch("task([0-9]+)", file.stem) for file in files)
+    return sorted(int(name[1]) for name in names if name)
+
+
+def mismatch(store: Layout, run_id: int, tasks_done: int) -> str | None:
+    """Say why a run cannot go on, if it has a later checkpoint but not that of `tasks_done`.
+
+    A repair can leave a run like that, when the scores of its last tasks are lost.
+    """
+    stored = on_disk(store, run_id)
+    if not tasks_done or tasks_done in stored or max(stored, default=0) < tasks_done:
+        return None
+    return (
+        f"run{run_id} cannot resume or predict: its scores end at task {tasks_done}, and its "
+        f"checkpoint is of task {stored[-1]}. `ngil rerun run{run_id}` trains it again."
+    )
 
 
 def is_sound(content: bytes) -> bool:

@@ -16,7 +16,7 @@ from sqlalchemy import Engine, NullPool, Pool, QueuePool
 from sqlalchemy.exc import DatabaseError, IntegrityError
 from sqlmodel import Session, create_engine
 
-from store import backups, locks
+from store import backups, locks, scratch
 from store.errors import Damaged, StoreError, Unwritable, explained
 from store.layout import Layout
 
@@ -42,10 +42,13 @@ class Store(Layout):
     """An open store, created or migrated if necessary.
 
     On a full or read-only disk it opens for reading, and tries to open for writing at each write.
+    `lock_timeout` is the number of seconds that a write waits for the write lock before it raises
+    `Busy`. With None it keeps waiting, and logs a warning that names the process that holds it.
     """
 
-    def __init__(self, home: Path | None = None) -> None:
+    def __init__(self, home: Path | None = None, *, lock_timeout: float | None = None) -> None:
         super().__init__(home)
+        self.lock_timeout = lock_timeout
         self._thread = threading.local()
         self._copy: IO[bytes] | None = None
         try:
@@ -61,7 +64,7 @@ class Store(Layout):
         The snapshot ends early if this thread begins another transaction inside the block.
         """
         self._end_snapshot()
-        with self.explaining_failures(), Session(self.engine, expire_on_commit=False) as session:
+        with self.explaining_failures(), self._session() as session:
             session.connection().exec_driver_sql("BEGIN")
             self._thread.snapshot = session.connection().connection
             try:
@@ -72,7 +75,7 @@ class Store(Layout):
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """Yield a session under the write lock, and commit it unless the block raises."""
-        with self.locked(), _transaction(self.engine) as session:
+        with self.locked(), self._transaction() as session:
             yield session
 
     @contextmanager
@@ -84,7 +87,7 @@ class Store(Layout):
         with self.explaining_failures():
             if not self._copy:
                 self._read_from_copy()
-            with _transaction(self.engine) as session:
+            with self._transaction() as session:
                 yield session
 
     @contextmanager
@@ -97,7 +100,7 @@ class Store(Layout):
         self._end_snapshot()
         if writes and self._is_read_only:
             self._open()
-        with self.explaining_failures(), locks.exclusive_delaying_suspend(self.lock_path("write")):
+        with self.explaining_failures(), self._write_lock():
             if self._copy:
                 # The caller deletes files by what it reads, so the copy must be up to date.
                 self._read_from_copy()
@@ -112,6 +115,26 @@ class Store(Layout):
         self.engine.dispose()
         if self._copy:
             self._copy.close()
+
+    def check_write_lock(self) -> None:
+        """Wait for the write lock as a write does, if it is held, and change nothing."""
+        with self.explaining_failures():
+            if locks.is_held(self.lock_path("write")):
+                with self._write_lock():
+                    pass
+
+    def _write_lock(self) -> AbstractContextManager[None]:
+        return locks.for_writing(self.lock_path("write"), self.lock_timeout)
+
+    def _session(self) -> Session:
+        return Session(self.engine, expire_on_commit=False, info={"layout": self})
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Session]:
+        with self._session() as session:
+            session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+            yield session
+            session.commit()
 
     def _end_snapshot(self) -> None:
         """End this thread's read transaction, if it has one.
@@ -134,12 +157,13 @@ class Store(Layout):
                 # The file stores its journal mode, so set it only when new or when asked.
                 wanted = journal or (None if schema else "wal")
                 if wanted and connection.execute("PRAGMA journal_mode").fetchone()[0] != wanted:
-                    with locks.exclusive(self.lock_path("write")):
+                    with self._write_lock():
                         connection.execute(f"PRAGMA journal_mode = {wanted}")
                 if schema != SCHEMA:
-                    with locks.exclusive(self.lock_path("write")):
+                    with self._write_lock():
                         # Read the format again: another process may have migrated meanwhile.
                         self._migrate(self._schema(connection))
+            scratch.delete_abandoned(self)
         self.engine, self._is_read_only, self._copy = _engine(self._connect, QueuePool), False, None
 
     def _open_for_reading(self) -> bool:
@@ -211,12 +235,9 @@ class Store(Layout):
         _migrated(self._connect)
 
 
-@contextmanager
-def _transaction(engine: Engine) -> Iterator[Session]:
-    with Session(engine, expire_on_commit=False) as session:
-        session.connection().exec_driver_sql("BEGIN IMMEDIATE")
-        yield session
-        session.commit()
+def layout_of(session: Session) -> Layout:
+    """Return the paths of the store that `session` belongs to."""
+    return session.info["layout"]
 
 
 def _migrated(connect: Callable[[], sqlite3.Connection]) -> Engine:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from sqlmodel import Session, col, func, select
 
-from store import queue
+from store import queue, reservations, space
 from store.errors import RequestError
 from store.references import LONGEST_NAME, free_name, label, storable
 from store.tables import ERASED, Run, Status
@@ -45,8 +45,9 @@ def _last_removal(session: Session) -> int:
     return session.exec(select(func.max(Run.removal))).one() or 0
 
 
-def check_removable(runs: Sequence[Run]) -> None:
-    """Raise `RequestError` if one of `runs` is running."""
+def check_removable(session: Session, runs: Sequence[Run]) -> None:
+    """Raise `RequestError` if one of `runs` is running, or is reserved by a command."""
+    reservations.check_free(session, (run.id for run in runs))
     for run in runs:
         if run.status == Status.RUNNING:
             raise RequestError(
@@ -56,7 +57,7 @@ def check_removable(runs: Sequence[Run]) -> None:
 
 def remove(session: Session, runs: Sequence[Run]) -> None:
     """Hide `runs` but keep their results and files. Queued ones are cancelled."""
-    check_removable(runs)
+    check_removable(session, runs)
     removal = _last_removal(session) + 1
     for run in runs:
         queue.cancel(run)
@@ -65,6 +66,7 @@ def remove(session: Session, runs: Sequence[Run]) -> None:
 
 def undo_removal(session: Session) -> Sequence[Run]:
     """Restore the runs of the last removal, and return them."""
+    space.finish_erasing(session)
     query = select(Run).where(Run.removal == _last_removal(session), Run.removal != ERASED)
     runs = session.exec(query.order_by(col(Run.id))).all()
     if not runs:

@@ -14,6 +14,10 @@ class Unwritable(StoreError):
     """The disk is full or read-only. Nothing that was stored is lost."""
 
 
+class Busy(StoreError):
+    """Another process has held the write lock for longer than this one would wait."""
+
+
 class Damaged(StoreError):
     """The database is damaged. The message gives `cause` and names `ngil store repair`."""
 
@@ -54,6 +58,11 @@ def explained(error: BaseException, home: Path) -> StoreError:
         return Damaged()
     if kind in _BROKEN:
         return Damaged(cause)
+    if kind == sqlite3.SQLITE_BUSY:
+        return Busy(
+            f"Another program keeps the database locked. `fuser -v {home / 'ngil.db'}` lists the "
+            "processes that have it open."
+        )
     cannot_write = f"Cannot write to the store in {home}: {cause}."
     if number in _FULL or code in _SQLITE_FULL:
         return Unwritable(f"{cannot_write} Free some space, as with `ngil store prune`.")

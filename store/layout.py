@@ -2,6 +2,9 @@
 
 import os
 import re
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -32,8 +35,29 @@ class Layout:
         """Return the path of a run's log."""
         return self.logs / f"run{run_id}.log"
 
+    def checkpoint_folder(self, run_id: int) -> Path:
+        """Return the folder of a run's checkpoints."""
+        return self.checkpoints / f"run{run_id}"
+
+    def erasing_marker(self, run_id: int) -> Path:
+        """Return the path of the file that shows that a prune has begun to erase a run."""
+        return self.log_path(run_id).with_suffix(".del")
+
+    def being_erased(self) -> list[int]:
+        """Return the ids of the runs that have an `erasing_marker`."""
+        return _run_ids(self.logs.glob("run*.del"))
+
+    def delete_files_of(self, run_id: int) -> None:
+        """Delete a run's log and checkpoints."""
+        self.log_path(run_id).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.checkpoint_folder(run_id))
+
     def highest_id_on_disk(self) -> int:
         """Return the highest id of a run that has a log or checkpoints, or 0 if none has."""
-        paths = [*self.logs.glob("run*.log"), *self.checkpoints.glob("run*")]
-        numbers = (re.fullmatch("run([0-9]{1,18})", path.stem) for path in paths)
-        return max((int(number[1]) for number in numbers if number), default=0)
+        return max(_run_ids([*self.logs.glob("run*"), *self.checkpoints.glob("run*")]), default=0)
+
+
+def _run_ids(paths: Iterable[Path]) -> list[int]:
+    numbers = (re.fullmatch("run([0-9]{1,18})", path.stem) for path in paths)
+    return sorted(int(number[1]) for number in numbers if number)

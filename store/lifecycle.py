@@ -4,15 +4,15 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from sqlmodel import Session, col, select
 
-from store import locks
-from store.database import Store
+from store import checkpoints, locks, reservations
+from store.database import Store, layout_of
 from store.errors import RequestError, Superseded
-from store.references import free_name, label
+from store.references import find, free_name, label
 from store.tables import RESUMABLE, Run, Status
 
 RUNNING = col(Run.status) == Status.RUNNING
@@ -38,8 +38,12 @@ def insert(session: Session, run: Run) -> Run:
     """Store a new run, or the changes to a reopened one, and return it with its id."""
     if run.name is not None:
         run.name = free_name(session, run.name, run.id)
+    is_new = run.id is None
     session.add(run)
     session.flush()
+    if is_new:
+        # A process that was killed before its commit may have left files under this id.
+        layout_of(session).delete_files_of(run.id)
     return run
 
 
@@ -56,13 +60,25 @@ def nothing_to_resume(run: Run) -> RequestError:
     return RequestError(f"{label(run.id)} is {run.status}, so there is nothing to resume.{again}")
 
 
-def reopen(run: Run) -> None:
-    """Clear how `run` ended, so that it can go on from its last finished task."""
-    if run.status not in RESUMABLE:
-        raise nothing_to_resume(run)
+def check_resumable(session: Session, run_ids: Sequence[int]) -> list[Run]:
+    """Return the runs, or raise `RequestError` if one of them cannot be resumed now."""
+    runs = find(session, map(label, run_ids))
+    for run in runs:
+        if run.status not in RESUMABLE:
+            raise nothing_to_resume(run)
+        if problem := checkpoints.mismatch(layout_of(session), run.id, run.tasks_done):
+            raise RequestError(problem)
+    reservations.check_free(session, run_ids)
+    return runs
+
+
+def reopen(session: Session, run_id: int) -> Run:
+    """Clear how a run ended, so that it can go on from its last finished task, and return it."""
+    [run] = check_resumable(session, [run_id])
     run.task_progress = run.task_seconds = 0.0
     run.interruptions = 0
     run.error = run.finished_at = run.cancel_asked_at = run.position = None
+    return run
 
 
 def end(run: Run, status: Status, error: str | None = None) -> None:

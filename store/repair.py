@@ -3,7 +3,7 @@
 import json
 import shutil
 import sqlite3
-import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -12,17 +12,16 @@ from typing import Any
 
 from sqlalchemy import JSON, Table
 
-from store import backups, locks
+from store import backups, checkpoints, locks, scratch
 from store.database import Store, explaining_failures
 from store.errors import Damaged, RequestError, StoreError
 from store.layout import Layout
-from store.tables import STALE, Run
+from store.tables import STALE, Run, Status
 
 _TABLES = Run.metadata.sorted_tables
 _LEAST_BYTES_A_ROW = 100
 _STORED_TASKS = "(SELECT count(*) FROM task_result WHERE run_id = run.id)"
 _EARLIER_TASKS = "(SELECT count(*) FROM task_result WHERE run_id = r.run_id AND task < r.task)"
-_CUT_SHORT = "Some of its scores were lost when the store was damaged. `ngil rerun` starts over."
 
 
 @dataclass(frozen=True)
@@ -64,42 +63,47 @@ def repair(layout: Layout) -> Repair | None:
         return None
     with explaining_failures(layout):
         layout.make_folders()
-        if any(map(locks.is_held, layout.locks.glob("*.lock"))):
-            raise RequestError("A run or the queue still uses the store. Try again once it ends.")
+        if held := next(filter(locks.is_held, layout.locks.glob("*.lock")), None):
+            raise RequestError(
+                f"A run or command still uses the store: {locks.describe_holder(held)}. Try again "
+                "once it ends."
+            )
         with (
-            locks.exclusive(layout.lock_path("write")),
-            tempfile.TemporaryDirectory(dir=layout.home, prefix=".repair-") as scratch,
+            locks.for_writing(layout.lock_path("write"), timeout=None),
+            scratch.folder(layout, "repair") as folder,
         ):
-            return _rebuild(layout, Path(scratch))
+            return _rebuild(layout, folder)
 
 
-def _rebuild(layout: Layout, scratch: Path) -> Repair:
+def _rebuild(layout: Layout, folder: Path) -> Repair:
     # SQLite may write to what it opens, so it gets a copy, and the original is kept as it is.
-    kept = scratch / "kept"
+    kept = folder / "kept"
     kept.mkdir()
     for file in filter(Path.exists, layout.database_files):
         shutil.copy(file, kept)
-    copy = shutil.copytree(kept, scratch / "copy")
-    fresh = Store(scratch / "fresh")
+    copy = shutil.copytree(kept, folder / "copy")
+    fresh = Store(folder / "fresh")
     with closing(sqlite3.connect(fresh.path)) as database, database:
         database.execute("DELETE FROM queue_settings")
         _salvage(copy / layout.path.name, database)
-        backup = _fill_from_backup(layout, scratch, database)
-        _salvage(Store(scratch / "defaults").path, database)
-        whole, cut_short, lost = _reconcile(database, layout.highest_id_on_disk())
+        backup = _fill_from_backup(layout, folder, database)
+        _salvage(Store(folder / "defaults").path, database)
+        whole, cut_short, lost = _reconcile(database, layout)
     layout.backups.mkdir(exist_ok=True)
     damaged_copy = kept.rename(layout.backups / f"damaged-{backups.timestamp()}")
-    # SQLite would apply a leftover journal to the new file.
-    for journal in layout.database_files[1:]:
-        journal.unlink(missing_ok=True)
-    fresh.path.replace(layout.path)
+    # The old journals must go before the new file arrives, or SQLite would apply them to it. After
+    # a kill in between the database is missing, and the next repair finds the new one as a backup.
+    rebuilt = fresh.path.rename(layout.backups / f"ngil-{backups.timestamp()}.db")
+    for file in layout.database_files:
+        file.unlink(missing_ok=True)
+    rebuilt.rename(layout.path)
     return Repair(whole, cut_short, lost, backup, damaged_copy)
 
 
-def _fill_from_backup(layout: Layout, scratch: Path, database: sqlite3.Connection) -> Path | None:
+def _fill_from_backup(layout: Layout, folder: Path, database: sqlite3.Connection) -> Path | None:
     """Copy missing rows from the newest backup that opens. Return it if it supplied any."""
     for backup in sorted(layout.backups.glob("ngil-*.db"), reverse=True):
-        copy = Layout(scratch / backup.stem)
+        copy = Layout(folder / backup.stem)
         copy.make_folders()
         shutil.copy(backup, copy.path)
         with suppress(StoreError):
@@ -146,23 +150,22 @@ def _readable_rows(damaged: sqlite3.Connection, table: Table, most_rows: int) ->
             yield row
 
 
-def _reconcile(database: sqlite3.Connection, highest_id: int) -> tuple[int, list[int], list[int]]:
-    """Make the rows agree with each other, whichever of them were lost or came from a backup."""
+def _reconcile(database: sqlite3.Connection, layout: Layout) -> tuple[int, list[int], list[int]]:
+    """Make the rows agree with each other and with the files, whatever was lost or is old."""
 
     def ids(condition: str) -> list[int]:
         return [run_id for [run_id] in database.execute(f"SELECT id FROM run WHERE {condition}")]
 
     [scored] = database.execute("SELECT coalesce(max(run_id), 0) FROM task_result").fetchone()
     database.execute(f"DELETE FROM task_result AS r WHERE task > {_EARLIER_TASKS}")
-    cut_short = ids(f"removal IS NULL AND tasks_done > {_STORED_TASKS}")
-    database.execute(
-        f"UPDATE run SET tasks_done = {_STORED_TASKS}, status = 'failed', error = ?, "
-        f"owner = NULL WHERE tasks_done > {_STORED_TASKS}",
-        [_CUT_SHORT],
-    )
+    # A prune that was killed has already deleted the files of these runs.
+    marked = [[run_id] for run_id in layout.being_erased()]
+    database.executemany("UPDATE run SET removal = coalesce(removal, 1) WHERE id = ?", marked)
+    incomplete = [run_id for run_id in ids("TRUE") if not _set_progress(database, layout, run_id)]
+    cut_short = sorted({*incomplete} & {*ids("removal IS NULL")})
     database.execute("UPDATE run SET metric_set = ? WHERE tasks_done > 0", [STALE])
     stored = set(ids("TRUE"))
-    highest_id = max(highest_id, scored, *stored)
+    highest_id = max(layout.highest_id_on_disk(), scored, *stored)
     done = "coalesce((SELECT tasks_done FROM run WHERE id = run_id), -1)"
     database.execute(f"DELETE FROM task_result WHERE task >= {done}")
     database.execute(f"DELETE FROM task_losses WHERE task > {done}")
@@ -173,3 +176,35 @@ def _reconcile(database: sqlite3.Connection, highest_id: int) -> tuple[int, list
         database.execute("UPDATE queue_settings SET paused = 1")
     lost = [run_id for run_id in range(1, highest_id + 1) if run_id not in stored]
     return len(ids("removal IS NULL")) - len(cut_short), cut_short, lost
+
+
+def _set_progress(database: sqlite3.Connection, layout: Layout, run_id: int) -> bool:
+    """Set a run's progress from the scores that were saved. Return False if some were lost.
+
+    A row from a backup can be older than the run's scores and checkpoints, and a row from the
+    damaged file can count tasks whose scores are gone.
+    """
+    query = f"SELECT tasks_done, {_STORED_TASKS}, json_array_length(tasks) FROM run WHERE id = ?"
+    counted, scored, tasks = database.execute(query, [run_id]).fetchone()
+    # A row from before the first task ended may describe other tasks than the scores do.
+    done = scored if counted else 0
+    stored = checkpoints.on_disk(layout, run_id)
+    can_resume = not done or done in stored
+    # A kill can leave a checkpoint that is one task ahead, but it keeps the previous one then.
+    is_complete = done >= counted and max(stored, default=0) <= done + can_resume
+    if is_complete and done == counted:
+        return True
+    if is_complete and done == tasks:
+        status, error = Status.DONE, None
+    else:
+        lost = "Its last status" if is_complete else "Some of its scores"
+        advice = "`ngil resume` goes on" if can_resume else "`ngil rerun` trains it again"
+        status, error = Status.FAILED, f"{lost} could not be saved by a repair. {advice}."
+    database.execute(
+        "UPDATE run SET tasks_done = :done, status = :status, error = :error, owner = NULL, "
+        "task_progress = 0, task_seconds = 0, finished_at = coalesce(finished_at, :now), seconds = "
+        "(SELECT total(seconds) FROM task_result WHERE run_id = :id AND task < :done) "
+        "WHERE id = :id",
+        {"id": run_id, "done": done, "status": status, "error": error, "now": time.time()},
+    )
+    return is_complete

@@ -1,7 +1,9 @@
 """Measure and free a store's disk space."""
 
+import os
 import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -9,8 +11,8 @@ from pathlib import Path
 
 from sqlmodel import Session, col, delete, select, update
 
-from store import checkpoints, queries
-from store.database import Store
+from store import checkpoints, queries, reservations
+from store.database import Store, layout_of
 from store.errors import RequestError, Unwritable
 from store.references import KEPT, label
 from store.tables import ACTIVE, ERASED, Run, TaskLosses, TaskResult
@@ -34,26 +36,30 @@ class Checkpoints:
     """A store's checkpoint files, grouped by their use."""
 
     last: list[Path]
-    """Those that `predict`, `resume` and `continue` read."""
+    """Those that `predict`, `resume` and `continue` read, or else a run's newest one."""
     earlier: list[Path]
     """Those of earlier tasks, kept by `keep_checkpoints`."""
     unused: list[Path]
-    """Those of removed or unknown runs, and those of a task whose result was not stored."""
+    """Those of removed or unknown runs, and spare ones of a task whose result was not stored."""
 
 
 def classify_checkpoints(store: Store, session: Session) -> Checkpoints:
     """Return the store's checkpoint files, grouped by their use."""
-    files = sorted(store.checkpoints.glob("run*/task*.pt"))
-    query = select(Run.id, Run.tasks_done, Run.status).where(KEPT)
-    runs = {run_id: (done, status) for run_id, done, status in session.exec(query)}
-    found = Checkpoints([], [], [])
-    for file in files:
+    files: dict[int, dict[int, Path]] = defaultdict(dict)
+    for file in sorted(store.checkpoints.glob("run*/task*.pt")):
         if named := _CHECKPOINT.fullmatch(f"{file.parent.name}/{file.name}"):
-            task, (done, status) = int(named[2]), runs.get(int(named[1]), (-1, ""))
-            if task == done or (task > done and status in ACTIVE):
+            files[int(named[1])][int(named[2])] = file
+    query = select(Run.id, Run.tasks_done, Run.status).where(KEPT)
+    found = Checkpoints([], [], [])
+    for run_id, done, status in session.exec(query):
+        by_task = files.pop(run_id, {})
+        last = done if done in by_task else max(by_task, default=0)
+        for task, file in by_task.items():
+            if task == last or (task > done and status in ACTIVE):
                 found.last.append(file)
             else:
-                (found.earlier if task < done else found.unused).append(file)
+                (found.earlier if task < last else found.unused).append(file)
+    found.unused.extend(file for by_task in files.values() for file in by_task.values())
     return found
 
 
@@ -67,7 +73,7 @@ def checkpoints_of(
 ) -> list[Path]:
     """Return the checkpoint files of `run_ids`, without the last ones if `keep_last`.
 
-    Unless `keep_last`, a queued or running run is refused, because it needs its last checkpoint.
+    Unless `keep_last`, a queued, running or reserved run is refused, as it needs its checkpoint.
     """
     runs = queries.summaries_of(session, list(run_ids))
     if not keep_last and (busy := next((run for run in runs if run.status in ACTIVE), None)):
@@ -75,8 +81,10 @@ def checkpoints_of(
             f"{label(busy.id)} is {busy.status}, and needs its checkpoint. Leave it out, as with "
             "the filter status=done."
         )
+    if not keep_last:
+        reservations.check_free(session, run_ids)
     found, folders = classify_checkpoints(store, session), set(map(label, run_ids))
-    files = found.earlier if keep_last else found.earlier + found.last
+    files = found.earlier if keep_last else found.earlier + found.unused + found.last
     return [file for file in files if file.parent.name in folders]
 
 
@@ -87,23 +95,36 @@ def drop_checkpoints(store: Store, run_ids: Collection[int], *, keep_last: bool)
 
 
 def erase(store: Store, run_ids: Collection[int]) -> None:
-    """Delete those of `run_ids` that are removed, and the checkpoints that no run uses."""
-    # Files go first, to make room for the transaction.
+    """Delete those of `run_ids` that are removed, and the checkpoints that no run uses.
+
+    Files are deleted first, to make room for the transaction. Before that each run gets a marker
+    file, so that after a kill it counts as erased, and is not restored without its files.
+    """
     with store.locked(writes=False), store.reading() as session:
         removed = set(removed_runs(session))
-        gone, spared = sorted(removed & {*run_ids}), set(map(label, removed - {*run_ids}))
+        for run_id in sorted(removed & {*run_ids}):
+            # The log becomes the marker, because a full disk may have no room for a new file.
+            store.log_path(run_id).touch()
+            os.truncate(store.log_path(run_id).replace(store.erasing_marker(run_id)), 0)
+        marked = store.being_erased()
+        spared = set(map(label, removed - {*marked}))
         unused = classify_checkpoints(store, session).unused
         checkpoints.drop(file for file in unused if file.parent.name not in spared)
-        for run_id in gone:
-            store.log_path(run_id).unlink(missing_ok=True)
-    if gone:
+    if marked:
         with store.writing() as session:
-            for run_id in sorted({*gone} & {*removed_runs(session)}):
-                _erase_rows(session, run_id)
+            finish_erasing(session)
+        for run_id in marked:
+            store.erasing_marker(run_id).unlink(missing_ok=True)
         # VACUUM needs room for a copy. If there is none, later runs reuse the freed pages.
         with suppress(Unwritable), store.locked(), closing(sqlite3.connect(store.path)) as database:
             database.execute("VACUUM")
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def finish_erasing(session: Session) -> None:
+    """Erase the rows of the runs that a prune has marked. Call it before restoring any run."""
+    for run_id in sorted({*layout_of(session).being_erased()} & {*removed_runs(session)}):
+        _erase_rows(session, run_id)
 
 
 def _erase_rows(session: Session, run_id: int) -> None:

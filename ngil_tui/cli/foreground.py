@@ -20,6 +20,7 @@ from ngil_tui.render import runs as render
 from ngil_tui.render.text import plain
 from store import lifecycle
 from store.database import Store
+from store.errors import RequestError
 from store.references import free_name, label
 from store.tables import Run, Status
 
@@ -43,8 +44,16 @@ def train(store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool) 
         termination_as_interrupt(),
         closing(kind(store, owner, datasets)) as executor,
     ):
+        executor.reserve(runs)
         for number, planned in enumerate(runs, 1):
-            run, interrupted = executor.begin(planned), False
+            try:
+                run, interrupted = executor.begin(planned), False
+            except RequestError as error:
+                # Another command has changed the store meanwhile, as by taking the run's name.
+                if len(runs) == 1:
+                    raise
+                say(f"Skipped run {number} of {len(runs)}. {error}", "red")
+                continue
             place = f"{number} of {len(runs)}" if len(runs) > 1 else ""
             try:
                 with _display(store, run.id, place) as show:
@@ -58,7 +67,7 @@ def train(store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool) 
 
     if len(reports) > 1 and not as_json:
         print_runs(store, [report.run.id for report in reports], as_json=False)
-    if any(report.run.status != Status.DONE for report in reports):
+    if len(reports) < len(runs) or any(report.run.status != Status.DONE for report in reports):
         raise typer.Exit(RUN_FAILED)
 
 

@@ -59,7 +59,8 @@ def rm(
         return
 
     reports = common.find_reports(store, runs or [])
-    editing.check_removable([report.run for report in reports])
+    with store.reading() as session:
+        editing.check_removable(session, [report.run for report in reports])
     run_ids, how_many = [report.run.id for report in reports], counted(len(reports), "run")
     if not yes:
         flags.confirm(f"Remove {how_many} ({', '.join(report.label for report in reports)})?")

@@ -159,4 +159,6 @@ def repair(home: Home = None) -> None:
     for what, run_ids in (("Saved without all their scores", done.cut_short), ("Lost", done.lost)):
         if run_ids:
             say(f"{what}: {abbreviated(list(map(label, run_ids)))}. Their logs are kept.", "yellow")
+    if done.backup:
+        say("What came from the backup is as it was when that was made.")
     say(f"The damaged database is kept in {done.damaged_copy}.")

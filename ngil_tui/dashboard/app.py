@@ -18,8 +18,9 @@ from ngil_tui.dashboard.planner_client import PlannerClient
 from ngil_tui.dashboard.screens.dialogs import Help, described_bindings
 from ngil_tui.dashboard.themes import DARK, LIGHT
 from ngil_tui.jobs import control
+from store import locks
 from store.database import Store
-from store.errors import RequestError, StoreError
+from store.errors import Busy, RequestError, StoreError
 from store.references import label
 
 _POLL_SECONDS = 0.4
@@ -57,6 +58,8 @@ class Dashboard(App[str]):
     def __init__(self, store: Store) -> None:
         super().__init__()
         self.store, self.index, self.planner = store, RunIndex(store), PlannerClient(store)
+        # Writes run on the thread that draws, so they must not wait for long.
+        store.lock_timeout = locks.USUAL_WAIT
         self.changed: Signal[None] = Signal(self, "changed")
         self.animation_level = "none"
         self.register_theme(DARK)
@@ -77,14 +80,21 @@ class Dashboard(App[str]):
             if self.index.refresh():
                 self.changed.publish(None)
         except StoreError as error:
-            if str(error) != self._store_error:
-                self.tell(str(error), failed=True)
-            self._store_error = str(error)
+            self._tell_once(error)
+
+    def _tell_once(self, error: StoreError) -> None:
+        if str(error) != self._store_error:
+            self.tell(str(error), failed=True)
+        self._store_error = str(error)
 
     @work(thread=True)
     def _check_processes(self) -> None:
         with suppress(StoreError):
-            control.refresh(self.store)
+            try:
+                self.store.check_write_lock()
+                control.refresh(self.store)
+            except Busy as error:
+                self.call_later(self._tell_once, error)
 
     def tell(self, message: str, *, failed: bool = False) -> None:
         """Show a notification, in the error style if `failed`."""

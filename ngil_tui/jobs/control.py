@@ -44,9 +44,8 @@ def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added
 def resume(store: Store, run_ids: Sequence[int]) -> None:
     """Queue stopped runs again, to go on from their last finished task."""
     with store.writing() as session:
-        for run in queries.runs(session, run_ids):
-            lifecycle.reopen(run)
-            queue.enqueue(session, run)
+        for run_id in run_ids:
+            queue.enqueue(session, lifecycle.reopen(session, run_id))
     ensure_supervisor(store)
 
 

@@ -20,10 +20,11 @@ from ngil_tui import __version__
 from ngil_tui.common.text import counted, size
 from ngil_tui.jobs import control
 from ngil_tui.render.listing import queue_state
-from store import checkpoints, lifecycle, queries, queue, repair, space
+from store import checkpoints, lifecycle, locks, queries, queue, repair
 from store.database import SCHEMA, Store
 from store.errors import StoreError
 from store.references import label
+from store.tables import ACTIVE
 
 _LIBRARIES = ("torch", "torch_geometric", "numpy", "scipy", "cvxpy", "textual")
 _MIN_FREE_BYTES = 100 * 2**20
@@ -41,7 +42,7 @@ class Finding:
 def findings(home: Path | None) -> Iterator[Finding]:
     """Run the checks for the store in `home`, and yield each result.
 
-    Checks that need the libraries or the database are skipped if that check failed.
+    Checks that need the libraries, the database or the write lock are skipped if that one failed.
     """
     yield _run_check("ngil", _ngil)
     yield (libraries := _run_check("libraries", _libraries))
@@ -49,11 +50,16 @@ def findings(home: Path | None) -> Iterator[Finding]:
         yield _run_check("machine", _machine)
         yield _run_check("data", _data)
     yield _run_check("cluster", _cluster)
-    yield (database := _run_check("database", lambda: _database(Store(home))))
-    if database.ok:
-        store = Store(home)
-        for name, check in (("disk", _disk), ("checkpoints", _checkpoints), ("queue", _queue)):
-            yield _run_check(name, partial(check, store))
+    open_store = partial(Store, home, lock_timeout=locks.USUAL_WAIT)
+    yield (database := _run_check("database", lambda: _database(open_store())))
+    if not database.ok:
+        return
+    store = open_store()
+    yield _run_check("checkpoints", partial(_checkpoints, store))
+    yield (lock := _run_check("lock", partial(_lock, store)))
+    if lock.ok:
+        yield _run_check("disk", partial(_disk, store))
+        yield _run_check("queue", partial(_queue, store))
 
 
 def _run_check(name: str, check: Callable[[], str]) -> Finding:
@@ -129,20 +135,31 @@ def _disk(store: Store) -> str:
     return f"{size(free)} free"
 
 
+def _lock(store: Store) -> str:
+    store.check_write_lock()
+    return "no process blocks writing"
+
+
 def _checkpoints(store: Store) -> str:
-    """Verify the checksum of each checkpoint that `predict`, `resume` or `continue` would read."""
+    """Read each checkpoint that `predict`, `resume` or `continue` would read."""
     with store.reading() as session:
-        files = space.classify_checkpoints(store, session).last
-        busy = set(map(label, queue.active_ids(session)))
-    idle = [file for file in files if file.parent.name not in busy]
-    with store.explaining_failures():
-        damaged = [f.parent.name for f in idle if not checkpoints.is_sound(f.read_bytes())]
+        idle = [run for run in queries.summaries(session) if run.status not in ACTIVE]
+    problems, damaged, read = [], [], 0
+    for run in idle:
+        if problem := checkpoints.mismatch(store, run.id, run.tasks_done):
+            problems.append(problem)
+        elif checkpoints.path(store, run.id, run.tasks_done).exists():
+            read += 1
+            try:
+                checkpoints.read(store, run.id, run.tasks_done)
+            except StoreError:
+                damaged.append(label(run.id))
     if damaged:
-        raise StoreError(
-            f"Damaged: {', '.join(damaged)}. Their scores are kept. `ngil rerun RUN` trains one "
-            "again, and `ngil store prune RUN` deletes its file."
-        )
-    return f"{len(idle):,} read, with correct checksums"
+        problems.append(f"Damaged: {', '.join(damaged)}. `ngil rerun RUN` trains one again.")
+    if problems:
+        advice = "The scores are kept, and `ngil store prune RUN` deletes a run's checkpoints."
+        raise StoreError(" ".join([*problems, advice]))
+    return f"{read:,} read, with correct checksums"
 
 
 def _queue(store: Store) -> str:

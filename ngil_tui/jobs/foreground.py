@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -13,15 +13,18 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from sqlmodel import Session
+
 from engine.events import Event, TaskFinished
 from engine.training.inputs import Datasets
 from ngil_tui.jobs.continuing import inherit
 from ngil_tui.jobs.deaths import cause_of_death, oom_kills
 from ngil_tui.jobs.execute import execute
 from ngil_tui.jobs.recorder import Recorder
-from store import lifecycle
+from store import lifecycle, reservations
 from store.database import Store
 from store.errors import StoreError
+from store.references import find
 from store.tables import Run, Status
 
 Show = Callable[[Event], None]
@@ -33,13 +36,23 @@ class InProcess:
 
     def __init__(self, store: Store, owner: str, datasets: Datasets) -> None:
         self.store, self.owner, self.datasets = store, owner, datasets
+        self._reserved: list[int] = []
+
+    def reserve(self, runs: Sequence[Run]) -> None:
+        """Keep the stored runs that `runs` resume or continue as they are, until each begins."""
+        with self.store.writing() as session:
+            lifecycle.check_resumable(session, [run.id for run in runs if run.id is not None])
+            self._reserved = [run_id for run in runs for run_id in _needed_by(session, run)]
+            reservations.reserve(session, self.owner, self._reserved)
 
     def begin(self, run: Run) -> Run:
         """Store a new run as running, or reopen a stopped one. Return the stored run."""
         with self.store.writing() as session:
+            for run_id in {*_needed_by(session, run)}.intersection(self._reserved):
+                self._reserved.remove(run_id)
+                reservations.reserve(session, self.owner, self._reserved)
             if run.id is not None:
-                run = session.get_one(Run, run.id)
-                lifecycle.reopen(run)
+                run = lifecycle.reopen(session, run.id)
             lifecycle.take(run, self.owner)
             run.pid = self.pid()
             inherit(self.store, session, lifecycle.insert(session, run))
@@ -161,6 +174,13 @@ class Forked(InProcess):
                 # Flush what a user's method printed before the parent prints the results.
                 sys.stdout.flush()
                 pipe.send(failure)
+
+
+def _needed_by(session: Session, run: Run) -> list[int]:
+    """Return the ids of the stored runs that `run` needs to begin: its own, or its parent's."""
+    if run.id is not None:
+        return [run.id]
+    return [parent.id for parent in find(session, filter(None, [run.config.get("parent")]))]
 
 
 def _follow_parent() -> None:

@@ -28,6 +28,7 @@ from engine.training.runner import Runner
 from ngil_tui.common.text import value_text
 from ngil_tui.jobs import control, devices
 from ngil_tui.jobs.planning import Labels, plan_runs
+from store import locks
 from store.database import Store
 from store.errors import RequestError, StoreError
 
@@ -116,7 +117,7 @@ def main(home: Path) -> None:
     # A plugin may print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    planner = Planner(Store(home))
+    planner = Planner(Store(home, lock_timeout=locks.USUAL_WAIT))
     for line in sys.stdin:
         request = json.loads(line)
         operation: Callable[..., Reply] = getattr(planner, request.pop("op"))

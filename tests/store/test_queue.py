@@ -43,7 +43,8 @@ def test_eight_processes_create_the_store_and_claim_each_run_once(home):
     for process in processes:
         with process:
             output = process.stdout.read()
-            assert process.stderr.read() == ""
+            # On a busy machine, a process may wait long enough to say so.
+            assert all(line.endswith("Waiting for it.\n") for line in process.stderr)
         claimed += json.loads(output)
     assert sorted(claimed) == list(range(1, 201))
 

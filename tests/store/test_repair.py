@@ -5,9 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from store import lifecycle
+from ngil_tui.jobs import diagnostics
+from store import checkpoints, lifecycle
 from store.database import Store
-from tests.support.runs import add_run
+from store.errors import StoreError
+from store.tables import Status
+from tests.support.runs import MATRIX, add_run, begin, finished
 
 PAGE, RUNS = 4096, 12
 
@@ -108,3 +111,62 @@ def test_a_store_in_use_is_not_replaced(ngil, database, store):
         assert "still uses" in ngil("store", "repair", code=2).err
     assert "without all their scores: run2." in ngil("store", "repair").err
     assert ngil("show", "2", "--json").json["matrix"] == [[90.0]]
+
+
+@pytest.fixture
+def backed_up_after_one_task(ngil, store):
+    """Return a function that trains a run of three tasks, with a backup after the first."""
+
+    def train(**options):
+        with lifecycle.ownership(store) as owner:
+            _, recorder = begin(store, owner, **options)
+            for row in MATRIX:
+                recorder.record(finished(row))
+                if len(row) == 1:
+                    ngil("store", "backup")
+            recorder.end(Status.DONE)
+        store.close()
+
+    return train
+
+
+def test_a_run_that_is_newer_than_its_backup_is_named_and_keeps_its_checkpoint(
+    ngil, store, backed_up_after_one_task
+):
+    backed_up_after_one_task()
+    rewrite(store.path, DAMAGES["empty"])
+    said = ngil("store", "repair").err
+    assert "Saved 0 runs whole" in said and "without all their scores: run1." in said
+    run = ngil("show", "1", "--json").json
+    assert (run["status"], run["matrix"]) == ("failed", MATRIX[:1]) and "rerun" in run["error"]
+    cause = "its scores end at task 1, and its checkpoint is of task 3. `ngil rerun run1`"
+    assert cause in ngil("resume", "1", code=2).err
+    assert cause in ngil("resume", "1", "--queue", code=2).err
+    with pytest.raises(StoreError, match=cause):
+        diagnostics._checkpoints(store)
+    ngil("store", "prune", "-y")
+    ngil("store", "prune", "--earlier", "-y")
+    assert checkpoints.on_disk(store, 1) == [3]
+    ngil("store", "prune", "1", "-y")
+    assert checkpoints.on_disk(store, 1) == []
+
+
+def test_such_a_run_resumes_if_it_kept_every_checkpoint(ngil, store, backed_up_after_one_task):
+    backed_up_after_one_task(keep_checkpoints=True)
+    rewrite(store.path, DAMAGES["empty"])
+    assert "without all their scores: run1." in ngil("store", "repair").err
+    assert "`ngil resume`" in ngil("show", "1", "--json").json["error"]
+    with store.writing() as session:
+        assert lifecycle.reopen(session, 1).tasks_done == 1
+
+
+def test_scores_that_are_newer_than_a_row_from_the_backup_are_kept(
+    ngil, store, backed_up_after_one_task
+):
+    backed_up_after_one_task()
+    before = ngil("show", "1", "--json").json
+    with closing(sqlite3.connect(store.path)) as connection, connection:
+        connection.execute("UPDATE run SET config = '{'")
+    assert "Saved 1 run whole" in ngil("store", "repair").err
+    after = ngil("show", "1", "--json").json
+    assert all(after[key] == before[key] for key in ("status", "matrix", "fap", "seconds"))

@@ -1,7 +1,7 @@
 """Add a bundle's runs to a store, in one transaction and without duplicates."""
 
+import os
 import shutil
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from ngil_tui.analysis.metric_cache import cached_columns
 from ngil_tui.common.text import size
 from ngil_tui.export.bundles.layout import Key, Record
 from ngil_tui.export.bundles.reader import Bundle
-from store import checkpoints, editing, untrusted_code
+from store import checkpoints, editing, lifecycle, scratch, space, untrusted_code
 from store.database import Store
 from store.errors import RequestError
 from store.references import label
@@ -45,27 +45,28 @@ def import_runs(store: Store, bundle: Bundle, *, trust_code: bool) -> list[Impor
 
     The source of a plugin is stored so that it cannot run, unless `trust_code`.
     """
-    with (
-        store.explaining_failures(),
-        tempfile.TemporaryDirectory(dir=store.home, prefix=".import-") as scratch,
-    ):
+    with store.explaining_failures(), scratch.folder(store, "import") as folder:
         if bundle.unpacked_bytes > (free := shutil.disk_usage(store.home).free):
             raise DataError(
                 f"{bundle.path} unpacks to {size(bundle.unpacked_bytes)}, and {store.home} has "
                 f"{size(free)} free. Make room, or choose another folder with --home."
             )
         # Everything is checked and unpacked first, because the write lock blocks running runs.
-        staged = [_stage(bundle, index, Path(scratch, str(index))) for index in bundle.indices]
+        staged = [_stage(bundle, index, folder / str(index)) for index in bundle.indices]
         with store.writing() as session:
+            space.finish_erasing(session)
             imported = [
                 _add_or_update(session, bundle.record(p), trust_code) for p in bundle.indices
             ]
             for each in imported:
                 _link_parent(session, each)
-        # Ids are final only after the commit. After a kill here, importing again adds the rest.
+            # New files arrive before the commit, so that a kill cannot leave a run without them.
+            for each, files in zip(imported, staged, strict=True):
+                _place_files(store, each, files, replace=False)
+        # An updated run needs its old files until the commit.
         for each, files in zip(imported, staged, strict=True):
-            if each.takes_files:
-                _place_files(store, each, files)
+            if each.outcome == "updated":
+                _place_files(store, each, files, replace=True)
     return imported
 
 
@@ -76,15 +77,22 @@ def _stage(bundle: Bundle, index: int, folder: Path) -> dict[int | None, Path]:
     for key in (None, *range(1, len(bundle.record(index).results) + 1)):
         if content := bundle.log(index) if key is None else bundle.checkpoint(index, key):
             files[key] = folder / str(key)
-            files[key].write_bytes(content)
+            with files[key].open("wb") as file:
+                file.write(content)
+                if key:
+                    file.flush()
+                    os.fsync(file.fileno())
     return files
 
 
-def _place_files(store: Store, each: Imported, files: dict[int | None, Path]) -> None:
+def _place_files(
+    store: Store, each: Imported, files: dict[int | None, Path], *, replace: bool
+) -> None:
+    """Move those of a run's unpacked `files` that are not yet moved into the store."""
+    run_id = each.run_id
     for key, source in files.items():
-        run_id = each.run_id
         target = store.log_path(run_id) if key is None else checkpoints.path(store, run_id, key)
-        if each.outcome in ("added", "updated") or not target.exists():
+        if each.takes_files and source.exists() and (replace or not target.exists()):
             target.parent.mkdir(exist_ok=True)
             shutil.move(source, target)
 
@@ -101,7 +109,7 @@ def _add_or_update(session: Session, record: Record, trust_code: bool) -> Import
         # An installed package's source is only ever compared with what is installed.
         if given.plugin_source is not None and given.config["method"].endswith(".py"):
             run.plugin_source = untrusted_code.disabled(given.plugin_source)
-        session.add(run)
+        lifecycle.insert(session, run)
         _store_results(session, run, record)
     else:
         if run.removal is not None:
