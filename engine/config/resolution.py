@@ -32,7 +32,10 @@ def unused_keys(values: Mapping[str, Any]) -> set[str]:
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     """Merge `upper` over `lower`. One option that sizes the tasks replaces all others that do."""
     sized = any(upper.get(key) not in (None, [None]) for key in SIZING_OPTIONS)
-    replaced = SIZING_OPTIONS if sized else ()
+    replaced = [*SIZING_OPTIONS] if sized else []
+    # A shown config holds the value that `auto` chose for its own backbone.
+    if "backbone" in lower and upper.get("backbone", lower["backbone"]) != lower["backbone"]:
+        replaced.append("pass_layers")
     return {key: value for key, value in lower.items() if key not in replaced} | dict(upper)
 
 

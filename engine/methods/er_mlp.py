@@ -12,6 +12,7 @@ class MlpReplay(RandomReplay):
         # These are constants and not options, so a grid's --backbone does not apply here.
         backbone: ClassVar[str] = "mlp"  # type: ignore[misc]
         backbone_args: ClassVar[list[str]] = []  # type: ignore[misc]
+        pass_layers: ClassVar[bool] = True  # type: ignore[misc]
         attention_heads: ClassVar[int] = 1  # type: ignore[misc]
 
     paper = RandomReplay.paper

@@ -23,7 +23,8 @@ _TRIAL_NODES, _TRIAL_FEATURES = 4, 5
 class Imported(Backbone):
     """A backbone made of a PyG model, or of `layers` copies of a PyG layer, and a linear readout.
 
-    Its receptive field is unknown, so it is given the whole graph, with dense features.
+    A class with `num_layers` or `hidden_channels` is a model, unless `pass_layers` is false. Its
+    receptive field is unknown, so it is given the whole graph, with dense features.
     """
 
     def __init__(self, features: int, options: BackboneOptions) -> None:
@@ -31,16 +32,14 @@ class Imported(Backbone):
         self.options, kind = options, resolve_name(options.backbone)
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise TypeError("it is not a torch.nn.Module class")
-        accepted = inspect.signature(kind).parameters
-        offered = {"hidden_channels": options.hidden, "num_layers": options.layers}
-        sizes = {key: value for key, value in offered.items() if key in accepted}
-        arguments = {"out_channels": options.hidden, **sizes, **_parse(options.backbone_args)}
+        sizes, given = _sizes(kind, options), _parse(options.backbone_args)
+        is_model = options.pass_layers and len(sizes) > 1
         self.takes_edges = "edge_index" in inspect.signature(kind.forward).parameters
 
         # Attention heads or jumping knowledge change the width, so a trial pass measures it.
         self.blocks, x = nn.ModuleList(), torch.zeros(_TRIAL_NODES, features)
-        for _ in range(1 if sizes else options.layers):
-            self.blocks.append(kind(in_channels=x.shape[1], **arguments).eval())
+        for _ in range(1 if is_model else options.layers):
+            self.blocks.append(kind(in_channels=x.shape[1], **sizes | given).eval())
             with torch.no_grad():
                 x = self._call(self.blocks[-1], x, torch.tensor([[0, 1], [1, 0]]))
         self.output = Linear(x.shape[1], 0)
@@ -74,6 +73,15 @@ class Imported(Backbone):
     def forward(self, field: Field) -> Tensor:
         """Return the logits of the field's targets, [targets, classes]."""
         return self.output(self.embed(field))
+
+
+def _sizes(kind: type[nn.Module], options: BackboneOptions) -> dict[str, int]:
+    """Return the constructor arguments that come from `hidden` and `layers`."""
+    offered = {"hidden_channels": options.hidden}
+    if options.pass_layers:
+        offered["num_layers"] = options.layers
+    accepted = inspect.signature(kind).parameters
+    return {"out_channels": options.hidden} | {k: v for k, v in offered.items() if k in accepted}
 
 
 def _parse(arguments: list[str]) -> dict[str, Any]:

@@ -23,7 +23,9 @@ class Added(NamedTuple):
     """Whether runs that differ in this option of the protocol must not be compared."""
 
 
-ADDED: dict[str, Added] = {}
+ADDED: dict[str, Added] = {
+    "pass_layers": Added(True, beside=("backbone", "backbone_args")),
+}
 
 
 def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 import inspect
 import re
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -36,6 +38,19 @@ BatchSize = Annotated[
 ]
 
 
+def _is_sized_layer(path: str) -> bool:
+    """Return whether `path` names one graph layer that takes a model's sizes, as GENConv does."""
+    try:
+        accepted = inspect.signature(kind := resolve_name(path)).parameters
+    except Exception:
+        return False  # The trial pass reports why the class cannot be used.
+    if not hasattr(kind, "propagate"):
+        return False
+    # A class that requires num_layers cannot be stacked without it.
+    depth = accepted.get("num_layers")
+    return depth.default is not depth.empty if depth else "hidden_channels" in accepted
+
+
 class TrainingOptions(Options):
     """The options of the gradient loop."""
 
@@ -62,6 +77,12 @@ class BackboneOptions(TrainingOptions):
     backbone_args: list[str] = Field(
         [], description="Constructor arguments of a PyG backbone, as in [K=3,aggr=max]."
     )
+    pass_layers: bool | Literal["auto"] = Field(
+        "auto",
+        validate_default=True,
+        description="Build an imported class with num_layers or hidden_channels once, and pass it "
+        "layers; false stacks it. auto stacks a message-passing layer.",
+    )
     attention_heads: int = Field(4, ge=1, description="Heads in each hidden layer of gat.")
     hidden: Hidden = 128
     layers: int = Field(2, ge=1, le=16, description="Number of graph layers.")
@@ -85,6 +106,15 @@ class BackboneOptions(TrainingOptions):
                 "torch_geometric.nn.GATv2Conv"
             )
         return backbone
+
+    @field_validator("pass_layers", check_fields=False)
+    @classmethod
+    def _decide_auto(cls, value: bool | str, info: ValidationInfo) -> bool | str:
+        # 0.1.0 always passed it. Its runs pool with new ones wherever that made no difference.
+        backbone = info.data.get("backbone", "gcn")
+        return (
+            (backbone in BACKBONES or not _is_sized_layer(backbone)) if value == "auto" else value
+        )
 
     @model_validator(mode="after")
     def _fit_the_backbone(self) -> Self:
