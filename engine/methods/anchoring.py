@@ -14,11 +14,14 @@ from engine.methods.context import Context
 from engine.methods.parts.own_classes import OwnClassesFirst
 from engine.nn.gradients import gradients, trainable
 from engine.nn.network import Network
+from engine.options.needs import Needs
 from engine.scenario.task import Labelled, Task
 
 Strength = Annotated[float, Field(ge=0, description="Weight of the quadratic penalty.")]
 Samples = Annotated[
-    int, Field(ge=1, description="Most nodes used to estimate the weights' importance.")
+    int,
+    Field(ge=1, description="Most nodes used to estimate the weights' importance."),
+    Needs.positive("strength"),
 ]
 
 

@@ -12,7 +12,7 @@ from engine.methods.gradient import GradientMethod, node_losses
 from engine.methods.parts.batching import Batch, Batches, Term
 from engine.nn import costs
 from engine.nn.backbone import Backbone, Stack
-from engine.nn.imported import Imported, problem_with
+from engine.nn.imported import Imported, ignored_by_class, problem_with
 from engine.nn.sampling import Sampler
 from engine.nn.sparse import as_dense
 from engine.options import BACKBONES, BackboneOptions
@@ -63,6 +63,11 @@ class Bare(GradientMethod):
         if options.ssrm and not options.hops:
             return "ssrm needs a backbone that uses edges. Use another backbone, or --set ssrm=0"
         return super().refusal(options, protocol)
+
+    @classmethod
+    def option_warnings(cls, options: Any, protocol: Protocol) -> list[str]:
+        own = [] if options.backbone in BACKBONES else list(ignored_by_class(options))
+        return own + super().option_warnings(options, protocol)
 
     @classmethod
     def settle(cls, options: Any, extent: Extent) -> Any:

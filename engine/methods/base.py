@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from engine import options as option_models
 from engine.data.graph import Graph, Ids
 from engine.methods.context import Context
+from engine.options.needs import ignored_options
 from engine.scenario.extent import Extent
 from engine.scenario.protocol import Protocol
 from engine.scenario.task import Task
@@ -62,6 +63,14 @@ class Method(ABC):
         override should end by returning `super().refusal(options, protocol)`.
         """
         return None
+
+    @classmethod
+    def option_warnings(cls, options: Any, protocol: Protocol) -> list[str]:
+        """Return a sentence for each of `options` that was set and has no effect under `protocol`.
+
+        The runner logs them. By default they come from the fields that are annotated with `Needs`.
+        """
+        return ignored_options(options, protocol)
 
     @classmethod
     def settle(cls, options: Any, extent: Extent) -> Any:

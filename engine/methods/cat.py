@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -19,7 +20,10 @@ from engine.nn.layers import Linear
 from engine.nn.operators import SYMMETRIC
 from engine.nn.optimiser import Optimiser
 from engine.nn.sparse import Matrix, as_dense
+from engine.options.needs import Needs
 from engine.scenario.task import Labelled, Task
+
+_CONDENSING = Needs.positive("encoders")
 
 
 class Cat(Bare):
@@ -32,11 +36,15 @@ class Cat(Bare):
     class Options(Bare.Options):
         budget: Budget = 0.05
         encoders: int = Field(200, ge=0, description="Condensation steps, one encoder each.")
-        encoder_width: int = Field(128, ge=1, le=16_384, description="Width of each encoder.")
-        feature_lr: float = Field(
+        encoder_width: Annotated[int, _CONDENSING] = Field(
+            128, ge=1, le=16_384, description="Width of each encoder."
+        )
+        feature_lr: Annotated[float, _CONDENSING] = Field(
             0.01, gt=0, description="Condensation's step size, relative to a typical feature."
         )
-        encoder_layers: int = Field(2, ge=1, le=16, description="Depth of each encoder.")
+        encoder_layers: Annotated[int, _CONDENSING] = Field(
+            2, ge=1, le=16, description="Depth of each encoder."
+        )
 
     options: Options
     reads_whole_task = True

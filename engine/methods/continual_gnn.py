@@ -1,6 +1,7 @@
 """ContinualGNN: replay, retraining of nodes that new edges affect, and EWC on the buffer."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -16,7 +17,12 @@ from engine.methods.replay.base import Replay
 from engine.methods.replay.reweighting import Doubles
 from engine.methods.replay.selection import best_by_class
 from engine.nn.gradients import trainable
+from engine.options.needs import Needs
 from engine.scenario.task import Labelled, Task
+
+_CHANGES = Needs(
+    "graph=evolving and neighbours=true", lambda o, p: p.graph == "evolving" and o.neighbours
+)
 
 
 class ContinualGnn(Replay):
@@ -36,7 +42,7 @@ class ContinualGnn(Replay):
         border: float = Field(
             1.0, ge=0, description="Preference for nodes with neighbours of other classes."
         )
-        threshold: float = Field(
+        threshold: Annotated[float, _CHANGES] = Field(
             0.1,
             ge=0,
             description="A stored node is retrained if its logits change by more than this share.",

@@ -1,6 +1,6 @@
 """ER-GNN: experience replay with three selectors, and a loss balanced by the buffer's size."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,10 +11,15 @@ from engine.methods.context import Context
 from engine.methods.replay.base import Replay
 from engine.methods.replay.influence import helpfulness
 from engine.methods.replay.selection import best_by_class, nearness_to_class_mean
+from engine.options.needs import Needs
 from engine.scenario.task import Task
 
 _SAMPLE_ROWS = 2048
 _CHUNK_ROWS = 4096
+
+_VECTORS = Needs("selector=mean or coverage", lambda o, _: o.selector != "influence")
+_COVERAGE = Needs("selector=coverage", lambda o, _: o.selector == "coverage")
+_INFLUENCE = Needs("selector=influence", lambda o, _: o.selector == "influence")
 
 
 class ErGnn(Replay):
@@ -28,16 +33,18 @@ class ErGnn(Replay):
         selector: Literal["mean", "coverage", "influence"] = Field(
             "mean", description="How the stored nodes are selected."
         )
-        space: Literal["features", "embeddings"] = Field(
+        space: Annotated[Literal["features", "embeddings"], _VECTORS] = Field(
             "features", description="The vectors that the mean and coverage selectors compare."
         )
-        radius: float = Field(
+        radius: Annotated[float, _COVERAGE] = Field(
             0.5,
             gt=0,
             lt=1,
             description="Coverage radius, as a quantile of between-class distances.",
         )
-        damping: float = Field(0.01, gt=0, description="Hessian damping, for selector=influence.")
+        damping: Annotated[float, _INFLUENCE] = Field(
+            0.01, gt=0, description="Hessian damping, for selector=influence."
+        )
 
     options: Options
     paper = (

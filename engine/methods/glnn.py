@@ -1,7 +1,7 @@
 """GLNN: graph-less neural networks."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from engine.methods.context import Context
 from engine.methods.parts.distillation import Temperature, distillation
 from engine.nn.backbone import Backbone, Stack
 from engine.nn.field import Field as Inputs
+from engine.options.needs import Needs
 from engine.scenario.task import Task
 
 Lesson = Callable[[], dict[str, Tensor]]
@@ -31,7 +32,12 @@ class Glnn(Bare):
         soft_share: float = Field(
             0.9, ge=0, le=1, description="Weight of distillation; the labels get 1 minus this."
         )
-        temperature: Temperature = 1.0
+        temperature: Annotated[Temperature, Needs.positive("soft_share")] = 1.0
+
+        @property
+        def has_hidden_layer(self) -> bool:
+            """Whether the teacher or the student has one. The student is an MLP even for sgc."""
+            return super().has_hidden_layer or self.layers > 1
 
     options: Options
     reads_whole_task = True

@@ -126,6 +126,10 @@ class GradientMethod(Method):
             graphs = task.previous_graph, task.graph
             shift = ShiftPenalty(self.model, self.training_inputs, *graphs, context.rng("ssrm"))
         may_stop = self.options.patience and len(task.validation)
+        if self.options.patience and not may_stop:
+            context.log(
+                f"patience has no effect on task {task.index + 1}: it needs validation nodes."
+            )
         stopping = _EarlyStopping(self.model, task, self.in_mini_batches) if may_stop else None
 
         for epoch in context.steps(self.options.epochs):

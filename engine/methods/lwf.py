@@ -1,5 +1,7 @@
 """LwF: learning without forgetting."""
 
+from typing import Annotated
+
 from pydantic import Field
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from engine.methods.bare import Batch
 from engine.methods.context import Context
 from engine.methods.parts import own_classes
 from engine.methods.parts.distillation import Temperature, distillation
+from engine.options.needs import Needs
 from engine.scenario.task import Task
 
 
@@ -19,7 +22,7 @@ class Lwf(own_classes.OwnClassesFirst):
 
     class Options(own_classes.OwnClassesFirst.Options):
         strength: float = Field(3.0, ge=0, description="Weight of the distillation loss.")
-        temperature: Temperature = 2.0
+        temperature: Annotated[Temperature, Needs.positive("strength")] = 2.0
 
     options: Options
     paper = "Li and Hoiem 2017, Learning without Forgetting"

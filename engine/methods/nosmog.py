@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,9 +15,12 @@ from engine.methods.glnn import Glnn, Lesson
 from engine.nn.field import Field as Inputs
 from engine.nn.positions import walk_positions
 from engine.nn.sparse import SparseMatrix, as_dense
+from engine.options.needs import Needs
 from engine.scenario.task import Task
 
 _SAMPLED_NODES = 128
+
+_NOISE = Needs.positive("adversarial")
 
 
 class Nosmog(Glnn):
@@ -30,8 +34,12 @@ class Nosmog(Glnn):
         positions: int = Field(64, ge=0, le=4096, description="Width of the position features.")
         similarity: float = Field(0.1, ge=0, description="Weight of similarity distillation.")
         adversarial: float = Field(0.1, ge=0, description="Weight of the loss under noise.")
-        noise_bound: float = Field(0.01, gt=0, description="Most noise added to one feature.")
-        noise_steps: int = Field(2, ge=1, description="Ascent steps to find the worst noise.")
+        noise_bound: Annotated[float, _NOISE] = Field(
+            0.01, gt=0, description="Most noise added to one feature."
+        )
+        noise_steps: Annotated[int, _NOISE] = Field(
+            2, ge=1, description="Ascent steps to find the worst noise."
+        )
 
     options: Options
     paper = (

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,8 +20,12 @@ from engine.nn.regnn import GraphCVAE, ReGNNNetwork, class_codes, with_neighbour
 from engine.nn.sampling import Sampler
 from engine.nn.sparse import Matrix
 from engine.options import Balanced, Epochs, Hidden, LearningRate, WeightDecay
+from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.task import Task
+
+_REPLAY = Needs.true("replay")
+_GAUSSIAN = Needs("a Gaussian likelihood", lambda o, _: o.likelihood != "bernoulli")
 
 
 class ReGNNBatch(NamedTuple):
@@ -52,17 +56,25 @@ class ReGNN(GradientMethod):
         weight_decay: WeightDecay = 0.0
         balanced: Balanced = True
         hidden: Hidden = 64
-        latent: int = Field(32, ge=1, le=4096, description="Width of the latent variable.")
+        latent: Annotated[int, _REPLAY] = Field(
+            32, ge=1, le=4096, description="Width of the latent variable."
+        )
         batch_size: int = Field(64, ge=1, description="Real nodes per step, and replayed ones.")
         batches: int = Field(10, ge=0, description="Steps per epoch; 0 makes one full pass.")
-        prior_scale: float = Field(16.0, gt=0, description="Length of each class's prior mean.")
+        prior_scale: Annotated[float, _REPLAY] = Field(
+            16.0, gt=0, description="Length of each class's prior mean."
+        )
         likelihood: Literal["auto", "bernoulli", "gaussian"] = Field(
             "auto", description="The features' distribution; auto chooses it on the first task."
         )
-        noise: float = Field(1.0, gt=0, description="Standard deviation of the Gaussian.")
+        noise: Annotated[float, _GAUSSIAN] = Field(
+            1.0, gt=0, description="Standard deviation of the Gaussian."
+        )
         fanout: int = Field(0, ge=0, description="Neighbours sampled in training; 0 takes all.")
         node_ae: bool = Field(True, description="Train the NodeAE (ablation: false).")
-        separate_cvae: bool = Field(False, description="Share no CVAE layers (ablation: true).")
+        separate_cvae: Annotated[bool, _REPLAY] = Field(
+            False, description="Share no CVAE layers (ablation: true)."
+        )
         replay: bool = Field(True, description="Train the CVAE and replay (ablation: false).")
 
     options: Options

@@ -1,7 +1,7 @@
 """Ridge: a closed-form method that stores running sums in place of nodes."""
 
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, field_validator
@@ -12,6 +12,7 @@ from engine.methods.base import Method
 from engine.methods.context import Context
 from engine.methods.parts.ridge_rows import NARROW, Rows
 from engine.methods.parts.ridge_sums import Fit, Sums
+from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.task import Labelled, Task
 
@@ -22,6 +23,8 @@ _PENALTY_FACTOR = 2.0
 """λ is this multiple of the estimate, which wrongly assumes that the rows are independent."""
 _LOGIT_SCALE = 8.0
 """Scales scores to logits. On seven graphs, factors of 5 to 11 gave the best validation loss."""
+
+_NEW_EDGES = Needs("graph=evolving and hops above 0", lambda o, p: p.graph == "evolving" and o.hops)
 
 
 class Ridge(Method):
@@ -53,7 +56,7 @@ class Ridge(Method):
             le=1,
             description="With 0 each training node weighs the same, and with 1 each class.",
         )
-        drift: float = Field(
+        drift: Annotated[float, _NEW_EDGES] = Field(
             4.0,
             ge=0,
             le=1000,

@@ -1,6 +1,6 @@
 """SSM: sparsified subgraph memory."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -11,17 +11,20 @@ from engine.methods.replay import memory
 from engine.methods.replay.base import Replay
 from engine.methods.replay.selection import best_by_class
 from engine.nn.sampling import sample_neighbours
+from engine.options.needs import Needs
 from engine.scenario.task import Labelled, Task
+
+_NEIGHBOURS = Needs("neighbours=true and a graph layer", lambda o, _: o.neighbours and o.hops)
 
 
 class Ssm(Replay):
     """Replays sampled nodes within sparsified copies of their neighbourhoods."""
 
     class Options(Replay.Options):
-        fanouts: list[PositiveInt] = Field(
+        fanouts: Annotated[list[PositiveInt], _NEIGHBOURS] = Field(
             [10, 25], description="Neighbours kept for each node, at each hop."
         )
-        sampling: Literal["degree", "uniform"] = Field(
+        sampling: Annotated[Literal["degree", "uniform"], _NEIGHBOURS] = Field(
             "degree", description="Draw neighbours in proportion to their degree, or uniformly."
         )
 

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections.abc import Iterator
 from pkgutil import resolve_name
 from typing import Any
 
@@ -98,6 +99,31 @@ def _parse(arguments: list[str]) -> dict[str, Any]:
     if parsed.get("cached"):
         raise ValueError("cached=true would keep the first task's graph for all the others")
     return parsed
+
+
+def ignored_by_class(options: BackboneOptions) -> Iterator[str]:
+    """Yield a sentence for each option or argument that the imported class will not honour."""
+    kind, given = resolve_name(options.backbone), _parse(options.backbone_args)
+    sizes, name = _sizes(kind, options), kind.__name__
+    is_one_layer = hasattr(kind, "propagate") or "num_layers" not in sizes
+    if options.pass_layers and len(sizes) > 1 and is_one_layer and options.layers > 1:
+        yield f"{name} is built once, whatever layers says. To stack it, set pass_layers=false."
+    for key, value in sizes.items():
+        if given.get(key, value) != value:
+            option = "layers" if key == "num_layers" else "hidden"
+            yield f"{key}={given[key]} in backbone_args overrides {option}={value}."
+    if len(given) < len(options.backbone_args):
+        yield "backbone_args repeats a key, and only its last value is used."
+    if given.get("edge_dim"):
+        yield "edge_dim in backbone_args has no effect, as edges have no features."
+    if "edge_index" not in inspect.signature(kind.forward).parameters:
+        yield f"{name} does not read the edges, so options about neighbours have no effect."
+    # A subclass may pass its **kwargs to a parent that names them.
+    named = {key for base in kind.__mro__ for key in inspect.signature(base.__init__).parameters}
+    if unnamed := sorted(given.keys() - named):
+        nonsense = {"backbone_args": [*options.backbone_args, "no_such_argument=1"]}
+        if not problem_with(options.model_copy(update=nonsense)):
+            yield f"{name} discards unknown arguments. Check {', '.join(unnamed)} in backbone_args."
 
 
 def problem_with(options: BackboneOptions) -> str | None:

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from engine.options.base import Options
+from engine.options.needs import Needs
 
 BACKBONES = ("gcn", "sage", "gat", "gin", "sgc", "mlp")
 
@@ -51,6 +52,16 @@ def _is_sized_layer(path: str) -> bool:
     return depth.default is not depth.empty if depth else "hidden_channels" in accepted
 
 
+_IMPORTED = Needs("an imported backbone", lambda o, _: o.pass_layers or o.backbone not in BACKBONES)
+_HIDDEN_LAYER = Needs("a hidden layer", lambda o, _: o.has_hidden_layer)
+_WIDTH = Needs("a hidden layer", lambda o, _: o.has_hidden_layer or o.backbone == "gin")
+_GAT = Needs("a hidden layer of gat", lambda o, _: o.has_hidden_layer and o.backbone == "gat")
+_SAMPLING = Needs(
+    "mini-batches and a built-in backbone that uses edges",
+    lambda o, _: isinstance(o.batch_size, int) and o.backbone in BACKBONES and o.hops,
+)
+
+
 class TrainingOptions(Options):
     """The options of the gradient loop."""
 
@@ -77,23 +88,27 @@ class BackboneOptions(TrainingOptions):
     backbone_args: list[str] = Field(
         [], description="Constructor arguments of a PyG backbone, as in [K=3,aggr=max]."
     )
-    pass_layers: bool | Literal["auto"] = Field(
+    pass_layers: Annotated[bool | Literal["auto"], _IMPORTED] = Field(
         "auto",
         validate_default=True,
         description="Build an imported class with num_layers or hidden_channels once, and pass it "
         "layers; false stacks it. auto stacks a message-passing layer.",
     )
-    attention_heads: int = Field(4, ge=1, description="Heads in each hidden layer of gat.")
-    hidden: Hidden = 128
+    attention_heads: Annotated[int, _GAT] = Field(
+        4, ge=1, description="Heads in each hidden layer of gat."
+    )
+    hidden: Annotated[Hidden, _WIDTH] = 128
     layers: int = Field(2, ge=1, le=16, description="Number of graph layers.")
     readout: Literal["graph", "relu", "sigmoid"] = Field(
         "graph",
         description="What emits the logits: the last graph layer, or a linear layer after relu "
         "or sigmoid.",
     )
-    dropout: float = Field(0.0, ge=0, lt=1, description="Share of hidden units dropped.")
+    dropout: Annotated[float, _HIDDEN_LAYER] = Field(
+        0.0, ge=0, lt=1, description="Share of hidden units dropped."
+    )
     batch_size: BatchSize = "auto"
-    fanout: int = Field(
+    fanout: Annotated[int, _SAMPLING] = Field(
         10, ge=0, description="Neighbours sampled per node and hop in mini-batches; 0 takes all."
     )
 
@@ -126,6 +141,12 @@ class BackboneOptions(TrainingOptions):
         if self.backbone_args and self.backbone in BACKBONES:
             raise ValueError(f"{self.backbone} takes no backbone_args. Remove them")
         return self
+
+    @property
+    def has_hidden_layer(self) -> bool:
+        """Whether the network has a layer before the one that emits the logits."""
+        is_one_layer = self.backbone == "sgc" or (self.layers == 1 and self.backbone in BACKBONES)
+        return self.readout != "graph" or not is_one_layer
 
     @property
     def hops(self) -> int:

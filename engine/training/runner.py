@@ -65,6 +65,8 @@ class Runner:
         for key, value in options:
             if value != getattr(config.options, key):
                 emit(Logged(f"For a graph of this size, {key} is {value}."))
+        for warning in kind.option_warnings(options, config.protocol):
+            emit(Logged(warning))
 
         stream = Stream(setup.dataset, config.protocol, setup.plan)
         with thread_limit(self.threads), torch.random.fork_rng(devices=[]):

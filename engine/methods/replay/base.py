@@ -13,7 +13,10 @@ from engine.methods.context import Context
 from engine.methods.replay import memory
 from engine.methods.replay.reweighting import Doubles, match_means
 from engine.methods.replay.selection import buffer_size
+from engine.options.needs import Needs
 from engine.scenario.task import Labelled, Task
+
+_REWEIGHTING = Needs.true("reweight")
 
 
 def _check_budget(budget: Any) -> Any:
@@ -46,13 +49,19 @@ class Replay(Bare):
         budget: Budget = 0.05
         neighbours: bool = Field(True, description="Replay stored nodes with their neighbours.")
         reweight: Reweight = False
-        beta_min: float = Field(0.1, ge=0, le=1, description="Lowest weight of a replayed node.")
-        beta_max: float = Field(10.0, ge=1, description="Highest weight of a replayed node.")
-        solver: Literal["scipy", "cvxpy"] = Field("scipy", description="Re-weighting's solver.")
-        sum_tolerance: float | None = Field(
+        beta_min: Annotated[float, _REWEIGHTING] = Field(
+            0.1, ge=0, le=1, description="Lowest weight of a replayed node."
+        )
+        beta_max: Annotated[float, _REWEIGHTING] = Field(
+            10.0, ge=1, description="Highest weight of a replayed node."
+        )
+        solver: Annotated[Literal["scipy", "cvxpy"], _REWEIGHTING] = Field(
+            "scipy", description="Re-weighting's solver."
+        )
+        sum_tolerance: Annotated[float | None, _REWEIGHTING] = Field(
             None, ge=0, description="Keep the mean weight within this of 1. Needs solver=cvxpy."
         )
-        match_block: int = Field(
+        match_block: Annotated[int, _REWEIGHTING] = Field(
             1024,
             ge=0,
             description="Re-weight in random blocks of at most this many nodes; 0 uses one block.",

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import GCNConv, GENConv
 
 from engine.config.resolution import resolve, resolve_stored
-from engine.nn.imported import Imported
+from engine.nn.imported import Imported, ignored_by_class
 from ngil_tui.analysis.groups import distinguishing
 from tests.support.graphs import graph_of
 
@@ -90,3 +90,28 @@ def test_another_backbone_over_a_shown_config_is_stacked(ngil, quick, own_data):
         "run", "--config", "shown.toml", "--backbone", "torch_geometric.nn.GENConv", "--json"
     )
     assert run.json["config"]["pass_layers"] is False
+
+
+@pytest.mark.parametrize(
+    ("values", "warning"),
+    [
+        (values_of("GENConv", pass_layers=True), "GENConv is built once"),
+        (values_of(":FixedDepth"), "FixedDepth is built once"),
+        (values_of("GCN", "num_layers=3"), "num_layers=3 in backbone_args overrides layers=2"),
+        (values_of("GCNConv", "out_channels=4"), "overrides hidden=128"),
+        (values_of("GATConv", "heads=2", "heads=4"), "repeats a key"),
+        (values_of("GATConv", "edge_dim=2"), "edges have no features"),
+        (values_of("MLP", "nrom=None"), "Check nrom"),
+        (values_of("MLP", method="ssrm"), "does not read the edges"),
+    ],
+)
+def test_what_the_class_does_not_honour_is_reported(values, warning):
+    assert warning in " ".join(ignored_by_class(resolve(values).options))
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    [["GENConv", "num_layers=3"], ["GraphSAGE", "project=true"], ["GCN", "num_layers=2"]],
+)
+def test_arguments_that_are_used_are_not_reported(backbone):
+    assert list(ignored_by_class(resolve(values_of(*backbone)).options)) == []
