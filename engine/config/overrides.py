@@ -20,6 +20,9 @@ def overrides(config: RunConfig) -> dict[str, Any]:
 def _changed(options: Options, preset: dict[str, Any]) -> dict[str, Any]:
     fields = type(options).model_fields.items()
     defaults = {key: field.get_default(call_default_factory=True) for key, field in fields} | preset
+    # A validated default may depend on the other options.
+    for key in (key for key, field in fields if field.validate_default):
+        defaults[key] = getattr(options.pick(options.model_dump(exclude={key})), key)
     # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
     return {
         key: value
