@@ -5,17 +5,22 @@ before its task's result is committed, and the old one is deleted afterwards. So
 is killed, the checkpoint that the database refers to exists.
 """
 
+import hashlib
 import io
 import os
 import re
 import zipfile
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import IO
+
+from sqlmodel import Session
 
 from store.database import Store
 from store.errors import StoreError
 from store.layout import Layout
+from store.tables import TaskResult
 
 
 def path(store: Layout, run_id: int, tasks_done: int) -> Path:
@@ -39,21 +44,41 @@ def write(store: Store, run_id: int, tasks_done: int, content: bytes) -> None:
             raise
 
 
-def read(store: Store, run_id: int, tasks_done: int) -> bytes:
-    """Return a run's checkpoint, or raise `StoreError` if it is missing or damaged."""
+def read(store: Store, run_id: int, tasks_done: int, session: Session | None = None) -> bytes:
+    """Return a run's checkpoint, or raise `StoreError` if it is missing, damaged or another's.
+
+    A caller that is inside a transaction gives its `session`.
+    """
     source = path(store, run_id, tasks_done)
     way_out = f"The finished tasks' scores are kept; `ngil rerun run{run_id}` starts over."
     try:
         content = source.read_bytes()
     except FileNotFoundError:
-        raise StoreError(
-            f"The checkpoint {source} is missing: it was pruned, or never imported. {way_out}"
-        ) from None
+        missing = f"The checkpoint {source} is missing: it was pruned, or never imported. {way_out}"
+        raise StoreError(mismatch(store, run_id, tasks_done) or missing) from None
     except OSError as error:
         raise StoreError(f"Cannot read the checkpoint {source}: {error.strerror}.") from None
     if not is_sound(content):
         raise StoreError(f"The checkpoint {source} is damaged. {way_out}")
+    with nullcontext(session) if session else store.reading() as reading:
+        result = reading.get(TaskResult, (run_id, tasks_done - 1))
+    if result and result.checkpoint_digest not in (None, digest(io.BytesIO(content))):
+        raise StoreError(
+            f"The checkpoint {source} is not the one that run{run_id} saved. Put its own back. "
+            f"{way_out}"
+        )
     return content
+
+
+def digest(checkpoint: Path | IO[bytes]) -> str | None:
+    """Return a hash of a checkpoint's content, or None if it is not a checkpoint.
+
+    The hash is over the checksums in the archive's index, so its cost does not grow with the model.
+    """
+    with suppress(Exception), zipfile.ZipFile(checkpoint) as archive:
+        members = [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
+        return hashlib.sha256(repr(members).encode()).hexdigest()[:16]
+    return None
 
 
 def on_disk(store: Layout, run_id: int) -> list[int]:

@@ -1,6 +1,7 @@
 """Read runs."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,7 +14,7 @@ from sqlmodel import Session, col, select
 
 from store.errors import Damaged
 from store.references import KEPT
-from store.tables import Run, TaskLosses, TaskResult
+from store.tables import ERASED, Run, TaskLosses, TaskResult
 
 
 def _parsed(field: str) -> "cached_property[Any]":
@@ -135,3 +136,10 @@ def losses(session: Session, run_id: int) -> list[dict[str, list[float]]]:
     """Return the loss curves by name for each of a run's tasks, the current one included."""
     query = select(TaskLosses).where(TaskLosses.run_id == run_id).order_by(col(TaskLosses.task))
     return [row.curves for row in session.exec(query)]
+
+
+def parent_of(session: Session, run: Run) -> Run | None:
+    """Return the run that `run` continues, even a removed one, or None if it is not stored."""
+    number = re.fullmatch("run([0-9]{1,18})", str(run.config.get("parent")))
+    parent = session.get(Run, int(number[1])) if number else None
+    return parent if parent and parent.removal != ERASED else None

@@ -47,8 +47,15 @@ def equivalent(session: Session, run: Run) -> Run | None:
         if (other.status == Status.DONE or (other.status in ACTIVE and not other.cancel_asked_at))
         and threads in (0, other.config["threads"])
         and device in ("auto", other.config["device"])
+        and _has_same_graph(run, other)
     ]
     return min(matches, key=lambda other: other.status != Status.DONE, default=None)
+
+
+def _has_same_graph(run: Run, other: Run) -> bool:
+    """The fingerprint leaves out the names in a graph. A run of 0.1.0 recorded few of them."""
+    known = zip(run.graphs, other.graphs, strict=False)
+    return all(mine["content"].items() >= theirs["content"].items() for mine, theirs in known)
 
 
 def working(session: Session, *, here: bool = False) -> list[Run]:

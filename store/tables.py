@@ -55,7 +55,13 @@ class Run(SQLModel, table=True):
     identity: str = Field(default="", index=True)
     """Runs with the same identity, fingerprint, threads and device give the same result."""
     environment: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
-    """The environment variables that located the data when the run was created."""
+    """The variables that the run was created or last resumed with."""
+    graphs: list[dict[str, Any]] = Field(
+        default_factory=list, sa_type=JSON, sa_column_kwargs={"server_default": "[]"}
+    )
+    """The content hashes of the run's graph and of its ancestors' graphs. 0.1.0 stored none."""
+    from_bundle: bool = Field(default=False, sa_column_kwargs={"server_default": "0"})
+    """Whether the run, or one that it repeats, was imported. Its paths are another machine's."""
     plugin_source: str | None = None
     """The text of the user's own method file."""
 
@@ -116,6 +122,8 @@ class TaskResult(SQLModel, table=True):
     model_bytes: int
     memory_bytes: int
     peak_memory_bytes: int
+    checkpoint_digest: str | None = None
+    """Identifies the checkpoint of this task, so that no other file is taken for it."""
 
 
 class TaskLosses(SQLModel, table=True):

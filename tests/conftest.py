@@ -86,11 +86,11 @@ class Finished:
 
 @pytest.fixture
 def ngil():
-    """Run a command in this process, and check its exit code."""
+    """Run a command in this process, and check its exit code unless `code` is None."""
 
     def invoke(*arguments, code=0, stdin=None):
         result = CliRunner().invoke(app, list(map(str, arguments)), stdin, catch_exceptions=False)
-        assert result.exit_code == code, result.stderr
+        assert code in (None, result.exit_code), result.stderr
         return Finished(result.exit_code, result.stdout, result.stderr)
 
     return invoke

@@ -2,15 +2,26 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
 from engine.data.options import GENERATOR_OPTIONS, data_options, is_file_name
 from engine.data.paths import typed_path
 from engine.options import Options
+from engine.options.added import upgraded
 from engine.scenario.protocol import Protocol
+
+MatchNodes = Literal["auto", "id", "row", "features", "all-new"]
+
+
+class Source(NamedTuple):
+    """A data set's name, with its options if it is a generator."""
+
+    name: str
+    options: Options
 
 
 class RunOptions(Options):
@@ -50,6 +61,12 @@ class Lineage(Options):
     parent_tasks: int = Field(ge=1)
     earlier_data: list[str]
     """The ancestors' data sets, newest first. A generator's name is followed by its options."""
+    match_nodes: MatchNodes = Field(
+        "auto", description="How to recognise the nodes that the model has already met."
+    )
+    old_graphs: Literal["exact", "skip-changed"] = Field(
+        "exact", description="Whether to stop if an ancestor's graph has changed, or do without it."
+    )
 
     @classmethod
     def of_child(cls, config: "RunConfig", parent: str, tasks: int) -> "Lineage":
@@ -61,15 +78,15 @@ class Lineage(Options):
             parent=parent, parent_tasks=tasks, earlier_data=list(dict.fromkeys([own, *older]))
         )
 
-    def earlier(self) -> list[tuple[str, Options]]:
+    def earlier(self) -> list[Source]:
         """Return the name and the options of each of the ancestors' data sets."""
         found = []
         for entry in self.earlier_data:
             name, _, values = entry.partition(" ")
             if name in GENERATOR_OPTIONS:
-                found.append((name, data_options(name).pick(json.loads(values))))
+                found.append(Source(name, data_options(name).pick(upgraded(json.loads(values)))))
             else:
-                found.append((entry, Options()))
+                found.append(Source(entry, Options()))
         return found
 
 
@@ -83,7 +100,19 @@ class RunConfig:
     data: Options = field(default_factory=Options)
     lineage: Lineage | None = None
 
+    @property
+    def sources(self) -> list[Source]:
+        """The run's data set, and then those of its ancestors that have another name."""
+        return sources_of(self.flat())
+
     def flat(self) -> dict[str, Any]:
         """Return every value, defaults included. `resolve` turns the result back into a config."""
         parts = self.run, self.data, self.protocol, self.options, self.lineage or Options()
         return {key: value for part in parts for key, value in part.model_dump().items()}
+
+
+def sources_of(config: Mapping[str, Any]) -> list[Source]:
+    """Return `RunConfig.sources` for a stored config, without loading its method."""
+    own = Source(config["dataset"], data_options(config["dataset"]).pick(upgraded(config)))
+    earlier = Lineage.pick(config).earlier() if "parent" in config else []
+    return [own, *(source for source in earlier if source != own)]

@@ -5,7 +5,6 @@ previous version is briefly called `.NAME.old`. Both names are used only under t
 whoever gets that lock and finds them knows that their writer has died.
 """
 
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -17,13 +16,14 @@ from platformdirs import user_data_path
 
 from engine.data.paths import typed_path
 from engine.errors import DataError
+from engine.options import environment
 
 Notify = Callable[[str], None]
 
 
 def data_dir() -> Path:
     """Return the folder that holds all graphs: `NGIL_DATA_DIR`, or the user's data folder."""
-    chosen = os.environ.get("NGIL_DATA_DIR")
+    chosen = environment.variable(environment.DATA_DIR)
     return typed_path(chosen) if chosen else user_data_path("ngil") / "data"
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -194,6 +195,15 @@ class Dataset:
     def ids_of(self, nodes: Ids) -> list[str]:
         """Return the user's ids of `nodes`, or their row numbers as text if the graph has none."""
         return [self.node_ids[node] if self.node_ids else str(node) for node in nodes.tolist()]
+
+    @cached_property
+    def content(self) -> dict[str, str]:
+        """A hash of each part that identifies the graph: the digest, and the lists of names."""
+        names = {key: getattr(self, key) for key in ("class_names", "node_ids", "feature_names")}
+        hashes = {
+            k: hashlib.sha256(json.dumps(v).encode()).hexdigest()[:16] for k, v in names.items()
+        }
+        return {"data": self.digest, **hashes}
 
     @cached_property
     def digest(self) -> str:

@@ -25,6 +25,8 @@ class Added(NamedTuple):
 
 ADDED: dict[str, Added] = {
     "pass_layers": Added(True, beside=("backbone", "backbone_args")),
+    "match_nodes": Added("auto", beside=("parent",)),
+    "old_graphs": Added("exact", beside=("parent",)),
 }
 
 

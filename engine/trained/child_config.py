@@ -35,7 +35,7 @@ def child_config(
     the next data set. Unless they size the tasks, the new nodes make one task.
     """
     own = keys_of(parent.run.method)
-    for key in sorted(changes.keys() - DATA_KEYS - {"dataset"}):
+    for key in sorted(changes.keys() - DATA_KEYS - {"dataset", "match_nodes", "old_graphs"}):
         if key not in own:
             raise refuse_key(key, [parent.run.method])
         if key not in CHANGEABLE:
@@ -49,6 +49,5 @@ def child_config(
     if any(changes.get(key) is not None for key in SIZING_OPTIONS):
         return config
 
-    metadata, protocol = ModelMetadata.in_checkpoint(model[1]), parent.protocol
-    new = NewNodes.find(metadata, datasets.load(config), config.run.dataset, protocol)
-    return resolve(values | protocol.cut.one_task(new.class_count))
+    new = NewNodes.find(ModelMetadata.in_checkpoint(model[1]), datasets.load(config), config)
+    return resolve(values | parent.protocol.cut.one_task(new.class_count))

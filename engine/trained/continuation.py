@@ -40,13 +40,18 @@ class ContinuedRunner(Runner):
         saved, name, notes = checkpoint.load(resume[1]), config.run.dataset, list[str]()
         before = ModelMetadata.from_state(checkpoint.metadata_in(saved))
         if resume[0] == lineage.parent_tasks:
-            new = NewNodes.find(before, dataset, name, config.protocol)
-            metadata, source = new.add_tasks(config.protocol, config.run.seed, dataset.digest)
+            new = NewNodes.find(before, dataset, config)
+            metadata, source = new.add_tasks(config.protocol, config.run.seed)
             notes += new.notes
         else:
             metadata = replace(before, axes=before.axes | {"data": dataset.digest})
             source = MatchedGraph.find(metadata, dataset, name, notes)
         merged = merge_graphs(metadata, source, dataset.earlier)
+        if resume[0] > lineage.parent_tasks and (merged.present != before.present).any():
+            raise DataError(
+                "The old nodes that this run found are no longer the same. Put its ancestors' "
+                "graphs back as they were, or start over with `ngil rerun`."
+            )
         metadata = replace(metadata, present=merged.present)
 
         id_of, order = np.full(len(metadata.node_index), -1), metadata.stream_order()

@@ -9,11 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from engine.config.run import MatchNodes
 from engine.data.graph import UNLABELLED, Dataset, Graph, Ids
 from engine.errors import DataError
 from engine.scenario.plan import DROPPED, Plan, Role
+from engine.trained.matching import Matching
 from engine.training.metadata import ModelMetadata
-from engine.training.node_index import UNKNOWN, NodeHashes
+from engine.training.node_index import UNKNOWN
 
 
 class MatchedGraph(NamedTuple):
@@ -25,17 +27,28 @@ class MatchedGraph(NamedTuple):
     """The index of each of its nodes in the model's node index, or `UNKNOWN`."""
 
     @classmethod
-    def find(cls, metadata: ModelMetadata, dataset: Dataset, name: str, notes: list[str]) -> Self:
-        """Match `dataset` to the model. Messages call it `name`, and remarks go to `notes`."""
-        dataset = metadata.columns.fit(dataset, name, notes)
-        hashes = NodeHashes.of(dataset)
-        indices = metadata.node_index.find(hashes)
-        same_id = np.isin(hashes.ids[indices == UNKNOWN], metadata.node_index.hashes.ids)
-        if dataset.node_ids and same_id.any():
-            notes.append(
-                f"Nodes with a known id but other features: {same_id.sum():,}, taken as new."
-            )
-        return cls(dataset, indices)
+    def find(
+        cls,
+        metadata: ModelMetadata,
+        dataset: Dataset,
+        name: str,
+        notes: list[str],
+        to_learn: MatchNodes | None = None,
+    ) -> Self:
+        """Match `dataset` to the model. Messages call it `name`, and remarks go to `notes`.
+
+        If the model is to learn from the graph, `to_learn` says how to match the nodes, and a
+        match that stays in doubt raises a `DataError`.
+        """
+        fitted = metadata.columns.fit(dataset, name, notes)
+        indices = metadata.node_index.indices_of(dataset)
+        if indices is None or to_learn not in (None, "auto"):
+            matching = Matching(metadata, fitted)
+            indices = matching.indices(to_learn or "auto")
+            if to_learn:
+                matching.check(indices, to_learn, name)
+            notes += matching.notes(indices)
+        return cls(fitted, indices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +77,14 @@ def merge_graphs(
     labels, present, sources = np.full(size, UNLABELLED), np.zeros(size, bool), []
     candidates = [newest]
     for dataset in earlier:
-        # Skip a graph that does not match: its name may now belong to another one.
+        # A run of 0.1.0 may know an ancestor's graph only by a name that another graph now has.
         with suppress(DataError):
             candidates.append(MatchedGraph.find(metadata, dataset, "", []))
 
-    allowed = np.zeros((len(metadata.tasks) + 1, len(metadata.classes) + 1), bool)
-    for task, classes in enumerate(metadata.task_classes):
-        allowed[task, classes] = True
     for source in candidates:
         known = source.indices != UNKNOWN
         indices, given = source.indices[known], metadata.labels_of(source.dataset)[known]
-        fits = allowed[metadata.task_of[indices], given] & (labels[indices] == UNLABELLED)
+        fits = metadata.in_task(indices, given) & (labels[indices] == UNLABELLED)
         fits &= metadata.role_of[indices] != Role.UNSCORED
         if source is newest or fits.any() or not present[indices].all():
             labels[indices[fits]], present[indices] = given[fits], True

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from engine.config.run import RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Ids
 from engine.errors import DataError
 from engine.scenario.fingerprint import comparable_axes, fingerprint
@@ -12,7 +13,7 @@ from engine.scenario.plan import DROPPED, Role
 from engine.scenario.protocol import Protocol
 from engine.trained.merge_graphs import MatchedGraph
 from engine.training.metadata import ModelMetadata
-from engine.training.node_index import UNKNOWN, NodeHashes
+from engine.training.node_index import UNKNOWN
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,16 +21,19 @@ class NewNodes:
     """The nodes of `source` that continue the model which `parent` describes."""
 
     parent: ModelMetadata
+    given: Dataset
+    """The graph as it was loaded."""
     source: MatchedGraph
     labels: Ids
     """The data set's labels for the new nodes, and `UNLABELLED` for all others."""
     notes: list[str]
 
     @classmethod
-    def find(cls, parent: ModelMetadata, dataset: Dataset, name: str, protocol: Protocol) -> Self:
+    def find(cls, parent: ModelMetadata, dataset: Dataset, config: RunConfig) -> Self:
         """Find the new nodes in `dataset`, or raise a `DataError` if it has none."""
-        notes: list[str] = []
-        source = MatchedGraph.find(parent, dataset, name, notes)
+        assert config.lineage
+        name, protocol, notes = config.run.dataset, config.protocol, list[str]()
+        source = MatchedGraph.find(parent, dataset, name, notes, config.lineage.match_nodes)
         indices, labelled = source.indices, dataset.labels != UNLABELLED
         met = (indices != UNKNOWN) & (parent.task_of[indices] != DROPPED)
         learned = met & (parent.role_of[indices] != Role.UNSCORED)
@@ -48,23 +52,21 @@ class NewNodes:
             raise DataError(
                 f"There is nothing to learn from {name}: {why}. Give the next batch as --dataset."
             )
-        return cls(parent, source, np.where(fresh, dataset.labels, UNLABELLED), notes)
+        return cls(parent, dataset, source, np.where(fresh, dataset.labels, UNLABELLED), notes)
 
     @property
     def class_count(self) -> int:
         """The number of classes among the new nodes."""
         return len(np.unique(self.labels[self.labels != UNLABELLED]))
 
-    def add_tasks(
-        self, protocol: Protocol, seed: int, digest: str
-    ) -> tuple[ModelMetadata, MatchedGraph]:
+    def add_tasks(self, protocol: Protocol, seed: int) -> tuple[ModelMetadata, MatchedGraph]:
         """Return the updated model metadata, and the graph with each node's index in it."""
         parent, dataset = self.parent, self.source.dataset
         is_old = (self.source.indices != UNKNOWN) & (self.labels == UNLABELLED)
         new = replace(dataset, labels=self.labels)
         own, plan = protocol.cut.plan_new_nodes(new, is_old, protocol, seed)
         indices = parent.node_index.extended(self.source.indices)
-        node_index = parent.node_index.updated(NodeHashes.of(dataset), indices)
+        node_index = parent.node_index.updated(self.given, dataset, indices)
 
         added = 0, len(node_index) - len(parent.node_index)
         task_of = np.pad(parent.task_of, added, constant_values=DROPPED)
@@ -80,7 +82,7 @@ class NewNodes:
         classes = [*parent.classes, *(name for name in named if name not in known)]
         number = {name: label for label, name in enumerate(classes)}
         numbered = [[number[name] for name in task["classes"]] for task in tasks]
-        inherited = {"data": digest, "parent": fingerprint(parent.axes)}
+        inherited = {"data": self.given.digest, "parent": fingerprint(parent.axes)}
         metadata = replace(
             parent,
             classes=classes,
@@ -91,6 +93,8 @@ class NewNodes:
             node_index=node_index,
             task_of=task_of,
             role_of=role_of,
+            label_of=np.pad(parent.label_of, added, constant_values=-1),
             present=np.pad(parent.present, added),
         )
+        metadata.label_of[indices[arriving]] = metadata.labels_of(own)[arriving]
         return metadata, MatchedGraph(dataset, indices)

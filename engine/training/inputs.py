@@ -1,47 +1,82 @@
-"""Load the graphs that a run's config names."""
+"""Load a run's graphs. A name only finds a graph. Its content decides if it is the right one."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from engine.config.run import RunConfig
+from engine.config.pins import Pin
+from engine.config.run import RunConfig, Source
+from engine.data.folders import data_dir
 from engine.data.graph import Dataset
 from engine.data.imported import imported_folder
 from engine.data.options import is_file_name
 from engine.data.sources import Notify, load_dataset
-from engine.errors import EngineError
-from engine.options import Options
+from engine.errors import DataError, EngineError
+from engine.options import Options, environment
+
+_WAY_ON = (
+    "The run needs the graph that it was created with. Put that back and `ngil resume` the run, or "
+    "train on the present data with `ngil rerun`."
+)
+
+
+class ChangedGraphError(DataError):
+    """A graph's name now belongs to other content."""
 
 
 class Datasets:
-    """A loader that keeps the last graph, so a grid reads each once and holds one at a time."""
+    """A loader that keeps the last run's graphs, so that a grid reads each graph once."""
 
     def __init__(self, notify: Notify = lambda _: None) -> None:
-        self._notify = notify
-        self._last: dict[object, Dataset] = {}
+        self.notify = notify
+        self._kept: dict[object, Dataset] = {}
 
     def load(self, config: RunConfig) -> Dataset:
-        """Return the run's graph, with those of its ancestors that still exist as `earlier`."""
-        own = config.run.dataset, config.data
-        ancestors = config.lineage.earlier() if config.lineage else []
-        earlier = [source for source in ancestors if source != own]
-        key = tuple((name, options, _version(name)) for name, options in [own, *earlier])
-        if key not in self._last:
-            self._last.clear()
-            dataset = self.read(*own)
-            self._last[key] = replace(dataset, earlier=self._those_left(earlier))
-        return self._last[key]
+        """Return the graph that the config's data set name stands for now."""
+        return self._read_once(config.sources[0], is_ancestor=False)
+
+    def load_pinned(self, config: RunConfig, pins: Sequence[Pin]) -> Dataset:
+        """Return exactly the graph that a run recorded, with its ancestors' graphs as `earlier`.
+
+        `pins` has an item for each of `config.sources`. A graph that is gone or changed raises.
+        """
+        found: list[Dataset] = []
+        for source, pin in zip(config.sources, pins, strict=True):
+            try:
+                if pin.used is not False:
+                    found.append(self.find(source, pin, is_ancestor=bool(found))[0])
+            except EngineError as error:
+                if pin.used:
+                    raise DataError(f"{error} {_WAY_ON}") from None
+        own, *earlier = found
+        return replace(own, earlier=tuple(earlier)) if earlier else own
+
+    def find(self, source: Source, pin: Pin, *, is_ancestor: bool = True) -> tuple[Dataset, Pin]:
+        """Return the graph that has the content of `pin`, and a complete pin of where it is now."""
+        errors: list[EngineError] = []
+        for folder in pin.folders():
+            with environment.using({environment.DATA_DIR: folder}):
+                try:
+                    dataset = self._read_once(source, is_ancestor)
+                except EngineError as error:
+                    errors.append(error)
+                    continue
+                if not (changes := pin.changes(dataset.content)):
+                    return dataset, Pin.of(dataset)
+                errors.insert(0, ChangedGraphError(f"{source.name} has changed in its {changes}."))
+        raise errors[0]
 
     def read(self, name: str, options: Options) -> Dataset:
-        """Read one data set, bypassing the kept graph."""
-        return load_dataset(name, self._notify, options)
+        """Read one data set, bypassing the kept graphs."""
+        return load_dataset(name, self.notify, options)
 
-    def _those_left(self, sources: list[tuple[str, Options]]) -> tuple[Dataset, ...]:
-        left = []
-        for name, options in sources:
-            with suppress(EngineError):
-                left.append(self.read(name, options))
-        return tuple(left)
+    def _read_once(self, source: Source, is_ancestor: bool) -> Dataset:
+        key = source, data_dir().absolute(), _version(source.name)
+        if key not in self._kept:
+            if not is_ancestor:
+                self._kept.clear()
+            self._kept[key] = self.read(*source)
+        return self._kept[key]
 
 
 def _version(dataset: str) -> object:

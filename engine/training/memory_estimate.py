@@ -14,11 +14,11 @@ from engine.data.graph import Dataset
 from engine.errors import UsageError
 from engine.evaluation.views import expected_links
 from engine.methods.base import Method
+from engine.options import environment
 from engine.scenario.extent import Extent
 from engine.scenario.plan import Plan
 
 GIB = 2**30
-LIMIT_VARIABLE = "NGIL_MEMORY"
 _LIBRARIES = 350 * 2**20
 _A_LINK = 16
 _WORTH_A_CHANGE = 0.95
@@ -74,7 +74,7 @@ def check_memory(
     advice = f"It would fit with {settings}" if changes else "No option makes it fit"
     raise UsageError(
         f"This run needs about {needed / GIB:.1f} GiB of memory, and {where} has "
-        f"{there / GIB:.1f} GiB. {advice}. {LIMIT_VARIABLE}, in GiB, states another limit for "
+        f"{there / GIB:.1f} GiB. {advice}. {environment.MEMORY}, in GiB, states another limit for "
         "the machine."
     )
 
@@ -108,11 +108,11 @@ def _savings(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def memory_limit() -> int:
     """Return the bytes that a run may use: `NGIL_MEMORY`, or what the system allows."""
-    if stated := os.environ.get(LIMIT_VARIABLE):
+    if stated := environment.variable(environment.MEMORY):
         with suppress(ValueError, OverflowError):
             if (limit := int(float(stated) * GIB)) > 0:
                 return limit
-        raise UsageError(f"{LIMIT_VARIABLE} is {stated!r}. Give GiB, as in 16.")
+        raise UsageError(f"{environment.MEMORY} is {stated!r}. Give GiB, as in 16.")
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
 

@@ -1,7 +1,9 @@
 """What a checkpoint records about its model, so that the model can be used without its data."""
 
 import json
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 
 from engine.data.graph import Dataset, Ids
 from engine.scenario.fingerprint import comparable_axes
-from engine.scenario.plan import DROPPED, Plan, TaskSummary, first_tasks
+from engine.scenario.plan import DROPPED, Mask, Plan, TaskSummary, first_tasks
 from engine.scenario.protocol import Protocol
 from engine.training import checkpoint
 from engine.training.columns import Columns
@@ -34,8 +36,10 @@ class ModelMetadata:
 
     node_index: NodeIndex
     task_of: Ids
-    """The task of each node in `node_index`. `role_of` and `present` are indexed alike."""
+    """The task of each node in `node_index`. The next three fields are indexed alike."""
     role_of: NDArray[np.int8]
+    label_of: Ids
+    """The class with which the node was learnt or scored. It is -1 in a checkpoint of 0.1.0."""
     present: NDArray[np.bool_]
     """Whether the node was in the run's graph."""
 
@@ -43,16 +47,18 @@ class ModelMetadata:
     def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan) -> Self:
         """Return the metadata of a run that has no parent."""
         arrival = {label: number for number, label in enumerate(first_tasks(plan.classes))}
+        classes = [dataset.class_names[label] for label in arrival]
         return cls(
             columns=Columns.of(dataset),
-            classes=[dataset.class_names[label] for label in arrival],
+            classes=classes,
             task_classes=[[arrival[label] for label in classes] for classes in plan.classes],
             tasks=plan.describe(dataset),
             leftover=[dataset.class_names[label] for label in plan.leftover],
             axes=comparable_axes(dataset, protocol, plan),
-            node_index=NodeIndex(NodeHashes.of(dataset), [dataset.graph.size]),
+            node_index=NodeIndex.of(dataset),
             task_of=plan.task_of,
             role_of=plan.role_of,
+            label_of=_numbered(dataset, classes),
             present=np.ones(dataset.graph.size, bool),
         )
 
@@ -67,10 +73,25 @@ class ModelMetadata:
 
     def labels_of(self, dataset: Dataset) -> Ids:
         """Return each node's class as the model numbers it, or -1 if the model lacks that class."""
-        number = {name: label for label, name in enumerate(self.classes)}
-        return np.array([*(number.get(name, -1) for name in dataset.class_names), -1])[
-            dataset.labels
-        ]
+        return _numbered(dataset, self.classes)
+
+    def in_task(self, indices: Ids, labels: Ids) -> Mask:
+        """Return whether each label is a class of the task of the node at that index."""
+        has_class = np.zeros((len(self.tasks) + 1, len(self.classes) + 1), bool)
+        for task, classes in enumerate(self.task_classes):
+            has_class[task, classes] = True
+        return has_class[self.task_of[indices], labels]
+
+    def could_have(self, indices: Ids, labels: Ids) -> Mask:
+        """Return whether each node had that label, or could have had if its own is not recorded."""
+        own = self.label_of[indices]
+        return np.where(own >= 0, own == labels, self.in_task(indices, labels))
+
+    def possible_classes(self, indices: Ids) -> list[int]:
+        """Return the classes that any of these labelled nodes could have had."""
+        own = self.label_of[indices]
+        of_tasks = (self.task_classes[task] for task in np.unique(self.task_of[indices[own < 0]]))
+        return sorted(set(np.unique(own[own >= 0]).tolist()).union(*of_tasks))
 
     def stream_order(self) -> Ids:
         """Return the nodes' indices in the order in which a method's graphs number them."""
@@ -79,12 +100,15 @@ class ModelMetadata:
 
     def as_state(self) -> dict[str, Any]:
         """Return the metadata as text and tensors, for a checkpoint."""
-        facts = {name: getattr(self, name) for name in _PLAIN_FIELDS}
-        facts |= {"columns": vars(self.columns), "batch_ends": self.node_index.batch_ends}
+        facts, index = {name: getattr(self, name) for name in _PLAIN_FIELDS}, self.node_index
+        facts |= {"columns": vars(self.columns), "batch_ends": index.batch_ends}
+        graphs = {key: b64encode(packed).decode() for key, packed in index.graphs.items()}
+        facts |= {"batch_has_ids": index.batch_has_ids, "graphs": graphs}
         arrays = {
-            **self.node_index.hashes._asdict(),
+            **index.hashes._asdict(),
             "task_of": self.task_of.astype(np.int32),
             "role_of": self.role_of,
+            "label_of": self.label_of.astype(np.int32),
             "at_hand": self.present,
         }
         return {"facts": json.dumps(facts)} | {k: torch.from_numpy(v) for k, v in arrays.items()}
@@ -94,14 +118,24 @@ class ModelMetadata:
         """Rebuild the metadata from the result of `as_state`."""
         facts = json.loads(state["facts"])
         hashes = NodeHashes(state["ids"].numpy(), state["contents"].numpy())
+        ends, rows = facts["batch_ends"], np.arange(len(hashes.ids))
+        # 0.1.0 did not record which graphs had ids. Ids that only count the rows are taken as none.
+        guessed = [bool((hashes.ids != rows)[a:b].any()) for a, b in pairwise([0, *ends])]
+        graphs = {key: b64decode(text) for key, text in facts.get("graphs", {}).items()}
         return cls(
             **{name: facts[name] for name in _PLAIN_FIELDS},
             columns=Columns(**facts["columns"]),
-            node_index=NodeIndex(hashes, facts["batch_ends"]),
+            node_index=NodeIndex(hashes, ends, facts.get("batch_has_ids", guessed), graphs),
             task_of=state["task_of"].numpy().astype(np.int64),
             role_of=state["role_of"].numpy(),
+            label_of=np.asarray(state.get("label_of", np.full(len(rows), -1))).astype(np.int64),
             present=state["at_hand"].numpy(),
         )
+
+
+def _numbered(dataset: Dataset, classes: list[str]) -> Ids:
+    number = {name: label for label, name in enumerate(classes)}
+    return np.array([*(number.get(name, -1) for name in dataset.class_names), -1])[dataset.labels]
 
 
 _PLAIN_FIELDS = ("classes", "task_classes", "tasks", "leftover", "axes")

@@ -1,9 +1,9 @@
 """The nodes that a model has seen, kept as hashes so that they can be found in another graph."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from hashlib import blake2b
-from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -45,27 +45,46 @@ class NodeIndex:
 
     hashes: NodeHashes
     batch_ends: list[int]
+    batch_has_ids: list[bool]
+    graphs: dict[str, bytes]
+    """The packed indices of the nodes of each graph that the model learnt from, oldest first."""
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "NodeIndex":
+        """Return the index of a model's first graph."""
+        empty = cls(NodeHashes(*np.zeros((2, 0), np.int64)), [], [], {})
+        return empty.updated(dataset, dataset, np.arange(dataset.graph.size))
 
     def __len__(self) -> int:
-        return self.batch_ends[-1]
+        return len(self.hashes.ids)
 
-    def find(self, hashes: NodeHashes) -> Ids:
-        """Return the index of each of a graph's nodes, or `UNKNOWN` for a new one."""
-        indices = np.full(len(hashes.ids), UNKNOWN)
-        for start, end in pairwise([0, *self.batch_ends]):
-            open_ = np.flatnonzero(indices == UNKNOWN)
-            batch = NodeHashes(*(part[start:end] for part in self.hashes))
-            found = _find_in(batch, NodeHashes(*(part[open_] for part in hashes)))
-            indices[open_] = np.where(found == UNKNOWN, UNKNOWN, found + start)
-        return indices
+    def indices_of(self, dataset: Dataset) -> Ids | None:
+        """Return the indices of the nodes of a graph that the model learnt from, or else None."""
+        packed = self.graphs.get(_key(dataset))
+        return None if packed is None else _unpack(packed)
 
-    def updated(self, hashes: NodeHashes, indices: Ids) -> "NodeIndex":
-        """Return the index with a graph's nodes at `indices`, which may lie past its end."""
-        size = max(len(self), int(indices.max()) + 1)
-        grown = NodeHashes(*(np.pad(part, (0, size - len(self))) for part in self.hashes))
-        is_new = indices >= len(self)
+    def latest_indices(self) -> Ids:
+        """Return the indices of the nodes of the last graph. 0.1.0 did not record them."""
+        return _unpack([*self.graphs.values()][-1]) if self.graphs else np.arange(len(self))
+
+    def updated(self, given: Dataset, fitted: Dataset, indices: Ids) -> "NodeIndex":
+        """Return the index with a graph's nodes at `indices`, which may lie past its end.
+
+        `given` is the graph as it was loaded, and `fitted` has the model's feature columns.
+        """
+        hashes, is_new = NodeHashes.of(fitted), indices >= len(self)
+        grown = NodeHashes(*(np.pad(part, (0, is_new.sum())) for part in self.hashes))
         grown.ids[indices[is_new]], grown.contents[indices] = hashes.ids[is_new], hashes.contents
-        return NodeIndex(grown, sorted({*self.batch_ends, size}))
+        batches = int(is_new.any())
+        # Runs of consecutive indices, which are the usual case, pack to almost nothing.
+        packed = zlib.compress(np.diff(indices, prepend=0).astype("<i4").tobytes())
+        others = {key: value for key, value in self.graphs.items() if key != _key(given)}
+        return NodeIndex(
+            grown,
+            self.batch_ends + [len(grown.ids)] * batches,
+            self.batch_has_ids + [given.node_ids is not None] * batches,
+            others | {_key(given): packed},
+        )
 
     def extended(self, indices: Ids) -> Ids:
         """Return `indices` with each unknown node given the next free index."""
@@ -73,31 +92,12 @@ class NodeIndex:
         return np.where(is_new, len(self) + np.cumsum(is_new) - 1, indices)
 
 
-def _find_in(batch: NodeHashes, nodes: NodeHashes) -> Ids:
-    # Two files may both count their nodes from 0, so equal ids need mostly equal features too.
-    by_id = _pair(batch.ids, nodes.ids)
-    shared = by_id != UNKNOWN
-    agreeing = np.count_nonzero(batch.contents[by_id[shared]] == nodes.contents[shared])
-    found = by_id if 2 * agreeing > shared.sum() else np.full(len(by_id), UNKNOWN)
-    # A graph without ids is numbered anew when it grows. Distinct features still match.
-    if agreeing < len(batch.ids) < 2 * len(np.unique(batch.contents)):
-        by_content = _pair(batch.contents, nodes.contents)
-        paired = np.count_nonzero(by_content != UNKNOWN)
-        if 2 * paired > min(len(batch.ids), len(nodes.ids)) and paired > 2 * agreeing:
-            return by_content
-    return found
+def _key(dataset: Dataset) -> str:
+    return dataset.content["data"] + dataset.content["node_ids"]
 
 
-def _pair(known: Hashes, sought: Hashes) -> Ids:
-    """Return the position in `known` of each of `sought`. Equal values pair up in order."""
-    known_order, order = np.argsort(known, kind="stable"), np.argsort(sought, kind="stable")
-    known, sought = known[known_order], sought[order]
-    repeat = np.arange(len(sought)) - np.searchsorted(sought, sought)
-    at = np.searchsorted(known, sought) + repeat
-    found = at < np.searchsorted(known, sought, "right")
-    positions = np.full(len(sought), UNKNOWN)
-    positions[order[found]] = known_order[at[found]]
-    return positions
+def _unpack(packed: bytes) -> Ids:
+    return np.cumsum(np.frombuffer(zlib.decompress(packed), "<i4"), dtype=np.int64)
 
 
 def _hash_id(text: str) -> int:

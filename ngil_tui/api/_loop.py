@@ -4,7 +4,7 @@ import json
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from engine.config.overrides import overrides
+from engine.config.pins import Pin
 from engine.config.resolution import resolve_scenario
 from engine.config.run import Lineage, RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
@@ -151,7 +152,7 @@ def stream(
     plan, flat = plan_tasks(dataset, protocol, chosen.seed), config.flat() | own
     setup = Setup(dataset, plan, ModelMetadata.of(dataset, protocol, plan))
     [planned] = labelled([flat], labels_of(name, tags, note))
-    planned.changes = overrides(config) | own
+    planned.changes, planned.graphs = overrides(config) | own, [asdict(Pin.of(dataset))]
 
     with opened(home) as store, lifecycle.ownership(store) as owner:
         recorder = Recorder(store, InScript(store, owner, datasets).begin(planned).id, owner)

@@ -66,19 +66,11 @@ def rerun(
     store = open_store(home)
     reports = find_reports(store, runs)
 
-    from engine.config.resolution import resolve_stored
     from engine.training.inputs import Datasets
-    from ngil_tui.jobs.continuing import plan_again
-    from ngil_tui.jobs.planning import Labels, plan_runs
+    from ngil_tui.jobs.rerunning import plan_reruns
 
     datasets = Datasets(say)
-    configs = [resolve_stored(r.run.config) for r in reports if "parent" not in r.run.config]
-    roots = iter(plan_runs(configs, datasets, Labels()))
-    planned = [
-        plan_again(store, report, datasets) if "parent" in report.run.config else next(roots)
-        for report in reports
-    ]
-    _start(store, planned, datasets, in_queue, as_json)
+    _start(store, plan_reruns(store, reports, datasets), datasets, in_queue, as_json)
 
 
 def continue_(

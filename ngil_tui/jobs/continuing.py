@@ -5,17 +5,23 @@ like any other run, and no longer needs its parent.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from typing import Any
 
 from sqlmodel import Session
 
+from engine.config.pins import Pin
 from engine.config.resolution import resolve_stored
-from engine.errors import UsageError
+from engine.config.run import RunConfig, sources_of
+from engine.data.graph import Dataset
+from engine.errors import DataError, EngineError, UsageError
 from engine.methods import plugins
+from engine.scenario.plan import plan_tasks
 from engine.trained.child_config import child_config
-from engine.training.inputs import Datasets
+from engine.training.inputs import ChangedGraphError, Datasets
 from ngil_tui.analysis.report import Report, reports_of
+from ngil_tui.jobs.inputs import pins_of
 from ngil_tui.jobs.planning import Labels, check, labelled
 from store import checkpoints, queries
 from store.database import Store
@@ -40,7 +46,7 @@ def plan_children(
     runs = labelled([config.flat() for config in configs], labels)
     for run, config, parent in zip(runs, configs, parents, strict=True):
         with _method_of(parent):
-            check(run, config, datasets, _final_model(store, parent))
+            _check_child(store, run, config, parent, datasets)
     return runs
 
 
@@ -58,7 +64,7 @@ def plan_again(store: Store, child: Report, datasets: Datasets) -> Run:
     with _method_of(parent.run):
         config = resolve_stored(child.run.config)
         [run] = labelled([config.flat()], Labels())
-        check(run, config, datasets, _final_model(store, parent.run))
+        _check_child(store, run, config, parent.run, datasets)
     return run
 
 
@@ -67,7 +73,7 @@ def inherit(store: Store, session: Session, run: Run) -> None:
     if "parent" not in run.config or run.tasks_done:
         return
     [parent] = find(session, [run.config["parent"]])
-    checkpoints.write(store, run.id, *_final_model(store, parent))
+    checkpoints.write(store, run.id, *_final_model(store, parent, session))
     for result in queries.results(session, [parent.id])[parent.id]:
         session.add(TaskResult(run_id=run.id, **result.model_dump(exclude={"run_id"})))
     for task, curves in enumerate(queries.losses(session, parent.id)):
@@ -76,17 +82,56 @@ def inherit(store: Store, session: Session, run: Run) -> None:
         setattr(run, name, getattr(parent, name))
 
 
+def _check_child(
+    store: Store, run: Run, config: RunConfig, parent: Run, datasets: Datasets
+) -> None:
+    """Check a continued run, and pin those of its ancestors' graphs that still exist."""
+    assert config.lineage
+    with store.reading() as session:
+        inherited = dict(zip(sources_of(parent.config), pins_of(session, parent), strict=True))
+    datasets.load(config)
+    earlier = []
+    for source in config.sources[1:]:
+        pin = inherited.get(source, Pin())
+        try:
+            dataset, found = datasets.find(source, pin)
+            if "class_names" not in pin.content and "parent" not in parent.config:
+                _check_class_names(parent, dataset)
+        except ChangedGraphError as error:
+            if pin.used is not False and config.lineage.old_graphs == "exact":
+                raise DataError(
+                    f"{error} It is no longer the graph that {label(parent.id)} learnt from. Put "
+                    "that back, or add --set old_graphs=skip-changed to continue without it."
+                ) from None
+            datasets.notify(f"{error} The run does without it.")
+            found = replace(pin, used=False)
+        except EngineError:
+            found = replace(pin, used=False)
+        earlier.append(found)
+    run.from_bundle = parent.from_bundle
+    check(run, config, datasets, _final_model(store, parent), earlier)
+
+
+def _check_class_names(run: Run, dataset: Dataset) -> None:
+    """A run of 0.1.0 recorded the class names of its graph only as those of its tasks."""
+    config = resolve_stored(run.config)
+    with suppress(UsageError):
+        if plan_tasks(dataset, config.protocol, config.run.seed).describe(dataset) == run.tasks:
+            return
+    raise ChangedGraphError(f"{config.run.dataset} has changed in its class names.")
+
+
 def _method_of(run: Run) -> AbstractContextManager[None]:
     """Load a plugin from its stored text, because the file may no longer fit the weights."""
     return plugins.as_stored(run.config["method"], run.plugin_source)
 
 
-def _final_model(store: Store, run: Run) -> tuple[int, bytes]:
+def _final_model(store: Store, run: Run, session: Session | None = None) -> tuple[int, bytes]:
     if run.status != Status.DONE:
         name = label(run.id)
         fix = f"`ngil resume {name}` finishes it" if run.status in RESUMABLE else "Wait for it"
         raise UsageError(f"{name} is {run.status}, and only a done run is continued. {fix}.")
-    return run.tasks_done, checkpoints.read(store, run.id, run.tasks_done)
+    return run.tasks_done, checkpoints.read(store, run.id, run.tasks_done, session)
 
 
 def _history(results: list[TaskResult]) -> list[tuple[Any, float]]:

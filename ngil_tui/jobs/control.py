@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ngil_tui.jobs.inputs import reopen
 from store import lifecycle, locks, queries, queue
 from store.database import Store
 from store.tables import Run
@@ -45,7 +46,7 @@ def resume(store: Store, run_ids: Sequence[int]) -> None:
     """Queue stopped runs again, to go on from their last finished task."""
     with store.writing() as session:
         for run_id in run_ids:
-            queue.enqueue(session, lifecycle.reopen(session, run_id))
+            queue.enqueue(session, reopen(session, run_id))
     ensure_supervisor(store)
 
 

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
+from engine.config.pins import Pin
 from engine.config.resolution import resolve_stored
 from engine.errors import Cancelled, EngineError
-from engine.events import Event
+from engine.events import Emit, Event
 from engine.methods import plugins
+from engine.options import environment
 from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
 from store.errors import StoreError
@@ -29,6 +31,9 @@ class RunSink(Protocol):
 
     def end(self, status: Status, error: str | None = None) -> None:
         """Store the run's final status, with the error message if it failed."""
+
+    def pins(self) -> list[Pin]:
+        """Return what the run has recorded about each of its graphs."""
 
     def checkpoint(self, tasks_done: int) -> bytes:
         """Return the checkpoint that was saved after `tasks_done` tasks."""
@@ -51,17 +56,8 @@ def execute(
             stored(event)
 
     try:
-        with plugins.as_stored(run.config["method"], run.plugin_source):
-            config = resolve_stored(run.config)
-            runner = runner_for(config, datasets.load(config))
-        if plugins.source_of(runner.method_class) != run.plugin_source:
-            raise EngineError(
-                f"The package that gives {config.run.method} has changed since this run was "
-                "asked for. Install the old version, or start over with `ngil rerun`."
-            )
-        done = run.tasks_done
-        resume = (done, recorder.checkpoint(done)) if done else None
-        runner.run(emit, lambda: recorder.cancel_asked, resume)
+        with environment.using(run.environment):
+            _train(recorder, run, datasets, emit)
     except Cancelled:
         recorder.end(Status.CANCELLED)
     except KeyboardInterrupt:
@@ -74,6 +70,20 @@ def execute(
         recorder.end(Status.FAILED, _describe(error))
     else:
         recorder.end(Status.DONE)
+
+
+def _train(recorder: RunSink, run: Run, datasets: Datasets, emit: Emit) -> None:
+    with plugins.as_stored(run.config["method"], run.plugin_source):
+        config = resolve_stored(run.config)
+        runner = runner_for(config, datasets.load_pinned(config, recorder.pins()))
+    if plugins.source_of(runner.method_class) != run.plugin_source:
+        raise EngineError(
+            f"The package that gives {config.run.method} has changed since this run was "
+            "asked for. Install the old version, or start over with `ngil rerun`."
+        )
+    done = run.tasks_done
+    resume = (done, recorder.checkpoint(done)) if done else None
+    runner.run(emit, lambda: recorder.cancel_asked, resume)
 
 
 def _describe(error: BaseException) -> str:

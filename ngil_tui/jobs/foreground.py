@@ -20,6 +20,7 @@ from engine.training.inputs import Datasets
 from ngil_tui.jobs.continuing import inherit
 from ngil_tui.jobs.deaths import cause_of_death, oom_kills
 from ngil_tui.jobs.execute import execute
+from ngil_tui.jobs.inputs import reopen
 from ngil_tui.jobs.recorder import Recorder
 from store import lifecycle, reservations
 from store.database import Store
@@ -52,7 +53,7 @@ class InProcess:
                 self._reserved.remove(run_id)
                 reservations.reserve(session, self.owner, self._reserved)
             if run.id is not None:
-                run = lifecycle.reopen(session, run.id)
+                run = reopen(session, run.id)
             lifecycle.take(run, self.owner)
             run.pid = self.pid()
             inherit(self.store, session, lifecycle.insert(session, run))
@@ -64,8 +65,6 @@ class InProcess:
 
     def train(self, run: Run, show: Show) -> None:
         """Train a run that `begin` returned, and call `show` with each stored event."""
-        for name, value in run.environment.items():
-            os.environ.setdefault(name, value)
         execute(Recorder(self.store, run.id, self.owner), run, self.datasets, show)
 
     def close(self) -> None:

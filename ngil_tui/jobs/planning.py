@@ -2,26 +2,26 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from engine.config.overrides import overrides
+from engine.config.pins import Pin
 from engine.config.run import RunConfig
-from engine.data.paths import typed_path
 from engine.methods import plugins
 from engine.options.added import has_old_value
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
+from engine.training.runner import Resume
 from ngil_tui import __version__
 from ngil_tui.common.text import short_name, value_text
 from ngil_tui.jobs import devices
+from ngil_tui.jobs.inputs import present_environment
 from store import editing
 from store.tables import Run
 
-DATA_VARIABLES = ("NGIL_DATA_DIR", "NGIL_DATA_MIRROR")
 _NOT_IDENTIFYING = ("threads", "device")
 
 
@@ -46,19 +46,26 @@ def labelled(flats: list[dict[str, Any]], labels: Labels) -> list[Run]:
     """Return an unchecked run for each flat config, with `labels` applied."""
     tags, note = editing.clean_tags(labels.tags), editing.clean_note(labels.note)
     return [
-        Run(config=flat, name=name, tags=tags, note=note, environment=data_environment())
+        Run(config=flat, name=name, tags=tags, note=note, environment=present_environment())
         for flat, name in zip(flats, _names(labels.name, flats), strict=True)
     ]
 
 
 def check(
-    run: Run, config: RunConfig, datasets: Datasets, start: tuple[int, bytes] | None = None
+    run: Run,
+    config: RunConfig,
+    datasets: Datasets,
+    start: Resume | None = None,
+    earlier: Sequence[Pin] = (),
 ) -> None:
     """Check `config`, and fill in what is known of `run` before it starts.
 
-    For a continued run, `start` is its parent's number of tasks and last checkpoint.
+    For a continued run, `start` is its parent's number of tasks and last checkpoint, and
+    `earlier` are the pins of its ancestors' graphs.
     """
-    runner = runner_for(devices.to_check(config), datasets.load(config))
+    pins = [Pin.of(datasets.load(config)), *earlier]
+    runner = runner_for(devices.to_check(config), datasets.load_pinned(config, pins))
+    run.graphs = list(map(asdict, pins))
     run.upper_bound = runner.method_class.needs_history
     run.plugin_source = plugins.source_of(runner.method_class)
     run.identity, run.changes = _identity(config, run.plugin_source), overrides(config)
@@ -68,15 +75,6 @@ def check(
         run.fingerprint, run.tasks = fingerprint(metadata.axes), list(map(dict, metadata.tasks))
     else:
         run.fingerprint = fingerprint(comparable_axes(runner.dataset, config.protocol, runner.plan))
-
-
-def data_environment() -> dict[str, str]:
-    """Return the data settings, with absolute folders because a worker starts elsewhere."""
-    values = {name: os.environ[name] for name in DATA_VARIABLES if os.environ.get(name)}
-    return {
-        name: value if "://" in value else str(typed_path(value).absolute())
-        for name, value in values.items()
-    }
 
 
 def _identity(config: RunConfig, plugin_source: str | None) -> str:

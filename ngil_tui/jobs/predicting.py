@@ -1,16 +1,18 @@
 """Load a stored run's model, and label the nodes of a graph with it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from engine.config.resolution import resolve_stored
 from engine.config.run import RunOptions
 from engine.data.graph import Dataset
-from engine.data.options import data_options, is_file_name
-from engine.data.sources import Notify, dataset_names, load_dataset
-from engine.errors import DataError, UsageError
+from engine.data.options import data_options
+from engine.data.sources import Notify, load_dataset
+from engine.errors import DataError, EngineError, UsageError
 from engine.methods import plugins
 from engine.trained.prediction import Predictions, StoredModel
-from engine.training.inputs import Datasets
+from engine.training.inputs import ChangedGraphError, Datasets
+from ngil_tui.jobs.inputs import pins_of
 from store import checkpoints
 from store.database import Store
 from store.references import label
@@ -22,6 +24,8 @@ class Predictor:
 
     def __init__(self, store: Store, run: Run, after: int | None = None) -> None:
         self.label, self._notes = label(run.id), list[str]()
+        with store.reading() as session:
+            self._pins = pins_of(session, run)
         with plugins.as_stored(run.config["method"], run.plugin_source):
             config, tasks = resolve_stored(run.config), self._tasks(store, run, after)
             self.model = StoredModel(config, tasks, checkpoints.read(store, run.id, tasks))
@@ -76,13 +80,22 @@ class Predictor:
         return found
 
     def _own_graph(self, notify: Notify) -> Dataset:
-        name = self.model.config.run.dataset
-        if not is_file_name(name) and name not in dataset_names():
+        datasets, config = Datasets(notify), self.model.config
+        try:
+            own = datasets.find(config.sources[0], self._pins[0], is_ancestor=False)[0]
+        except ChangedGraphError as error:
+            notify(f"{error} {self.label} learnt from it as it was before.")
+            own = datasets.load(config)
+        except UsageError:
             raise DataError(
-                f"{name}, the graph of {self.label}, is gone. Name the graph to label with "
-                "--dataset."
-            )
-        dataset = Datasets(notify).load(self.model.config)
-        if dataset.digest != self.model.metadata.axes["data"]:
-            notify(f"{name} has changed since {self.label} learned from it.")
-        return dataset
+                f"{config.run.dataset}, the graph of {self.label}, is gone. Name the graph to "
+                "label with --dataset."
+            ) from None
+        earlier = []
+        for source, pin in zip(config.sources[1:], self._pins[1:], strict=True):
+            try:
+                earlier += [] if pin.used is False else [datasets.find(source, pin)[0]]
+            except EngineError as error:
+                if pin.used:
+                    notify(f"{error} Its nodes are left out.")
+        return replace(own, earlier=tuple(earlier)) if earlier else own

@@ -1,5 +1,6 @@
 """Write a run's events to the store. Foreground, queued and cluster runs all use this."""
 
+import io
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,12 +9,14 @@ from datetime import datetime
 
 from sqlmodel import Session
 
+from engine.config.pins import Pin
 from engine.errors import DataError
 from engine.evaluation.metrics import FAF, FAP
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
 from ngil_tui.analysis.metric_cache import cached_columns
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common.text import duration
+from ngil_tui.jobs.inputs import pins_of
 from store import checkpoints, lifecycle, queries
 from store.database import Store
 from store.errors import StoreError
@@ -60,6 +63,11 @@ class Recorder:
             else:
                 self.record(event)
 
+    def pins(self) -> list[Pin]:
+        """Return what the run has recorded about each of its graphs."""
+        with self.store.reading() as session:
+            return pins_of(session, session.get_one(Run, self.run_id))
+
     def checkpoint(self, tasks_done: int) -> bytes:
         """Return the checkpoint that was saved after `tasks_done` tasks."""
         return checkpoints.read(self.store, self.run_id, tasks_done)
@@ -96,7 +104,9 @@ class Recorder:
 
     def _start(self, event: Started) -> None:
         with lifecycle.owned(self.store, self.run_id, self.owner) as (_, run):
-            if run.tasks_done and run.fingerprint != event.fingerprint:
+            # The pins catch a changed graph first, but those of a run of 0.1.0 are incomplete.
+            has_other_tasks = run.tasks_done and run.tasks != event.tasks
+            if has_other_tasks or run.fingerprint not in (None, event.fingerprint):
                 raise DataError(
                     f"{run.config['dataset']} has changed since {label(run.id)} began. Put the "
                     f"old data back, or start over with `ngil rerun {label(run.id)}`."
@@ -130,9 +140,10 @@ class Recorder:
     def _finish_task(self, event: TaskFinished) -> None:
         done = event.task + 1
         checkpoints.write(self.store, self.run_id, done, event.checkpoint)
+        digest = checkpoints.digest(io.BytesIO(event.checkpoint))
         with lifecycle.owned(self.store, self.run_id, self.owner) as (session, run):
             stored = {k: v for k, v in vars(event).items() if k in TaskResult.model_fields}
-            session.add(TaskResult(run_id=self.run_id, **stored))
+            session.add(TaskResult(run_id=self.run_id, checkpoint_digest=digest, **stored))
             self._write_losses(session, event.task, event.losses)
             results = queries.results(session, [run.id])[run.id]
             run.sqlmodel_update(cached_columns(run.config, results))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ngil_tui.jobs.control import ensure_supervisor
+from ngil_tui.jobs.inputs import environment_of
 from store import lifecycle
 from store.database import Store
 from store.errors import Superseded
@@ -18,7 +19,6 @@ def work(home: Path, run_id: int, supervisor: str, threads: int) -> None:
     # Imported here so that the supervisor does not load torch. The fork server preloads it.
     from engine.training.inputs import Datasets
     from ngil_tui.jobs.execute import execute, termination_as_interrupt
-    from ngil_tui.jobs.planning import DATA_VARIABLES
     from ngil_tui.jobs.recorder import Recorder
 
     store = Store(home)
@@ -30,8 +30,7 @@ def work(home: Path, run_id: int, supervisor: str, threads: int) -> None:
         with lifecycle.owned(store, run_id, supervisor) as (_, run):
             lifecycle.take(run, owner)
             run.config = run.config | {"threads": threads}
-        for name in DATA_VARIABLES:
-            os.environ[name] = run.environment.get(name, "")
+        os.environ.update(environment_of(run))
         recorder = Recorder(store, run_id, owner)
         with termination_as_interrupt():
             execute(recorder, run, Datasets(recorder.log))

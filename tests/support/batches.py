@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
-from engine.data.graph import UNLABELLED, Dataset
+from engine.data.graph import UNLABELLED, Dataset, Graph
 
 
 def named(dataset):
@@ -24,6 +25,26 @@ def part(dataset, classes=None, nodes=None):
         dataset.node_ids and dataset.ids_of(nodes),
         dataset.feature_names,
     )
+
+
+def refreshed(dataset, columns=slice(1), seed=0):
+    """The same nodes, with new values in some feature columns."""
+    features = sp.csr_array(dataset.graph.features).toarray()
+    features[:, columns] = np.random.default_rng(seed).random(features[:, columns].shape)
+    return replace(dataset, graph=Graph(dataset.graph.adjacency, features))
+
+
+def rewired(dataset, seed=0):
+    """The same nodes, with other edges."""
+    order = np.random.default_rng(seed).permutation(dataset.graph.size)
+    adjacency = dataset.graph.subgraph(order).adjacency
+    return replace(dataset, graph=Graph(adjacency, dataset.graph.features))
+
+
+def with_names_swapped(dataset):
+    """The same labels, with the names of the first two classes swapped."""
+    first, second, *others = dataset.class_names
+    return replace(dataset, class_names=[second, first, *others])
 
 
 def last_row(rows, tasks):

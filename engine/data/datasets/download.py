@@ -6,7 +6,6 @@ its checksums, which also catches one that changed on the server between two par
 """
 
 import hashlib
-import os
 import time
 import zipfile
 import zlib
@@ -17,6 +16,7 @@ from pathlib import Path
 from engine.data.folders import Notify, cannot_write, data_dir, locked
 from engine.data.paths import typed_path
 from engine.errors import DataError
+from engine.options import environment
 
 PAUSES = (1.0, 4.0)
 """The seconds to wait before each retry."""
@@ -42,7 +42,7 @@ class _Failure(Exception):
 
 def fetch(remote: Remote, notify: Notify) -> Path:
     """Return a folder with all of `remote`'s files, after downloading any missing or bad one."""
-    mirror = os.environ.get("NGIL_DATA_MIRROR")
+    mirror = environment.variable(environment.DATA_MIRROR)
     if mirror and not mirror.lower().startswith(("http://", "https://")):
         folder = typed_path(mirror.removeprefix("file://"))
         for name, sha256 in remote.files.items():

@@ -20,7 +20,7 @@ from store.errors import RequestError
 from store.references import label
 from store.tables import RESUMABLE, Run, TaskLosses, TaskResult
 
-_KEPT_AT_AN_UPDATE = {"name", "tags", "note", "config", "changes", "plugin_source"}
+_KEPT_AT_AN_UPDATE = {"name", "tags", "note", "config", "changes", "plugin_source", "graphs"}
 _ABSENT_PARENT = "a run of another store"
 
 Outcome = Literal["added", "updated", "restored", "present"]
@@ -62,6 +62,7 @@ def import_runs(store: Store, bundle: Bundle, *, trust_code: bool) -> list[Impor
                 _link_parent(session, each)
             # New files arrive before the commit, so that a kill cannot leave a run without them.
             for each, files in zip(imported, staged, strict=True):
+                _record_checkpoints(store, session, each, files)
                 _place_files(store, each, files, replace=False)
         # An updated run needs its old files until the commit.
         for each, files in zip(imported, staged, strict=True):
@@ -85,6 +86,20 @@ def _stage(bundle: Bundle, index: int, folder: Path) -> dict[int | None, Path]:
     return files
 
 
+def _record_checkpoints(
+    store: Store, session: Session, each: Imported, files: dict[int | None, Path]
+) -> None:
+    """Record the digest of each checkpoint that is about to be placed. A bundle re-encodes them."""
+    for done in filter(None, files) if each.takes_files else ():
+        result = session.get_one(TaskResult, (each.run_id, done - 1))
+        target = checkpoints.path(store, each.run_id, done)
+        if result.checkpoint_digest not in (None, checkpoints.digest(target)):
+            # The file is damaged or another run's, so the bundle's takes its place.
+            target.unlink(missing_ok=True)
+        if each.outcome == "updated" or not target.exists():
+            result.checkpoint_digest = checkpoints.digest(files[done])
+
+
 def _place_files(
     store: Store, each: Imported, files: dict[int | None, Path], *, replace: bool
 ) -> None:
@@ -103,6 +118,7 @@ def _add_or_update(session: Session, record: Record, trust_code: bool) -> Import
     outcome: Outcome = "present"
     if run is None:
         run, outcome, name = Run(**given.model_dump(exclude={"name"})), "added", given.name
+        run.from_bundle = True
         if "parent" in run.config:
             # The parent's id is from the other store, and could name a different run in this one.
             _set_parent(run, _ABSENT_PARENT)

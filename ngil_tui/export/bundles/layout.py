@@ -84,6 +84,12 @@ class Key(_Strict):
     created_at: Seconds
 
 
+@with_config(ConfigDict(strict=True, extra="ignore"))
+class _Pin(TypedDict):
+    content: dict[str, str]
+    used: bool | None
+
+
 class Stored(Key):
     """The columns of a run that travel. The others are of one store, or follow from the results.
 
@@ -96,6 +102,7 @@ class Stored(Key):
     config: dict[str, Any]
     changes: dict[str, Any]
     plugin_source: str | None
+    graphs: list[_Pin] = []
     fingerprint: str | None
     axes: dict[str, Any]
     tasks: list[_Task] = Field(max_length=10_000)

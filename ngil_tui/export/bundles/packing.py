@@ -1,12 +1,9 @@
 """Write a bundle."""
 
 import json
-import re
 import zipfile
 from collections.abc import Callable, Sequence
 from typing import IO, Any
-
-from sqlmodel import Session
 
 from ngil_tui import __version__
 from ngil_tui.analysis.report import Report
@@ -14,7 +11,6 @@ from ngil_tui.export.bundles import layout
 from store import checkpoints, queries, untrusted_code
 from store.database import Store
 from store.errors import StoreError
-from store.tables import Run
 
 
 def pack(
@@ -64,17 +60,13 @@ def _portable(checkpoint: bytes) -> bytes:
     return portable
 
 
-def _parent(session: Session, run: Run) -> Run | None:
-    """Return the run that `run` continues, even if it has been removed."""
-    number = re.fullmatch("run([0-9]{1,18})", str(run.config.get("parent")))
-    return session.get(Run, int(number[1])) if number else None
-
-
 def _record(store: Store, report: Report) -> dict[str, Any]:
     run = {column: getattr(report.run, column) for column in layout.Stored.model_fields}
+    # A data folder's path means nothing on another machine.
+    run["graphs"] = [{key: pin[key] for key in ("content", "used")} for pin in run["graphs"]]
     with store.reading() as session:
         losses = queries.losses(session, report.run.id)
-        parent = _parent(session, report.run)
+        parent = queries.parent_of(session, report.run)
     return {
         "run": run | {"plugin_source": untrusted_code.as_written(report.run.plugin_source)},
         "parent": parent and {key: getattr(parent, key) for key in layout.Key.model_fields},

@@ -4,11 +4,12 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from engine.errors import EngineError
 from engine.events import Event, Started
+from engine.options.environment import MEMORY
 from ngil_tui.common.text import size
 from ngil_tui.jobs.cluster import run_inputs, wire, worker_agent
 from ngil_tui.jobs.cluster.file_transfer import FileSet
@@ -68,7 +69,9 @@ class RemoteRun:
         run, recorder = self.run, self.recorder
         again = f", try {run.interruptions + 1}" if run.interruptions else ""
         await self._in_store(recorder.log, f"On {self.worker.name} ({self.worker.host}){again}.")
-        inputs = await asyncio.to_thread(run_inputs.files_of, run, recorder.log)
+        pins = await self._in_store(recorder.pins)
+        run.graphs = [asdict(replace(pin, folder="")) for pin in pins]
+        inputs = await asyncio.to_thread(run_inputs.files_of, run, pins, recorder.log)
         folders = {role: await self._send_if_missing(role, files) for role, files in inputs.items()}
         if run.tasks_done:
             content = await asyncio.to_thread(recorder.checkpoint, run.tasks_done)
@@ -95,6 +98,8 @@ class RemoteRun:
         # The run sees only the GPU that it was given, so cuda:N becomes cuda.
         chosen = {"threads": claim.threads, "device": "cuda" if claim.gpu else "cpu"}
         described = {"id": run.id, "config": run.config | chosen, "tasks_done": run.tasks_done}
+        limit = {name: value for name, value in run.environment.items() if name == MEMORY}
+        described |= {"graphs": run.graphs, "environment": limit}
         await self._call(worker_agent.register, self._token, {"run": described, "folders": folders})
         if not self.link.is_up:
             raise WorkerLost(self.worker)

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from engine.config.pins import Pin
 from engine.config.run import RunOptions
 from engine.events import Logged
 from engine.training.task_loop import versions
@@ -24,8 +25,8 @@ gc.freeze()
 class _Relay:
     """Replaces the recorder on a worker, and sends every call on to the real one."""
 
-    def __init__(self, pipe: Connection, folders: dict[str, Path]) -> None:
-        self._pipe, self._folders, self.cancel_asked = pipe, folders, False
+    def __init__(self, pipe: Connection, folders: dict[str, Path], run: Run) -> None:
+        self._pipe, self._folders, self._run, self.cancel_asked = pipe, folders, run, False
 
     def record(self, event: wire.Message) -> bool:
         for part in wire.encode(event):
@@ -37,6 +38,9 @@ class _Relay:
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.record(wire.Ended(status, error))
+
+    def pins(self) -> list[Pin]:
+        return [Pin(**pin) for pin in self._run.graphs]
 
     def checkpoint(self, tasks_done: int) -> bytes:
         return (self._folders[run_inputs.CHECKPOINT] / run_inputs.CHECKPOINT).read_bytes()
@@ -58,7 +62,8 @@ def train(request: dict[str, Any], messages: Connection, output: Connection) -> 
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
     folders = {role: Path(folder) for role, folder in request["folders"].items()}
-    relay, run = _Relay(messages, folders), Run(**request["run"])
+    run = Run(**request["run"])
+    relay = _Relay(messages, folders, run)
     Thread(target=relay.listen, daemon=True).start()
     os.environ["CUDA_VISIBLE_DEVICES"] = request["gpu"]
     if run_inputs.PLUGIN in folders:

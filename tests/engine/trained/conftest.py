@@ -1,6 +1,7 @@
 import pytest
 
 from engine.data.imported import save_imported
+from tests.support.batches import named
 
 
 @pytest.fixture(autouse=True)
@@ -16,5 +17,21 @@ def learn(ngil):
         save_imported(name, dataset, replace=True)
         sizes = [] if method == "ridge" else ["--epochs", 5, "--hidden", 8]
         return ngil("run", "-m", method, "-d", name, "--threads", 1, *sizes, *flags, "--json").json
+
+    return run
+
+
+@pytest.fixture
+def whole(small):
+    return named(small)
+
+
+@pytest.fixture
+def teach(ngil):
+    """Import a graph as `next`, and continue a run on it."""
+
+    def run(parent, dataset, *flags, name="next", code=0):
+        save_imported(name, dataset, replace=True)
+        return ngil("continue", parent, "-d", name, *flags, "--json", code=code)
 
     return run

@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from engine.contract.graphs import synthetic_graph
 from engine.data.graph import UNLABELLED, Graph
@@ -10,20 +9,6 @@ from engine.methods.bare import Bare
 from engine.training import checkpoint
 from store import checkpoints
 from tests.support.batches import last_row, named, part
-
-
-@pytest.fixture
-def whole(small):
-    return named(small)
-
-
-@pytest.fixture
-def teach(ngil):
-    def run(parent, dataset, *flags, name="next", code=0):
-        save_imported(name, dataset, replace=True)
-        return ngil("continue", parent, "-d", name, *flags, "--json", code=code)
-
-    return run
 
 
 def test_the_new_run_records_its_parent_and_leaves_it_as_it_was(ngil, learn, teach, whole):
@@ -60,9 +45,10 @@ def test_a_memory_of_ids_needs_its_graph(ngil, learn, teach, whole):
     error = teach(1, part(whole, [4, 5]), code=3).err
     assert "points into its old graph" in error and "graph=isolated" in error
     save_imported("old", part(whole, [4, 5]))
-    assert "points into its old graph" in teach(1, part(whole, [4, 5]), code=3).err
+    skip = "--set", "old_graphs=skip-changed"
+    assert "points into its old graph" in teach(1, part(whole, [4, 5]), *skip, code=3).err
     assert len(ngil("list", "--json").json) == 1
-    assert None not in teach(1, whole).json["matrix"][-1]
+    assert None not in teach(1, whole, *skip).json["matrix"][-1]
 
 
 def test_stored_ids_follow_their_nodes_when_others_have_gone(learn, teach, ngil, whole, store):

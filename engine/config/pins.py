@@ -1,0 +1,45 @@
+"""What a run records about each of its graphs, so that it can tell them from any others."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from engine.data.folders import data_dir
+
+if TYPE_CHECKING:
+    from engine.data.graph import Dataset
+
+_PARTS = {
+    "data": "edges, features, labels or times",
+    "class_names": "class names",
+    "node_ids": "node ids",
+    "feature_names": "feature names",
+}
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The content of one graph of a run, and where it was found."""
+
+    content: dict[str, str] = field(default_factory=dict)
+    """`Dataset.content`. A part that is missing, as in a run of 0.1.0, is not checked."""
+    folder: str = ""
+    """The data folder in which the graph was found."""
+    used: bool | None = True
+    """False for an ancestor's graph that the run does without. None if 0.1.0 did not record it."""
+
+    @classmethod
+    def of(cls, dataset: "Dataset") -> Self:
+        """Return the pin of a graph that was found in the present data folder."""
+        return cls(dataset.content, str(data_dir().absolute()))
+
+    def changes(self, content: dict[str, str]) -> str:
+        """Return the words for the parts in which `content` differs, or an empty string."""
+        known = self.content.keys() & content.keys()
+        differing = (key for key in _PARTS if key in known and self.content[key] != content[key])
+        return " and ".join(_PARTS[key] for key in differing)
+
+    def folders(self) -> list[str]:
+        """Return the data folders to look in: the recorded one if it exists, then the present."""
+        recorded = [self.folder] if self.folder and Path(self.folder).is_dir() else []
+        return list(dict.fromkeys([*recorded, str(data_dir().absolute())]))

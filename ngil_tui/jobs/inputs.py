@@ -1,0 +1,53 @@
+"""The graphs and the environment that a stored run records. This module does not import torch."""
+
+from dataclasses import asdict, replace
+
+from sqlmodel import Session
+
+from engine.config.pins import Pin
+from engine.config.run import sources_of
+from engine.data.folders import data_dir
+from engine.data.paths import typed_path
+from engine.options.environment import DATA_DIR, DATA_MIRROR, VARIABLES, variable
+from store import lifecycle, queries
+from store.tables import Run
+
+
+def present_environment() -> dict[str, str]:
+    """Return the variables that a run keeps. Paths are absolute, as a worker starts elsewhere."""
+    values = {name: variable(name) for name in VARIABLES if variable(name)}
+    if "://" not in values.get(DATA_MIRROR, "://"):
+        values[DATA_MIRROR] = str(typed_path(values[DATA_MIRROR]).absolute())
+    return values | {DATA_DIR: str(data_dir().absolute())}
+
+
+def environment_of(run: Run) -> dict[str, str]:
+    """Return every variable as the run has it, so that none comes from the process instead."""
+    return dict.fromkeys(VARIABLES, "") | run.environment
+
+
+def pins_of(session: Session, run: Run) -> list[Pin]:
+    """Return a pin for each of the run's `sources_of`.
+
+    A run of 0.1.0 has no pins. They are derived from its digest, and from those of its ancestors.
+    """
+    sources = sources_of(run.config)
+    if len(run.graphs) == len(sources):
+        return [Pin(**pin) for pin in run.graphs]
+    content = {"data": run.axes["data"]} if "data" in run.axes else {}
+    inherited = {}
+    # A parent is older than its child, unless a bundle brought it later.
+    if (parent := queries.parent_of(session, run)) and parent.created_at < run.created_at:
+        inherited = dict(zip(sources_of(parent.config), pins_of(session, parent), strict=True))
+    earlier = (inherited.get(source, Pin()) for source in sources[1:])
+    own = Pin(content, run.environment.get(DATA_DIR, ""))
+    return [own, *(replace(pin, used=None) for pin in earlier)]
+
+
+def reopen(session: Session, run_id: int) -> Run:
+    """Prepare a stopped run to go on in the present environment, with the graphs that it had."""
+    run = lifecycle.reopen(session, run_id)
+    run.graphs = list(map(asdict, pins_of(session, run)))
+    mirror = {name: value for name, value in run.environment.items() if name == DATA_MIRROR}
+    run.environment = mirror | present_environment()
+    return run

@@ -1,0 +1,50 @@
+"""Plan the runs that repeat stored runs."""
+
+from collections.abc import Iterator, Sequence
+
+from engine.config.pins import Pin
+from engine.config.resolution import resolve_stored
+from engine.config.run import sources_of
+from engine.methods import plugins
+from engine.training.inputs import Datasets
+from ngil_tui.analysis.report import Report
+from ngil_tui.common.text import short_name
+from ngil_tui.jobs.continuing import plan_again
+from ngil_tui.jobs.inputs import pins_of
+from ngil_tui.jobs.planning import Labels, plan_runs
+from store.database import Store
+from store.tables import Run
+
+
+def plan_reruns(store: Store, reports: Sequence[Report], datasets: Datasets) -> list[Run]:
+    """Return a new run with the config of each report's run, and say which inputs have changed.
+
+    Graphs and plugin files are read anew. A plugin that came in a bundle keeps its stored text,
+    because the file at its path on this machine may be anything.
+    """
+    runs = {}
+    # In order of data set, so that each graph is read once.
+    for report in sorted(reports, key=lambda report: report.run.config["dataset"]):
+        old = report.run
+        if "parent" in old.config:
+            new = plan_again(store, report, datasets)
+        else:
+            source = old.plugin_source if old.from_bundle else None
+            with plugins.as_stored(old.config["method"], source):
+                [new] = plan_runs([resolve_stored(old.config)], datasets, Labels())
+            new.from_bundle = old.from_bundle
+        with store.reading() as session:
+            for change in _changes(old, pins_of(session, old), new):
+                datasets.notify(f"{change} since {report.label}, so the scores may differ.")
+        runs[old.id] = new
+    return [runs[report.run.id] for report in reports]
+
+
+def _changes(old: Run, pins: list[Pin], new: Run) -> Iterator[str]:
+    if new.plugin_source != old.plugin_source:
+        yield f"{short_name(old.config['method'])} has been edited"
+    for source, before, now in zip(sources_of(new.config), pins, new.graphs, strict=False):
+        if before.used not in (None, now["used"]):
+            yield f"{source.name} has {'come back' if now['used'] else 'gone'}"
+        elif changes := before.changes(now["content"]):
+            yield f"{source.name} has changed in its {changes}"

@@ -1,0 +1,48 @@
+"""Cache a run's metrics in one JSON column, and record its graphs and checkpoints by content."""
+
+import re
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import op
+
+from store.checkpoints import digest
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    """Rebuild the run table, and mark the runs that have results as needing their metrics."""
+    # Rebuilding resets the id counter to the highest id in the table. After a repair that lost
+    # the newest runs it is higher than that, and their ids must not be given out again.
+    op.execute("UPDATE sqlite_sequence SET name = 'old run' WHERE name = 'run'")
+    with op.batch_alter_table("run", table_kwargs={"sqlite_autoincrement": True}) as table:
+        for name in ("fap", "faf", "accuracy"):
+            table.drop_column(name)
+        table.add_column(sa.Column("metrics", sa.JSON, nullable=False, server_default="{}"))
+        table.add_column(sa.Column("metric_set", sa.String))
+        table.add_column(sa.Column("graphs", sa.JSON, nullable=False, server_default="[]"))
+        table.add_column(sa.Column("from_bundle", sa.Boolean, nullable=False, server_default="0"))
+    op.execute("DELETE FROM sqlite_sequence WHERE name = 'run'")
+    op.execute("UPDATE sqlite_sequence SET name = 'run' WHERE name = 'old run'")
+    op.execute("UPDATE run SET metric_set = '' WHERE tasks_done > 0")
+    op.create_index("ix_run_metric_set", "run", ["metric_set"])
+    # Only an imported run has started without recording a host.
+    op.execute("UPDATE run SET from_bundle = 1 WHERE host IS NULL AND started_at IS NOT NULL")
+    op.add_column("task_result", sa.Column("checkpoint_digest", sa.String))
+    _record_checkpoints(op.get_bind())
+
+
+def _record_checkpoints(connection: sa.Connection) -> None:
+    """Tie each checkpoint that is on disk now to its task. Only the file's index is read."""
+    if not (database := connection.exec_driver_sql("PRAGMA database_list").all()[0].file):
+        return
+    for file in Path(database).parent.glob("checkpoints/run*/task*.pt"):
+        if named := re.fullmatch(
+            "run([0-9]{1,18})/task([0-9]{1,9})", f"{file.parent.name}/{file.stem}"
+        ):
+            connection.exec_driver_sql(
+                "UPDATE task_result SET checkpoint_digest = ? WHERE run_id = ? AND task = ?",
+                (digest(file), int(named[1]), int(named[2]) - 1),
+            )
