@@ -179,18 +179,13 @@ class Dataset:
     class_names: list[str]
     time: Times | None = None
     node_ids: list[str] | None = None
-    """The user's id of each node, or None if there are none. Row numbers from 0 are not ids."""
+    """The user's id of each node, or None if the nodes are only numbered by position."""
     feature_names: list[str] | None = None
     synthetic: bool = False
     listed_features: bool = False
     """Whether the input listed each node's nonzero features, so an unlisted column is zero."""
     earlier: tuple["Dataset", ...] = ()
     """The graphs of a continued run's ancestors that still exist, newest first."""
-
-    def __post_init__(self) -> None:
-        # Unrelated files all count from 0, so such ids do not say which node a row is.
-        if self.node_ids and all(text == str(row) for row, text in enumerate(self.node_ids)):
-            object.__setattr__(self, "node_ids", None)
 
     def ids_of(self, nodes: Ids) -> list[str]:
         """Return the user's ids of `nodes`, or their row numbers as text if the graph has none."""

@@ -5,8 +5,6 @@ import json
 import os
 from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as np
-
 from engine.data.datasets.named import SOURCES
 from engine.data.imported import imported_names, save_imported
 from engine.data.pyg import from_data
@@ -30,9 +28,7 @@ def name_of(graph: GraphLike) -> str:
     if isinstance(graph, str | os.PathLike):
         return os.fspath(graph)
     dataset = from_data(graph)
-    # Ids that are row numbers are dropped from the data set, but are part of stored names.
-    ids = None if graph.get("node_ids") is None else dataset.ids_of(np.arange(dataset.graph.size))
-    content = dataset.digest, dataset.class_names, ids, dataset.feature_names
+    content = dataset.digest, dataset.class_names, dataset.node_ids, dataset.feature_names
     name = "pyg-" + hashlib.sha256(json.dumps(content).encode()).hexdigest()[:10]
     try:
         save_imported(name, dataset)
