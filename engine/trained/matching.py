@@ -125,14 +125,14 @@ class Matching:
         if is_renumbered or (changed.any() and not self._has_ids):
             return False
         # Two unrelated files may both count their nodes from 0 or from 1.
-        only_count = not self._has_ids or 0 <= self._own.ids.min() <= self._own.ids.max() <= len(
-            self._own.ids
-        )
+        ids = self._own.ids
+        only_count = 0 <= ids.min() <= ids.max() <= len(ids)
         if changed.mean() < 0.5 and (is_distinct or not only_count):
             return True
         judged, agree = self._compare_labels(old, nodes)
         if judged.any():
-            return bool(agree[judged].mean() >= _AGREEING_LABELS)
+            # Rows that are sorted by class and have shifted disagree in only a few labels.
+            return bool(agree[judged].mean() >= (1 if only_count else _AGREEING_LABELS))
         return not only_count or not changed.any()
 
     def _by_features(self, old: Ids, nodes: Ids) -> Ids:

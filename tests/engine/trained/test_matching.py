@@ -82,6 +82,13 @@ def test_rows_inserted_near_the_end_do_not_shift_the_split(ngil, learn, teach, s
     assert [after[node] for node in OLD] == places(ngil, 1, "old")
 
 
+def test_shifted_numbers_in_a_table_sorted_by_class_are_not_trusted(learn, teach, small):
+    by_class = np.argsort(small.labels, kind="stable")
+    learn(counting(part(small, nodes=by_class[1:])), "ridge")
+    grown = counting(part(refreshed(small), nodes=by_class))
+    assert "cannot tell" in teach(1, grown, code=3).err
+
+
 def test_two_graphs_without_ids_or_features_are_not_taken_for_one(learn, teach, small):
     bare = replace(small, graph=Graph(small.graph.adjacency, np.zeros((120, 0), np.float32)))
     learn(part(bare, [0, 1, 2]), "ridge")
