@@ -6,12 +6,16 @@ from typing import Any
 
 from engine.options.added import upgraded
 from ngil_tui.analysis.groups import Group, distinguishing
-from ngil_tui.analysis.report import differing
+from ngil_tui.analysis.report import differing, plugin_text
 from ngil_tui.common.text import short_name, value_text
 
 
 def _method(group: Group) -> str:
     return short_name(group.first.run.config["method"])
+
+
+def _options(group: Group) -> dict[str, Any]:
+    return distinguishing(group.first.run.config) | plugin_text(group.first.run)
 
 
 def _varying(configs: Iterable[dict[str, Any]]) -> set[str]:
@@ -32,7 +36,7 @@ def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
     for groups in protocols:
         configs = defaultdict(list)
         for group in groups:
-            configs[_method(group)].append(distinguishing(group.first.run.config))
+            configs[_method(group)].append(_options(group))
         unshared = _varying(config for own in configs.values() for config in own)
         for method, own in configs.items():
             shown[method] |= _varying(own)
@@ -40,7 +44,7 @@ def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
             shown[_method(group)] |= unshared & group.first.run.changes.keys()
     for groups in protocols:
         for group in groups:
-            config, keys = distinguishing(group.first.run.config), shown[_method(group)]
+            config, keys = _options(group), shown[_method(group)]
             options = _options_text({key: value for key, value in config.items() if key in keys})
             group.label = f"{_method(group)} {options}".rstrip()
             if named and group.first.run.name:

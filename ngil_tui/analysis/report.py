@@ -1,5 +1,6 @@
 """A stored run with its results, and a comparison of single runs."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,8 +12,8 @@ from engine.evaluation import metrics as registry
 from engine.evaluation.metrics import Metric, Metrics, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
 from engine.options.added import upgraded
-from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted
-from store import queries
+from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted, short_name
+from store import queries, untrusted_code
 from store.database import Store
 from store.queries import Summary
 from store.references import label
@@ -139,8 +140,14 @@ class Comparison:
         return [{n: registry.difference(other[n], first[n]) for n in names} for other in others]
 
     def options(self) -> dict[str, list[Any]]:
-        """Return each differing option with its value in each run, or None if it has none."""
-        return differing([upgraded(report.run.config) for report in self.reports])
+        """Return each differing option with its value in each run, or None if it has none.
+
+        If a plugin was edited between the runs, a hash of its text counts as an option.
+        """
+        runs = [report.run for report in self.reports]
+        files = {(short_name(run.config["method"]), *plugin_text(run).values()) for run in runs}
+        is_edited = len(files) > len({name for name, *_ in files})
+        return differing([upgraded(r.config) | (plugin_text(r) if is_edited else {}) for r in runs])
 
     def axes(self) -> dict[str, list[Any]]:
         """Return each differing axis of the protocol, with its value in each started run."""
@@ -174,6 +181,12 @@ class Comparison:
             "axes": self.axes(),
             "warnings": self.warnings(),
         }
+
+
+def plugin_text(run: Run) -> dict[str, str]:
+    """Return a short hash of the run's plugin under the key `plugin_text`, if it has a plugin."""
+    text = untrusted_code.as_written(run.plugin_source)
+    return {"plugin_text": hashlib.sha256(text.encode()).hexdigest()[:8]} if text else {}
 
 
 def differing(mappings: Sequence[dict[str, Any]], *, absent_differs: bool = True) -> dict[str, Any]:

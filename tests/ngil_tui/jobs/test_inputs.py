@@ -194,6 +194,21 @@ def test_rerun_reads_its_inputs_anew_and_says_what_changed(ngil, whole):
     assert "edited = True" in ngil("methods", "--source", 3).out
 
 
+def test_compare_shows_that_a_plugin_was_edited(ngil, whole):
+    save("q", whole)
+    for text in (PLUGIN, PLUGIN + "    edited = True\n"):
+        Path("mine.py").write_text(text)
+        ngil("run", "-d", "q", "-m", "mine.py", "--threads", 1)
+    ngil("run", "-d", "q", *RIDGE)
+    [(key, (first, second))] = ngil("compare", 1, 2, "--json").json["options"].items()
+    assert key == "plugin_text" and first != second
+    assert first in ngil("compare", 1, 2).out
+    groups = ngil("compare", 1, 2, 3, "--groups", "--json").json["groups"]
+    edits = [f"mine.py plugin_text={text}" for text in (first, second)]
+    assert [group["label"] for group in groups] == [*edits, "ridge"]
+    assert ngil("compare", 1, 3, "--json").json["options"].keys() == {"method"}
+
+
 def test_rerun_of_a_bundles_run_uses_its_stored_text(ngil, whole):
     save("q", whole)
     Path("mine.py").write_text(PLUGIN)
