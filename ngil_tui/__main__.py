@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from ngil_tui.common.encoding import use_ascii_fallback
 from ngil_tui.common.import_guard import refuse_shadowing
+from ngil_tui.common.stdout import private_stdout
 
 
 def main() -> None:
@@ -30,7 +31,8 @@ def main() -> None:
     try:
         from ngil_tui.cli.app import app
 
-        app(prog_name="ngil")
+        with private_stdout():
+            app(prog_name="ngil")
     except KeyboardInterrupt:
         sys.exit(130)
     except OSError as error:

@@ -138,8 +138,10 @@ def stream(
     """Give a training loop the tasks of `graph`, and store it as a run of `loop:METHOD`.
 
     `predict` takes a `Data` without labels, and returns logits for all of its nodes. `options` are
-    `protocol`, `seed` and the protocol's axes. `settings` are your own values, which are only
-    recorded. Leaving the block before the last task cancels the run.
+    `protocol`, `seed` and the protocol's axes, with `training_graph` for the axis `graph`.
+    `settings` are your own values, which are only recorded.
+
+    Leaving the block before the last task cancels the run.
     """
     chosen, protocol, data = resolve_scenario(values_of(graph, options))
     chosen = chosen.model_copy(

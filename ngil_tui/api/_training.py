@@ -1,10 +1,10 @@
 """Train one of ngil's methods in this process."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
-from engine.config.resolution import resolve
+from engine.config.resolution import keys_of, resolve
 from engine.errors import UsageError
 from engine.events import Event, Logged, TaskFinished
 from engine.training.inputs import Datasets
@@ -40,10 +40,12 @@ def run(
 ) -> Result:
     """Train and store one run, as `ngil run` does, and return its result.
 
-    `options` are the keys of `--set`, as in `protocol="cat", seed=3`.
+    `options` are the keys of `--set`, as in `protocol="cat", seed=3`. The axis `graph` is given
+    as `training_graph`, because the first argument has its name.
     """
     datasets = Datasets(log.info)
-    config = resolve(values_of(graph, options) | {"method": os.fspath(method)})
+    method = os.fspath(method)
+    config = resolve(values_of(graph, options, keys_of(method)) | {"method": method})
     [planned] = plan_runs([config], datasets, labels_of(name, tags, note))
     with opened(home) as store:
         return _train(store, planned, datasets)
@@ -63,15 +65,24 @@ def continue_run(
     datasets, labels = Datasets(log.info), labels_of(name, tags, note)
     with opened(home) as store:
         parents = [report_of(store, parent).run]
-        [planned] = plan_children(store, parents, values_of(graph, options), datasets, labels)
+        changes = values_of(graph, options, parents[0].config)
+        [planned] = plan_children(store, parents, changes, datasets, labels)
         return _train(store, planned, datasets)
 
 
-def values_of(graph: GraphLike, options: dict[str, Any]) -> dict[str, Any]:
-    """Return the options of a call as a config's values, with `graph` as the data set."""
+def values_of(
+    graph: GraphLike, options: dict[str, Any], own: Container[str] = ()
+) -> dict[str, Any]:
+    """Return the options of a call as a config's values, with `graph` as the data set.
+
+    `training_graph` becomes the axis `graph`, unless it is in `own`, the keys that the method has.
+    """
     if "dataset" in options:
         raise UsageError("The graph is given twice. Leave out dataset=.")
-    return plain_options(options) | {"dataset": name_of(graph)}
+    values = plain_options(options)
+    if "training_graph" in values and "training_graph" not in own:
+        values["graph"] = values.pop("training_graph")
+    return values | {"dataset": name_of(graph)}
 
 
 def _train(store: Store, planned: Run, datasets: Datasets) -> Result:

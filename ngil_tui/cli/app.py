@@ -4,7 +4,7 @@ import os
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from engine.errors import EngineError, UsageError
 from engine.evaluation.metrics import FAF, FAP
@@ -22,16 +22,33 @@ from ngil_tui.cli import (
     store,
     training,
 )
-from ngil_tui.cli.common import BAD_DATA, WRONG_USAGE, Home, open_store, say
+from ngil_tui.cli.common import BAD_DATA, WRONG_USAGE, Home, open_store, say, warn_unused
 from ngil_tui.cli.doctor import doctor
 from ngil_tui.cli.experiments import reproduce, study
 from ngil_tui.cli.tuning import tune
+from ngil_tui.common.stdout import prints_to_stderr
 from store.errors import RequestError, StoreError
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags.warn_of_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        if "home" not in ctx.params:
+            reason = (
+                "on this command, which uses no store. NGIL_DATA_DIR sets where graphs are kept"
+            )
+            warn_unused(reason, {"--home": ctx.find_root().params["home"]})
+        with prints_to_stderr():
+            return super().invoke(ctx)
 
 
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags.hide_python_types(self, ctx)
+        flags.warn_of_repeats(self, ctx, args)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
@@ -54,7 +71,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"ngil {__version__}")
+        print(f"ngil {__version__}", flush=True)
         raise typer.Exit
 
 
@@ -100,3 +117,6 @@ for _panel, _commands in _PANELS.items():
 app.add_typer(queue.app, name="queue", rich_help_panel="Train")
 app.add_typer(store.app, name="store", rich_help_panel="Manage")
 app.add_typer(data.app, name="data", rich_help_panel="Methods and data")
+for _group in (app, queue.app, store.app, data.app):
+    for _registered in _group.registered_commands:
+        _registered.cls = _Command

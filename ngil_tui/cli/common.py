@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from rich.console import Console, RenderableType
 
+from ngil_tui.common.stdout import results
+from ngil_tui.common.text import abbreviated
 from ngil_tui.render.text import plain
 from store.errors import RequestError, Unwritable
 
@@ -42,7 +44,8 @@ class _Console(Console):
 
 def console(*, stderr: bool = False) -> Console:
     """Return a console for standard output or error. It does not interpret markup."""
-    made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    file = None if stderr else results()
+    made = _Console(file=file, stderr=stderr, markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = max(made.width, _PIPE_WIDTH)
     return made
@@ -59,9 +62,22 @@ def warn(*warnings: str) -> None:
         say(f"Warning: {warning}", "yellow")
 
 
+def warn_unused(reason: str, flags: dict[str, Any]) -> None:
+    """Warn that the flags that were given have no effect. `flags` maps each flag to its value."""
+    warn(*(f"{flag} has no effect {reason}." for flag, value in flags.items() if value))
+
+
+def warn_skipped(asked: Sequence[int], used: Sequence[int], reason: str) -> None:
+    """Warn of the runs among `asked` that a command left alone, because they are not in `used`."""
+    from store.references import label
+
+    if skipped := sorted(set(asked) - set(used)):
+        warn(f"Skipped {abbreviated(list(map(label, skipped)))}: {reason}.")
+
+
 def print_json(value: Any) -> None:
     """Print `value` as one line of JSON."""
-    print(json.dumps(value, allow_nan=False), flush=True)
+    print(json.dumps(value, allow_nan=False), file=results(), flush=True)
 
 
 def print_result(result: Result, as_json: bool, render: Callable[[Result], RenderableType]) -> None:
@@ -74,7 +90,7 @@ def print_result(result: Result, as_json: bool, render: Callable[[Result], Rende
 
 def print_toml(text: str) -> None:
     """Print TOML as UTF-8, whatever the terminal's encoding is."""
-    typer.echo(text.encode(errors="replace"), nl=False)
+    typer.echo(text.encode(errors="replace"), results(), nl=False)
 
 
 def open_store(home: Path | None) -> "Store":

@@ -7,7 +7,7 @@ import typer
 
 from engine.data.paths import typed_path
 from ngil_tui.cli import flags
-from ngil_tui.cli.common import AsJson, Yes, console, print_json, print_result, say
+from ngil_tui.cli.common import AsJson, Yes, console, print_json, print_result, say, warn_unused
 from ngil_tui.cli.flags import items, option
 from ngil_tui.render.data import import_report, info_report
 from ngil_tui.render.text import plain
@@ -36,6 +36,7 @@ def info(
     from engine.config.preview import describe_data
 
     values = parse_single(assignments or [], protocol=protocol, seed=seed)
+    warn_unused("here, because NAME is the data set", {"--set dataset": "dataset" in values})
     print_result(describe_data(values | {"dataset": name}, say), as_json, info_report)
 
 

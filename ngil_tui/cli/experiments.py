@@ -9,7 +9,7 @@ import typer
 
 from engine.studies.catalog import COMMANDS, STUDIES, TABLES, load_experiment
 from ngil_tui.cli import common
-from ngil_tui.cli.common import console, open_store, print_json, say
+from ngil_tui.cli.common import console, open_store, print_json, say, warn_unused
 from ngil_tui.cli.experiment_options import (
     SharedRunOptions,
     check_output,
@@ -18,6 +18,7 @@ from ngil_tui.cli.experiment_options import (
 )
 from ngil_tui.cli.flags import dataset_option, method_option, output_option
 from ngil_tui.cli.grid_options import Value, with_grid_options
+from ngil_tui.cli.queue import set_workers
 from ngil_tui.common.text import counted, short_name
 from ngil_tui.render.tables import config_line, table
 from ngil_tui.render.text import plain, status_text
@@ -72,7 +73,16 @@ def study(
 def _run_experiment(
     command: str, name: str | None, options: ExperimentOptions, output: Path | None
 ) -> None:
+    for_training = {
+        "--output": output,
+        "--workers": options.workers,
+        "--tag": options.tags,
+        "--note": options.note,
+    }
     if name is None:
+        for_planning = {f"The option {key}": True for key in options.grid()}
+        unused = for_planning | for_training | {"--dry-run": options.dry_run}
+        warn_unused("without the NAME of what to run", unused)
         _list_experiments(command, options.as_json)
         return
     experiment = load_experiment(command, name)
@@ -83,9 +93,11 @@ def _run_experiment(
     planned = ExperimentRuns(experiment, experiment.request(options.grid(), Datasets(say)))
     store = open_store(options.home)
     if options.dry_run:
+        warn_unused("with --dry-run", for_training)
         _list_runs(planned, store, options.as_json)
         return
-    reports = _train(planned, store, options.labels(name), options.workers)
+    set_workers(store, options.workers)
+    reports = _train(planned, store, options.labels(name))
     _print_findings(name, planned, store, reports, output, options.as_json)
     _report_failures(reports)
 
@@ -127,9 +139,7 @@ def _list_runs(planned: "ExperimentRuns", store: "Store", as_json: bool) -> None
     say(f"{counted(len(pairs), 'run')}: {new:,} to queue, and {len(pairs) - new:,} to reuse.")
 
 
-def _train(
-    planned: "ExperimentRuns", store: "Store", labels: "Labels", workers: int | None
-) -> list["Report"]:
+def _train(planned: "ExperimentRuns", store: "Store", labels: "Labels") -> list["Report"]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     from ngil_tui.experiments.running import wait_for
@@ -137,11 +147,10 @@ def _train(
 
     if not (runs := planned.plan(labels)):
         return []
-    if workers:
-        control.configure(store, workers=workers)
     added = control.add(store, runs)
     new, err = sum(each.is_new for each in added), console(stderr=True)
     say(f"Queued {counted(new, 'run')}, and reusing {len(added) - new:,}.")
+    warn_unused("on the runs that are reused", {"--note": new < len(added) and labels.note})
     columns = BarColumn(), MofNCompleteColumn(), "runs", TimeElapsedColumn()
     with (
         explain_interrupt(),
@@ -172,6 +181,9 @@ def _print_findings(
         dataset = Path(short_name(request.single["dataset"])).stem
         output = output or store.home / "figures" / f"{name}-{dataset}.png"
         write_output(output, figure_bytes(findings, heading, output.suffix[1:].lower()))
+    else:
+        warn_unused("here, because there are no curves to plot", {"--output": output})
+        output = None
     if as_json:
         runs = [{"id": report.label, "status": report.run.status} for report in reports]
         about = {"name": name, "options": request.grid, "runs": runs}

@@ -1,6 +1,5 @@
 """The `export` and `import` commands."""
 
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -14,8 +13,18 @@ from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric
 from ngil_tui.cli import choosing
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
-from ngil_tui.cli.common import AsJson, Home, open_store, print_json, print_runs, say, warn
+from ngil_tui.cli.common import (
+    AsJson,
+    Home,
+    open_store,
+    print_json,
+    print_runs,
+    say,
+    warn,
+    warn_unused,
+)
 from ngil_tui.cli.flags import option, output_option
+from ngil_tui.common.stdout import results
 from ngil_tui.common.text import counted
 
 if TYPE_CHECKING:
@@ -73,8 +82,12 @@ def export(
         raise UsageError(unknown("figure", figure, _FIGURES))
     if metric and form in _PICTURES and figure not in ("curves", "costs"):
         raise UsageError("Heatmaps have no --metric. Add --figure curves, or --figure costs.")
-    if form in _BINARY and output is None and sys.stdout.isatty():
+    if form in _BINARY and output is None and results().isatty():
         raise UsageError(f"A terminal cannot show a {form} file. Name one with --output.")
+    if form == "bundle":
+        warn_unused("on a bundle", {"--groups": pooled, "--runs": pooled is False})
+    if form == "csv" and pooled is False:
+        warn_unused("on a csv of single runs", {"--against": against})
     asked = choosing.parse_metrics(metric, costs=form in _TABLES)
 
     store = open_store(home)

@@ -1,6 +1,7 @@
 """How flags are declared, read, completed in a shell, and shown in the help."""
 
 import csv
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pkgutil import resolve_name
@@ -9,7 +10,7 @@ from typing import Any
 import typer
 from typer.core import TyperArgument
 
-from ngil_tui.cli.common import WRONG_USAGE, say
+from ngil_tui.cli.common import WRONG_USAGE, say, warn
 
 METHODS, DATASETS = "engine.methods.catalog:METHODS", "engine.data.sources:dataset_names"
 PROTOCOLS, BACKBONES = "engine.scenario.presets:PRESETS", "engine.options:BACKBONES"
@@ -85,6 +86,20 @@ def confirm(question: str) -> None:
             return
     say("Nothing was removed. --yes removes without asking.")
     raise typer.Exit(WRONG_USAGE)
+
+
+def warn_of_repeats(command: Any, context: Any, arguments: list[str]) -> None:
+    """Warn of each flag that takes one value but is given again, here or before the subcommand."""
+    if context.resilient_parsing:  # A shell is asking for completions.
+        return
+    *_, given = command.make_parser(context).parse_args(list(arguments))
+    single = [each for each in given if not (isinstance(each, TyperArgument) or each.multiple)]
+    counts = context.meta.setdefault("ngil.flag_counts", Counter())
+    counts.update(each.name for each in single)
+    for flag in dict.fromkeys(single):
+        if counts[flag.name] > 1:
+            name = "/".join([flag.opts[0], *flag.secondary_opts])
+            warn(f"{name} is given {counts[flag.name]} times, and only the last one is used.")
 
 
 def hide_python_types(command: Any, context: Any) -> None:

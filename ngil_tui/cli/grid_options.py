@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ngil_tui.cli import flags
+from ngil_tui.cli.common import warn
 from ngil_tui.cli.flags import dataset_option, option
 from ngil_tui.common.text import KEY_FLAGS
 
@@ -42,7 +43,10 @@ class GridOptions:
     assignments: Annotated[
         list[str] | None, flags.set_option("Any other option; repeat for more.", flags.WHAT_TO_RUN)
     ] = None
-    config: Annotated[Path | None, _what("FILE", "A TOML file of options. Flags win.")] = None
+    config: Annotated[
+        list[Path] | None,
+        _what("FILE", "A TOML file of options. Later files and flags override it."),
+    ] = None
     backbone: Annotated[
         Value, _training("NAME", "The kind of layer, such as gcn or gat.", offer=flags.BACKBONES)
     ] = None
@@ -56,14 +60,19 @@ class GridOptions:
     note: Note = ""
 
     def grid(self) -> "Grid":
-        """Return the values asked for. Flags override the config file."""
+        """Return the values asked for: the config files merged in order, and then the flags."""
         from engine.config import grid
         from engine.config.files import read_config_file
         from engine.config.resolution import overlay
 
         given = [f"{key}={v}" for key in KEY_FLAGS if (v := getattr(self, key)) is not None]
         typed = grid.parse_assignments([*given, *(self.assignments or [])])
-        return overlay(read_config_file(self.config) if self.config else {}, typed)
+        merged: Grid = {}
+        for layer in (*map(read_config_file, self.config or ()), typed):
+            merged, lower = overlay(merged, layer), merged
+            if "protocol" in lower and merged["protocol"] != lower["protocol"]:
+                _warn_of_fixed_axes(merged.keys() - layer.keys())
+        return merged
 
     def plan(self, datasets: "Datasets") -> list["Run"]:
         """Return one checked run for each point of the grid. None is stored yet."""
@@ -72,6 +81,14 @@ class GridOptions:
 
         configs = expand(self.grid())
         return plan_runs(configs, datasets, Labels(self.name, self.tags or (), self.note))
+
+
+def _warn_of_fixed_axes(keys: set[str]) -> None:
+    """Warn that a preset cannot set the axes among `keys`, which a config file has set already."""
+    from engine.scenario.protocol import Protocol
+
+    if axes := ", ".join(key for key in Protocol.model_fields if key in keys):
+        warn(f"The protocol does not change what a config file sets: {axes}.")
 
 
 def with_grid_options(command: Callable[..., None]) -> Callable[..., None]:

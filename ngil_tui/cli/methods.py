@@ -1,6 +1,5 @@
 """The `methods` command."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 from engine.errors import UsageError
 from ngil_tui.cli import common, flags
 from ngil_tui.cli.common import AsJson, Home, console, print_json, print_result, say
+from ngil_tui.common.stdout import results
 from ngil_tui.common.text import counted, printable
 from ngil_tui.render import catalog as render
 from ngil_tui.render.text import plain
@@ -95,4 +95,5 @@ def _print_source(reference: str, home: Path | None, as_json: bool) -> None:
     if as_json:
         print_json({"id": report.label, "method": method, "source": source})
     else:
-        sys.stdout.write(printable(source, lines=True) if sys.stdout.isatty() else source)
+        shown = printable(source, lines=True) if results().isatty() else source
+        print(shown, end="", file=results(), flush=True)

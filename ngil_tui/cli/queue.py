@@ -51,6 +51,18 @@ def _say_notices(notices: Iterable[str]) -> None:
         say(notice, "yellow")
 
 
+def set_workers(store: "Store", workers: int | None) -> None:
+    """Apply `--workers`, if it was given. Warn if the queue's runs go to a cluster."""
+    from ngil_tui.jobs import control
+    from store import queue
+
+    if workers:
+        control.configure(store, workers=workers)
+        with store.reading() as session:
+            on_cluster = queue.settings(session).scheduler
+        common.warn_unused("until `ngil queue start --local`", {"--workers": on_cluster})
+
+
 def report_added(store: "Store", added: Sequence["Added"], as_json: bool) -> None:
     """Say which runs were queued and which already existed, and print them all."""
     from store.references import label
@@ -95,8 +107,7 @@ def add(
     store = open_store(home)
     with devices.for_the_queue(store):
         runs = options.plan(Datasets(say))
-    if workers:
-        control.configure(store, workers=workers)
+    set_workers(store, workers)
     report_added(store, control.add(store, runs, again=again), as_json)
 
 
@@ -134,6 +145,8 @@ def cancel(
     stopped = control.cancel(store, run_ids)
     if runs and not stopped:
         raise RequestError("None of these runs is waiting or running. See `ngil queue list`.")
+    if runs:
+        common.warn_skipped(run_ids, [run.id for run in stopped], "not waiting or running")
     running = sum(run.status == "running" for run in stopped)
     soon = f" {running} of them will stop after the present step." if running else ""
     say(f"Cancelled {counted(len(stopped), 'run')}.{soon}")
@@ -154,9 +167,11 @@ def move(
     store = open_store(home)
     run_ids = common.find_ids(store, runs)
     with store.writing() as session:
-        if not set(run_ids) & set(queries.ids(session, queue.WAITING)):
+        waiting = queries.ids(session, queue.WAITING)
+        if not set(run_ids) & set(waiting):
             raise RequestError("None of these runs is waiting. See `ngil queue list`.")
         queue.move(session, run_ids, to)
+    common.warn_skipped(run_ids, waiting, "not waiting")
     list_(as_json, home)
 
 

@@ -12,6 +12,7 @@ from ngil_tui.cli import choosing, common
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, OneRun, console, open_store, print_json, say, warn
 from ngil_tui.cli.flags import option
+from ngil_tui.common.stdout import results
 from ngil_tui.common.text import printable
 
 _LISTED_BY_DEFAULT = 50
@@ -66,6 +67,12 @@ def show(
     store, out = open_store(home), console()
     report = common.find_report(store, run)
     choosing.check_view([report], view)
+    if config:
+        common.warn_unused("with --config", {"--losses": losses, "--view": view})
+    elif losses:
+        common.warn_unused("with --losses", {"--view": view})
+    elif as_json:
+        common.warn_unused('with --json, which has every view under "views"', {"--view": view})
     if config and as_json:
         print_json(report.run.config)
     elif config:
@@ -100,7 +107,7 @@ def logs(
             if as_json:
                 print_json(line)
             else:
-                print(printable(line, lines=True), flush=True)
+                print(printable(line, lines=True), file=results(), flush=True)
         if ended:
             break
         time.sleep(_FOLLOW_SECONDS)

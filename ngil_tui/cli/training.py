@@ -6,7 +6,7 @@ import typer
 
 from ngil_tui.cli import flags
 from ngil_tui.cli import grid_options as shared
-from ngil_tui.cli.common import AsJson, Home, Runs, find_reports, open_store, say
+from ngil_tui.cli.common import AsJson, Home, Runs, find_reports, open_store, say, warn_skipped
 from ngil_tui.cli.grid_options import GridOptions, with_grid_options
 from ngil_tui.cli.queue import print_queued, report_added
 
@@ -46,6 +46,7 @@ def resume(
     stopped = [run for run in named if run.status in RESUMABLE]
     if not stopped:
         raise lifecycle.nothing_to_resume(named[0])
+    warn_skipped([r.id for r in named], [r.id for r in stopped], "not stopped, failed or lost")
     for run in stopped:
         refuse_own_loop(run.config["method"])
     if in_queue:

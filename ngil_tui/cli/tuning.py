@@ -18,6 +18,7 @@ from ngil_tui.cli.experiment_options import (
 )
 from ngil_tui.cli.flags import output_option
 from ngil_tui.cli.grid_options import with_grid_options
+from ngil_tui.cli.queue import set_workers
 from ngil_tui.common.text import counted, score
 from ngil_tui.render.tables import config_line
 
@@ -48,13 +49,12 @@ def tune(
     """
     if output:
         check_output(output, (".toml",))
-        if options.config and output.resolve() == options.config.resolve():
+        if output.resolve() in map(Path.resolve, options.config or ()):
             raise UsageError(f"The result would replace the search in {output}. Change --output.")
 
     from engine.studies.search_space import SearchSpace, usual_search
     from engine.training.inputs import Datasets
     from ngil_tui.experiments.search import Search
-    from ngil_tui.jobs import control
     from store.references import label
 
     grid = options.grid()
@@ -63,8 +63,7 @@ def tune(
     if usual:
         ranges = (f"{key}={','.join(map(str, values))}" for key, values in usual.items())
         say(f"Searching {' '.join(ranges)}")
-    if options.workers:
-        control.configure(store, workers=options.workers)
+    set_workers(store, options.workers)
     search = Search(store, space, Datasets(say), options.labels("tune"))
     ended: list[Trial] = []
     with explain_interrupt():
@@ -74,6 +73,8 @@ def tune(
             if trial.status == "cancelled":
                 say("The search stops at a cancelled run. Repeat the command to resume it.")
                 raise typer.Exit(common.RUN_FAILED)
+    if any(trial.is_reused for trial in ended):
+        common.warn_unused("on the runs that are reused", {"--note": options.note})
     if skipped := search.refusals:
         say(f"Skipped {counted(len(skipped), 'point')} that cannot run. The first: {skipped[0]}")
     if not (best := _best(ended)):

@@ -124,6 +124,7 @@ class Dashboard(App[str]):
         message = f"Queued {counted(len(reply['new']), 'run')}."
         if reply["existing"]:
             message += f" Already there: {', '.join(map(label, reply['existing']))}."
+            message += " The name was not given to those." if name else ""
         if self.index.settings.paused:
             message += " The queue is paused. Press 2 and then p to start it."
         self.tell(message)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,10 @@ from typing import IO
 
 from engine.data.paths import typed_path
 from engine.errors import UsageError
+from ngil_tui.common.stdout import results
+
+# While a command runs, opening one of these would give standard error. See `private_stdout`.
+_NAMES_OF_STDOUT = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 
 def named(output: Path | None) -> Path | None:
@@ -24,9 +27,9 @@ def writing(path: Path | None) -> Iterator[IO[bytes]]:
 
     An existing file keeps its old content unless all of the new content is written.
     """
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+    if path is None or str(path) in _NAMES_OF_STDOUT:
+        yield results().buffer
+        results().flush()
         return
     try:
         if path.exists() and not path.is_file():

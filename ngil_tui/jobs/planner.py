@@ -5,7 +5,6 @@ are JSON, one a line: `{"op": …, …}`, and then the result or `{"error": …}
 """
 
 import json
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +24,7 @@ from engine.scenario.presets import PRESETS
 from engine.scenario.protocol import Protocol
 from engine.training.inputs import Datasets
 from engine.training.runner import Runner
+from ngil_tui.common.stdout import prints_to_stderr, private_stdout, results
 from ngil_tui.common.text import value_text
 from ngil_tui.jobs import control, devices
 from ngil_tui.jobs.planning import Labels, plan_runs
@@ -114,9 +114,6 @@ def _fields(values: dict[str, str]) -> dict[str, Reply]:
 
 def main(home: Path) -> None:
     """Answer requests from stdin until it closes."""
-    # A plugin may print, so the replies get a descriptor of their own.
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
     planner = Planner(Store(home, lock_timeout=locks.USUAL_WAIT))
     for line in sys.stdin:
         request = json.loads(line)
@@ -126,9 +123,9 @@ def main(home: Path) -> None:
                 reply = operation(**request)
         except _EXPECTED as error:
             reply = {"error": str(error)}
-        print(json.dumps(reply), file=replies, flush=True)
+        print(json.dumps(reply), file=results(), flush=True)
 
 
 if __name__ == "__main__":
-    with suppress(BrokenPipeError):
+    with suppress(BrokenPipeError), private_stdout(), prints_to_stderr():
         main(Path(sys.argv[1]))
