@@ -35,7 +35,7 @@ import time
 from engine.methods.bare import Bare
 
 class Sleeper(Bare):
-    """Reports 20 steps a second and computes nothing, so that two cores hold a crowd of runs."""
+    """Reports 20 steps a second and computes nothing, so that two cores can hold many runs."""
 
     def prepare(self, task, context):
         for step in context.steps(10**6):
@@ -54,7 +54,7 @@ def seeds(count: int) -> str:
 
 
 def finish(store: Store, address: str, runs: list[Run]) -> tuple[float, list]:
-    """The seconds from the queue's start to the last run's end, and the scores."""
+    """Return the seconds from the queue's start to the last run's end, and the scores."""
     control.configure(store, paused=True)
     run_ids = [added.run.id for added in control.add(store, runs, again=True)]
     began = time.time()
@@ -71,7 +71,7 @@ def sweeps(folder: Path, options: list[str], runs: int) -> list[float]:
     with Loopback(folder / "dask") as cluster:
         for name in ("first", "second"):
             cluster.add_worker(name)
-            # A worker imports torch once in its life, which this keeps out of the timing.
+            # Warm up, so that the worker's one import of torch is not timed.
             finish(store, cluster.address, planned("method=bare", "epochs=150", seeds(2)))
             took, scored = finish(store, cluster.address, planned(*options, seeds(runs)))
             seconds.append(took)
@@ -81,7 +81,7 @@ def sweeps(folder: Path, options: list[str], runs: int) -> list[float]:
 
 
 def real_stream(options: list[str]) -> tuple[list[list[wire.Part]], int, float]:
-    """A run's output, cut as the supervisor collects it; its number of events; its seconds."""
+    """Return a run's output in the supervisor's batches, its number of events and its seconds."""
     (config,) = grid.expand(grid.parse_assignments(["threads=1", *options]))
     runner, chunks = Runner(config, Datasets().load(config)), defaultdict(list)
 
@@ -98,11 +98,11 @@ def real_stream(options: list[str]) -> tuple[list[list[wire.Part]], int, float]:
 def seconds_to_record(
     home: Path, journal: str, options: list[str], chunks: list[list[wire.Part]]
 ) -> float:
-    """A run's claim, events and end, stored as fast as the recorder can."""
+    """Return the seconds that the recorder needs to store a run's claim, events and end."""
     with patch.dict(os.environ, NGIL_JOURNAL=journal):
         store = Store(home)
     (model,), count, began = planned(*options), 0, time.monotonic()
-    # Time does not pass between these batches, and yet each must cost its write.
+    # These batches come without a pause, so turn off the limit on how often progress is written.
     with lifecycle.ownership(store) as owner, patch.object(recorder, "PROGRESS_SECONDS", 0):
         while time.monotonic() < began + MEASURED_SECONDS:
             with store.writing() as session:
@@ -117,7 +117,7 @@ def seconds_to_record(
 
 
 def supervisor_of(store: Store) -> psutil.Process:
-    """Found by its command, which names this benchmark's own store."""
+    """Return the supervisor's process, found by the store's path in its command line."""
     ours = ["ngil_tui.jobs.launcher", str(store.home)]
     return next(
         p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[-2:] == ours
@@ -125,7 +125,7 @@ def supervisor_of(store: Store) -> psutil.Process:
 
 
 def shares_under_crowd(folder: Path, count: int) -> dict[str, float]:
-    """The share of a core that each takes while `count` runs report their progress."""
+    """Return each process's share of a core while `count` runs report their progress."""
     store = Store(folder / "home")
     (folder / "sleeper.py").write_text(SLEEPER)
     control.configure(store, paused=True)

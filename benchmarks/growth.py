@@ -1,4 +1,4 @@
-"""How the commands and the dashboard grow from 10,000 stored runs to 100,000.
+"""The time and memory of the commands and the dashboard, from 10,000 stored runs to 100,000.
 
     python benchmarks/growth.py
 
@@ -21,7 +21,7 @@ COMMANDS = ["list", "list method=regnn", "compare run1 run2", "compare seed=1-20
 
 
 def once(command: str) -> tuple[float, float]:
-    """Seconds and MiB; of the dashboard, up to its first frame."""
+    """Return a command's seconds and MiB. The dashboard is measured up to its first frame."""
     if command != "tui":
         measured = measure(NGIL, *command.split())
         return measured.seconds, measured.peak_mib

@@ -55,7 +55,7 @@ class Terminal:
         self.descriptor, self.process = descriptor, process
 
     def read_until(self, *texts: str) -> list[float]:
-        """The seconds until each of `texts` is drawn."""
+        """Return the seconds until each of `texts` is drawn."""
         seen, start, times = b"", time.perf_counter(), []
         for text in texts:
             while text.encode() not in seen:
@@ -110,7 +110,7 @@ def idle_share() -> float:
 
 
 def key_times(runs: int) -> dict[str, Sequence[float]]:
-    """From a key to what it changes, while a run trains."""
+    """Return the times from a key press to the redraw that it causes, while a run trains."""
     seconds_of([NGIL, "queue", "add", "--method", "regnn", "--epochs", "2000", "--threads", "1"])
     try:
         with dashboard() as terminal:
@@ -140,7 +140,7 @@ def main() -> None:
         measures = {"import torch": lambda: seconds_of([sys.executable, "-c", "import torch"])}
         measures |= {f"ngil {c}": lambda c=c: seconds_of([NGIL, *c.split()]) for c in COMMANDS}
         measures["ngil tui, first frame"] = first_frame
-        # In rounds, so that a busy moment falls on all alike.
+        # Interleave the measurements, so that other load on the machine affects them equally.
         rounds = [[measure() for measure in measures.values()] for _ in range(arguments.repeats)]
         medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
         print(f"With {arguments.runs:,} stored runs, median of {arguments.repeats}:")

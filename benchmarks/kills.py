@@ -33,7 +33,7 @@ PATIENCE_SECONDS = 300
 
 
 def processes(store: Store, role: str) -> list[psutil.Process]:
-    """Found by their working folder, which is this trial's own store."""
+    """Return the processes whose working folder is this trial's store."""
     with store.reading() as session:
         runs = queries.runs(session, queries.ids(session))
     training, found = {run.pid for run in runs}, []
@@ -64,7 +64,7 @@ class Trial:
         control.add(self.store, plan_runs(self.configs, Datasets(), Labels()), again=True)
 
     def look(self) -> list[queries.Summary]:
-        """Do what a user would: look, and resume what was lost. Returns what is not yet done."""
+        """Check the store and resume the lost runs. Return the runs that are not done yet."""
         control.refresh(self.store)
         with self.store.reading() as session:
             runs = queries.summaries(session)

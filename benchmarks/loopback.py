@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-# Without a host, Dask looks for its own address by way of a public one.
+# Without a host, Dask finds its own address by opening a socket to a public one.
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 PATIENCE_SECONDS = 300
 
@@ -24,7 +24,7 @@ def until(condition: Callable[[], object]) -> None:
 
 
 class Loopback:
-    """Each worker has a data folder and a home of its own, both empty."""
+    """A local Dask cluster. Each worker has its own empty data folder and home."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.processes = folder, {}
@@ -63,7 +63,7 @@ class Loopback:
         until(lambda: "Registered to" in (self.folder / f"{name}.log").read_text())
 
     def kill(self, name: str) -> None:
-        """With all its descendants, as when a node fails."""
+        """Kill a process and all its descendants, as when a node fails."""
         process = self.processes.pop(name)
         with suppress(psutil.NoSuchProcess):
             for each in [process, *process.children(recursive=True)]:

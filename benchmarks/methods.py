@@ -26,7 +26,10 @@ METRICS = {"fap": "FAP", "accuracy": "accuracy", "cpu": "CPU seconds", "state": 
 
 
 def measure(config: RunConfig, split: str) -> dict[str, float]:
-    """CPU seconds cover learning, scoring and checkpoints, and not the loading of the graph."""
+    """Train one run and return its measurements.
+
+    CPU seconds cover learning, scoring and checkpoints, and not the loading of the graph.
+    """
     events: list[Event] = []
     runner, start = Runner(config, DATASETS.load(config)), time.process_time()
     runner.run(events.append)

@@ -1,4 +1,4 @@
-"""Whole processes, measured from outside."""
+"""Measure the time and peak memory of a child process."""
 
 import json
 import os
@@ -31,7 +31,10 @@ class Measured:
 
 
 def measure(*command: object, on_terminal: bool = False) -> Measured:
-    """A child's peak memory starts at its parent's, so the caller must stay small."""
+    """Run a command and measure it.
+
+    A child's peak memory starts at its parent's, so the caller must use little memory.
+    """
     ours, theirs = pty.openpty() if on_terminal else os.pipe()
     if on_terminal:
         termios.tcsetwinsize(theirs, (50, 160))

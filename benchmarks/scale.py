@@ -2,8 +2,9 @@
 
     python benchmarks/scale.py [SHAPE ...] [--methods sea-er regnn]
 
-Each run is a process of its own, on one thread, at two passes over each task's nodes. It exits
-with 1 past 8 GiB, or if Arxiv's shape costs over 12 times a tenth of it.
+Each run is a process of its own, on one thread, at two passes over each task's nodes. It exits with
+1 if a run takes over 8 GiB, or if the Arxiv-sized graph takes over 12 times the time or memory of
+one a tenth of its size.
 """
 
 import argparse

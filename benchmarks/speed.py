@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [--yardstick SCRIPT] [--graphs FOLDER ...] [--only METHOD]
 
-A yardstick is one more script for `bare`, called as ours are: `SCRIPT GRAPH.npz --epochs N`.
-It exits with 1 if a speed-up is below its floor.
+`--yardstick` adds a script to compare with `bare`. It is called as `SCRIPT GRAPH.npz --epochs N`.
+It exits with 1 if a speed-up is below its required minimum.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def write_npz(name: str, path: Path) -> None:
 
 
 def file_of(name: str, folders: list[Path]) -> Path:
-    """The first that `folders` hold; else the named data set, written to the last of them."""
+    """Return the graph's file in `folders`. If none has it, write the data set to the last one."""
     paths = [folder / FILES[name] for folder in folders]
     if not any(path.exists() for path in paths):
         with ProcessPoolExecutor(1) as pool:

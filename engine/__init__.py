@@ -21,7 +21,7 @@ _MOVED = {
 
 
 class _MovedModules:
-    """An import hook that answers a module's old path with the module at its new one."""
+    """An import hook that redirects a module's old path to its new one."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         return ModuleSpec(name, self) if name in _MOVED else None  # type: ignore[arg-type]

@@ -1,3 +1,3 @@
-"""What a person touches: the command line, the dashboard and the jobs behind them."""
+"""The command line, the dashboard, the Python API, and the jobs that they start."""
 
 __version__ = "0.1.0"

@@ -12,14 +12,15 @@ from ngil_tui.common.stdout import private_stdout
 
 
 def main() -> None:
+    """Set up the process, and run the command in `sys.argv`."""
     use_ascii_fallback()
-    # OpenMP threads spin long between steps, and crawl once another program wants their core.
+    # By default idle OpenMP threads busy-wait for long, which is very slow on shared cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
-    # A grid's runs are forked, which CUDA allows only if looking for a GPU has not started it.
+    # A grid's runs are forked, which fails after CUDA starts. This finds GPUs without starting it.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    # PyG causes this one as it is imported, and a user can do nothing about it.
+    # Importing PyG causes this warning, and a user can do nothing about it.
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
-    # Imports make few cycles, and searching them for some is a quarter of a short command.
+    # Collect garbage rarely: imports leave little, yet it takes a quarter of a short command.
     gc.set_threshold(200_000)
 
     try:
@@ -36,17 +37,17 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except OSError as error:
-        _give_up(error)
+        _report_and_exit(error)
     finally:
         gc.freeze()
 
 
-def _give_up(error: OSError) -> None:
-    """What no command has explained is mostly its own output, redirected to a full disk."""
+def _report_and_exit(error: OSError) -> None:
+    """Report an OSError that no command handled, usually from output to a full disk, and exit."""
     with suppress(OSError):
         where = f": {error.filename}" if error.filename else ""
         print(f"Error: {error.strerror or error}{where}.", file=sys.stderr, flush=True)
-    # Python would try the buffered output again as it exits, and complain.
+    # Otherwise Python flushes the output again as it exits, and prints a second error.
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     sys.exit(3)

@@ -1,4 +1,4 @@
-"""Train real runs into a scratch store, and photograph each screen of the dashboard.
+"""Train real runs into a scratch store, and take a screenshot of each dashboard screen.
 
 The graphs are downloaded, or read from NGIL_DATA_MIRROR. The font is DejaVu Sans Mono.
 """

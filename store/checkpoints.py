@@ -45,7 +45,7 @@ def write(store: Store, run_id: int, tasks_done: int, content: bytes) -> None:
 
 
 def read(store: Store, run_id: int, tasks_done: int, session: Session | None = None) -> bytes:
-    """Return a run's checkpoint, or raise `StoreError` if it is missing, damaged or another's.
+    """Return a run's checkpoint, or raise `StoreError` if it is missing, damaged or replaced.
 
     A caller that is inside a transaction gives its `session`.
     """
@@ -64,7 +64,7 @@ def read(store: Store, run_id: int, tasks_done: int, session: Session | None = N
         result = reading.get(TaskResult, (run_id, tasks_done - 1))
     if result and result.checkpoint_digest not in (None, digest(io.BytesIO(content))):
         raise StoreError(
-            f"The checkpoint {source} is not the one that run{run_id} saved. Put its own back. "
+            f"The checkpoint {source} is not the one that run{run_id} saved. Restore that file. "
             f"{way_out}"
         )
     return content

@@ -45,7 +45,8 @@ _BROKEN = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _BROKEN_VALUES = ("malformed JSON", "Could not decode to UTF-8", "malformed database schema")
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
-# Only ENOSPC is "full" to SQLite, and not even that while it grows the journal's index.
+# SQLite reports only ENOSPC as SQLITE_FULL. A quota, or ENOSPC while the WAL index grows, comes as
+# an I/O error.
 _SQLITE_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
 _SQLITE_READ_ONLY = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 

@@ -53,7 +53,10 @@ def equivalent(session: Session, run: Run) -> Run | None:
 
 
 def _has_same_graph(run: Run, other: Run) -> bool:
-    """The fingerprint leaves out the names in a graph. A run of 0.1.0 recorded few of them."""
+    """Return whether every content hash that `other` recorded equals that of `run`.
+
+    The fingerprint omits class names, node ids and feature names, and 0.1.0 recorded few of them.
+    """
     known = zip(run.graphs, other.graphs, strict=False)
     return all(mine["content"].items() >= theirs["content"].items() for mine, theirs in known)
 

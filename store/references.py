@@ -72,7 +72,7 @@ def free_name(session: Session, name: str, own_id: int | None = None) -> str:
     if not 0 < len(name) <= LONGEST_NAME:
         raise RequestError(f"A name has 1 to {LONGEST_NAME} characters. Choose another.")
     if _IDS.fullmatch(name) or name.lower() == "last":
-        raise RequestError(f"The name {name!r} would read as a reference to a run. Choose another.")
+        raise RequestError(f"The name {name!r} looks like a reference to a run. Choose another.")
     holder = session.exec(select(Run.id).where(KEPT, Run.name == name, Run.id != own_id)).first()
     if holder is not None:
         raise RequestError(f"The name {name!r} is taken by {label(holder)}. Choose another.")

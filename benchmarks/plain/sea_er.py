@@ -15,7 +15,7 @@ def embed(data):
 
 
 def own_logits(data):
-    """Each node's two logits, from the head of its task."""
+    """Return each node's two logits, from the head of its task."""
     return head(embed(data)).unflatten(1, (-1, 2))[torch.arange(len(data.y)), data.y // 2]
 
 

@@ -12,7 +12,7 @@ from torch_geometric.utils import remove_self_loops, subgraph, to_torch_csr_tens
 
 
 class Graph:
-    """Features stay sparse until a task asks for them, which spares memory."""
+    """A graph whose features stay sparse until a task needs them, to save memory."""
 
     def __init__(self) -> None:
         parser = argparse.ArgumentParser()

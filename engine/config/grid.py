@@ -51,7 +51,7 @@ def _parse(text: str) -> Any:
 
 
 def parse_values(key: str, text: str) -> list[Any]:
-    """Return the values of `key` in `text`: `0.01,0.05` is two, and `[2,2,3]` is one."""
+    """Return the values of `key` in `text`. `0.01,0.05` is two values, and `[2,2,3]` is one."""
     if key == "seed":
         return list(parse_seeds(text))
     if key == "dataset" and "," in text and Path(text).is_file():

@@ -23,7 +23,7 @@ def _changed(options: Options, preset: dict[str, Any]) -> dict[str, Any]:
     # A validated default may depend on the other options.
     for key in (key for key, field in fields if field.validate_default):
         defaults[key] = getattr(options.pick(options.model_dump(exclude={key})), key)
-    # By repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
+    # Values are compared by repr, as a budget of 1 is one node and a budget of 1.0 is all of them.
     return {
         key: value
         for key, value in options.model_dump().items()

@@ -1,4 +1,4 @@
-"""What a run records about each of its graphs, so that it can tell them from any others."""
+"""The content hashes that a run records for each of its graphs, to detect a changed graph."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,14 +19,14 @@ _PARTS = {
 
 @dataclass(frozen=True)
 class Pin:
-    """The content of one graph of a run, and where it was found."""
+    """The content hashes of one graph of a run, and where it was found."""
 
     content: dict[str, str] = field(default_factory=dict)
-    """`Dataset.content`. A part that is missing, as in a run of 0.1.0, is not checked."""
+    """The hashes of `Dataset.content`. A missing one, as in a run of 0.1.0, is not checked."""
     folder: str = ""
     """The data folder in which the graph was found."""
     used: bool | None = True
-    """False for an ancestor's graph that the run does without. None if 0.1.0 did not record it."""
+    """False for an ancestor's graph that the run does not use. None if 0.1.0 did not record it."""
 
     @classmethod
     def of(cls, dataset: "Dataset") -> Self:
@@ -34,12 +34,12 @@ class Pin:
         return cls(dataset.content, str(data_dir().absolute()))
 
     def changes(self, content: dict[str, str]) -> str:
-        """Return the words for the parts in which `content` differs, or an empty string."""
+        """Name the parts in which `content` differs, as in "node ids". It is empty if none does."""
         known = self.content.keys() & content.keys()
         differing = (key for key in _PARTS if key in known and self.content[key] != content[key])
         return " and ".join(_PARTS[key] for key in differing)
 
     def folders(self) -> list[str]:
-        """Return the data folders to look in: the recorded one if it exists, then the present."""
+        """Return the folders to search: the recorded one if it exists, then the current one."""
         recorded = [self.folder] if self.folder and Path(self.folder).is_dir() else []
         return list(dict.fromkeys([*recorded, str(data_dir().absolute())]))

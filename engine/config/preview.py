@@ -1,4 +1,4 @@
-"""The tasks that some options make of a data set, as plain data. Nothing is trained."""
+"""Describe the tasks that a protocol would make of a data set, without training."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,7 +37,7 @@ def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) ->
     except UsageError as error:
         if values.keys() & {"protocol", *type(protocol).model_fields}:
             raise
-        # Nobody asked for tasks, so a graph that cannot have them is still described.
+        # No protocol option was given, so describe the graph even if it cannot be cut into tasks.
         return described | {"fingerprint": None, "tasks": [], "leftover": [], "notes": [str(error)]}
     return described | {
         "fingerprint": fingerprint(comparable_axes(dataset, protocol, plan)),

@@ -1,4 +1,4 @@
-"""From the values that a user gave to the complete config of one run."""
+"""Resolve the values that a user gave into the complete config of one run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,10 +30,11 @@ def unused_keys(values: Mapping[str, Any]) -> set[str]:
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge `upper` over `lower`. One option that sizes the tasks replaces all others that do."""
+    """Merge `upper` over `lower`. A task-size option in `upper` replaces all those in `lower`."""
     sized = any(upper.get(key) not in (None, [None]) for key in SIZING_OPTIONS)
     replaced = [*SIZING_OPTIONS] if sized else []
-    # A shown config holds the value that `auto` chose for its own backbone.
+    # `ngil show --config` writes the `pass_layers` that `auto` chose. It may not suit another
+    # backbone.
     if "backbone" in lower and upper.get("backbone", lower["backbone"]) != lower["backbone"]:
         replaced.append("pass_layers")
     return {key: value for key, value in lower.items() if key not in replaced} | dict(upper)
@@ -88,7 +89,7 @@ def resolve(values: Mapping[str, Any]) -> RunConfig:
     refuse_own_loop(name := method_of(values))
     method = load_method(name)
     own = method.Options.model_fields.keys()
-    # A plugin may be older than one of ngil's options. The name then stays the plugin's.
+    # If ngil later added an option with the name of a plugin's, the value goes to the plugin.
     shared = {**values, **old_values(own)}
     run = RunOptions.pick(shared)
     of_data = data_options(run.dataset).model_fields.keys()

@@ -62,10 +62,10 @@ class Lineage(Options):
     earlier_data: list[str]
     """The ancestors' data sets, newest first. A generator's name is followed by its options."""
     match_nodes: MatchNodes = Field(
-        "auto", description="How to recognise the nodes that the model has already met."
+        "auto", description="How to recognise the nodes that the model has already seen."
     )
     old_graphs: Literal["exact", "skip-changed"] = Field(
-        "exact", description="Whether to stop if an ancestor's graph has changed, or do without it."
+        "exact", description="Whether to stop if an ancestor's graph has changed, or to skip it."
     )
 
     @classmethod

@@ -35,8 +35,8 @@ def resumes_and_leaks_nothing(values: Values) -> Results:
     plan, first = unbroken.runner.plan, unbroken.tasks[0]
     resumed = Trial(values, dataset, after=first)
     problem = (
-        "A run resumed after task 1 ends differently from an unbroken one. Keep all that "
-        "outlives a task in self.model or self.memory."
+        "A run resumed after task 1 ends differently from an unbroken one. Keep everything "
+        "that later tasks need in self.model or self.memory."
     )
     yield "resume", _unless(same_results(resumed.tasks, unbroken.tasks[1:]), problem)
 
@@ -71,7 +71,7 @@ def repeats(values: Values) -> Results:
         "a class or a module."
     )
     yield "repeat", _unless(same_results(first.tasks, again.tasks), problem)
-    problem = "Two seeds end in the same state, so equal states prove nothing."
+    problem = "Two seeds end in the same state, so the other checks cannot detect a fault."
     yield "seed", _unless(not same_state(first.tasks[0], other.tasks[0]), problem)
 
 
@@ -93,7 +93,7 @@ def _excess(task: TaskFinished, values: Values) -> str | None:
         return f"After task {tasks} it holds {labels} labels, and its budget allows {nodes}."
     if values.get("neighbours"):
         return None
-    # Copies of the weights, and numbers about them, say nothing of how many nodes are kept.
+    # Tensors with the shape of a weight do not store nodes, so they are not counted.
     shapes = {tensor.shape for tensor in state["model"].values()}
     held = sum(size_in_bytes(p) for _, p in parts if getattr(p, "shape", None) not in shapes)
     if held <= (allowed := nodes * _BYTES_A_NODE + tasks * _BYTES_A_TASK):

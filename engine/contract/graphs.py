@@ -18,7 +18,7 @@ _PERIODS_OF_PAIR = ([0, 2], [0, 1, 2], [1, 2])
 def synthetic_graph(each: int = 20) -> Dataset:
     """Return a graph with `each` nodes per class, of which one in twenty has no label.
 
-    Each class favours some words, and edges to its own members.
+    Each class has some features more often than others, and most edges stay within a class.
     """
     rng = np.random.default_rng(0)
     labels = rng.permutation(np.repeat(np.arange(CLASSES), each))

@@ -39,7 +39,7 @@ class Trial:
 
 
 def state_of(task: TaskFinished) -> dict[str, Any]:
-    """Return the method's state in a task's checkpoint, without the metadata that it never sees."""
+    """Return the method's state in a task's checkpoint, without the model's metadata."""
     return {key: part for key, part in checkpoint.load(task.checkpoint).items() if key != "card"}
 
 

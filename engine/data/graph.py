@@ -49,7 +49,7 @@ class Graph:
         Direction is ignored, duplicate edges are merged, and self-loops are dropped.
         """
         size, distinct = features.shape[0], sources != targets
-        # SciPy keeps the index type that it is given, and int32 halves the graph.
+        # SciPy keeps the index type that it is given, and int32 halves the indices' memory.
         ends = sources[distinct].astype(np.int32), targets[distinct].astype(np.int32)
         one_way = sp.csr_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
         return cls((one_way + one_way.T).astype(np.float32), _canonical(features))

@@ -158,7 +158,8 @@ def _csr(archive: NpzFile, prefix: str) -> Csr:
 
 
 def _features(archive: NpzFile, nodes: int) -> Features:
-    # An unknown array may be misnamed features, so the graph is featureless only without one.
+    # An array with an unknown name may be misnamed features. So the graph counts as having no
+    # features only if all names are known.
     if set(archive) <= _NON_FEATURE_ARRAYS:
         return np.zeros((nodes, 0), np.float32)
     if "attr_matrix" in archive:

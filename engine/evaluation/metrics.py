@@ -39,7 +39,7 @@ Scores = dict[str, dict[str, Row]]
 
 
 class FinishedTask(Protocol):
-    """What the metrics read of the stored result of one task."""
+    """The fields of one task's stored result that the metrics need."""
 
     scores: Scores
     seconds: float
@@ -65,7 +65,7 @@ class Metric:
     is_cost: bool = False
     """A cost does not depend on the view or the split, and gets no paired test."""
     list_heading: str = ""
-    """A metric that has one is a headline metric: lists of runs and default tables show it."""
+    """A metric with this set is a headline metric: lists of runs and default tables show it."""
     split: str = "test"
     version: int = 1
     """Raise it when `compute` changes, so that stores recompute their cached values."""
@@ -241,7 +241,7 @@ def headline_metrics() -> list[Metric]:
 
 
 def all_metrics() -> dict[str, Metric]:
-    """Return every metric by name: the test scores, their validation twins, then the costs."""
+    """Return every metric by name: the test scores, the validation scores, then the costs."""
     twins = (metric.validation for metric in score_metrics())
     return {metric.name: metric for metric in (*score_metrics(), *twins, *cost_metrics())}
 

@@ -27,7 +27,7 @@ def score(stream: Stream, predict: Predict, task: int) -> Scores:
 def score_on_arrival(stream: Stream, predict: Predict, task: int) -> dict[str, list[Score]]:
     """Score the earlier tasks after the nodes of `task` join the graph and before it is learnt.
 
-    Returns the scores by split. It is empty unless the graph is evolving, as no other one grows.
+    Returns the scores by split. It is empty unless the graph is evolving, as only that graph grows.
     """
     if stream.protocol.graph != "evolving":
         return {}

@@ -94,7 +94,7 @@ class Anchor:
 class Anchored(OwnClassesFirst):
     """The base class of regularisation methods such as EWC, MAS and TWP.
 
-    A subclass defines `importance`. From the second task on, the loss gains the term
+    A subclass defines `importance`. From the second task on, the loss also includes the term
 
         strength × Σ_t Σ_i Ω_t,i (θ_i − θ_t,i)²
 

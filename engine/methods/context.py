@@ -1,4 +1,4 @@
-"""The runner's services to a method while it learns one task."""
+"""What the runner provides to a method while it learns one task."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping

@@ -48,8 +48,8 @@ class InfluenceReplay(Replay):
         sizes = self.model(replace(field, features=scale_rows(field.features, scales))).norm(dim=1)
         total = torch.zeros(len(train), device=self.device)
         for probe in range(self.options.probes):
-            # Probing one half of the nodes and reading the other leaves out a node's effect on
-            # itself. The halves swap, so that every node is read equally often.
+            # Backpropagate from a random half of the nodes and read the gradients of the other
+            # half, which leaves out a node's effect on itself. The next probe swaps the halves.
             if probe % 2 == 0:
                 probed = torch.rand(len(reached), device=self.device) < 0.5
             probed = ~probed

@@ -72,11 +72,11 @@ class Glnn(Bare):
         """Train the student on the outputs of the teacher, which has just learnt `task`."""
         self.student.grow(task.seen)
         nodes = extend(task.train.nodes, np.arange(task.graph.size), task.graph.size)
-        lesson = self.lesson(task, nodes, self.student_inputs(task.graph, nodes))
+        compute_losses = self.lesson(task, nodes, self.student_inputs(task.graph, nodes))
         optimisers = self.optimisers(self.student, task)
         self.student.train()
         for _ in context.steps(self.options.epochs):
-            losses = lesson()
+            losses = compute_losses()
             self.student.zero_grad()
             torch.autograd.backward(list(losses.values()))
             for optimiser in optimisers:

@@ -16,8 +16,8 @@ from engine.scenario.task import Task
 class Lwf(own_classes.OwnClassesFirst):
     """Distils the previous task's model into the new one, on the new task's nodes.
 
-    The loss gains strength × T² × KL(old ‖ new), between the two models' distributions over the old
-    classes at temperature T (Li and Hoiem 2017).
+    The added loss is strength × T² × KL(old ‖ new), between the two models' distributions over the
+    old classes at temperature T (Li and Hoiem 2017).
     """
 
     class Options(own_classes.OwnClassesFirst.Options):
@@ -36,11 +36,13 @@ class Lwf(own_classes.OwnClassesFirst):
 
     def prepare(self, task: Task, context: Context) -> None:
         """Record the previous model's logits on the new training nodes."""
-        self.taught = self.predict(task.graph, task.train.nodes) if task.index else None
+        self.old_logits = self.predict(task.graph, task.train.nodes) if task.index else None
 
     def losses_from(self, logits: Tensor, batch: Batch, task: Task) -> dict[str, Tensor]:
         losses, options = super().losses_from(logits, batch, task), self.options
-        if self.taught is not None:
-            distance = distillation(logits, self.taught[batch.positions], options.temperature, task)
+        if self.old_logits is not None:
+            distance = distillation(
+                logits, self.old_logits[batch.positions], options.temperature, task
+            )
             losses["distillation"] = options.strength * distance
         return losses

@@ -26,8 +26,8 @@ _NOISE = Needs.positive("adversarial")
 class Nosmog(Glnn):
     """GLNN with position features, similarity distillation and adversarial noise. Not continual.
 
-    The student's loss gains the squared error between its cosine similarities and the teacher's,
-    and the cross-entropy under worst-case feature noise (Tian et al. 2023).
+    The student's loss also includes the squared error between its cosine similarities and the
+    teacher's, and the cross-entropy under worst-case feature noise (Tian et al. 2023).
     """
 
     class Options(Glnn.Options):

@@ -44,7 +44,7 @@ def _is_sized_layer(path: str) -> bool:
     try:
         accepted = inspect.signature(kind := resolve_name(path)).parameters
     except Exception:
-        return False  # The trial pass reports why the class cannot be used.
+        return False  # Building the model reports why the class cannot be used.
     if not hasattr(kind, "propagate"):
         return False
     # A class that requires num_layers cannot be stacked without it.
@@ -125,7 +125,8 @@ class BackboneOptions(TrainingOptions):
     @field_validator("pass_layers", check_fields=False)
     @classmethod
     def _decide_auto(cls, value: bool | str, info: ValidationInfo) -> bool | str:
-        # 0.1.0 always passed it. Its runs pool with new ones wherever that made no difference.
+        # 0.1.0 always passed `layers`. So `auto` is true wherever that is right or has no effect,
+        # and old and new runs then fall in the same group.
         backbone = info.data.get("backbone", "gcn")
         return (
             (backbone in BACKBONES or not _is_sized_layer(backbone)) if value == "auto" else value

@@ -1,1 +1,1 @@
-"""From a graph and a protocol to a stream of tasks. Only this package looks at the setting."""
+"""Turn a graph and a protocol into a stream of tasks. Only this package reads the setting."""

@@ -13,7 +13,8 @@ from engine.scenario.protocol import Protocol, hops_of
 def comparable_axes(dataset: Dataset, protocol: Protocol, plan: Plan) -> dict[str, Any]:
     """Return what the fingerprint covers. Options that give the same tasks give the same axes."""
     is_walked = (hops_of(protocol.view) or 0) > 2
-    # A later axis counts only when it departs from its old value, so old runs stay comparable.
+    # An axis that was added after 0.1.0 counts only if it differs from the old behaviour, so that
+    # old runs stay comparable.
     later = {
         key: value
         for key, value in protocol

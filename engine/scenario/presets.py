@@ -67,7 +67,7 @@ PRESETS = {
         {**_BENCHMARK_TRAINING, "balanced": True},
     ),
     "cat": Preset(
-        "The CaT paper: as cglb, but scored by node and with a plain loss.",
+        "The CaT paper: as cglb, but micro-averaged and with an unweighted loss.",
         _BENCHMARK_AXES,
         {**_BENCHMARK_TRAINING, "balanced": False},
     ),

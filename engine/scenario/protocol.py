@@ -38,14 +38,14 @@ class Protocol(Options):
 
     setting: str = Field(
         "class",
-        description="Predict among all classes seen, or among those of the node's task; or, with "
-        "time, tasks are periods and classes recur.",
+        description="class predicts among all classes seen, and task among those of the node's "
+        "task. With time, tasks are periods and classes recur.",
         examples=list(SETTINGS),
     )
     graph: Literal["evolving", "constant", "isolated", "strict"] = Field(
         "evolving",
-        description="The training graph: the tasks so far, the whole graph, the task's nodes, "
-        "or its training nodes.",
+        description="The training graph: the tasks so far (evolving), all tasks (constant), the "
+        "task's nodes (isolated), or its training nodes (strict).",
     )
     view: View = Field("full", description="The graph in which the headline scores are taken.")
     views: list[View] = Field([], description="More views; full and detached are always scored.")
@@ -57,7 +57,7 @@ class Protocol(Options):
     )
     classes_per_task: PositiveInt | None = Field(None, description="Classes in each task.")
     sizes: list[PositiveInt] | None = Field(
-        None, min_length=1, description="Classes task by task, in place of classes_per_task."
+        None, min_length=1, description="Each task's class count, in place of classes_per_task."
     )
     periods: int | list[int | float | str] | None = Field(
         None,
@@ -68,14 +68,14 @@ class Protocol(Options):
         "label", description="Class order: label, shuffle (by seed), or a list of labels or names."
     )
     leftover: Literal["join", "drop"] = Field(
-        "join", description="Classes that fill no task join the last one, or are dropped."
+        "join", description="Classes too few to fill a task join the last one, or are dropped."
     )
     split: list[float] = Field(
         [60.0, 20.0, 20.0],
         description="Percent of each class for training, validation and test, as in [60,20,20].",
     )
     average: Literal["micro", "macro"] = Field(
-        "micro", description="A task's score: share of nodes right, or mean recall over classes."
+        "micro", description="A task's score: accuracy (micro) or mean class recall (macro)."
     )
 
     @field_validator("setting")
@@ -143,13 +143,13 @@ class Protocol(Options):
         return SETTINGS[self.setting].has_heads
 
     def leftover_note(self, classes: list[str]) -> str:
-        """Return the sentence that says what becomes of the classes that fill no task."""
+        """Return a sentence that says whether the leftover `classes` are joined or dropped."""
         fate = "joined to the last task" if self.leftover == "join" else "dropped"
         return f"Leftover classes {fate}: {', '.join(classes)}."
 
     @property
     def scored_views(self) -> list[str]:
-        """Every view of a run, the headline first."""
+        """Every view that a run is scored in, with the headline view first."""
         return list(dict.fromkeys([self.view, *ALWAYS_SCORED, *self.views]))
 
     @property

@@ -1,20 +1,23 @@
-"""The settings. Each names a way to cut a graph into tasks, and which classes compete."""
+"""The class, task and time settings: how each makes tasks, and whether each task has a head."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
 class Setting(NamedTuple):
-    """One value of the option `setting`. This is all that checking a config needs to know."""
+    """One value of the option `setting`. It has all that is needed to check a config."""
 
     cut: str
     """The module and class of its `Cut` under `engine.scenario.cuts`, which loads on first use."""
     tasks_are: str
     """What its tasks are, for messages."""
     sizing: Mapping[str, Any] = {}
-    """The options that size its tasks, with their defaults. A run gives exactly one of them."""
+    """The options that set its tasks' sizes, with their defaults.
+
+    A run gives exactly one of them.
+    """
     also_reads: tuple[str, ...] = ()
-    """The other options of the protocol that not every setting reads."""
+    """Any further protocol options that apply in this setting but not in all."""
     has_heads: bool = False
     """Whether a node is classified among the classes of its own task only."""
 

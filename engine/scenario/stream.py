@@ -48,7 +48,7 @@ class Stream:
         return int(np.count_nonzero(self.task_of_class <= task))
 
     def heads(self, task: int) -> Ids | None:
-        """Return the task of each class up to `task`, or None if all classes compete."""
+        """Return the task of each class up to `task`, or None without one head per task."""
         return self.task_of_class[: self.seen(task)].copy() if self.protocol.has_heads else None
 
     def nodes(self, first: int, last: int, *roles: Role) -> Ids:
@@ -58,27 +58,27 @@ class Stream:
         return nodes[np.isin(self.role_of[start:end], roles)] if roles else nodes
 
     def graph_so_far(self, task: int) -> Graph:
-        """Return the graph of tasks 0 to `task`, or the whole one if it is constant."""
+        """Return the graph of tasks 0 to `task`, or of all tasks with `graph=constant`."""
         last = len(self) - 1
         task = last if self.protocol.graph == "constant" else task
         if task not in self._prefixes:
             # A task needs its own graph and the one before; older ones would only hold memory.
             self._prefixes = {t: graph for t, graph in self._prefixes.items() if t == task - 1}
             graph = self._whole if task == last else self._whole.subgraph(self.nodes(0, task))
-            self._prefixes[task] = self._shown(graph)
+            self._prefixes[task] = self._with_features(graph)
         return self._prefixes[task]
 
     def induced(self, nodes: Ids, adjacency: Csr | None = None) -> Graph:
         """Return the graph of `nodes`, with their own edges or with those of `adjacency`."""
         if adjacency is None:
-            return self._shown(self._whole.subgraph(nodes))
-        return self._shown(Graph(adjacency, self._whole.features[nodes]))
+            return self._with_features(self._whole.subgraph(nodes))
+        return self._with_features(Graph(adjacency, self._whole.features[nodes]))
 
     def within_tasks(self, nodes: Ids) -> Graph:
         """Return the graph induced by `nodes`, without the edges that join two tasks."""
-        return self._shown(self._whole.subgraph(nodes, self.task_of[nodes]))
+        return self._with_features(self._whole.subgraph(nodes, self.task_of[nodes]))
 
-    def _shown(self, graph: Graph) -> Graph:
+    def _with_features(self, graph: Graph) -> Graph:
         """Compute structural features from this graph alone, so they reveal no hidden edge."""
         return structural.with_structural_features(graph) if self._is_structural else graph
 

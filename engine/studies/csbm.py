@@ -1,4 +1,4 @@
-"""Forgetting as two stages of a block model differ (SEA-ER, Fig. 3a and appendix D.4)."""
+"""Forgetting by the shift between a block model's two stages (SEA-ER, Fig. 3a, appendix D.4)."""
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAF, STRUCTURE

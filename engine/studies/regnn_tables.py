@@ -1,6 +1,6 @@
 """The tables of Qi et al., Revealing an Overlooked Challenge in Class-Incremental Graph Learning.
 
-Every figure here is a published one. The paper's GraphSAGE and Finetuning are `bare`, and its
+Every number here is from the paper. The paper's GraphSAGE and Finetuning are `bare`, and its
 Default is the `detached` view.
 """
 
@@ -11,7 +11,7 @@ _SHARED_WITH_TABLE_2 = {"citeseer": {"views": ["3-hop", "5-hop"]}}
 _ON_CITESEER = {"protocol": ["regnn"], "dataset": ["citeseer"]}
 _ON_LARGE_GRAPHS = {"protocol": ["regnn"], "dataset": ["corafull", "arxiv", "reddit", "products"]}
 _READ_AS_FAP = (
-    "The paper states no protocol or metric for this table. It is read as FAP under regnn."
+    "The paper states no protocol or metric for this table. ngil assumes FAP and --protocol regnn."
 )
 _NO_BUDGET = "The paper states no memory size for this table. The default budget is 0.05."
 _FINE_TUNING = "1.9 | 4.3 | 4.2 | 3.6"

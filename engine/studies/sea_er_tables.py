@@ -1,5 +1,5 @@
 """Table 1 of On Learnability and Experience Replay Methods for Graph Incremental Learning on
-Evolving Graphs. Every figure here is a published one: FAP, then FAF, on each data set.
+Evolving Graphs. Every number here is from the paper: FAP, then FAF, on each data set.
 """
 
 from engine.studies.table import Table

@@ -1,4 +1,4 @@
-"""How many neighbours a node has in training, and how few at inference (ReGNN, Fig. 1)."""
+"""Node degrees in the training graph and in the graphs used at inference (ReGNN, Fig. 1)."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Forgetting that a growing graph causes, apart from training (SEA-ER, Fig. 2, 4, 5)."""
+"""Forgetting that comes from the graph's growth and not from training (SEA-ER, Fig. 2, 4, 5)."""
 
 from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE, Score, forgetting
 from engine.studies.experiment import Condition, Experiment, Outcomes, Request, Result

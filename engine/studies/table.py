@@ -1,4 +1,4 @@
-"""A table of a paper, with the measured figures beside the published ones where they compare."""
+"""A table of a paper, with measured scores beside the published ones if they are comparable."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,8 +17,9 @@ _CHANGE_THE_PROBLEM = {"protocol", *Protocol.model_fields, *DATA_KEYS} - {"views
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Experiment):
-    """A table with a column for each data set, or one table a data set if it has several views or
-    metrics.
+    """A table with a column for each data set.
+
+    With several views or metrics, each data set gets its own table.
     """
 
     published: Mapping[str, str]

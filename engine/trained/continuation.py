@@ -33,6 +33,7 @@ class ContinuedRunner(Runner):
     """For each node id in the checkpoint, its id in this run's graphs, or -1 if it is gone."""
 
     def setup(self, resume: Resume | None) -> Setup:
+        """Return the merged graph, and the parent's tasks followed by the new ones."""
         config, lineage, dataset = self.config, self.config.lineage, self.dataset
         assert lineage
         if not resume:
@@ -68,7 +69,7 @@ class ContinuedRunner(Runner):
         return Setup(joined, replace(plan, notes=notes), metadata)
 
     def restore(self, method: Method, content: bytes) -> None:
-        """Also renumber the node ids in the method's memory, to those of this run's graphs."""
+        """Load the checkpoint, and renumber the node ids in its memory for this run's graphs."""
         super().restore(method, content)
         for stored in _node_ids_in(method.memory):
             stored["nodes"] = torch.from_numpy(self._new_ids[stored["nodes"].numpy()])
@@ -113,7 +114,7 @@ def _gone(config: RunConfig, lineage: Lineage) -> str:
 def _check_memory(config: RunConfig, lineage: Lineage, stored: list[Ids]) -> None:
     if missing := sum(np.count_nonzero(ids < 0) for ids in stored):
         raise DataError(
-            f"The memory of {lineage.parent} points into its old graph: it holds the ids of "
+            f"The memory of {lineage.parent} needs its old graph: it holds the ids of "
             f"{sum(map(len, stored)):,} nodes, of which {missing:,} are {_gone(config, lineage)}. "
             "A model trained with --set graph=isolated stores copies, and needs no old graph."
         )

@@ -1,6 +1,6 @@
-"""Decide which nodes of a graph are nodes that a model has already met.
+"""Decide which nodes of a graph are nodes that a model has already seen.
 
-Ids decide, unless the features and the labels both show that they were given to other nodes. Row
+Nodes are matched by id, unless the features and labels show that the ids now name other nodes. Row
 numbers are not ids, so a graph without ids is matched by its features.
 """
 
@@ -43,7 +43,7 @@ class Matching:
         known, own = self._index.hashes, self._own
         match way:
             case "auto":
-                return self._by_evidence()
+                return self._by_ids_or_features()
             case "id" if not self._has_ids:
                 raise UsageError("The graph has no node ids. Row numbers need match_nodes=row.")
             case "id":
@@ -58,7 +58,7 @@ class Matching:
         return np.full(len(own.ids), UNKNOWN)
 
     def check(self, indices: Ids, way: MatchNodes, name: str) -> None:
-        """Raise a `DataError` if `indices` could give a node that was trained on a new split."""
+        """Raise a `DataError` if `indices` may take an old node as new, which changes its split."""
         metadata, is_new = self.metadata, indices == UNKNOWN
         missing = (metadata.role_of != Role.UNSCORED) & (metadata.task_of != DROPPED)
         missing[indices[~is_new]] = False
@@ -93,7 +93,7 @@ class Matching:
         }
         return [text.format(mask.sum()) for text, mask in counts.items() if mask.any()]
 
-    def _by_evidence(self) -> Ids:
+    def _by_ids_or_features(self) -> Ids:
         """Match each batch of old nodes, beginning with those that the graph holds unchanged."""
         known, own = self._index.hashes, self._own
         batches = [np.arange(*ends) for ends in pairwise([0, *self._index.batch_ends])]
@@ -118,8 +118,8 @@ class Matching:
     def _are_the_same(self, batch: Ids, old: Ids, nodes: Ids) -> bool:
         """Return whether `nodes` really are the `old` nodes, whose ids or row numbers they have."""
         contents, own = self._index.hashes.contents, self._own.contents[nodes]
-        changed, is_distinct = contents[old] != own, _tell_apart(contents[batch])
-        # If the features that an id has lost now belong to another id, the ids were given out anew.
+        changed, is_distinct = contents[old] != own, _mostly_unique(contents[batch])
+        # If an id's old features now appear under another id, the nodes were renumbered.
         moved = np.isin(contents[old[changed]], self._own.contents)
         is_renumbered = is_distinct and 2 * moved.sum() > len(moved)
         if is_renumbered or (changed.any() and not self._has_ids):
@@ -131,16 +131,17 @@ class Matching:
             return True
         judged, agree = self._compare_labels(old, nodes)
         if judged.any():
-            # Rows that are sorted by class and have shifted disagree in only a few labels.
+            # Ids that only count rows need every label to agree: if rows are sorted by class, a
+            # shift of the rows changes only a few labels.
             return bool(agree[judged].mean() >= (1 if only_count else _AGREEING_LABELS))
         return not only_count or not changed.any()
 
     def _by_features(self, old: Ids, nodes: Ids) -> Ids:
-        """Return each node's position in `old` if equal features pair up most of either set."""
+        """Return each node's position in `old` if most of either set match by features."""
         contents = self._index.hashes.contents[old]
         found = _pair(contents, self._own.contents[nodes])
         is_most = 2 * np.count_nonzero(found != UNKNOWN) > min(len(old), len(nodes))
-        return found if is_most and _tell_apart(contents) else np.full(len(nodes), UNKNOWN)
+        return found if is_most and _mostly_unique(contents) else np.full(len(nodes), UNKNOWN)
 
     def _compare_labels(self, old: Ids, nodes: Ids) -> tuple[Mask, Mask]:
         """Return which pairs have a label on both sides, and in which the labels agree."""
@@ -164,7 +165,7 @@ class Matching:
             )
 
 
-def _tell_apart(contents: Hashes) -> bool:
+def _mostly_unique(contents: Hashes) -> bool:
     """Return whether most of these nodes have features that no other has."""
     return 2 * len(np.unique(contents)) > len(contents)
 

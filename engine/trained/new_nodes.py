@@ -40,7 +40,7 @@ class NewNodes:
         if met.any():
             notes.append(f"Nodes of earlier tasks in {name}: {met.sum():,}, not learned again.")
 
-        fresh, why = labelled & ~learned, "it has no labelled node that the model has not met"
+        fresh, why = labelled & ~learned, "it has no labelled node that the model has not seen"
         if protocol.has_heads and (old := fresh & (parent.labels_of(dataset) >= 0)).any():
             fresh &= ~old
             why = "its new nodes are all of old classes, and with setting=task no class recurs"

@@ -102,8 +102,8 @@ class StoredModel:
         source = MatchedGraph.find(self.metadata, dataset, name, notes)
         if not self.metadata.columns.count and (source.indices == UNKNOWN).all():
             raise DataError(
-                f"The model learned from edges alone, and {name} has none of its nodes, so nothing "
-                "ties the two graphs together. Give a graph that holds old nodes, under their ids."
+                f"The model learned from edges alone, and {name} has none of its nodes, so it "
+                "cannot be classified. Give a graph that holds old nodes, under their ids."
             )
         if split in held_out and ((source.indices != UNKNOWN).any() or dataset.earlier):
             view = Protocol.pick({"sizes": [1], "view": view or self.config.protocol.view}).view

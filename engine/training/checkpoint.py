@@ -23,7 +23,7 @@ def save(method: Method, metadata: dict[str, Any] | None = None) -> bytes:
 
 
 def _check_loadable(state: Any, where: str) -> None:
-    """Refuse what only unpickling could read back, now and not when the run resumes."""
+    """Refuse values that need unpickling, so that the run fails now and not when it resumes."""
     if type(state) in (dict, list, tuple):
         for key, value in state.items() if isinstance(state, dict) else enumerate(state):
             _check_loadable(key, f"A key of {where}")
@@ -42,7 +42,7 @@ def load(checkpoint: bytes) -> dict[str, Any]:
         written_in = state["format"]
     except (RuntimeError, UnpicklingError, EOFError, LookupError, TypeError):
         raise DataError(
-            "The checkpoint was not written by ngil, and is not loaded. Put the run's own back, "
+            "The checkpoint was not written by ngil, and is not loaded. Restore the run's file, "
             "or train it again with `ngil rerun`."
         ) from None
     if written_in > FORMAT:

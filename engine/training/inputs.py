@@ -1,4 +1,4 @@
-"""Load a run's graphs. A name only finds a graph. Its content decides if it is the right one."""
+"""Load a run's graphs by name, and check their content against the hashes that it recorded."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _WAY_ON = (
 
 
 class ChangedGraphError(DataError):
-    """A graph's name now belongs to other content."""
+    """The graph with this name has changed since the run recorded it."""
 
 
 class Datasets:
@@ -32,7 +32,7 @@ class Datasets:
         self._kept: dict[object, Dataset] = {}
 
     def load(self, config: RunConfig) -> Dataset:
-        """Return the graph that the config's data set name stands for now."""
+        """Return the graph that now has the config's data set name, without checking it."""
         return self._read_once(config.sources[0], is_ancestor=False)
 
     def load_pinned(self, config: RunConfig, pins: Sequence[Pin]) -> Dataset:

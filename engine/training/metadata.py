@@ -83,7 +83,7 @@ class ModelMetadata:
         return has_class[self.task_of[indices], labels]
 
     def could_have(self, indices: Ids, labels: Ids) -> Mask:
-        """Return whether each node had that label, or could have had if its own is not recorded."""
+        """Return whether each node had that label or, if none is recorded, its task had it."""
         own = self.label_of[indices]
         return np.where(own >= 0, own == labels, self.in_task(indices, labels))
 
@@ -119,7 +119,8 @@ class ModelMetadata:
         facts = json.loads(state["facts"])
         hashes = NodeHashes(state["ids"].numpy(), state["contents"].numpy())
         ends, rows = facts["batch_ends"], np.arange(len(hashes.ids))
-        # 0.1.0 did not record which graphs had ids. Ids that only count the rows are taken as none.
+        # 0.1.0 did not record which graphs had ids. Assume that a graph had none if its ids are its
+        # row numbers.
         guessed = [bool((hashes.ids != rows)[a:b].any()) for a, b in pairwise([0, *ends])]
         graphs = {key: b64decode(text) for key, text in facts.get("graphs", {}).items()}
         return cls(

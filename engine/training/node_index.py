@@ -101,7 +101,7 @@ def _unpack(packed: bytes) -> Ids:
 
 
 def _hash_id(text: str) -> int:
-    # A row number stands for itself, so a table that counts from 0 names an npz's nodes.
+    # A row number is its own hash, so ids that count from 0 match the rows of an npz file.
     if _ROW_NUMBER.fullmatch(text):
         return int(text)
     digest = blake2b(text.encode(errors="replace"), digest_size=8).digest()

@@ -96,7 +96,7 @@ class _MethodLearner(Learner):
         torch.manual_seed(derive_seed(self.run_seed, task, "torch"))
 
     def save(self, task: Task) -> Saved:
-        # A method that is given all earlier labels is charged for them, as replay is.
+        # If a method is given all earlier labels, that data counts as its memory, as in replay.
         store = memory.by_id if task.keeps_old_nodes else memory.whole
         history = store(task.train) if self.needs_history else None
         return Saved(

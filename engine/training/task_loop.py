@@ -50,7 +50,7 @@ class Saved(NamedTuple):
 
 
 class Learner(ABC):
-    """What the task loop scores. The defaults suit a model that ngil does not hold."""
+    """The model that the task loop scores. The defaults are for a user's own training loop."""
 
     needs_history = False
 

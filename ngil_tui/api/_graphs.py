@@ -1,4 +1,4 @@
-"""Graphs given as PyG `Data`. One that trains a run is imported, so the run can be repeated."""
+"""Graphs given as PyG `Data`. A run saves its graph as a data set, so it can be repeated."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ GraphLike: TypeAlias = "Data | str | os.PathLike[str]"
 
 
 def save_graph(name: str, data: "Data", *, replace: bool = False) -> None:
-    """Import `data`, so that `name` works here and as the commands' `--dataset`."""
+    """Save `data` as the data set `name`, for use in the API and with `--dataset`."""
     if name in SOURCES:
         raise UsageError(f"{name} is one of the named data sets. Choose another, as in my-{name}.")
     save_imported(name, from_data(data), replace)

@@ -1,4 +1,4 @@
-"""A training loop of the user's own: ngil hands out the tasks, scores them and stores the run."""
+"""A training loop of the user's own: ngil yields the tasks, scores them and stores the run."""
 
 import json
 import traceback
@@ -57,7 +57,7 @@ class Task:
 
     @cached_property
     def train(self) -> "Data":
-        """The graph to train on: `x`, `edge_index`, `mask`, and `y`, which is -1 off the mask."""
+        """The graph to train on: `x`, `edge_index`, `mask`, and `y`, which is -1 outside it."""
         return _as_data(self._task.train)
 
     @cached_property
@@ -102,7 +102,7 @@ class Tasks:
 
     @property
     def result(self) -> Result:
-        """The run so far."""
+        """The run's result, with the tasks that have been scored so far."""
         return Result(report_of(self._recorder.store, self._recorder.run_id))
 
 
@@ -148,7 +148,7 @@ def stream(
         update={"method": OWN_LOOP + method, "threads": torch.get_num_threads()}
     )
     config, datasets = RunConfig(chosen, protocol, Options(), data), Datasets(log.info)
-    # A script may be older than one of ngil's options. The name then stays the script's.
+    # A script may keep using a setting's name that ngil later gave to an option of its own.
     taken = config.flat().keys() - (ADDED.keys() - options.keys())
     dataset, own = datasets.load(config), _recordable(settings or {}, taken)
     plan, flat = plan_tasks(dataset, protocol, chosen.seed), config.flat() | own

@@ -1,4 +1,4 @@
-"""A stored run's model."""
+"""Load the model of a stored run, and predict with it."""
 
 import os
 from collections.abc import Iterable
@@ -37,7 +37,8 @@ class Model:
     ) -> "pd.DataFrame":
         """Label nodes as `ngil predict` does, and return a table that is indexed by node id.
 
-        `graph` is the run's own by default. A `Data` is only read, and is not imported.
+        `graph` defaults to the graph that the run trained on. A PyG `Data` is used as it is, and is
+        not saved as a data set.
         """
         import pandas as pd
 

@@ -38,10 +38,11 @@ class Result:
 
     @property
     def matrix(self) -> NDArray[np.float64]:
-        """[i, j] is the score on task j after task i, and NaN where there is none."""
+        """The test scores: [i, j] is the score on task j after task i, or NaN if there is none."""
         return self.matrix_of()
 
     def matrix_of(self, view: str | None = None, split: str = "test") -> NDArray[np.float64]:
+        """Return the scores [tasks, tasks] of `split` in `view`, by default the headline view."""
         if view and view not in self._report.views:
             raise UsageError(unknown(f"view of {self.id}", view, self._report.views))
         if split not in _SPLITS:
@@ -51,7 +52,7 @@ class Result:
         return np.array(padded, np.float64).reshape(len(rows), len(rows))
 
     def as_json(self) -> dict[str, Any]:
-        """What `ngil show --json` prints."""
+        """Return what `ngil show --json` prints, as a dict."""
         return self._report.as_json()
 
     def __repr__(self) -> str:
@@ -70,6 +71,7 @@ RunLike = Result | str | int
 
 
 def report_of(store: Store, run: RunLike) -> Report:
+    """Return the report of `run`. Raise `UsageError` if it names several runs."""
     with store.reading() as session:
         first, *others = find(session, [run.id if isinstance(run, Result) else str(run)])
         if others:
@@ -78,13 +80,13 @@ def report_of(store: Store, run: RunLike) -> Report:
 
 
 def load_run(run: RunLike, *, home: Home = None) -> Result:
-    """`run` is `"run7"`, `7`, a name or `"last"`."""
+    """Return the result of a stored run, given as `"run7"`, `7`, a name or `"last"`."""
     with opened(home) as store:
         return Result(report_of(store, run))
 
 
 def runs(where: str = "", *, home: Home = None) -> "pd.DataFrame":
-    """A row a run, indexed by id. `where` is a filter of `ngil list`."""
+    """Return a table with a row for each run, indexed by id. `where` is a filter of `ngil list`."""
     import pandas as pd
 
     with opened(home) as store, store.reading() as session:

@@ -25,7 +25,7 @@ class InScript(InProcess):
     """Trains in the caller's process, which must never be killed to cancel a run."""
 
     def pid(self) -> None:
-        """Return None, because a notebook's kernel holds more than the run."""
+        """Return None, so that cancelling never kills the user's script or notebook."""
 
 
 def run(

@@ -113,7 +113,7 @@ def _check_child(
 
 
 def _check_class_names(run: Run, dataset: Dataset) -> None:
-    """A run of 0.1.0 recorded the class names of its graph only as those of its tasks."""
+    """Check a graph's class names against the run's tasks, which is all that 0.1.0 recorded."""
     config = resolve_stored(run.config)
     with suppress(UsageError):
         if plan_tasks(dataset, config.protocol, config.run.seed).describe(dataset) == run.tasks:

@@ -22,7 +22,7 @@ def present_environment() -> dict[str, str]:
 
 
 def environment_of(run: Run) -> dict[str, str]:
-    """Return every variable as the run has it, so that none comes from the process instead."""
+    """Return the run's value of every variable, so that none is inherited from this process."""
     return dict.fromkeys(VARIABLES, "") | run.environment
 
 

@@ -25,7 +25,7 @@ def main(home: Path) -> None:
 
         supervisor = Supervisor(home)
         supervisor.serve()
-    # A command that added a run just before the lock was released has started no supervisor.
+    # Check again: a command that added a run while the lock was held started no supervisor.
     ensure_supervisor(supervisor.store)
 
 

@@ -1,7 +1,7 @@
 """The dashboard's helper process, which loads torch so that the dashboard need not.
 
-It checks and queues requests by the very code that the commands use. Requests and replies
-are JSON, one a line: `{"op": …, …}`, and then the result or `{"error": …}`.
+It checks and queues requests with the same code that the commands use. Requests and replies
+are JSON, one on each line: `{"op": …, …}`, and then the result or `{"error": …}`.
 """
 
 import json

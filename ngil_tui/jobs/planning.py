@@ -78,7 +78,11 @@ def check(
 
 
 def _identity(config: RunConfig, plugin_source: str | None) -> str:
-    """Hash a run as it would have been hashed before the later options that it does not use."""
+    """Return a hash of the run's options, ngil's version and the plugin's text.
+
+    An option that was added later is left out if it has its old value, so that adding one changes
+    no hash.
+    """
     options = {
         key: value
         for key, value in config.flat().items()

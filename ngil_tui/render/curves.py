@@ -16,7 +16,7 @@ Position = tuple[int, int]
 
 
 class _Canvas:
-    """Positions are counted in dots from the top left. A character is 2 dots wide and 4 high."""
+    """A grid of Braille dots, counted from the top left. A character is 2 dots wide and 4 high."""
 
     def __init__(self) -> None:
         self.dots: dict[Position, int] = {}
@@ -45,7 +45,7 @@ class _Canvas:
 
 
 def curves_plot(curves: Curves, width: int) -> Group:
-    """Return a plot of the mean curves, at most `width` columns wide. It shows no spread."""
+    """Return a plot of the mean curves, at most `width` columns wide. It has no error bars."""
     means = {
         name: {tick: cell.mean for tick, cell in row.items() if cell.mean is not None}
         for name, row in curves.rows.items()
@@ -88,7 +88,7 @@ def curves_plot(curves: Curves, width: int) -> Group:
 
 
 def _round_axis(low: float, high: float, steps: int) -> tuple[float, float]:
-    """Return the top and the step of the shortest round axis that spans `low` to `high`."""
+    """Return the top tick and the smallest round step so that `steps` steps cover the range."""
     scale = 10.0 ** math.floor(math.log10((high - low) / steps or 1))
     sizes = (scale * factor for factor in (1, 1.5, 2, 2.5, 4, 5, 10, 20))
     step = next(s for s in sizes if math.ceil(high / s) - math.floor(low / s) <= steps)

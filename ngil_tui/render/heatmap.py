@@ -25,7 +25,7 @@ _LEGEND_WIDTH = 24
 
 @dataclass(frozen=True)
 class Layout:
-    """The size of a heatmap: `cells` drawn cells a side, each `width` columns by `height` lines.
+    """The size of a heatmap: `cells` × `cells` cells, each `width` columns by `height` lines.
 
     A drawn cell is the mean of `tasks` × `tasks` cells of the matrix. A `height` of 0 is half a
     line.

@@ -13,7 +13,7 @@ def named(dataset):
 
 
 def part(dataset, classes=None, nodes=None):
-    """The nodes of `classes`, or `nodes` in that order, with only the classes that they have."""
+    """Return the nodes of `classes`, or `nodes` in that order, with only their own classes."""
     nodes = np.flatnonzero(np.isin(dataset.labels, classes)) if nodes is None else nodes
     labels = dataset.labels[nodes]
     present = np.unique(labels[labels != UNLABELLED])
@@ -28,27 +28,27 @@ def part(dataset, classes=None, nodes=None):
 
 
 def refreshed(dataset, columns=slice(1), seed=0):
-    """The same nodes, with new values in some feature columns."""
+    """Return the same nodes, with new values in some feature columns."""
     features = sp.csr_array(dataset.graph.features).toarray()
     features[:, columns] = np.random.default_rng(seed).random(features[:, columns].shape)
     return replace(dataset, graph=Graph(dataset.graph.adjacency, features))
 
 
 def rewired(dataset, seed=0):
-    """The same nodes, with other edges."""
+    """Return the same nodes, with other edges."""
     order = np.random.default_rng(seed).permutation(dataset.graph.size)
     adjacency = dataset.graph.subgraph(order).adjacency
     return replace(dataset, graph=Graph(adjacency, dataset.graph.features))
 
 
 def with_names_swapped(dataset):
-    """The same labels, with the names of the first two classes swapped."""
+    """Return the same labels, with the names of the first two classes swapped."""
     first, second, *others = dataset.class_names
     return replace(dataset, class_names=[second, first, *others])
 
 
 def last_row(rows, tasks):
-    """The accuracy in each task of `ngil predict`'s rows."""
+    """Return the accuracy on each task, computed from the output of `ngil predict`."""
     right = [
         [r["label"] == r["true_label"] for r in rows if r["task"] == t + 1] for t in range(tasks)
     ]

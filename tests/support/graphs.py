@@ -36,7 +36,7 @@ def edges_of(graph):
 
 
 def synthetic(classes=6, each=20, features=48, seed=0):
-    """Each class favours some words and its own members, but neither alone gives it away."""
+    """Return a graph in which both features and edges depend on the class, but only weakly."""
     rng = np.random.default_rng(seed)
     labels = rng.permutation(np.repeat(np.arange(classes), each))
     favoured = np.arange(features) % classes == labels[:, None]

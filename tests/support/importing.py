@@ -1,4 +1,4 @@
-"""One small graph as files, and what an import makes of it."""
+"""One small graph as files, and the data set that importing them gives."""
 
 import io
 

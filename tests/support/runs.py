@@ -30,7 +30,7 @@ def started(config, tasks, classes=("cat", "dog")):
 
 
 def finished(row, headline="full"):
-    """A task whose `detached` scores, unless that is the headline, are half of `row`."""
+    """Return a task with the scores `row`, halved in `detached` unless that is the headline."""
 
     def scored(scores):
         return {
@@ -46,7 +46,7 @@ def finished(row, headline="full"):
 
 
 def begin(store, owner, tasks=3, classes=("cat", "dog"), **values):
-    """A running run, and its recorder."""
+    """Store a running run, and return its recorder."""
     with store.writing() as session:
         run = new_run(**values)
         lifecycle.take(run, owner)

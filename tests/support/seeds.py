@@ -7,7 +7,7 @@ FAPS["joint"] = [90, 91, 93, 92]
 
 
 def add_seeds(store, method, faps=None, first_seed=0, **values):
-    """Two tasks a run. Its FAP is as given, and its FAF is half of FAP − 100."""
+    """Store a run of two tasks for each seed, with the given FAP, and FAF = (FAP − 100) / 2."""
     for seed, fap in enumerate(faps or FAPS[method], first_seed):
         add_run(store, [[100.0], [float(fap)] * 2], method=method, seed=seed, **values)
 

@@ -125,7 +125,7 @@ def _complete(url: str, partial: Path, sha256: str | None, notify: Notify) -> No
 
 
 def _transfer(url: str, partial: Path, notify: Notify) -> bool:
-    """Make one request for the bytes that `partial` lacks. Return whether its old ones stay."""
+    """Make one request for the bytes that `partial` lacks. Return whether it was resumed."""
     import requests
 
     start = partial.stat().st_size if partial.exists() else 0
@@ -135,7 +135,7 @@ def _transfer(url: str, partial: Path, notify: Notify) -> bool:
         with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as reply:
             status, length = reply.status_code, reply.headers.get("Content-Length", "")
             if start and (status == 416 or (status == 206 and "Content-Encoding" in reply.headers)):
-                return True  # Nothing can be appended. The check tells whether the file is whole.
+                return True  # Nothing can be appended. The caller checks if the file is whole.
             if status not in (200, 206):
                 cause = f"the server answers {status} {reply.reason}"
                 raise _Failure(cause, is_transient=status in _TRANSIENT_STATUSES)

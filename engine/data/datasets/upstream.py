@@ -33,7 +33,7 @@ _PLANETOID_SHA256 = {
     },
 }
 
-# The files hold numbers only; the names follow from the class sizes of the LINQS release.
+# The files number the classes. The names come from matching class sizes to the LINQS release.
 _PLANETOID_CLASSES = {
     "cora": [
         "Theory",

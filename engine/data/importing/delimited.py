@@ -26,7 +26,7 @@ from engine.errors import DataError, UsageError
 IsHeader = Callable[[list[str]], bool]
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
-"""In a tie the first wins: the commas in a file of semicolons are decimal marks."""
+"""In a tie the earlier one wins, as commas in a semicolon-separated file are decimal marks."""
 MAX_COLUMNS = 100_000
 _BLOCK_BYTES = 2**25
 _SAMPLED_ROWS, _MAX_TITLE_ROWS = 100, 20

@@ -16,7 +16,7 @@ from engine.data.importing.request import Request
 from engine.data.importing.table import Mask, Table, matches, name_key, positions
 
 _MAX_CHANCE = 0.01
-"""Values count as evidence if some column would have them by chance less often than this."""
+"""A column counts as a copy if the probability that any matches by chance is below this."""
 _SCREENED_ROWS = 100
 
 
@@ -58,7 +58,7 @@ def equal_columns(
 
 
 def recoded_labels(matrix: Features, labels: Ids, present: Mask) -> Iterator[int]:
-    """Yield each column of `matrix` that has a value of its own for each class."""
+    """Yield each column of `matrix` whose values map one-to-one to the classes."""
     rows = np.flatnonzero(present & (labels != UNLABELLED))
     return _columns_that_follow(matrix, rows, labels[rows], must_equal=False)
 
@@ -73,7 +73,8 @@ def _columns_that_follow(
         return block.toarray() if sp.issparse(block) else block
 
     _, first, groups, counts = np.unique(values, True, True, True)
-    # chance = columns · Π p^n over the values. A recoding is free to choose each value once.
+    # chance = columns · Π p^n over the values. In a one-to-one map, the first row of each value
+    # always matches, so n is one less.
     chance = matrix.shape[1] * np.exp((counts - (not must_equal)) @ np.log(counts / len(rows)))
     if len(counts) < 2 or not matrix.shape[1] or chance >= _MAX_CHANCE:
         return

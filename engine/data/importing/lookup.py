@@ -19,7 +19,7 @@ def positions_of_many(texts: Texts, among: Texts) -> NDArray[np.int32]:
         return positions(texts, among)
     found = np.empty(len(texts), np.int32)
     for asked, known in zip(_groups(texts, count), _groups(among, count), strict=True):
-        # The -1 of a text that is not found picks the -1 at the end.
+        # A text that is not found has position -1, which indexes the appended -1.
         found[asked] = np.append(known, -1)[positions(texts.take(asked), among.take(known))]
     return found
 

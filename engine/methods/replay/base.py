@@ -59,7 +59,9 @@ class Replay(Bare):
             "scipy", description="Re-weighting's solver."
         )
         sum_tolerance: Annotated[float | None, _REWEIGHTING] = Field(
-            None, ge=0, description="Keep the mean weight within this of 1. Needs solver=cvxpy."
+            None,
+            ge=0,
+            description="The most that the mean weight may differ from 1. Needs solver=cvxpy.",
         )
         match_block: Annotated[int, _REWEIGHTING] = Field(
             1024,

@@ -1,4 +1,4 @@
-"""What every way of cutting a graph into tasks provides."""
+"""The base class of the ways to cut a graph into tasks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,11 +20,11 @@ class Cut(ABC):
         """Assign each node of `dataset` to a task and a role."""
 
     def axes(self, protocol: Protocol, plan: Plan) -> dict[str, Any]:
-        """Return what identifies these tasks in the fingerprint, however they were asked for."""
+        """Return the tasks' entries in the fingerprint. Equal tasks must give equal entries."""
         return {}
 
     def one_task(self, classes: int) -> dict[str, Any]:
-        """Return the options that make one task of new nodes which have so many classes."""
+        """Return the options that put all new nodes, which have `classes` classes, in one task."""
         return {}
 
     def plan_new_nodes(

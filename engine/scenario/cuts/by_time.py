@@ -43,7 +43,9 @@ class ByTime(Cut):
             classes.append(np.unique(labels[members]).tolist())
             periods.append(span_text(time[~undated & (task_of == task)]))
         if isinstance(asked := protocol.periods, int) and len(periods) < asked:
-            notes.append(f"Periods: {len(periods)}, not {asked}, as no more times differ.")
+            notes.append(
+                f"Periods: {len(periods)}, not {asked}, as there are too few distinct times."
+            )
         if undated.any():
             notes.append(
                 f"Nodes without a time ({undated.sum():,}) arrive with the nearest node that has "
@@ -62,7 +64,7 @@ class ByTime(Cut):
     def plan_new_nodes(
         self, dataset: Dataset, is_old: Mask, protocol: Protocol, seed: int
     ) -> tuple[Dataset, Plan]:
-        """Date the old nodes like the first new one, or the first period would start at theirs."""
+        """Give old nodes the earliest new node's time, so that the first period starts there."""
         if (time := dataset.time) is not None:
             first = np.sort(time[dataset.labels != UNLABELLED])[0]
             dataset = replace(dataset, time=np.where(is_old, first, time))

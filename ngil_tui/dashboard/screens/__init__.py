@@ -1,1 +1,1 @@
-"""One file a screen."""
+"""The dashboard's screens, one in each file."""

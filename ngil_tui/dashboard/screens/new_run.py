@@ -1,4 +1,4 @@
-"""The form for new runs. Its fields come from the option models, through the planner."""
+"""The form for new runs. The helper process `jobs.planner` lists its fields and checks them."""
 
 import re
 import shlex
@@ -51,10 +51,10 @@ class NewRunScreen(LiveScreen):
         values = {"method": "regnn"} | (values or {})
         self.fields = {key: FormField(key, values.pop(key, "")) for key in _FIRST_FIELDS}
         self.name_field = FormField(
-            "name", help_="Optional. In a grid, what varies is added to it."
+            "name", help_="Optional. In a grid, the varying values are appended."
         )
         self._remembered = values
-        """Values of fields that are not shown, which come back with their method."""
+        """The values of hidden fields. They are restored when their method is chosen again."""
         self._layout: list[str] = []
         self._checking = self._queueing = False
 
@@ -69,7 +69,7 @@ class NewRunScreen(LiveScreen):
 
     @property
     def values(self) -> dict[str, str]:
-        """The text of each filled field. Before all fields exist, it includes cloned values."""
+        """The text of each filled field. Until the form has loaded, it includes initial values."""
         typed = {key: field.value for key, field in self.fields.items() if field.value}
         return typed if self._layout else typed | self._remembered
 

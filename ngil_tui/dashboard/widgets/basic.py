@@ -19,10 +19,13 @@ def pane(name: str, title: str, *children: Widget, subtitle: str = "", **argumen
 
 
 def show_texts(parent: Widget, **texts: Text) -> None:
-    """Show each text in the `Static` with that id. An empty one is hidden, unless it is a line."""
+    """Show each text in the `Static` with that id.
+
+    An empty one is hidden, unless it has the CSS class `line`.
+    """
     for name, text in texts.items():
         label = parent.query_one(f"#{name}", Static)
-        # A line always has the same height, so the slow layout step can be skipped.
+        # The class `line` has a fixed height, so the slow layout step can be skipped.
         if text != label.content:
             label.update(text, layout=not label.has_class("line"))
         label.display = bool(text) or label.has_class("line")

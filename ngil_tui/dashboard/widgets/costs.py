@@ -12,7 +12,7 @@ _AXIS_LINES, _FEWEST_LINES = 2, 3
 
 
 class Costs(Widget):
-    """The cost plots of one section, with their legend."""
+    """The cost plots of the groups that share a data set and protocol, with their legend."""
 
     _shown: tuple[Section, Metric] | None = None
 

@@ -95,7 +95,7 @@ class HeatmapRow(Widget):
         Binding("down,j", "move(1, 0)", show=False),
         Binding("left,h", "move(0, -1)", show=False),
         Binding("right,l", "move(0, 1)", show=False),
-        Binding("z", "zoom", "Zoom", tooltip="Give the heatmaps the whole screen, or take it back"),
+        Binding("z", "zoom", "Zoom", tooltip="Maximise the heatmaps, or restore their size"),
     ]
 
     def __init__(self, most: int = 2, *, cursor: bool = False, **arguments: Any) -> None:

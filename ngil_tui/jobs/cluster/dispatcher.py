@@ -156,7 +156,8 @@ class Dispatcher:
             run, worker, claim = placement
             lifecycle.take(run, self.owner, worker.name)
             run.host, run.pid = worker.host, None
-        # Not by `run.id`: a run that is queued again may be claimed before its old claim is freed.
+        # Claims are not keyed by `run.id`: a run that is queued again may be claimed before its old
+        # claim is freed.
         worker.claims[id(run)] = claim
         return placement
 

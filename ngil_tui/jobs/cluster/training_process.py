@@ -17,7 +17,8 @@ from ngil_tui.jobs.cluster import run_inputs, wire
 from ngil_tui.jobs.execute import execute
 from store.tables import Run, Status
 
-# Each run would otherwise look up the versions, and copy the pages that the collector visits.
+# Done once before forking. Otherwise each run would look up the library versions again, and its
+# garbage collector would touch shared memory pages, which copies them.
 versions()
 gc.freeze()
 

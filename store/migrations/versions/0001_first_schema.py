@@ -1,4 +1,4 @@
-"""Runs, their results and losses, and the queue's settings."""
+"""Create the tables of runs, their results and losses, and the queue's settings."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -149,7 +149,9 @@ def test_lwf_keeps_the_old_models_outputs_on_the_new_nodes(small):
 
     def drift(**options):
         method = Outcome(small, method="lwf", **LONGER, **options).method
-        return distillation(method.predict(task.graph, task.train.nodes), method.taught, 2.0, task)
+        return distillation(
+            method.predict(task.graph, task.train.nodes), method.old_logits, 2.0, task
+        )
 
     assert drift() < drift(strength=0.0) / 5
 

@@ -52,7 +52,7 @@ def test_periods_are_as_many_as_asked_and_as_even_as_ties_allow(counts, parts):
 
 
 def test_fewer_periods_than_asked_are_reported():
-    assert plan(periods=9).notes == ["Periods: 6, not 9, as no more times differ."]
+    assert plan(periods=9).notes == ["Periods: 6, not 9, as there are too few distinct times."]
 
 
 @pytest.mark.parametrize(

@@ -43,10 +43,10 @@ def test_a_memory_of_ids_needs_its_graph(ngil, learn, teach, whole):
     learn(part(whole, [0, 1, 2, 3]), "sea-er")
     remove_imported("old")
     error = teach(1, part(whole, [4, 5]), code=3).err
-    assert "points into its old graph" in error and "graph=isolated" in error
+    assert "needs its old graph" in error and "graph=isolated" in error
     save_imported("old", part(whole, [4, 5]))
     skip = "--set", "old_graphs=skip-changed"
-    assert "points into its old graph" in teach(1, part(whole, [4, 5]), *skip, code=3).err
+    assert "needs its old graph" in teach(1, part(whole, [4, 5]), *skip, code=3).err
     assert len(ngil("list", "--json").json) == 1
     assert None not in teach(1, whole, *skip).json["matrix"][-1]
 

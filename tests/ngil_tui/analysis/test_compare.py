@@ -46,7 +46,7 @@ def test_protocols_are_never_pooled_or_set_against_each_other(ngil, store):
     found = groups(ngil, "1-12")
     assert [(group["n"], group["differences"]) for group in found] == [(4, None)] * 3
     out = ngil("compare", "1-12").out
-    assert "digits, graph=strict" in out and "do not compare across" in out
+    assert "digits, graph=strict" in out and "their scores are not comparable" in out
 
 
 def test_options_part_groups_and_name_them(ngil, store):
