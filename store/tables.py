@@ -100,10 +100,11 @@ class Run(SQLModel, table=True):
 
     # These are derived from the finished tasks' results, so that a list reads only this table.
     seconds: float = 0.0
-    metrics: dict[str, float] = Field(
+    metrics: dict[str, Any] = Field(
         default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
     )
-    """The value of each metric that is defined for this run, in its headline view."""
+    """The value of each metric that is defined for this run, in its headline view, and which test
+    nodes its scores lack, if any."""
     metric_set: str | None = Field(default=None, index=True)
     """Identifies the set of metrics that `metrics` was computed for. It is STALE if they must be
     recomputed, and None while the run has no results."""

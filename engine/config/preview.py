@@ -10,6 +10,7 @@ from engine.data.graph import Dataset
 from engine.data.info import describe_dataset, edge_ends
 from engine.data.sources import SOURCES, Notify, load_dataset
 from engine.errors import UsageError
+from engine.scenario.checks import score_warnings
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.scenario.plan import Plan, plan_tasks
 
@@ -43,7 +44,7 @@ def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) ->
         "fingerprint": fingerprint(comparable_axes(dataset, protocol, plan)),
         "tasks": _describe_tasks(dataset, plan),
         "leftover": [dataset.class_names[label] for label in plan.leftover],
-        "notes": plan.notes,
+        "notes": plan.notes + score_warnings(protocol.setting, plan.describe(dataset)),
     }
 
 

@@ -74,7 +74,14 @@ class Metric:
     def validation(self) -> "Metric":
         """The same metric on the validation nodes."""
         name, heading = f"validation_{self.name}", f"Validation {self.label}"
-        return replace(self, name=name, heading=heading, split="validation", list_heading="")
+        return replace(
+            self,
+            name=name,
+            heading=heading,
+            explanation=f"{self.heading} on the validation nodes, in place of the test nodes.",
+            split="validation",
+            list_heading="",
+        )
 
     @property
     def label(self) -> str:

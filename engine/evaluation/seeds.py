@@ -1,7 +1,7 @@
 """Runs that differ only in their seed, and the mean and standard deviation of their metrics."""
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
@@ -57,6 +57,8 @@ class SeedGroup(Generic[Member]):
     view: str
     label: str = ""
     upper_bound: bool = False
+    unrecorded: Collection[Metric] = ()
+    """The metrics that the members' results do not record. Their samples are empty."""
     _samples: dict[Metric, Sample] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -80,6 +82,8 @@ class SeedGroup(Generic[Member]):
 
     def sample(self: "SeedGroup[Scored]", metric: Metric) -> Sample:
         """Return each seed's value of `metric` after the last task."""
+        if metric in self.unrecorded:
+            return Sample({}, unit=metric.unit)
         if metric not in self._samples:
             found = self.measure(lambda run: metric.value(run.results, self.view), metric.unit)
             self._samples[metric] = found

@@ -7,12 +7,11 @@ from typing import Any
 from engine.data.graph import Dataset
 from engine.options.added import ADDED, has_old_value
 from engine.scenario.plan import Plan
-from engine.scenario.protocol import Protocol, hops_of
+from engine.scenario.protocol import Protocol, view_axes
 
 
 def comparable_axes(dataset: Dataset, protocol: Protocol, plan: Plan) -> dict[str, Any]:
     """Return what the fingerprint covers. Options that give the same tasks give the same axes."""
-    is_walked = (hops_of(protocol.view) or 0) > 2
     # An axis that was added after 0.1.0 counts only if it differs from the old behaviour, so that
     # old runs stay comparable.
     later = {
@@ -24,8 +23,7 @@ def comparable_axes(dataset: Dataset, protocol: Protocol, plan: Plan) -> dict[st
         "data": dataset.digest,
         "setting": protocol.setting,
         "graph": protocol.graph,
-        "view": protocol.view,
-        **({"view_walks": protocol.view_walks} if is_walked and protocol.view_walks else {}),
+        **view_axes(protocol.view, protocol.view_walks),
         **protocol.cut.axes(protocol, plan),
         "split": protocol.split,
         "average": protocol.average,

@@ -24,6 +24,12 @@ def hops_of(view: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def view_axes(view: str, walks: int) -> dict[str, Any]:
+    """Return the axes that identify scores in `view`. Walks affect only views of over 2 hops."""
+    is_sampled = walks and (hops_of(view) or 0) > 2
+    return {"view": view} | ({"view_walks": walks} if is_sampled else {})
+
+
 def _check_view(view: str) -> str:
     if view not in (*ALWAYS_SCORED, "local") and hops_of(view) is None:
         raise ValueError("a view is full, detached, local or k-hop, as in 3-hop")

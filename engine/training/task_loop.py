@@ -16,6 +16,7 @@ from engine.errors import Cancelled
 from engine.evaluation.scoring import score, score_on_arrival
 from engine.events import Emit, Logged, Started, TaskFinished
 from engine.methods.context import Context
+from engine.scenario.checks import require_test_nodes, score_warnings
 from engine.scenario.fingerprint import fingerprint
 from engine.scenario.plan import Plan
 from engine.scenario.stream import Stream
@@ -33,12 +34,17 @@ class Setup:
     plan: Plan
     metadata: ModelMetadata
 
+    def __post_init__(self) -> None:
+        require_test_nodes(self.plan.describe(self.dataset), self.metadata.tasks)
+
     def announce(self, emit: Emit, config: dict[str, Any], upper_bound: bool = False) -> None:
         """Emit `Started`, and then the notes on the data and the tasks."""
         axes, tasks, leftover = self.metadata.axes, self.metadata.tasks, self.metadata.leftover
         emit(Started(config, fingerprint(axes), axes, tasks, leftover, versions(), upper_bound))
         for note in ["The graph is synthetic."] * self.dataset.synthetic + self.plan.notes:
             emit(Logged(note))
+        for warning in score_warnings(config["setting"], tasks):
+            emit(Logged(f"Warning: {warning}"))
 
 
 class Saved(NamedTuple):

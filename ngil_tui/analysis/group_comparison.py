@@ -8,9 +8,9 @@ from typing import Any
 
 from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric, all_metrics
-from ngil_tui.analysis import naming, paired
-from ngil_tui.analysis.groups import Group, experiment_of
-from ngil_tui.analysis.report import Report, caveats
+from ngil_tui.analysis import coverage, naming, paired
+from ngil_tui.analysis.groups import Group, experiment_keys
+from ngil_tui.analysis.report import Report, caveats, unrecorded
 from ngil_tui.common.text import short_name
 from store.tables import Status
 
@@ -19,7 +19,10 @@ _MOST_NAMED = 6
 
 @dataclass(eq=False)
 class Section:
-    """The groups whose scores compare: those of one graph and protocol. Upper bounds come last."""
+    """The groups whose scores compare: one graph, protocol and set of test nodes.
+
+    Upper bounds come last.
+    """
 
     heading: str
     groups: list[Group]
@@ -34,6 +37,11 @@ class Section:
     def tasks(self) -> int:
         """The number of tasks."""
         return len(self.baseline.first.run.tasks)
+
+    @property
+    def task_warnings(self) -> list[str]:
+        """Sentences on the tasks that have no test node, or on which any model scores 100."""
+        return list(dict.fromkeys(w for g in self.groups for r in g.runs for w in r.task_warnings))
 
     @property
     def others(self) -> list[Group]:
@@ -62,6 +70,7 @@ class Section:
                 **{key: run.config[key] for key in ("method", "dataset", "protocol")},
                 "view": group.view,
                 "fingerprint": run.fingerprint,
+                coverage.CACHE_KEY: coverage.describe([report.run for report in group.runs]),
                 "upper_bound": group.upper_bound,
                 "n": len(group.by_seed),
                 "seeds": list(group.by_seed),
@@ -84,17 +93,19 @@ class GroupComparison:
     ) -> None:
         self.reports, self.view, self.pooled = reports, view, pooled
         self._lacking_baseline: list[Section] = []
-        experiments = defaultdict(list)
-        for report in filter(_is_finished, reports):
-            experiments[experiment_of(report.run) if pooled else report.run.id].append(report)
+        finished = list(filter(_is_finished, reports))
+        runs, experiments = [report.run for report in finished], defaultdict(list)
+        keys, covered = experiment_keys(runs), coverage.coverage_keys(runs)
+        for report in finished:
+            experiments[keys[report.run.id] if pooled else report.run.id].append(report)
         protocols = defaultdict(list)
         for members in experiments.values():
             members.sort(key=lambda report: report.run.id)
             newest = {report.run.config["seed"]: report for report in members}
-            axes = members[0].run.axes | ({"view": view} if view else {})
             group = Group(dict(sorted(newest.items())), view or members[0].headline_view)
             group.upper_bound = group.first.run.upper_bound
-            protocols[json.dumps(axes, sort_keys=True)].append(group)
+            group.unrecorded = unrecorded(group.first.run.config)
+            protocols[_axes_key(group), covered[group.first.run.id]].append(group)
         ordered = [sorted(each, key=lambda g: g.upper_bound) for each in protocols.values()]
         naming.label_groups(ordered, named=not pooled)
         self.sections = [
@@ -131,7 +142,7 @@ class GroupComparison:
                 self._lacking_baseline.append(section)
 
     def warnings(self) -> list[str]:
-        """Return sentences on left-out runs, unequal seeds, mixed versions and absent baselines."""
+        """Return sentences on what was left out or kept apart, and on scores that mean little."""
         counted = {report.run.id for group in self.groups for report in group.runs}
         left_out = [report for report in self.reports if report.run.id not in counted]
         found = []
@@ -139,7 +150,17 @@ class GroupComparison:
             found.append(f"Left out as unfinished: {_some(unfinished)}.")
         if repeats := [report.label for report in left_out if _is_finished(report)]:
             found.append(f"Left out, as a newer run has the same seed: {_some(repeats)}.")
+        by_axes = defaultdict(list)
         for section in self.sections:
+            by_axes[_axes_key(section.baseline)].append(section.heading)
+        found += [
+            f"Continued runs cover different test nodes, so these are not compared: "
+            f"{'; '.join(headings)}. To compare them, continue again with the old graph in place."
+            for headings in by_axes.values()
+            if len(headings) > 1
+        ]
+        for section in self.sections:
+            found += [f"On {section.heading}: {warning}" for warning in section.task_warnings]
             if self.pooled and len({tuple(group.by_seed) for group in section.groups}) > 1:
                 found.append(
                     f"On {section.heading} the groups have different seeds. A mean uses all seeds "
@@ -160,10 +181,24 @@ class GroupComparison:
         return [group for section in self.sections for group in section.as_json()]
 
 
+def printed_notes(sections: Sequence[Section]) -> list[str]:
+    """Return the notes for a table or figure that is read without the command's warnings."""
+    warnings = [
+        f"On {section.heading}: {warning}" if len(sections) > 1 else warning
+        for section in sections
+        for warning in section.task_warnings
+    ]
+    return [*warnings, *caveats_of(sections)]
+
+
 def caveats_of(sections: Sequence[Section]) -> list[str]:
     """Return the notes to print with the scores of `sections`."""
     groups = [group for section in sections for group in section.groups]
     return caveats([group.first.run for group in groups], [group.view for group in groups])
+
+
+def _axes_key(group: Group) -> str:
+    return json.dumps(group.first.axes(group.view), sort_keys=True)
 
 
 def _is_finished(report: Report) -> bool:

@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
 from engine.evaluation.metrics import Metric
 from engine.evaluation.seeds import Sample, SeedGroup
 from engine.options.added import upgraded
+from ngil_tui.analysis.coverage import coverage_keys
 from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import short_name
 from store import untrusted_code
@@ -37,20 +38,27 @@ def _options(config_json: str) -> str:
     return repr(sorted(distinguishing(json.loads(config_json)).items()))
 
 
-def experiment_of(run: Summary | Run) -> Hashable:
-    """Return a key that is equal for runs which differ only in their seed.
+def experiment_keys(runs: Sequence[Summary | Run]) -> dict[int, Hashable]:
+    """Return a key by run id, which is equal for runs that differ only in their seed.
 
-    It includes the fingerprint and the plugin's text, because a file can change between runs.
+    It includes the fingerprint and the plugin's text, because a file can change between runs, and
+    the test nodes that the scores cover.
     """
+    covered = coverage_keys(runs)
+    return {run.id: (_inputs(run), covered[run.id]) for run in runs}
+
+
+def _inputs(run: Summary | Run) -> Hashable:
     config_json = run.config_json if isinstance(run, Summary) else json.dumps(run.config)
     return _options(config_json), run.fingerprint, untrusted_code.as_written(run.plugin_source)
 
 
 def by_experiment(runs: Iterable[Summary]) -> list[list[Summary]]:
     """Split `runs` into lists whose members differ only in their seed, each oldest first."""
-    experiments = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.id):
-        experiments[experiment_of(run)].append(run)
+    ordered = sorted(runs, key=lambda run: run.id)
+    experiments, keys = defaultdict(list), experiment_keys(ordered)
+    for run in ordered:
+        experiments[keys[run.id]].append(run)
     return list(experiments.values())
 
 
@@ -67,5 +75,7 @@ def cached_sample(group: SeedGroup[Summary], metric: Metric) -> Sample:
 
 def has_several_seeds(runs: Iterable[Summary | Run]) -> bool:
     """Return whether any experiment among `runs` has finished with more than one seed."""
-    done = {(experiment_of(run), run.config["seed"]) for run in runs if run.status == Status.DONE}
-    return len({experiment for experiment, _ in done}) < len(done)
+    done = [run for run in runs if run.status == Status.DONE]
+    # Seeds that cover different test nodes count too: they are shown as separate groups.
+    seeds = {(_inputs(run), run.config["seed"]) for run in done}
+    return len({experiment for experiment, _ in seeds}) < len(seeds)

@@ -12,6 +12,7 @@ from typing import Any
 from sqlmodel import Session, update
 
 from engine.evaluation.metrics import all_metrics
+from ngil_tui.analysis import coverage
 from ngil_tui.analysis.report import metric_values
 from store import queries
 from store.database import Store
@@ -23,13 +24,15 @@ _RUNS_PER_TRANSACTION = 500
 
 def _metric_set() -> str:
     versions = sorted((name, metric.version) for name, metric in all_metrics().items())
-    return f"{zlib.crc32(repr(versions).encode()):08x}"
+    return f"{zlib.crc32(repr([versions, coverage.CACHE_KEY]).encode()):08x}"
 
 
 def cached_columns(config: dict[str, Any], results: Sequence[Any]) -> dict[str, Any]:
     """Return the `metrics` and `metric_set` columns of a run with this config and these results."""
     values = metric_values(config, results)
-    defined = {name: value for name, value in values.items() if value is not None}
+    defined: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
+    if gaps := coverage.find_gaps(results, config["view"]):
+        defined[coverage.CACHE_KEY] = gaps
     return {"metrics": defined, "metric_set": _metric_set()}
 
 

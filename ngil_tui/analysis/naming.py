@@ -5,9 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from engine.options.added import upgraded
+from engine.scenario.protocol import view_axes
+from ngil_tui.analysis import coverage
 from ngil_tui.analysis.groups import Group, distinguishing
 from ngil_tui.analysis.report import differing, plugin_text
 from ngil_tui.common.text import short_name, value_text
+
+# `describe` states the view that is shown, and a group's seeds each have their own parent.
+_NOT_SHARED = ("view", "views", "view_walks", "parent")
 
 
 def _method(group: Group) -> str:
@@ -41,11 +46,13 @@ def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
         for method, own in configs.items():
             shown[method] |= _varying(own)
         for group in groups:
-            shown[_method(group)] |= unshared & group.first.run.changes.keys()
+            shown[_method(group)] |= unshared & {*group.first.run.changes, "protocol", "dataset"}
     for groups in protocols:
         for group in groups:
             config, keys = _options(group), shown[_method(group)]
-            options = _options_text({key: value for key, value in config.items() if key in keys})
+            # Under --view, a plain `view=` would read as the view of the scores beside it.
+            renamed = {"view": "headline_view"} if config["view"] != group.view else {}
+            options = _options_text({renamed.get(k, k): v for k, v in config.items() if k in keys})
             group.label = f"{_method(group)} {options}".rstrip()
             if named and group.first.run.name:
                 group.label = f"{group.first.run.name} ({group.label})"
@@ -61,30 +68,62 @@ def _extend_repeated(groups: Sequence[Group], suffix: Callable[[Group], str]) ->
             group.label += f" {suffix(group)}"
 
 
-def shared_changes(groups: Sequence[Group]) -> dict[str, Any]:
-    """Return the non-default options that are equal in all groups which have them."""
-    unshared = _varying(upgraded(group.first.run.config) for group in groups)
-    return {
-        k: v for group in groups for k, v in group.first.run.changes.items() if k not in unshared
-    }
+def _shared_changes(groups: Sequence[Group]) -> dict[tuple[str, ...], dict[str, Any]]:
+    """Return the non-default options that are equal in all groups which have them.
+
+    They are listed under the methods that have them, or under () if all groups do.
+    """
+    configs = [upgraded(group.first.run.config) for group in groups]
+    left_out = _varying(configs).union(_NOT_SHARED)
+    shared: dict[tuple[str, ...], dict[str, Any]] = {(): {}}
+    for key, value in (pair for group in groups for pair in group.first.run.changes.items()):
+        if key not in left_out:
+            having = [short_name(config["method"]) for config in configs if key in config]
+            methods = () if len(having) == len(configs) else tuple(dict.fromkeys(having))
+            shared.setdefault(methods, {})[key] = value
+    return shared
+
+
+def _each(groups: Sequence[Group], key: str) -> str:
+    """Return the groups' values of `key`. Different names can stand for one graph or protocol."""
+    return " or ".join(dict.fromkeys(short_name(g.first.run.config[key]) for g in groups))
+
+
+def _view(groups: Sequence[Group]) -> str:
+    group = groups[0]
+    axes = view_axes(group.view, group.first.run.config.get("view_walks", 0))
+    return f"{axes.pop('view')} view" + (f" with {_options_text(axes)}" if axes else "")
+
+
+def _coverage(groups: Sequence[Group]) -> str:
+    return coverage.describe([report.run for group in groups for report in group.runs])
 
 
 def describe(groups: Sequence[Group]) -> str:
-    """Return the protocol, the view and the shared non-default options of `groups`, as a phrase."""
-    config = groups[0].first.run.config
-    words = [f"protocol {config['protocol']}", f"{groups[0].view} view"]
-    return ", ".join(filter(None, [*words, _options_text(shared_changes(groups))]))
+    """Return the protocol, view, shared options and missing test nodes of `groups`, as a phrase."""
+    options = (
+        _options_text(each) + (f" for {' and '.join(methods)}" if methods else "")
+        for methods, each in _shared_changes(groups).items()
+    )
+    inherited = groups[0].first.run.config.get("parent_tasks")
+    continued = f"continued after task {inherited}" if inherited else ""
+    protocol = f"protocol {_each(groups, 'protocol')}"
+    words = [protocol, _view(groups), continued, *options, _coverage(groups)]
+    return ", ".join(filter(None, words))
 
 
 def headings(protocols: Sequence[Sequence[Group]]) -> list[str]:
     """Return a heading for each list of groups: its data set, and more if two share a data set."""
-    runs, changes = [g[0].first.run for g in protocols], [shared_changes(g) for g in protocols]
-    names = [short_name(run.config["dataset"]) for run in runs]
+    names = [_each(groups, "dataset") for groups in protocols]
+    changes = [_shared_changes(groups)[()] for groups in protocols]
     keys = dict.fromkeys(key for each in changes for key in each)
     suffixes = [
-        [run.config["protocol"] for run in runs],
+        [_each(groups, "protocol") for groups in protocols],
+        list(map(_view, protocols)),
+        list(map(_coverage, protocols)),
         *([_options_text({k: each[k]} if k in each else {}) for each in changes] for k in keys),
-        [str(run.fingerprint) for run in runs],
+        [str(groups[0].first.run.fingerprint) for groups in protocols],
+        [groups[0].first.label for groups in protocols],
     ]
     for suffix in suffixes:
         seen = defaultdict(set)

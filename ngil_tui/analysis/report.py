@@ -12,6 +12,9 @@ from engine.evaluation import metrics as registry
 from engine.evaluation.metrics import Metric, Metrics, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
 from engine.options.added import upgraded
+from engine.scenario.checks import score_warnings
+from engine.scenario.protocol import view_axes
+from ngil_tui.analysis import coverage
 from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted, short_name
 from store import queries, untrusted_code
 from store.database import Store
@@ -22,13 +25,17 @@ from store.tables import Run, TaskResult
 _COPIED_TO_JSON = ("leftover", "fingerprint", "axes", "versions", "worker", "tags", "note")
 
 
+def unrecorded(config: dict[str, Any]) -> list[Metric]:
+    """Return the metrics that a run cannot have: ngil never sees the model of a user's own loop."""
+    return [registry.STATE_BYTES] if config["method"].startswith(OWN_LOOP) else []
+
+
 def metric_values(
     config: dict[str, Any], results: Sequence[TaskResult], view: str | None = None
 ) -> dict[str, Score]:
     """Return every metric of a run by name, in `view` or else in the run's headline view."""
     values = {name: m.value(results, view or config["view"]) for name, m in all_metrics().items()}
-    # ngil never sees the model that a user's own loop trains, so its size is unknown.
-    return values | ({"state_bytes": None} if config["method"].startswith(OWN_LOOP) else {})
+    return values | {metric.name: None for metric in unrecorded(config)}
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,29 @@ class Report:
     def views(self) -> list[str]:
         """The views that were scored, the headline first."""
         return list(self.results[0].scores["test"]) if self.results else [self.headline_view]
+
+    @property
+    def score_name(self) -> str:
+        """What a cell of the run's matrix is: `accuracy`, or `mean recall` over the classes."""
+        return "mean recall" if self.run.config.get("average") == "macro" else "accuracy"
+
+    @property
+    def task_warnings(self) -> list[str]:
+        """Sentences on the tasks that have no test node, or on which any model scores 100."""
+        return score_warnings(self.run.config.get("setting", ""), self.run.tasks)
+
+    @property
+    def notes(self) -> list[str]:
+        """`task_warnings`, after a sentence on the old test nodes that the scores lack."""
+        lacking = coverage.describe([self.run])
+        return [f"Old test nodes are gone: {lacking}."] * bool(lacking) + self.task_warnings
+
+    def axes(self, view: str | None = None) -> dict[str, Any]:
+        """Return the axes that the run would have with `view` as its headline view."""
+        if not view:
+            return self.run.axes
+        others = {axis: value for axis, value in self.run.axes.items() if axis != "view_walks"}
+        return others | view_axes(view, self.run.config.get("view_walks", 0))
 
     def metrics(self, view: str | None = None, split: str = "test") -> Metrics:
         """Return the matrix and the score metrics of one split, in `view` or the headline view."""
@@ -92,6 +122,8 @@ class Report:
             "seconds": run.seconds,
             "peak_memory_bytes": max((r.peak_memory_bytes for r in self.results), default=None),
             "tasks": [task | {"seconds": seconds.get(i)} for i, task in enumerate(run.tasks)],
+            coverage.CACHE_KEY: coverage.describe([run]),
+            "notes": self.notes,
             **{key: getattr(run, key) for key in _COPIED_TO_JSON},
             **{key: _iso(getattr(run, key)) for key in ("created_at", "started_at", "finished_at")},
         }
@@ -134,10 +166,21 @@ class Comparison:
         return [report.metrics(self.view) for report in self.reports]
 
     def differences(self) -> list[dict[str, Score]]:
-        """Return, for each run after the first, its headline metrics minus the first run's."""
-        first, *others = map(vars, self.metrics())
+        """Return, for each run after the first, its headline metrics minus the first run's.
+
+        They are None for a run whose scores cover other tasks or test nodes than the first run's.
+        """
         names = [metric.name for metric in registry.headline_metrics()]
-        return [{n: registry.difference(other[n], first[n]) for n in names} for other in others]
+        first, *others = map(vars, self.metrics())
+        return [
+            {name: registry.difference(other[name], first[name]) for name in names}
+            if self._covers_the_same(report)
+            else dict.fromkeys(names)
+            for report, other in zip(self.reports[1:], others, strict=True)
+        ]
+
+    def _covers_the_same(self, report: Report) -> bool:
+        return len({*coverage.coverage_keys([self.reports[0].run, report.run]).values()}) == 1
 
     def options(self) -> dict[str, list[Any]]:
         """Return each differing option with its value in each run, or None if it has none.
@@ -151,21 +194,28 @@ class Comparison:
 
     def axes(self) -> dict[str, list[Any]]:
         """Return each differing axis of the protocol, with its value in each started run."""
-        axes = differing([report.run.axes for report in self.reports if report.run.axes])
-        return {axis: v for axis, v in axes.items() if not (self.view and axis == "view")}
+        return differing([report.axes(self.view) for report in self.reports if report.run.axes])
 
     def warnings(self) -> list[str]:
-        """Return a sentence for each differing axis and for each unfinished run."""
+        """Return a sentence for each reason why the scores do not compare, or mean little."""
         started = [report for report in self.reports if report.run.axes]
         found = []
-        for axis, values in self.axes().items():
+        for axis, given in self.axes().items():
             name = "sizes (classes_per_task, leftover)" if axis == "sizes" else axis
+            values = [v or 0 for v in given] if axis == "view_walks" else given
             first_with = {
                 str(v): r.label for r, v in reversed(list(zip(started, values, strict=True)))
             }
             sides = ", ".join(f"{v} in {run}" for v, run in reversed(first_with.items()))
             found.append(f"The protocols differ in {name}: {sides}. The scores do not compare.")
+        if not all(map(self._covers_the_same, self.reports[1:])):
+            covered = (f"{r.label} has {coverage.describe([r.run]) or 'all'}" for r in self.reports)
+            found.append(
+                f"The runs are scored on different test nodes: {'; '.join(covered)}. The scores "
+                "do not compare. To score all of them, continue again with the old graph in place."
+            )
         for report in self.reports:
+            found += [f"{report.label}: {warning}" for warning in report.task_warnings]
             if (run := report.run).status != "done":
                 finished = counted(run.tasks_done, "finished task")
                 found.append(f"{report.label} is {run.status}, with {finished}.")

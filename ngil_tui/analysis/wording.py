@@ -43,7 +43,7 @@ def difference_notes(differences: Collection[Difference]) -> list[str]:
             "the intervals are not corrected."
         )
     if "too few seeds" in verdicts:
-        notes.append(f"With fewer than {FEWEST_PAIRS} seeds in common, no test is made.")
+        notes.append(f"With values for fewer than {FEWEST_PAIRS} common seeds, no test is made.")
     if "no spread" in verdicts:
         notes.append("Where every seed gives the same difference, no t test is possible.")
     return notes

@@ -24,6 +24,7 @@ from engine.events import OWN_LOOP
 from engine.methods.context import Context
 from engine.options import Options
 from engine.options.added import ADDED
+from engine.scenario.checks import score_warnings
 from engine.scenario.plan import plan_tasks
 from engine.scenario.stream import Stream
 from engine.scenario.task import Labelled
@@ -153,6 +154,8 @@ def stream(
     dataset, own = datasets.load(config), _recordable(settings or {}, taken)
     plan, flat = plan_tasks(dataset, protocol, chosen.seed), config.flat() | own
     setup = Setup(dataset, plan, ModelMetadata.of(dataset, protocol, plan))
+    for warning in score_warnings(protocol.setting, setup.metadata.tasks):
+        log.warning("%s", warning)
     [planned] = labelled([flat], labels_of(name, tags, note))
     planned.changes, planned.graphs = overrides(config) | own, [asdict(Pin.of(dataset))]
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from engine.errors import EngineError, UsageError, unknown
 from engine.evaluation.metrics import Score, all_metrics
+from ngil_tui.analysis import coverage
 from ngil_tui.analysis.filters import filtered, is_hidden_by_option
 from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.api._common import Home, opened
@@ -35,6 +36,8 @@ class Result:
         self.fap: Score = metrics.fap
         self.faf: Score = metrics.faf
         self.accuracy: Score = metrics.accuracy
+        self.notes: list[str] = report.notes
+        """Sentences on what the scores leave out, and on scores that any model would get."""
 
     @property
     def matrix(self) -> NDArray[np.float64]:
@@ -97,9 +100,12 @@ def runs(where: str = "", *, home: Home = None) -> "pd.DataFrame":
         run.config
         | {n: run.metrics.get(n) for n, m in metrics.items() if not is_hidden_by_option(m, run)}
         | {key: getattr(run, key) for key in ("name", "status", "seconds", *facts)}
+        | {coverage.CACHE_KEY: coverage.describe([run])}
         for run in found
     ]
-    columns = dict.fromkeys([*_FIRST_COLUMNS, *metrics, *facts, *(k for row in rows for k in row)])
+    columns = dict.fromkeys(
+        [*_FIRST_COLUMNS, *metrics, *facts, coverage.CACHE_KEY, *(k for row in rows for k in row)]
+    )
     index = pd.Index([label(run.id) for run in found], name="id")
     numbers = [name for name in metrics if not any(name in run.config for run in found)]
     return pd.DataFrame(rows, index, list(columns)).astype(dict.fromkeys(numbers, float))

@@ -100,4 +100,6 @@ def _train(store: Store, planned: Run, datasets: Datasets) -> Result:
     report = report_of(store, begun.id)
     if report.run.status != Status.DONE:
         raise RunError(Result(report), report.run.error)
+    for note in report.notes:
+        log.warning("%s: %s", report.label, note)
     return Result(report)

@@ -86,9 +86,11 @@ def export(
         raise UsageError(f"A terminal cannot show a {form} file. Name one with --output.")
     if form == "bundle":
         warn_unused("on a bundle", {"--groups": pooled, "--runs": pooled is False})
-    if form == "csv" and pooled is False:
-        warn_unused("on a csv of single runs", {"--against": against})
+    if form in ("csv", "latex", "markdown") and pooled is False:
+        warn_unused("on a table of single runs", {"--against": against})
     asked = choosing.parse_metrics(metric, costs=form in _TABLES)
+    if figure == "costs":
+        warn_unused("on --figure costs, which plots one", {"A second --metric": asked[1:]})
 
     store = open_store(home)
     reports = choosing.choose(store, runs, view)
@@ -97,7 +99,8 @@ def export(
             _write_bundle(store, reports, file, with_checkpoints)
         else:
             comparison = _compare(reports, form, view, pooled, against)
-            file.write(_content(comparison, form, figure or "heatmaps", asked, bool(against)))
+            tested = bool(against) and pooled is not False
+            file.write(_content(comparison, form, figure or "heatmaps", asked, tested))
     if output:
         say(f"Wrote {output}.")
 

@@ -17,12 +17,13 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAF, FAP, Matrix, Metric, cost_metrics, forgetting
-from ngil_tui.analysis.group_comparison import Section, caveats_of
+from ngil_tui.analysis.group_comparison import Section, printed_notes
 from ngil_tui.analysis.groups import Group
 from ngil_tui.common.text import printable
 from ngil_tui.render.scales import ACCURACY, Scale
 
 MOST_GROUPS, MOST_SECTIONS = 120, 20
+CHANGE = "Change since learnt (points)"
 _PAGE_INCHES, _HEATMAPS_ACROSS, _MOST_NUMBERED_TASKS = 6.75, 4, 10
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -86,9 +87,12 @@ def saved(build: Callable[[], Figure], form: str) -> bytes:
 
 def wrapped(text: str, width: int) -> str:
     """Return a user's text as at most three printable lines of `width` characters."""
+    return textwrap.fill(_legal(text), width, max_lines=3, placeholder="…", break_on_hyphens=False)
+
+
+def _legal(text: str) -> str:
     # XML does not allow U+FFFE and U+FFFF.
-    legal = printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
-    return textwrap.fill(legal, width, max_lines=3, placeholder="…", break_on_hyphens=False)
+    return printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
 
 
 def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
@@ -96,13 +100,15 @@ def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
     seeds = sorted({len(group.by_seed) for section in sections for group in section.groups})
     counts = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
     sentences = [first.format(seeds=f"{counts} seeds")] if seeds != [1] else []
+    for section in sections:
+        sentences.append(f"On {section.heading}: {section.description}.")
     width, height = figure.get_size_inches()
-    if text := textwrap.fill(" ".join([*sentences, *caveats_of(sections)]), int(width * 19)):
-        room = 0.06 + 0.12 * len(text.splitlines())
-        figure.set_size_inches(width, height + room)
-        share = room / (height + room)
-        figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share))
-        figure.text(0.5, 0.04 / (height + room), text, ha="center", va="bottom", size=6.5)
+    text = textwrap.fill(_legal(" ".join(sentences + printed_notes(sections))), int(width * 19))
+    room = 0.06 + 0.12 * len(text.splitlines())
+    figure.set_size_inches(width, height + room)
+    share = room / (height + room)
+    figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share))
+    figure.text(0.5, 0.04 / (height + room), text, ha="center", va="bottom", size=6.5)
 
 
 def _heatmaps(sections: Sequence[Section], *, of_forgetting: bool) -> Figure:
@@ -119,15 +125,21 @@ def _heatmaps(sections: Sequence[Section], *, of_forgetting: bool) -> Figure:
     for place, section in enumerate(sections):
         part = figure.add_subfigure(parts[place])
         part.suptitle(wrapped(section.heading, int(across * side * 12)), weight="bold")
-        draw_heatmaps(part, panels[place], scale, across, side)
+        name = f"{section.baseline.first.score_name.capitalize()} (%)"
+        draw_heatmaps(part, panels[place], scale, CHANGE if of_forgetting else name, across, side)
     _footnote(figure, sections, "Means over {seeds}.")
     return figure
 
 
 def draw_heatmaps(
-    part: SubFigure, matrices: dict[str, Matrix], scale: Scale, across: int, inches: float
+    part: SubFigure,
+    matrices: dict[str, Matrix],
+    scale: Scale,
+    name: str,
+    across: int,
+    inches: float,
 ) -> None:
-    """Draw `matrices` by title, in rows of `across` squares of `inches`, with one colour bar."""
+    """Draw `matrices` by title, in rows of `across` squares of `inches`, beside a bar of `name`."""
     grid = part.add_gridspec(rows := math.ceil(len(matrices) / across), across)
     for index, (title, matrix) in enumerate(matrices.items()):
         axes = part.add_subplot(grid[index])
@@ -135,7 +147,6 @@ def draw_heatmaps(
         axes.set_title(wrapped(title, int(inches * 13)))
         axes.set_xlabel("Task scored" if index + across >= len(matrices) else "")
         axes.set_ylabel("After task" if index % across == 0 else "")
-    name = "Change since learnt (points)" if scale.diverges else "Accuracy (%)"
     bar = part.colorbar(cells, ax=part.axes, label=name, shrink=0.85, aspect=18 * rows)
     bar.ax.spines["outline"].set_visible(False)
 
@@ -236,15 +247,15 @@ def _costs(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
     for section, row in zip(sections, grid, strict=True):
         for cost, axes in zip(cost_metrics(), row, strict=True):
             _cost_panel(axes, section.groups, metric, cost, styles)
-    _footnote(figure, sections, "Means over {seeds}, with bars of ± 1 sd.")
+    _footnote(figure, sections, "Means over {seeds}, with vertical bars of ± 1 sd.")
     return figure
 
 
 def _cost_panel(
     axes: Axes, groups: Sequence[Group], metric: Metric, cost: Metric, styles: _Styles
 ) -> None:
-    means = {group: group.sample(cost).mean or 0.0 for group in groups}
-    low, high = min(means.values()), max(means.values())
+    means = {group: x for group in groups if (x := group.sample(cost).mean) is not None}
+    low, high = min(means.values(), default=0), max(means.values(), default=0)
     unit, per = "s" if cost.unit == "seconds" else str(cost.unit), 1
     if cost.unit == "bytes":
         unit, per = ("MiB", 2**20) if high >= 2**20 else ("KiB", 2**10)

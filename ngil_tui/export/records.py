@@ -43,6 +43,7 @@ def _run_record(report: Report, view: str | None) -> dict[str, Any]:
         "tasks_done": run.tasks_done,
         **{key: whole[key] for key in ("upper_bound", "fingerprint", "note")},
         "tags": ", ".join(run.tags),
+        "missing_test_nodes": whole["missing_test_nodes"],
     }
     # The prefix keeps a plugin's option from taking the name of another column.
     return record | {f"config.{key}": value for key, value in run.config.items()}

@@ -1,17 +1,20 @@
 """Build result tables, without markup: a row for each group, and a column for each metric."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from engine.evaluation.metrics import FAF, FAP, Metric, headline_metrics
 from engine.evaluation.seeds import Sample
 from engine.studies.findings import Sheet
-from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
+from ngil_tui.analysis.group_comparison import GroupComparison, Section, printed_notes
+from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.paired import FEWEST_PAIRS, LEVEL
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common.text import counted, score
 
 _MOST_METRICS_ACROSS = 6
+_WITH_SD = ("%", "points")
 _SIGNS = {"higher": "↑", "lower": "↓"}
 
 
@@ -29,7 +32,7 @@ def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
 
     def cell(row: str, column: str) -> Cell:
         sample = sheet.rows[row].get(column, Sample({}))
-        has_sd = sample.sd is not None and sample.unit in ("%", "points")
+        has_sd = sample.sd is not None and sample.unit in _WITH_SD
         return Cell(
             formatted(sample.mean, sample.unit, sheet.decimals),
             score(sample.sd, decimals=sheet.decimals) if has_sd else "",
@@ -70,7 +73,7 @@ def sheet(sections: Sequence[Section], metrics: Sequence[Metric], *, tested: boo
             table.add_column(f"{prefix}n", sizes)
         for metric in metrics:
             _add_metric(table, prefix + metric.heading, section, metric, tested)
-    table.title = _caption(sections, counts, bool(table.best), tested)
+    table.title = _caption(sections, metrics, bool(table.best), tested)
     return table
 
 
@@ -88,20 +91,54 @@ def _add_metric(table: Sheet, column: str, section: Section, metric: Metric, tes
             table.signs[group.title, column] = _SIGNS.get(difference.verdict, "")
 
 
-def _caption(sections: Sequence[Section], counts: set[int], has_best: bool, tested: bool) -> str:
-    seeds = counted(min(counts), "seed") if len(counts) == 1 else "n seeds"
-    spread = "from one seed" if counts == {1} else f"as mean ± sample sd over {seeds}"
-    sentences = [f"Test scores in percent, {spread}."]
-    headings: dict[str, list[str]] = {}
-    for section in sections:
-        headings.setdefault(section.description, []).append(section.heading)
-    sentences += [f"On {' and '.join(names)}: {said}." for said, names in headings.items()]
+def _caption(
+    sections: Sequence[Section], metrics: Sequence[Metric], has_best: bool, tested: bool
+) -> str:
+    groups = [group for section in sections for group in section.groups]
+    sentences = _units_and_seeds(groups, metrics)
+    for said, names in _headings_by(sections, lambda section: section.description).items():
+        sentences.append(f"On {names}: {said}.")
     if has_best:
-        sentences.append("The best mean is in bold.")
-    if tested:
-        baselines = " or ".join(dict.fromkeys(section.baseline.label for section in sections))
-        sentences.append(
-            f"↑ and ↓ are higher and lower than {baselines} by a t test paired over "
-            f"{FEWEST_PAIRS} seeds or more (p < {LEVEL}, Holm-corrected in each column)."
+        best = "mean" if any(len(group.by_seed) > 1 for group in groups) else "value"
+        aside = ", leaving out upper bounds" * any(group.upper_bound for group in groups)
+        sentences.append(f"The best {best} of a column is in bold{aside}.")
+    compared = [section for section in sections if tested and section.others]
+    if compared and not all(metric.is_cost for metric in metrics):
+        baselines = _headings_by(compared, lambda section: section.baseline.label)
+        named = " and ".join(
+            label + f" on {names}" * (len(baselines) > 1) for label, names in baselines.items()
         )
-    return " ".join([*sentences, *caveats_of(sections)])
+        sentences.append(
+            f"↑ and ↓ mark scores that are higher and lower than those of {named}, by a t test "
+            f"paired over {FEWEST_PAIRS} seeds or more (p < {LEVEL}, Holm-corrected by column)."
+        )
+    return " ".join([*sentences, *printed_notes(sections)])
+
+
+def _headings_by(sections: Sequence[Section], key: Callable[[Section], str]) -> dict[str, str]:
+    headings = defaultdict(list)
+    for section in sections:
+        headings[key(section)].append(section.heading)
+    return {value: " and ".join(names) for value, names in headings.items()}
+
+
+def _units_and_seeds(groups: Sequence[Group], metrics: Sequence[Metric]) -> list[str]:
+    """Return the sentences that say what the cells of `metrics` are."""
+    counts = {len(group.by_seed) for group in groups}
+    seeds = counted(min(counts), "seed") if len(counts) == 1 else "n seeds"
+    sentences = []
+    if scores := [metric for metric in metrics if metric.unit in _WITH_SD]:
+        splits = " and ".join(dict.fromkeys(metric.split for metric in scores)).capitalize()
+        changes = [metric.label for metric in scores if metric.unit == "points"]
+        unit = "percentage points" if len(changes) == len(scores) else "percent"
+        if changes and unit == "percent":
+            unit += f" ({', '.join(changes)} in percentage points)"
+        spread = "from one seed" if counts == {1} else f"as mean ± sample sd over {seeds}"
+        sentences.append(f"{splits} scores in {unit}, {spread}.")
+    if others := [metric.full_name for metric in metrics if metric.unit not in _WITH_SD]:
+        spread = "from one seed" if counts == {1} else f"as the mean over {seeds}"
+        names = " and ".join(others)
+        sentences.append(f"{names[0].upper()}{names[1:]}, {spread}.")
+    if any(0 < len(g.sample(m).by_seed) < len(g.by_seed) for g in groups for m in metrics):
+        sentences.append("A mean leaves out the seeds in which its metric is undefined.")
+    return sentences

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from engine.studies.findings import Curves, Findings
 from ngil_tui.common.text import printable
-from ngil_tui.export.figures import COLOURS, MARKERS, draw_heatmaps, saved
+from ngil_tui.export.figures import CHANGE, COLOURS, MARKERS, draw_heatmaps, saved
 from ngil_tui.render.scales import Scale
 
 _MOST_TICKS = 20
@@ -33,7 +33,7 @@ def _figure(findings: Findings, caption: str) -> Figure:
         _draw_curves(panel.subplots(), curves)
     if maps:
         inches = min((_WIDTH_INCHES - 1) / len(maps), _HEATMAP_INCHES)
-        draw_heatmaps(panels[-1], maps, Scale.centred(maps.values()), len(maps), inches)
+        draw_heatmaps(panels[-1], maps, Scale.centred(maps.values()), CHANGE, len(maps), inches)
     return figure
 
 

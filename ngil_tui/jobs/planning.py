@@ -11,6 +11,7 @@ from engine.config.pins import Pin
 from engine.config.run import RunConfig
 from engine.methods import plugins
 from engine.options.added import has_old_value
+from engine.scenario.checks import require_test_nodes
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
@@ -74,6 +75,7 @@ def check(
         run.changes = {"parent": config.lineage.parent} | run.changes
         run.fingerprint, run.tasks = fingerprint(metadata.axes), list(map(dict, metadata.tasks))
     else:
+        require_test_nodes(runner.plan.describe(runner.dataset))
         run.fingerprint = fingerprint(comparable_axes(runner.dataset, config.protocol, runner.plan))
 
 

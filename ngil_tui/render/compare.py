@@ -9,7 +9,7 @@ from ngil_tui.analysis.report import Comparison, Report, caveats
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
 from ngil_tui.common.text import score
-from ngil_tui.render.panels import Panel, on_one_scale, panel_rows, task_names
+from ngil_tui.render.panels import Panel, kind_name, on_one_scale, panel_rows, task_names
 from ngil_tui.render.tables import config_line, table
 from ngil_tui.render.text import plain
 
@@ -62,14 +62,22 @@ def options_table(comparison: Comparison) -> RenderableType:
 def shown_caveats(comparison: Comparison) -> list[str]:
     """Return the notes on upper bounds and the local view that apply to the compared runs."""
     views = [comparison.view] if comparison.view else None
-    return caveats([report.run for report in comparison.reports], views)
+    notes = [f"Test scores in the {comparison.view} view."] if comparison.view else []
+    return notes + caveats([report.run for report in comparison.reports], views)
 
 
 def comparison_panels(comparison: Comparison, kind: str) -> list[Panel]:
     """Return a panel for each run, all on one scale. `kind` is "accuracy" or "forgetting"."""
     matrices, scale = on_one_scale([metrics.matrix for metrics in comparison.metrics()], kind)
     return [
-        Panel(caption(report), matrix, len(report.run.tasks), scale, kind, task_names(report))
+        Panel(
+            caption(report),
+            matrix,
+            len(report.run.tasks),
+            scale,
+            kind_name(report, kind),
+            task_names(report),
+        )
         for report, matrix in zip(comparison.reports, matrices, strict=True)
     ]
 

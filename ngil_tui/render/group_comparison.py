@@ -131,5 +131,5 @@ def groups_report(comparison: GroupComparison, metrics: Sequence[Metric]) -> Sta
             parts += [Text(costs_title(metrics[0]), "bold"), plots, ""]
     notes = ["Scores are the mean ± sd over n seeds.", *caveats_of(comparison.sections)]
     if len(comparison.sections) > 1:
-        notes.append("The tables differ in data or protocol, so their scores are not comparable.")
+        notes.append("The tables differ in tasks or protocol, so their scores are not comparable.")
     return Stack(*parts, *(Text(note, "dim") for note in notes))

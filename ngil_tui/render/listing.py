@@ -6,6 +6,7 @@ from rich.text import Text
 
 from engine.evaluation.metrics import FAP, SECONDS, Metric, headline_metrics
 from engine.evaluation.seeds import Sample
+from ngil_tui.analysis import coverage
 from ngil_tui.analysis.groups import cached_sample, finished_seeds
 from ngil_tui.analysis.report import caveats
 from ngil_tui.analysis.wording import formatted
@@ -31,13 +32,13 @@ def _style(metric: Metric) -> str:
 
 def summary_cells(run: Summary) -> dict[str, Text]:
     """Return a run's cells by column name."""
-    config = run.config
+    config, mark = run.config, coverage.MARK if coverage.gaps_of(run) else ""
     return {
         "run": Text(label(run.id)),
         "name": plain(run.name or ""),
         "status": status_text(run.status),
         "worker": plain(run.worker or "") if run.status == Status.RUNNING else Text(),
-        "method": plain(text.method_name(config, run.upper_bound)),
+        "method": plain(text.method_name(config, run.upper_bound) + mark),
         "data": plain(text.short_name(config["dataset"])),
         "protocol": plain(config["protocol"]),
         "options": config_line(run.changes),
@@ -107,7 +108,8 @@ def list_lines(runs: Sequence[Summary], room: int | None = None) -> Text:
     widths = fit_widths(natural_widths(rows), room)
     header = {column: Text(column, "dim") for column in widths}
     lines = [row_line(row, widths) for row in [header, *rows]]
-    return Text("\n").join([*lines, *(Text(note, "dim") for note in caveats(runs))])
+    notes = caveats(runs) + [coverage.MARK_NOTE] * any(map(coverage.gaps_of, runs))
+    return Text("\n").join([*lines, *(Text(note, "dim") for note in notes)])
 
 
 def queue_state(settings: QueueSettings, active: Sequence[Summary]) -> Text:

@@ -48,12 +48,24 @@ def on_one_scale(accuracies: list[Matrix], kind: str) -> tuple[list[Matrix], Sca
     return drops, Scale.centred(drops)
 
 
+def kind_name(report: Report, kind: str) -> str:
+    """Return what a heatmap of this `kind` shows. A macro average is not called accuracy."""
+    return report.score_name if kind == "accuracy" else kind
+
+
 def run_panels(report: Report, view: str) -> list[Panel]:
     """Return the accuracy panel and the forgetting panel of a run in `view`."""
     matrix, tasks = report.metrics(view).matrix, len(report.run.tasks)
     [drops], scale = on_one_scale([matrix], "forgetting")
     return [
-        Panel("Accuracy", matrix, tasks, ACCURACY, f"{view} view", task_names(report)),
+        Panel(
+            report.score_name.capitalize(),
+            matrix,
+            tasks,
+            ACCURACY,
+            f"{view} view",
+            task_names(report),
+        ),
         Panel("Forgetting", drops, tasks, scale),
     ]
 

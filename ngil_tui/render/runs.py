@@ -13,9 +13,9 @@ from engine.evaluation.metrics import (
     STRUCTURE,
     Metrics,
     headline_metrics,
-    no_longer_scored,
     score_metrics,
 )
+from engine.scenario.checks import tasks_text
 from ngil_tui.analysis.report import Report, caveats
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
@@ -74,25 +74,15 @@ def overview(console: Console, report: Report, view: str | None = None, height: 
     parts: list[RenderableType] = [title(report.run)]
     if report.run.tasks:
         parts += ["", *panel_rows(console, run_panels(report, view), 2, height), headline(metrics)]
-    notes = [*lineage_notes(report.run, metrics), *caveats([report.run], [view])]
-    return Group(*parts, *(plain(note, "dim") for note in notes))
+    return Group(*parts, *(plain(note, "dim") for note in run_notes(report, view)))
 
 
-def lineage_notes(run: Run, metrics: Metrics) -> list[str]:
-    """Return notes on the tasks that a continued run inherited or no longer scores."""
-    if "parent" not in run.config:
-        return []
-    inherited = _tasks_text(list(range(run.config["parent_tasks"])))
-    notes = [f"Learned in {run.config['parent']}: {inherited}."]
-    if gone := no_longer_scored(metrics.matrix):
-        notes.append(f"Left out of the scores, because no test nodes remain: {_tasks_text(gone)}.")
-    return notes
-
-
-def _tasks_text(tasks: list[int]) -> str:
-    if len(tasks) > 2 and tasks[-1] - tasks[0] == len(tasks) - 1:
-        return f"tasks {tasks[0] + 1} to {tasks[-1] + 1}"
-    return f"task{'s' if len(tasks) > 1 else ''} {', '.join(str(task + 1) for task in tasks)}"
+def run_notes(report: Report, view: str) -> list[str]:
+    """Return the notes to print under a run's scores in `view`."""
+    config, notes = report.run.config, [*report.notes, *caveats([report.run], [view])]
+    if "parent" not in config:
+        return notes
+    return [f"Learned in {config['parent']}: {tasks_text(range(config['parent_tasks']))}.", *notes]
 
 
 def views_table(report: Report) -> Table:

@@ -120,6 +120,11 @@ def _class_notes(dataset: Dataset) -> list[str]:
     small = [dataset.class_names[label] for label in np.flatnonzero(sizes < _MIN_CLASS_SIZE)]
     if not small:
         return []
+    if sizes.max() == 1:
+        return [
+            "Every labelled node has a class of its own, so a run would have no test node. If the "
+            "labels are names or ids, give another column as --label."
+        ]
     return [
         f"Classes too small to split three ways: {preview(small)}, kept. The first node of "
         "such a class is for training, and the second for testing."

@@ -131,7 +131,7 @@ class CompareScreen(ComparisonScreen):
         panels, reports = render.comparison_panels(comparison, self.kind), comparison.reports
         shown = min(max(self.size.width // _PANEL_WIDTH, 3), _MOST_PANELS) - 1
         with_views = (
-            replace(panel, subtitle=f"{self.kind}, {self.view or report.headline_view}")
+            replace(panel, subtitle=f"{panel.subtitle}, {self.view or report.headline_view}")
             for panel, report in zip(panels[:shown], reports, strict=False)
         )
         title = f"Δ {reports[1].label} − {reports[0].label}"

@@ -21,7 +21,7 @@ from ngil_tui.dashboard.widgets.costs import Costs
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.render import group_comparison as render
-from ngil_tui.render.panels import Panel, difference_panel, on_one_scale, task_names
+from ngil_tui.render.panels import Panel, difference_panel, kind_name, on_one_scale, task_names
 from ngil_tui.render.text import plain
 
 _MOST_CURVES = 12
@@ -181,7 +181,8 @@ class GroupsScreen(ComparisonScreen):
         panels = [
             Panel(
                 *(group.title, matrix, section.tasks, scale),
-                subtitle=f"{self.kind}, {counted(len(group.by_seed), 'seed')}",
+                subtitle=f"{kind_name(group.first, self.kind)}, "
+                + counted(len(group.by_seed), "seed"),
                 task_names=_task_names(group),
             )
             for group, matrix in zip(groups, matrices, strict=True)

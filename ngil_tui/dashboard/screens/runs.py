@@ -134,7 +134,7 @@ class RunsScreen(ListingScreen):
         marked = f" · {len(self.table.marked):,} marked" if self.table.marked else ""
         if marked and (hidden := len(self.table.marked.keys() - set(self.table.keys))):
             marked += f", {hidden:,} of them hidden"
-        line = Text(f"{state}{marked} · s sorts · † upper bound")
+        line = Text(f"{state}{marked} · s sorts · † upper bound · ‡ lost test nodes")
         show_texts(self, status=plain(self._filter_error, "bold") if self._filter_error else line)
 
     def action_open(self) -> None:

@@ -5,7 +5,7 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
 
-from ngil_tui.analysis.report import Report, caveats
+from ngil_tui.analysis.report import Report
 from ngil_tui.dashboard.widgets.basic import show_texts
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.render import runs as render
@@ -28,7 +28,7 @@ class RunHeading(Vertical):
     def show(self, report: Report, view: str) -> None:
         """Show a run, with its scores in `view`."""
         run, metrics = report.run, report.metrics(view)
-        lineage, scores = render.lineage_notes(run, metrics), render.headline(metrics)
+        scores = render.headline(metrics)
         if run.status == Status.RUNNING:
             progress = render.progress(run, len(run.tasks), 12)
             scores = Text.assemble(render.headline(metrics, parts=False), "   ", progress)
@@ -37,7 +37,7 @@ class RunHeading(Vertical):
             title=render.title(run),
             scores=scores,
             error=plain(run.error or "", lines=True),
-            caveats=plain(" ".join([*lineage, *caveats([run], [view])]), "dim"),
+            caveats=plain(" ".join(render.run_notes(report, view)), "dim"),
         )
 
 

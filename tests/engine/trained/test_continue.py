@@ -30,7 +30,7 @@ def test_without_the_old_graph_its_tasks_have_no_score(ngil, learn, teach, whole
     second = teach(1, part(whole, [2, 3])).json
     assert second["matrix"][-1] == [None, second["fap"]]
     assert (second["faf"], second["structure"]) == (None, None)
-    assert "no test nodes remain: task 1" in ngil("show", 2).out
+    assert "Old test nodes are gone: task 1 unscored" in ngil("show", 2).out
 
     third = teach(2, part(whole, [4, 5]), name="last").json
     assert [score is None for score in third["matrix"][-1]] == [True, False, False]

@@ -101,3 +101,14 @@ def test_another_view_and_metric(ngil, store):
     assert "lwf 4 +16.0" in " ".join(squeezed(ngil("compare", "1-8", "--metric", "faf").out))
     assert "Did you mean 'faf'" in ngil("compare", "1-8", "--metric", "faff", code=2).err
     assert "run8 lwf" in ngil("compare", "1-8", "--runs").out
+
+
+@pytest.mark.parametrize("view", ["view=4-hop", "views=[4-hop]"])
+def test_walks_part_runs_only_in_a_view_that_they_sample(ngil, quick, view):
+    ngil("run", "-m", "bare", *quick, "--set", view, "--set", "view_walks=0,2")
+    sampled = ngil("compare", 1, 2, "--view", "4-hop", "--json").json
+    assert "view_walks: 0 in run1, 2 in run2" in sampled["warnings"][0]
+    assert [group["differences"] for group in sampled["groups"]] == [None, None]
+    exact = ngil("compare", 1, 2, "--view", "full", "--json").json
+    assert (exact["warnings"], exact["axes"]) == ([], {})
+    assert exact["groups"][1]["differences"]["fap"]["mean"] == 0

@@ -84,7 +84,7 @@ def test_another_protocol_names_the_axes_that_a_config_file_keeps(queued, tmp_pa
         ("show 1 --losses --view detached", "--view has no effect with --losses"),
         ("show 1 --json --view detached", "--view has no effect with --json"),
         ("export 1 2 --runs -o a.ngil", "--runs has no effect on a bundle"),
-        ("export 1 2 --runs -f csv --against run2", "--against has no effect on a csv"),
+        ("export 1 2 --runs -f csv --against run2", "--against has no effect on a table"),
         ("compare 1 2 --groups --runs", "--groups/--runs is given 2 times"),
         ("reproduce --seeds 0-2", "The option seed has no effect without the NAME"),
         ("study -o a.png", "--output has no effect without the NAME"),

@@ -2,7 +2,7 @@ from ngil_tui.dashboard.widgets.heatmaps import HeatmapView
 from store import editing, lifecycle
 from store.tables import Run, Status
 from tests.support.runs import add_run, begin, finished
-from tests.support.seeds import add_seeds
+from tests.support.seeds import add_continued, add_seeds
 
 
 async def test_marked_seeds_compare_as_groups(dashboard, store):
@@ -40,3 +40,14 @@ async def test_groups_follow_the_store(dashboard, store):
             with store.writing() as session:
                 editing.remove(session, [session.get_one(Run, run.id)])
             await user.sees("None of these runs is finished")
+
+
+async def test_seeds_that_lost_old_test_nodes_are_a_group_of_their_own(dashboard, store):
+    for seed, found in enumerate([[10, 10], [10, 10], [0, 10]]):
+        add_continued(store, found, seed=seed)
+    async with dashboard((160, 48)) as user:
+        await user.sees("bare‡")
+        await user.press("g")
+        await user.sees("2 groups of 3 runs")
+        await user.press("a", "c")
+        await user.sees("1 of 2 · digits", "cover different test nodes")

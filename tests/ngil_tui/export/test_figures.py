@@ -12,7 +12,8 @@ def texts(svg):
 def test_heatmaps_hold_the_means(ngil, paper):
     chosen = "export", "method=lwf", "-f", "svg"
     svg = ngil(*chosen).out
-    assert texts(svg).count("64.0") == 2 and "Means over 4 seeds." in texts(svg)
+    assert texts(svg).count("64.0") == 2
+    assert "Means over 4 seeds. On digits: protocol default, full view." in " ".join(texts(svg))
     assert "−36.0" in texts(ngil(*chosen, "--figure", "forgetting").out)
     assert ngil(*chosen).out == svg
 

@@ -1,0 +1,75 @@
+"""Find the tasks whose scores mean nothing: those with no test node, or with only one class."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from engine.errors import UsageError
+from engine.scenario.settings import SETTINGS
+
+Tasks = Sequence[Mapping[str, Any]]
+"""The `TaskSummary` of each task, from a plan or from a stored run."""
+
+
+def require_test_nodes(tasks: Tasks, as_learnt: Tasks = ()) -> None:
+    """Raise a `UsageError` that names the cause if none of `tasks` has a test node.
+
+    For a continued run, `as_learnt` are the tasks with all the nodes that they once had.
+    """
+    if not (cause := _why_no_test_node(tasks)):
+        return
+    if any(task["test"] for task in as_learnt):
+        cause = (
+            "There is no test node: those of the old tasks are gone, and no new task has two "
+            "labelled nodes of one class. Put the old graph back, or label more of the new nodes."
+        )
+    raise UsageError(cause)
+
+
+def score_warnings(setting: str, tasks: Tasks) -> list[str]:
+    """Return a sentence for each reason why some scores of `tasks` say nothing about a model."""
+    if cause := _why_no_test_node(tasks):
+        return [cause]
+    found = []
+    if untested := [j for j, task in enumerate(tasks) if not task["test"]]:
+        found.append(f"There is no test node in {tasks_text(untested)}, so no metric covers it.")
+    tested = [j for j, task in enumerate(tasks) if task["test"]]
+    # A run from a newer version's bundle can have a setting that this version lacks.
+    if setting in SETTINGS and SETTINGS[setting].has_heads:
+        if single := [j for j in tested if len(tasks[j]["classes"]) == 1]:
+            found.append(
+                f"With setting={setting}, a task of one class always scores 100, which inflates "
+                f"FAP and hides forgetting. That applies to {tasks_text(single)}."
+            )
+    elif early := [j for j in tested if len(_classes(tasks[: j + 1])) == 1]:
+        found.append(
+            f"Every score after {tasks_text(early)} is 100 for any model, because only one class "
+            "has been seen by then."
+        )
+    return found
+
+
+def tasks_text(tasks: Iterable[int]) -> str:
+    """Return tasks that count from 0 as users read them: `task 2`, `tasks 1, 3`, `tasks 1 to 4`."""
+    numbers = sorted({task + 1 for task in tasks})
+    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"tasks {numbers[0]} to {numbers[-1]}"
+    return f"task{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
+
+
+def _classes(tasks: Tasks) -> set[str]:
+    return {name for task in tasks for name in task["classes"]}
+
+
+def _why_no_test_node(tasks: Tasks) -> str | None:
+    if not tasks or any(task["test"] for task in tasks):
+        return None
+    nodes = sum(task["train"] + task["validation"] for task in tasks)
+    if nodes == len(_classes(tasks)):
+        return (
+            "There is no test node, as every labelled node in the tasks has a class of its own. "
+            "If the labels are names or ids, import the graph with another column as --label."
+        )
+    return (
+        "There is no test node, as no task has two labelled nodes of one class. Make fewer and "
+        "larger tasks, or label more nodes."
+    )
