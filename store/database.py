@@ -102,7 +102,7 @@ class Store(Layout):
             self._open()
         with self.explaining_failures(), self._write_lock():
             if self._copy:
-                # The caller deletes files by what it reads, so the copy must be up to date.
+                # The caller decides which files to delete from what it reads, so refresh the copy.
                 self._read_from_copy()
             yield
 

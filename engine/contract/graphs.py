@@ -11,7 +11,7 @@ from engine.data.graph import UNLABELLED, Dataset, Graph
 Mask = NDArray[np.bool_]
 CLASSES, FEATURES = 6, 24
 _PERIODS_OF_PAIR = ([0, 2], [0, 1, 2], [1, 2])
-"""The periods of each pair of classes: one leaves and returns, one stays, and one comes late."""
+"""The periods in which the classes 0 and 1, 2 and 3, and 4 and 5 have nodes."""
 
 
 @cache

@@ -37,7 +37,7 @@ Measures = dict[str, float | None]
 
 
 class Distortion(Experiment):
-    """Embedding distance by hops in one plain model, and the covering radius of each selector."""
+    """Embedding distance by hops in a model of all classes, and each selector's covering radius."""
 
     def conditions(self, request: Request) -> list[Condition]:
         rows = [_PLAIN_MODEL, *request.rows(_SELECTORS)]

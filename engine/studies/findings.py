@@ -27,7 +27,7 @@ class Sheet:
     """The heading above the row labels."""
     decimals: int = 1
     headings: Sequence[str] = ()
-    """If given, the columns form equal blocks, and each is named `HEADING COLUMN`."""
+    """Optional headings, each over an equal block of columns, whose keys are `HEADING COLUMN`."""
     upper_bounds: set[str] = field(default_factory=set)
     """The rows that are set apart as upper bounds."""
     best: set[tuple[str, str]] = field(default_factory=set)

@@ -37,7 +37,7 @@ class Columns:
             indices = self._indices(theirs)
             if len(indices) == self.count and (indices == np.arange(self.count)).all():
                 if bool(self.names) != bool(theirs.names):
-                    notes.append("Features are matched by position, as only one side names them.")
+                    notes.append("Features are matched by position, as only one graph names them.")
                 return dataset
             features = _moved(dataset.graph.features, indices, self.count, notes)
         except _Mismatch as mismatch:
@@ -46,7 +46,7 @@ class Columns:
         return replace(dataset, graph=graph, feature_names=self.names)
 
     def _indices(self, theirs: "Columns") -> Ids:
-        """Return the model's index for each of their columns, or `_ABSENT`."""
+        """Return the model's index for each column of `theirs`, or `_ABSENT`."""
         if theirs.count and not self.count:
             raise _Mismatch(
                 f"it has {theirs.count:,}, and the model learned from edges alone. Import it "
@@ -54,7 +54,8 @@ class Columns:
             )
         if self.names and theirs.names and self.names != theirs.names:
             return self._indices_by_name(self.names, theirs.names, theirs.listed)
-        # Lists of numbers are only as wide as the highest number that happens to be in them.
+        # Features given as lists of column numbers end at the highest one used, so widths may
+        # differ.
         by_number = theirs.listed and theirs.count and not (self.names or theirs.names)
         if theirs.count != self.count and not (
             by_number and (self.listed or theirs.count < self.count)
@@ -88,7 +89,7 @@ class Columns:
 
 
 class _Mismatch(Exception):
-    """Its message says how the features differ, and what to do."""
+    """A graph's features do not match the model's. The message says how, and what to do."""
 
 
 def _moved(features: Features, indices: Ids, width: int, notes: list[str]) -> Features:
@@ -96,8 +97,8 @@ def _moved(features: Features, indices: Ids, width: int, notes: list[str]) -> Fe
     known = indices[entries.col] != _ABSENT
     if 2 * known.sum() < entries.nnz:
         raise _Mismatch(
-            "most of what its nodes list is unknown to the model. Use the words or numbers that "
-            "the model learned from"
+            "most of its nonzero features are unknown to the model. Use the words or numbers "
+            "that the model learned from"
         )
     if unknown := np.count_nonzero(indices == _ABSENT):
         notes.append(f"Features that the model does not have: {unknown:,}, left out.")

@@ -10,7 +10,10 @@ _REPORTS_KEPT = 64
 
 
 class RunIndex:
-    """Summaries of all `runs` and of the `active` ones by id, and the queue's `settings`."""
+    """Holds each run's summary by id in `runs`, and the queue's `settings`.
+
+    `active` has only the queued and running runs.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store

@@ -14,7 +14,10 @@ from store.tables import Run
 
 
 def present_environment() -> dict[str, str]:
-    """Return the variables that a run keeps. Paths are absolute, as a worker starts elsewhere."""
+    """Return the environment variables to store with a run.
+
+    Paths are made absolute, because a worker has another working folder.
+    """
     values = {name: variable(name) for name in VARIABLES if variable(name)}
     if "://" not in values.get(DATA_MIRROR, "://"):
         values[DATA_MIRROR] = str(typed_path(values[DATA_MIRROR]).absolute())
@@ -27,7 +30,7 @@ def environment_of(run: Run) -> dict[str, str]:
 
 
 def pins_of(session: Session, run: Run) -> list[Pin]:
-    """Return a pin for each of the run's `sources_of`.
+    """Return the pin (content hashes) of the run's graph, then those of its ancestors' graphs.
 
     A run of 0.1.0 has no pins. They are derived from its digest, and from those of its ancestors.
     """

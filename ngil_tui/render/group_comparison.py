@@ -1,4 +1,7 @@
-"""The terminal report that compares groups of seeds."""
+"""The terminal report that compares groups of seeds.
+
+A section holds the groups that share a data set and protocol.
+"""
 
 from collections.abc import Sequence
 from functools import partial

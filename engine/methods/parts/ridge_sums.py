@@ -11,7 +11,7 @@ from torch.nn.functional import one_hot, pad
 _STRIP = 256
 _PROBES = 32
 _MIN_PENALTY = 1e-7
-"""The smallest penalty for each row in the sums. float32 cannot resolve a smaller one."""
+"""The penalty is at least this times the number of rows. A smaller one is lost in float32."""
 
 
 @dataclass(frozen=True)

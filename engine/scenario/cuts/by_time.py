@@ -72,7 +72,7 @@ class ByTime(Cut):
 
 
 def period_starts(times: Times, periods: int | Sequence[int | float | str]) -> Times:
-    """Return the start of each period after the first. Each period holds one of `times` or more."""
+    """Return the start of each period after the first. No period is left without a time."""
     values, counts = np.unique(times, return_counts=True)
     if isinstance(periods, int):
         return values[_even_cuts(counts, min(periods, len(values)))]
@@ -90,7 +90,10 @@ def period_starts(times: Times, periods: int | Sequence[int | float | str]) -> T
 
 
 def _even_cuts(counts: np.ndarray, parts: int) -> list[int]:
-    """Return where to cut `counts` so that each part is nearest to an equal share of the rest."""
+    """Return the indices that cut `counts` into `parts` with about equal sums.
+
+    Each cut is chosen in turn, nearest to an equal share of what remains.
+    """
     before, cuts = np.concatenate([[0], np.cumsum(counts)]), [0]
     for left in range(parts, 1, -1):
         first, last = cuts[-1] + 1, len(counts) - left + 1
@@ -100,7 +103,7 @@ def _even_cuts(counts: np.ndarray, parts: int) -> list[int]:
 
 
 def _as_time(boundary: int | float | str, times: Times) -> Any:
-    """Read a period's boundary. Among dates, 2020 and 2020-06 mean the start of that period."""
+    """Read a period's boundary. For dates, 2020 and 2020-06 mean the first day of each."""
     dated = times.dtype.kind == "M"
     if not dated and not isinstance(boundary, str):
         return boundary
