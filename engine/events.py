@@ -1,10 +1,10 @@
 """The events that a run emits as it trains. Every field is plain data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from engine.evaluation.metrics import Scores
+from engine.evaluation.metrics import OwnNumber, Scores
 
 if TYPE_CHECKING:
     from engine.scenario.plan import TaskSummary
@@ -57,6 +57,11 @@ class TaskFinished:
     memory_bytes: int
     peak_memory_bytes: int
     checkpoint: bytes
+    predictions: dict[str, str] = field(default_factory=dict)
+    """Packed `NodePredictions` of the headline view: this task's test nodes under `learnt`, and
+    after the last task all test nodes under `final`."""
+    numbers: dict[str, OwnNumber] = field(default_factory=dict)
+    """What the method gave to `Context.record_metric`, by name."""
 
 
 Event = Started | Logged | Progressed | TaskFinished

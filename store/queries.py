@@ -14,7 +14,7 @@ from sqlmodel import Session, col, select
 
 from store.errors import Damaged
 from store.references import KEPT
-from store.tables import ERASED, Run, TaskLosses, TaskResult
+from store.tables import ERASED, Run, TaskLosses, TaskPredictions, TaskResult
 
 
 def _parsed(field: str) -> "cached_property[Any]":
@@ -136,6 +136,12 @@ def losses(session: Session, run_id: int) -> list[dict[str, list[float]]]:
     """Return the loss curves by name for each of a run's tasks, the current one included."""
     query = select(TaskLosses).where(TaskLosses.run_id == run_id).order_by(col(TaskLosses.task))
     return [row.curves for row in session.exec(query)]
+
+
+def predictions(session: Session, run_id: int) -> dict[int, dict[str, str]]:
+    """Return a run's packed predictions by task, for the tasks that recorded them."""
+    query = select(TaskPredictions).where(TaskPredictions.run_id == run_id)
+    return {row.task: row.packed for row in session.exec(query.order_by(col(TaskPredictions.task)))}
 
 
 def parent_of(session: Session, run: Run) -> Run | None:

@@ -168,6 +168,7 @@ def _reconcile(database: sqlite3.Connection, layout: Layout) -> tuple[int, list[
     highest_id = max(layout.highest_id_on_disk(), scored, *stored)
     done = "coalesce((SELECT tasks_done FROM run WHERE id = run_id), -1)"
     database.execute(f"DELETE FROM task_result WHERE task >= {done}")
+    database.execute(f"DELETE FROM task_predictions WHERE task >= {done}")
     database.execute(f"DELETE FROM task_losses WHERE task > {done}")
     database.execute("DELETE FROM sqlite_sequence")
     database.execute("INSERT INTO sqlite_sequence VALUES ('run', ?)", [highest_id])

@@ -15,7 +15,7 @@ from store import checkpoints, queries, reservations
 from store.database import Store, layout_of
 from store.errors import RequestError, Unwritable
 from store.references import KEPT, label
-from store.tables import ACTIVE, ERASED, Run, TaskLosses, TaskResult
+from store.tables import ACTIVE, ERASED, Run, TaskLosses, TaskPredictions, TaskResult
 
 _KEPT_WHEN_ERASED = {"id", "revision", "config", "status"}
 _CHECKPOINT = re.compile(r"run([0-9]+)/task([0-9]+)\.pt")
@@ -133,7 +133,7 @@ def _erase_rows(session: Session, run_id: int) -> None:
     The row stays so that an open dashboard sees the change, and the highest revision never falls.
     """
     connection = session.connection()
-    for table in (TaskResult, TaskLosses):
+    for table in (TaskResult, TaskLosses, TaskPredictions):
         connection.execute(delete(table).where(col(table.run_id) == run_id))
     # The identity is cleared too, so that importing a bundle with this run adds it again.
     empty = Run(config={}, removal=ERASED).model_dump(exclude=_KEPT_WHEN_ERASED)

@@ -125,6 +125,20 @@ class TaskResult(SQLModel, table=True):
     peak_memory_bytes: int
     checkpoint_digest: str | None = None
     """Identifies the checkpoint of this task, so that no other file is taken for it."""
+    numbers: dict[str, Any] = Field(
+        default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
+    )
+    """The numbers that the method recorded during this task, by name."""
+
+
+class TaskPredictions(SQLModel, table=True):
+    """The predicted class of test nodes after one task, kept apart as few commands read it."""
+
+    __tablename__ = "task_predictions"
+
+    run_id: int = Field(foreign_key="run.id", primary_key=True, ondelete="CASCADE")
+    task: int = Field(primary_key=True)
+    packed: dict[str, str] = Field(sa_type=JSON)
 
 
 class TaskLosses(SQLModel, table=True):

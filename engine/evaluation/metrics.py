@@ -5,9 +5,10 @@ the figures and the API all read that list. In the formulas, r[i][j] is the scor
 training on task i, in percent. None means that a score or a metric is undefined.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, Literal, NotRequired, Protocol
@@ -15,10 +16,29 @@ from typing import Any, Literal, NotRequired, Protocol
 # Before Python 3.12, pydantic can validate only this TypedDict, and bundles validate rows.
 from typing_extensions import TypedDict
 
+from engine.evaluation.evidence import Confusion
+
 Score = float | None
 Matrix = list[list[Score]]
-Unit = Literal["%", "points", "count", "bytes", "seconds"]
+Unit = Literal["%", "points", "count", "bytes", "seconds", "number"]
 """How a value is printed. Points are differences between percentages, and carry a sign."""
+OWN_PREFIX = "my_"
+OWN_NAME = re.compile(OWN_PREFIX + "[a-z0-9_]{1,40}")
+"""The name of a number that a method records. No metric or option of ngil's has its prefix."""
+LARGEST_OWN_NUMBER = 1e100
+"""Beyond it, a variance could overflow."""
+
+
+class Ahead(TypedDict):
+    """The results just before task t is learnt, with its nodes in the graph."""
+
+    score: Score
+    """The score on task t."""
+    commonest: Score
+    """The score on task t of always naming the commonest class of the earlier training nodes."""
+    recurs: bool
+    """Whether task t has nodes of an earlier class."""
+    unknown_auroc: Score
 
 
 class Row(TypedDict):
@@ -32,10 +52,23 @@ class Row(TypedDict):
     """How many of task j's nodes were scored."""
     on_arrival: NotRequired[list[Score]]
     """s[t][j] for j < t: the score with task t's nodes in the graph, before training on them."""
+    confusion: NotRequired[str]
+    """The packed `Confusion` of all tasks' nodes. 0.1.0 recorded neither this nor what follows."""
+    base_classes: NotRequired[int]
+    """The number of classes of the first task."""
+    ahead: NotRequired[Ahead]
+    """Only in the headline view, from the second task on."""
 
 
 Scores = dict[str, dict[str, Row]]
 """Rows by split (`test`, `validation`) and view."""
+
+
+class OwnNumber(TypedDict):
+    """A number that a method recorded during a task."""
+
+    value: float
+    higher_is_better: bool
 
 
 class FinishedTask(Protocol):
@@ -45,6 +78,7 @@ class FinishedTask(Protocol):
     seconds: float
     model_bytes: int
     memory_bytes: int
+    numbers: dict[str, OwnNumber]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +92,9 @@ class Metric:
     explanation: str
     """One sentence, for help texts."""
     compute: Callable[[Sequence[Any]], Score]
-    """Takes a `Row` for each finished task, or a `FinishedTask` if the metric is a cost. There is
-    at least one. It returns None, and never NaN, where the value is undefined or not recorded."""
+    """Takes a `Row` for each finished task, or a `FinishedTask` unless the metric `is_score`.
+    There is at least one. It returns None, and never NaN, where the value is undefined or not
+    recorded."""
     unit: Unit = "%"
     higher_is_better: bool = True
     is_cost: bool = False
@@ -67,12 +102,20 @@ class Metric:
     list_heading: str = ""
     """A metric with this set is a headline metric: lists of runs and default tables show it."""
     split: str = "test"
+    """The nodes that it is scored on. It is empty for a method's own number."""
     version: int = 1
     """Raise it when `compute` changes, so that stores recompute their cached values."""
 
+    @property
+    def is_score(self) -> bool:
+        """Whether it is computed from the scores of one split and view."""
+        return bool(self.split) and not self.is_cost
+
     @cached_property
     def validation(self) -> "Metric":
-        """The same metric on the validation nodes."""
+        """The same metric on the validation nodes, or this one if it reads no test node."""
+        if not self.is_score or self.split != "test":
+            return self
         name, heading = f"validation_{self.name}", f"Validation {self.label}"
         return replace(
             self,
@@ -96,7 +139,7 @@ class Metric:
 
     def value(self, results: Sequence[FinishedTask], view: str) -> Score:
         """Return the metric in `view` after the last of `results`, or None if there are none."""
-        inputs = results if self.is_cost else [each.scores[self.split][view] for each in results]
+        inputs = [each.scores[self.split][view] for each in results] if self.is_score else results
         return self.compute(inputs) if inputs else None
 
     def history(self, results: Sequence[FinishedTask], view: str) -> list[Score]:
@@ -159,6 +202,36 @@ def _structure(rows: Sequence[Row]) -> Score:
     return _mean(per_task)
 
 
+def confusion_of(row: Row) -> Confusion | None:
+    """Return the confusion counts of `row`, or None if they were not recorded."""
+    return Confusion.unpacked(row["confusion"]) if "confusion" in row else None
+
+
+def _macro_f1(rows: Sequence[Row]) -> Score:
+    counts = confusion_of(rows[-1])
+    return _mean(each.f1 for each in counts.by_class) if counts else None
+
+
+def _base_and_new(rows: Sequence[Row]) -> tuple[Score, Score]:
+    counts, base = confusion_of(rows[-1]), rows[-1].get("base_classes")
+    if counts is None or base is None:
+        return None, None
+    return counts.accuracy(slice(base)), counts.accuracy(slice(base, None))
+
+
+def _ahead(rows: Sequence[Row]) -> list[Ahead]:
+    """Return the results before each task from the second, or none unless all were recorded."""
+    found = [row["ahead"] for row in rows[1:] if "ahead" in row]
+    return found if len(found) == len(rows) - 1 else []
+
+
+def _forward(rows: Sequence[Row]) -> Score:
+    tasks = _ahead(rows)
+    if not any(task["recurs"] for task in tasks):
+        return None
+    return _mean(difference(task["score"], task["commonest"]) for task in tasks)
+
+
 METRICS = [
     FAP := Metric(
         "fap",
@@ -209,6 +282,51 @@ METRICS = [
         lambda rows: difference(_faf(rows), _structure(rows)),
         unit="points",
     ),
+    Metric(
+        "macro_f1",
+        "Macro F1",
+        "mean F1 of the classes",
+        "The mean F1 score over all classes seen, after the last task.",
+        _macro_f1,
+    ),
+    Metric(
+        "anytime",
+        "Anytime",
+        "anytime accuracy",
+        "The accuracy on all test nodes so far, as a mean over the rows of the matrix.",
+        lambda rows: _mean(_accuracy([row]) for row in rows),
+    ),
+    BASE_ACCURACY := Metric(
+        "base_accuracy",
+        "Base accuracy",
+        "final accuracy on the base classes",
+        "The final accuracy on the test nodes of the first task's classes.",
+        lambda rows: _base_and_new(rows)[0],
+    ),
+    NEW_ACCURACY := Metric(
+        "new_accuracy",
+        "New accuracy",
+        "final accuracy on the new classes",
+        "The final accuracy on the test nodes of the classes that came after the first task.",
+        lambda rows: _base_and_new(rows)[1],
+    ),
+    Metric(
+        "forward",
+        "Forward",
+        "forward transfer",
+        "The mean score on a task just before it is learnt, minus that of always naming the "
+        "commonest class so far. It is defined only if classes recur.",
+        _forward,
+        unit="points",
+    ),
+    Metric(
+        "unknown_auroc",
+        "Unknown AUROC",
+        "detection of unknown classes",
+        "How well the largest softmax probability tells the test nodes of old classes from those "
+        "of new ones, just before a task is learnt, as a mean over the tasks.",
+        lambda rows: _mean(task["unknown_auroc"] for task in _ahead(rows)),
+    ),
     STATE_BYTES := Metric(
         "state_bytes",
         "State",
@@ -247,10 +365,36 @@ def headline_metrics() -> list[Metric]:
     return [metric for metric in METRICS if metric.list_heading]
 
 
-def all_metrics() -> dict[str, Metric]:
-    """Return every metric by name: the test scores, the validation scores, then the costs."""
+def summary_metrics(config: Mapping[str, Any]) -> list[Metric]:
+    """Return the metrics that sum up a run: the headline ones, and two more if it is few-shot."""
+    return headline_metrics() + [BASE_ACCURACY, NEW_ACCURACY] * (config.get("shots") is not None)
+
+
+@cache
+def own_metric(name: str, higher_is_better: bool) -> Metric:
+    """Return the metric for a number that a method records under `name`."""
+
+    def latest(tasks: Sequence[FinishedTask]) -> Score:
+        return next((t.numbers[name]["value"] for t in reversed(tasks) if name in t.numbers), None)
+
+    explanation = "The last value that the method recorded under this name."
+    return Metric(name, name, name, explanation, latest, "number", higher_is_better, split="")
+
+
+def own_metrics(results: Iterable[FinishedTask]) -> list[Metric]:
+    """Return a metric for each number that a method recorded in `results`."""
+    found = {name: each["higher_is_better"] for r in results for name, each in r.numbers.items()}
+    return [own_metric(*each) for each in found.items()]
+
+
+def all_metrics(results: Iterable[FinishedTask] = ()) -> dict[str, Metric]:
+    """Return every metric by name.
+
+    They are the test scores, the validation scores, the costs, and the own numbers in `results`.
+    """
     twins = (metric.validation for metric in score_metrics())
-    return {metric.name: metric for metric in (*score_metrics(), *twins, *cost_metrics())}
+    every = (*score_metrics(), *twins, *cost_metrics(), *own_metrics(results))
+    return {metric.name: metric for metric in every}
 
 
 class Metrics(SimpleNamespace):

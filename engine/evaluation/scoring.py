@@ -1,27 +1,41 @@
 """Score a model on held-out nodes, which gives one row of each accuracy matrix."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from engine.data.graph import Floats, Graph, Ids
 from engine.errors import DivergedError
+from engine.evaluation.evidence import Confusion, NodePredictions
 from engine.evaluation.heads import mask_heads
 from engine.evaluation.metrics import Row, Score, Scores
 from engine.evaluation.views import HELD_OUT, ViewGraph, view_graphs
+from engine.scenario.plan import Role
 from engine.scenario.stream import Stream
 
 Predict = Callable[[Graph, Ids], Floats]
 
 
-def score(stream: Stream, predict: Predict, task: int) -> Scores:
-    """Return the scores on tasks 0 to `task` in every view, for test and validation nodes."""
+def score(stream: Stream, predict: Predict, task: int) -> tuple[Scores, dict[str, str]]:
+    """Score tasks 0 to `task` in every view, for test and validation nodes.
+
+    Returns the scores, and the headline view's `TaskFinished.predictions`.
+    """
     scores: Scores = {role.name.lower(): {} for role in HELD_OUT}
+    kept = {}
     for view in stream.protocol.scored_views:
-        for split, row in _rows(stream, predict, view_graphs(stream, view, task), task).items():
-            scores[split][view] = row
-    return scores
+        predicted = _classify(stream, predict, view_graphs(stream, view, task), task)
+        for role in HELD_OUT:
+            row = scores[role.name.lower()][view] = _row(stream, predicted, role, task)
+            row["confusion"] = _confusion(stream, predicted, role, task).packed()
+            row["base_classes"] = stream.seen(0)
+        if view == stream.protocol.view:
+            kept["learnt"] = _test_nodes(stream, predicted, task, task).packed()
+            if task == len(stream) - 1:
+                kept["final"] = _test_nodes(stream, predicted, 0, task).packed()
+    return scores, kept
 
 
 def score_on_arrival(stream: Stream, predict: Predict, task: int) -> dict[str, list[Score]]:
@@ -31,14 +45,15 @@ def score_on_arrival(stream: Stream, predict: Predict, task: int) -> dict[str, l
     """
     if stream.protocol.graph != "evolving":
         return {}
-    old = stream.nodes(0, task - 1, *HELD_OUT)
-    rows = _rows(stream, predict, [ViewGraph(stream.graph_so_far(task), old, old)], task - 1)
-    return {split: row["scores"] for split, row in rows.items()}
+    old, last = stream.nodes(0, task - 1, *HELD_OUT), task - 1
+    predicted = _classify(stream, predict, [ViewGraph(stream.graph_so_far(task), old, old)], last)
+    return {role.name.lower(): _row(stream, predicted, role, last)["scores"] for role in HELD_OUT}
 
 
-def _rows(stream: Stream, predict: Predict, shown: list[ViewGraph], last: int) -> dict[str, Row]:
+def _classify(stream: Stream, predict: Predict, shown: list[ViewGraph], last: int) -> Ids:
+    """Return a class for each node of the stream. It is 0 for the nodes that are not shown."""
     seen = stream.seen(last)
-    right = np.zeros(len(stream.labels), bool)
+    predicted = np.zeros(len(stream.labels), np.int64)
     for graph, nodes, stream_nodes in shown:
         if not len(nodes):
             continue
@@ -46,20 +61,41 @@ def _rows(stream: Stream, predict: Predict, shown: list[ViewGraph], last: int) -
         if logits.isnan().any():
             raise DivergedError(f"The model's outputs are NaN after task {last + 1}")
         logits = mask_heads(logits, stream.heads(last), stream.task_of[stream_nodes])
-        right[stream_nodes] = logits.numpy().argmax(1) == stream.labels[stream_nodes]
-
-    rows = {}
-    for role in HELD_OUT:
-        tasks = [stream.nodes(task, task, role) for task in range(last + 1)]
-        rows[role.name.lower()] = Row(
-            scores=[_average(right[n], stream.labels[n], stream.protocol.average) for n in tasks],
-            hits=[int(right[nodes].sum()) for nodes in tasks],
-            counts=[len(nodes) for nodes in tasks],
-        )
-    return rows
+        predicted[stream_nodes] = logits.numpy().argmax(1)
+    return predicted
 
 
-def _average(right: np.ndarray, labels: Ids, average: str) -> Score:
+def _row(stream: Stream, predicted: Ids, role: Role, last: int) -> Row:
+    labels, average = stream.labels, stream.protocol.average
+    nodes = stream.nodes(0, last, role)
+    ends = np.searchsorted(stream.task_of[nodes], np.arange(last + 2))
+    tasks = [nodes[start:end] for start, end in pairwise(ends)]
+    right = predicted == labels
+    return Row(
+        scores=[task_score(right[nodes], labels[nodes], average) for nodes in tasks],
+        hits=[int(right[nodes].sum()) for nodes in tasks],
+        counts=[len(nodes) for nodes in tasks],
+    )
+
+
+def _confusion(stream: Stream, predicted: Ids, role: Role, last: int) -> Confusion:
+    nodes = stream.nodes(0, last, role)
+    labels = stream.labels[nodes]
+    # A held-out node can arrive before any training node of its class.
+    size = max(stream.seen(last), int(labels.max(initial=-1)) + 1)
+    cells, counts = np.unique(labels * size + predicted[nodes], return_counts=True)
+    return Confusion(size, cells.tolist(), counts.tolist())
+
+
+def _test_nodes(stream: Stream, predicted: Ids, first: int, last: int) -> NodePredictions:
+    nodes = stream.nodes(first, last, Role.TEST)
+    indices = stream.dataset_nodes[nodes].tolist()
+    ids = [stream.node_ids[index] for index in indices] if stream.node_ids else None
+    return NodePredictions(indices, ids, stream.labels[nodes].tolist(), predicted[nodes].tolist())
+
+
+def task_score(right: np.ndarray, labels: Ids, average: str) -> Score:
+    """Return the accuracy (`micro`) or the mean recall (`macro`) of some nodes, in percent."""
     if not len(labels):
         return None
     if average == "micro":

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from engine.errors import Cancelled, DivergedError
+from engine.errors import Cancelled, DivergedError, UsageError
+from engine.evaluation.metrics import LARGEST_OWN_NUMBER, OWN_NAME, OWN_PREFIX, OwnNumber
 from engine.events import Emit, Logged, Progressed
 from engine.seeding import random_stream
 
@@ -27,6 +29,7 @@ class Context:
         self._seed, self._task, self._emit, self._cancelled = seed, task, emit, cancelled
         self._latest: dict[str, float] = {}
         self.losses: dict[str, list[float]] = {}
+        self.numbers: dict[str, OwnNumber] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Return a new generator that depends only on the run's seed, the task and `purpose`.
@@ -48,6 +51,25 @@ class Context:
                 raise DivergedError(f"The loss {name!r} became NaN or infinite {where}")
             curve.append(value)
         self._latest |= losses
+
+    def record_metric(self, name: str, value: Any, *, higher_is_better: bool = True) -> None:
+        """Record a number of the method's own as the metric `my_NAME`.
+
+        `value` is a finite number, or a tensor that holds one. The run's value is the last one
+        recorded, and can be filtered, sorted, tested, tabled and tuned for like any metric.
+        """
+        key = OWN_PREFIX + str(name).removeprefix(OWN_PREFIX)
+        if not OWN_NAME.fullmatch(key):
+            raise UsageError(
+                f"{name!r} cannot name a metric. Use 1 to 40 lower-case letters, digits and _."
+            )
+        try:
+            number = float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            number = math.nan
+        if not abs(number) < LARGEST_OWN_NUMBER:
+            raise UsageError(f"The metric {name!r} must be one finite number, not {value!r:.60}.")
+        self.numbers[key] = OwnNumber(value=number, higher_is_better=bool(higher_is_better))
 
     def steps(self, count: int) -> Iterator[int]:
         """Yield `range(count)`, and report progress after each step.

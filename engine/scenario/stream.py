@@ -21,7 +21,7 @@ class Stream:
         self.protocol = protocol
         kept = np.flatnonzero(plan.task_of != DROPPED)
         order = kept[np.argsort(plan.task_of[kept], kind="stable")]
-        self.dataset_nodes = order
+        self.dataset_nodes, self.node_ids = order, dataset.node_ids
         self.task_of, self.role_of = plan.task_of[order], plan.role_of[order]
         self._whole = dataset.graph.subgraph(order)
         self._is_structural = not dataset.graph.feature_count

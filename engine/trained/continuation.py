@@ -65,7 +65,8 @@ class ContinuedRunner(Runner):
         plan = _plan_for_present_nodes(metadata, merged, lineage.parent_tasks, notes)
         if metadata.leftover:
             notes.append(config.protocol.leftover_note(metadata.leftover))
-        joined = replace(merged.dataset, synthetic=dataset.synthetic)
+        ids = [each or "" for each in merged.node_ids(np.arange(len(merged.present)))]
+        joined = replace(merged.dataset, synthetic=dataset.synthetic, node_ids=ids)
         return Setup(joined, replace(plan, notes=notes), metadata)
 
     def restore(self, method: Method, content: bytes) -> None:

@@ -95,6 +95,9 @@ class _MethodLearner(Learner):
     def seed(self, task: int) -> None:
         torch.manual_seed(derive_seed(self.run_seed, task, "torch"))
 
+    def buffers(self) -> Iterator[torch.Tensor]:
+        return self.method.model.buffers()
+
     def save(self, task: Task) -> Saved:
         # If a method is given all earlier labels, that data counts as its memory, as in replay.
         store = memory.by_id if task.keeps_old_nodes else memory.whole

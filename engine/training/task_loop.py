@@ -5,14 +5,18 @@ import resource
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from engine.data.graph import Dataset, Floats, Graph, Ids
 from engine.errors import Cancelled
+from engine.evaluation.look_ahead import Remembering, look_ahead
+from engine.evaluation.metrics import Ahead, Score
 from engine.evaluation.scoring import score, score_on_arrival
 from engine.events import Emit, Logged, Started, TaskFinished
 from engine.methods.context import Context
@@ -22,6 +26,7 @@ from engine.scenario.plan import Plan
 from engine.scenario.stream import Stream
 from engine.scenario.task import Task
 from engine.training.metadata import ModelMetadata
+from engine.training.side_effects import restoring
 
 _LIBRARIES = ("ngil", "torch", "torch-geometric", "numpy", "scipy", "cvxpy")
 
@@ -67,6 +72,10 @@ class Learner(ABC):
     def seed(self, task: int) -> None:  # noqa: B027
         """Seed the random generators that this task will use."""
 
+    def buffers(self) -> Iterable[Tensor]:
+        """Return the tensors that a forward pass may update, such as running statistics."""
+        return ()
+
     def save(self, task: Task) -> Saved:
         """Return the state to keep, now that `task` has been learnt."""
         return Saved()
@@ -87,19 +96,41 @@ def each_task(
         start, context = time.perf_counter(), Context(seed, index, emit, cancelled)
         task = stream.task(index, learner.needs_history)
         learner.seed(index)
-        arrival = score_on_arrival(stream, partial(learner.logits, stream.seen(index - 1)), index)
+        arrival, ahead = _score_before(stream, learner, index, context)
         # Seed again, so that training does not depend on what scoring drew.
         learner.seed(index)
 
         yield task, context
 
-        scores = score(stream, partial(learner.logits, task.seen), index)
+        scores, predictions = score(stream, partial(learner.logits, task.seen), index)
         for split, row in arrival.items():
             scores[split]["full"]["on_arrival"] = row
+        for split, found in ahead.items():
+            scores[split][stream.protocol.view]["ahead"] = found
         saved, seconds = learner.save(task)._asdict(), time.perf_counter() - start
+        saved |= {"predictions": predictions, "numbers": context.numbers}
         emit(
             TaskFinished(index, scores, context.losses, seconds, peak_memory_bytes=_peak(), **saved)
         )
+
+
+def _score_before(
+    stream: Stream, learner: Learner, index: int, context: Context
+) -> tuple[dict[str, list[Score]], dict[str, Ahead]]:
+    """Return the results of `score_on_arrival` and `look_ahead` before task `index` is learnt."""
+    predict = Remembering(partial(learner.logits, stream.seen(index - 1)))
+    arrival = score_on_arrival(stream, predict, index)
+    try:
+        with restoring(learner.buffers()):
+            return arrival, look_ahead(stream, predict, index)
+    except Exception as error:
+        # A user's model need not accept nodes before it learns their task, as with an embedding
+        # for each node. Its other scores are still valid.
+        context.log(
+            f"Warning: the model cannot predict task {index + 1} before learning it "
+            f"({type(error).__name__}: {error}), so forward and unknown_auroc are not recorded."
+        )
+        return arrival, {}
 
 
 @cache

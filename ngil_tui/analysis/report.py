@@ -9,12 +9,12 @@ from typing import Any
 from sqlmodel import Session
 
 from engine.evaluation import metrics as registry
-from engine.evaluation.metrics import Metric, Metrics, Score, all_metrics, summarise
+from engine.evaluation.metrics import Metric, Metrics, Row, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
 from engine.options.added import upgraded
 from engine.scenario.checks import score_warnings
 from engine.scenario.protocol import view_axes
-from ngil_tui.analysis import coverage
+from ngil_tui.analysis import classes, coverage
 from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted, short_name
 from store import queries, untrusted_code
 from store.database import Store
@@ -34,7 +34,8 @@ def metric_values(
     config: dict[str, Any], results: Sequence[TaskResult], view: str | None = None
 ) -> dict[str, Score]:
     """Return every metric of a run by name, in `view` or else in the run's headline view."""
-    values = {name: m.value(results, view or config["view"]) for name, m in all_metrics().items()}
+    view = view or config["view"]
+    values = {name: metric.value(results, view) for name, metric in all_metrics(results).items()}
     return values | {metric.name: None for metric in unrecorded(config)}
 
 
@@ -88,17 +89,47 @@ class Report:
         others = {axis: value for axis, value in self.run.axes.items() if axis != "view_walks"}
         return others | view_axes(view, self.run.config.get("view_walks", 0))
 
+    def rows(self, view: str | None = None, split: str = "test") -> list[Row]:
+        """Return each finished task's results on one split, in `view` or the headline view."""
+        view = view or self.headline_view
+        return [result.scores[split][view] for result in self.results]
+
     def metrics(self, view: str | None = None, split: str = "test") -> Metrics:
         """Return the matrix and the score metrics of one split, in `view` or the headline view."""
-        view = view or self.headline_view
-        return summarise([result.scores[split][view] for result in self.results])
+        return summarise(self.rows(view, split))
+
+    @property
+    def why_no_evidence(self) -> str:
+        """A sentence for a run that has no confusion counts or predictions."""
+        if not self.results:
+            return f"{self.label} is {self.run.status}, with no finished task."
+        return (
+            f"Not recorded: {self.label} is from before ngil kept the predicted classes. "
+            f"`ngil rerun {self.label}` records them."
+        )
+
+    def node_columns(self, store: Store) -> dict[str, list[Any]] | None:
+        """Load each test node's predicted class when its task ended and at the end, by column."""
+        with store.reading() as session:
+            return classes.node_columns(self.run.tasks, queries.predictions(session, self.run.id))
+
+    def forgotten(self, store: Store, view: str | None = None) -> list[classes.Record] | None:
+        """Return the classes in `view`, the most forgotten first, or None if not recorded."""
+        nodes = self.node_columns(store) if view in (None, self.headline_view) else None
+        return classes.worst_first(self.run.tasks, self.rows(view), nodes)
 
     def value(self, metric: Metric, view: str | None = None) -> Score:
         """Return `metric` after the last finished task, in `view` or the headline view."""
         return metric.value(self.results, view or self.headline_view)
 
     def _scores_json(self, split: str) -> dict[str, Any]:
-        views = {view: vars(self.metrics(view, split)) for view in self.views}
+        views = {}
+        for view in self.views:
+            rows = self.rows(view, split)
+            views[view] = vars(summarise(rows)) | {
+                "classes": classes.class_records(self.run.tasks, rows),
+                "confusion": classes.confusion_matrix(rows),
+            }
         return {**views[self.headline_view], "views": views}
 
     def as_json(self) -> dict[str, Any]:
@@ -116,6 +147,7 @@ class Report:
             "validation": self._scores_json("validation"),
             "upper_bound": run.upper_bound,
             **{cost.name: self.value(cost) for cost in registry.cost_metrics()},
+            **{own.name: self.value(own) for own in registry.own_metrics(self.results)},
             "state_bytes": last and last.model_bytes + last.memory_bytes,
             "model_bytes": last and last.model_bytes,
             "memory_bytes": last and last.memory_bytes,

@@ -74,6 +74,10 @@ class Task:
         """Add a point to each named curve."""
         self._context.record({name: torch.as_tensor(v).item() for name, v in losses.items()})
 
+    def record_metric(self, name: str, value: Any, *, higher_is_better: bool = True) -> None:
+        """Record a number of your own as the metric `my_NAME`. The run keeps the last value."""
+        self._context.record_metric(name, value, higher_is_better=higher_is_better)
+
 
 def _as_data(labelled: Labelled) -> "Data":
     y = np.full(labelled.graph.size, UNLABELLED)

@@ -26,7 +26,7 @@ from ngil_tui.jobs.planning import Labels, check, labelled
 from store import checkpoints, queries
 from store.database import Store
 from store.references import find, label
-from store.tables import RESUMABLE, Run, Status, TaskLosses, TaskResult
+from store.tables import RESUMABLE, Run, Status, TaskLosses, TaskPredictions, TaskResult
 
 
 def plan_children(
@@ -78,6 +78,8 @@ def inherit(store: Store, session: Session, run: Run) -> None:
         session.add(TaskResult(run_id=run.id, **result.model_dump(exclude={"run_id"})))
     for task, curves in enumerate(queries.losses(session, parent.id)):
         session.add(TaskLosses(run_id=run.id, task=task, curves=curves))
+    for task, packed in queries.predictions(session, parent.id).items():
+        session.add(TaskPredictions(run_id=run.id, task=task, packed=packed))
     for name in ("tasks_done", "seconds", "metrics", "metric_set"):
         setattr(run, name, getattr(parent, name))
 

@@ -21,7 +21,7 @@ from store import checkpoints, lifecycle, queries
 from store.database import Store
 from store.errors import StoreError
 from store.references import label, storable
-from store.tables import Run, Status, TaskLosses, TaskResult
+from store.tables import Run, Status, TaskLosses, TaskPredictions, TaskResult
 
 PROGRESS_SECONDS = 0.4
 
@@ -144,6 +144,8 @@ class Recorder:
         with lifecycle.owned(self.store, self.run_id, self.owner) as (session, run):
             stored = {k: v for k, v in vars(event).items() if k in TaskResult.model_fields}
             session.add(TaskResult(run_id=self.run_id, checkpoint_digest=digest, **stored))
+            if packed := event.predictions:
+                session.add(TaskPredictions(run_id=self.run_id, task=event.task, packed=packed))
             self._write_losses(session, event.task, event.losses)
             results = queries.results(session, [run.id])[run.id]
             run.sqlmodel_update(cached_columns(run.config, results))

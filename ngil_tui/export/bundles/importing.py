@@ -18,7 +18,7 @@ from store import checkpoints, editing, lifecycle, scratch, space, untrusted_cod
 from store.database import Store
 from store.errors import RequestError
 from store.references import label
-from store.tables import RESUMABLE, Run, TaskLosses, TaskResult
+from store.tables import RESUMABLE, Run, TaskLosses, TaskPredictions, TaskResult
 
 _KEPT_AT_AN_UPDATE = {"name", "tags", "note", "config", "changes", "plugin_source", "graphs"}
 _ABSENT_PARENT = "a run of another store"
@@ -175,9 +175,11 @@ def _store_results(session: Session, run: Run, record: Record) -> None:
     session.flush()
     results = [result.model_dump() for result in record.results]
     losses = [{"curves": curves} for curves in record.losses]
-    for table, rows in ((TaskResult, results), (TaskLosses, losses)):
+    predictions = [packed and {"packed": packed} for packed in record.predictions]
+    tables = (TaskResult, results), (TaskLosses, losses), (TaskPredictions, predictions)
+    for table, rows in tables:
         session.connection().execute(delete(table).where(col(table.run_id) == run.id))
-        if keyed := [row | {"run_id": run.id, "task": task} for task, row in enumerate(rows)]:
+        if keyed := [row | {"run_id": run.id, "task": i} for i, row in enumerate(rows) if row]:
             session.connection().execute(insert(table), keyed)
 
 

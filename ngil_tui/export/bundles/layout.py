@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, NotRequired, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator, with_config
 from typing_extensions import TypedDict
 
-from engine.evaluation.metrics import Row
+from engine.evaluation.evidence import Confusion, NodePredictions
+from engine.evaluation.metrics import LARGEST_OWN_NUMBER, OWN_NAME, OwnNumber, Row
 from store.editing import LONGEST_NOTE
 from store.references import LONGEST_NAME
 
@@ -75,6 +76,7 @@ class Result(_Strict):
     model_bytes: Count
     memory_bytes: Count
     peak_memory_bytes: Count
+    numbers: dict[Annotated[str, Field(pattern=f"^{OWN_NAME.pattern}$")], OwnNumber] = {}
 
 
 class Key(_Strict):
@@ -122,6 +124,7 @@ class Record(_Strict):
     """The run that this one continues."""
     results: list[Result]
     losses: list[dict[str, Annotated[list[float], Field(min_length=1)]]]
+    predictions: list[dict[str, str]] = []
 
     @model_validator(mode="after")
     def _holds_together(self) -> Self:
@@ -142,7 +145,27 @@ class Record(_Strict):
                     raise ValueError(f"the scores after task {task} are incomplete")
                 if not all(map(_is_in_range, rows.values())):
                     raise ValueError(f"a score or a count after task {task} is out of range")
+        if not self._has_valid_evidence():
+            raise ValueError("its confusion counts, predictions or own numbers are not valid")
         return self
+
+    def _has_valid_evidence(self) -> bool:
+        classes = len({name for task in self.run.tasks for name in task["classes"]})
+        splits = (r.scores[split] for r in self.results for split in ("test", "validation"))
+        counts = (
+            row["confusion"] for rows in splits for row in rows.values() if "confusion" in row
+        )
+        nodes = (packed for task in self.predictions for packed in task.values())
+        numbers = (each["value"] for result in self.results for each in result.numbers.values())
+        try:
+            return (
+                len(self.predictions) <= len(self.results)
+                and all(Confusion.unpacked(packed).fits(classes) for packed in counts)
+                and all(NodePredictions.unpacked(packed).fits(classes) for packed in nodes)
+                and all(abs(number) < LARGEST_OWN_NUMBER for number in numbers)
+            )
+        except (ValueError, TypeError):
+            return False
 
 
 def _fits(row: Row, task: int) -> bool:
@@ -151,6 +174,8 @@ def _fits(row: Row, task: int) -> bool:
 
 
 def _is_in_range(row: Row) -> bool:
-    scores = (score or 0 for score in (*row["scores"], *row.get("on_arrival", ())))
-    counts = (*row["hits"], *row["counts"])
+    ahead: dict[str, Any] = dict(row.get("ahead", {}))
+    before = (*row.get("on_arrival", ()), *map(ahead.get, ("score", "commonest", "unknown_auroc")))
+    scores = (score or 0 for score in (*row["scores"], *before))
+    counts = (*row["hits"], *row["counts"], row.get("base_classes", 0))
     return all(0 <= score <= 100.001 for score in scores) and all(0 <= n < 2**62 for n in counts)

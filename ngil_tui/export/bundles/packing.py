@@ -66,6 +66,7 @@ def _record(store: Store, report: Report) -> dict[str, Any]:
     run["graphs"] = [{key: pin[key] for key in ("content", "used")} for pin in run["graphs"]]
     with store.reading() as session:
         losses = queries.losses(session, report.run.id)
+        predictions = queries.predictions(session, report.run.id)
         parent = queries.parent_of(session, report.run)
     return {
         "run": run | {"plugin_source": untrusted_code.as_written(report.run.plugin_source)},
@@ -75,4 +76,5 @@ def _record(store: Store, report: Report) -> dict[str, Any]:
             for result in report.results
         ],
         "losses": losses,
+        "predictions": [predictions.get(task, {}) for task in range(len(report.results))],
     }

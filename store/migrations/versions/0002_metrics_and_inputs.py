@@ -32,6 +32,20 @@ def upgrade() -> None:
     op.execute("UPDATE run SET from_bundle = 1 WHERE host IS NULL AND started_at IS NOT NULL")
     op.add_column("task_result", sa.Column("checkpoint_digest", sa.String))
     _record_checkpoints(op.get_bind())
+    _add_evidence()
+
+
+def _add_evidence() -> None:
+    """Add the places for a method's own numbers and for the test nodes' predicted classes."""
+    op.add_column("task_result", sa.Column("numbers", sa.JSON, nullable=False, server_default="{}"))
+    op.create_table(
+        "task_predictions",
+        sa.Column(
+            "run_id", sa.Integer, sa.ForeignKey("run.id", ondelete="CASCADE"), primary_key=True
+        ),
+        sa.Column("task", sa.Integer, primary_key=True),
+        sa.Column("packed", sa.JSON, nullable=False),
+    )
 
 
 def _record_checkpoints(connection: sa.Connection) -> None:

@@ -124,7 +124,7 @@ def prefers_2_then_0(graph, nodes):
     ],
 )
 def test_scores(axes, first, second):
-    rows = [score(stream(**axes), prefers_2_then_0, task)["test"]["full"] for task in (0, 1)]
+    rows = [score(stream(**axes), prefers_2_then_0, task)[0]["test"]["full"] for task in (0, 1)]
     assert [row["scores"] for row in rows] == [first, second]
     assert (rows[0]["hits"], rows[1]["counts"]) == ([3], [4, 2])
 
@@ -135,7 +135,7 @@ def test_scores_on_arrival_use_the_new_graph_and_the_old_classes():
         return np.stack([leaf, ~leaf, np.full(len(nodes), 9)], 1).astype(float)
 
     # Node 6 is a leaf until node 5 arrives, and is then taken for class 1.
-    assert score(stream(), zero_if_a_leaf, 0)["test"]["full"]["scores"] == [100]
+    assert score(stream(), zero_if_a_leaf, 0)[0]["test"]["full"]["scores"] == [100]
     assert score_on_arrival(stream(), zero_if_a_leaf, 1)["test"] == [75]
     assert score_on_arrival(stream(graph="constant"), zero_if_a_leaf, 1) == {}
 
