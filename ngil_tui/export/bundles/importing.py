@@ -175,7 +175,7 @@ def _store_results(session: Session, run: Run, record: Record) -> None:
     session.flush()
     results = [result.model_dump() for result in record.results]
     losses = [{"curves": curves} for curves in record.losses]
-    predictions = [packed and {"packed": packed} for packed in record.predictions]
+    predictions = [{"packed": each} if each else {} for each in record.predictions[: len(results)]]
     tables = (TaskResult, results), (TaskLosses, losses), (TaskPredictions, predictions)
     for table, rows in tables:
         session.connection().execute(delete(table).where(col(table.run_id) == run.id))

@@ -159,8 +159,7 @@ class Record(_Strict):
         numbers = (each["value"] for result in self.results for each in result.numbers.values())
         try:
             return (
-                len(self.predictions) <= len(self.results)
-                and all(Confusion.unpacked(packed).fits(classes) for packed in counts)
+                all(Confusion.unpacked(packed).fits(classes) for packed in counts)
                 and all(NodePredictions.unpacked(packed).fits(classes) for packed in nodes)
                 and all(abs(number) < LARGEST_OWN_NUMBER for number in numbers)
             )

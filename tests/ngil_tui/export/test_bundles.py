@@ -59,7 +59,7 @@ def test_an_unknown_key_in_a_row_survives_export_and_import(ngil, there, store, 
     with store.writing() as session:
         result = session.get_one(TaskResult, (1, 0))
         scores = json.loads(json.dumps(result.scores))
-        scores["test"]["full"]["confusion"] = [[9, 1], [0, 0]]
+        scores["test"]["full"]["calibration"] = [[9, 1], [0, 0]]
         result.scores = scores
     ngil("export", "1", "-o", bundle)
     there("import", bundle)
