@@ -43,7 +43,7 @@ class Ridge(Method):
             description="Most entries in a node's row. The state is about 2·width² bytes.",
         )
         penalty: float | Literal["auto"] = Field(
-            "auto", description="The L2 penalty λ, or auto to estimate it from the running sums."
+            1.0, description="The L2 penalty λ, or auto to estimate it from the running sums."
         )
         expansion: int = Field(
             1024,
@@ -61,6 +61,13 @@ class Ridge(Method):
             ge=0,
             le=1000,
             description="Penalty on the change that new edges cause in old nodes' outputs.",
+        )
+        sketch: Annotated[int, Needs.positive("hops")] = Field(
+            256,
+            ge=0,
+            le=4096,
+            description="Random directions that estimate a wide row's length in prediction. Twice "
+            "as many old nodes then measure drift. 0 is exact.",
         )
 
         @field_validator("penalty", mode="before")
@@ -87,7 +94,9 @@ class Ridge(Method):
 
     def __init__(self, options: Options, features: int, device: torch.device) -> None:
         super().__init__(options, features, device)
-        self.rows = Rows(features, options.hops, options.width, options.expansion, device)
+        self.rows = Rows(
+            features, options.hops, options.width, options.expansion, device, options.sketch
+        )
 
     def learn(self, task: Task, context: Context) -> None:
         sums = Sums(self.rows.width, task.seen, self.memory, self.device)
@@ -104,8 +113,7 @@ class Ridge(Method):
 
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
         weights = _LOGIT_SCALE * self.memory["weights"].to(self.device)
-        logits = [rows @ weights for rows in self.rows.batches(graph, nodes)]
-        return torch.cat(logits) if logits else weights[:0]
+        return self.rows.times(graph, nodes, weights)
 
     def _add_labels(self, sums: Sums, train: Labelled) -> None:
         """Add the rows of `train` to `sums`, each weighted by its class size ** -class_balance."""
@@ -125,8 +133,9 @@ class Ridge(Method):
         before, options = task.previous_graph, self.options
         if before is None or before is task.graph or not (options.drift and before.size):
             return
-        nodes = context.rng("drift").choice(before.size, min(before.size, _DRIFT_SAMPLE), False)
-        old, new = (torch.cat([*self.rows.batches(g, nodes)]) for g in (before, task.graph))
+        count = min(before.size, _DRIFT_SAMPLE, 2 * self.rows.sketch or _DRIFT_SAMPLE)
+        nodes = context.rng("drift").choice(before.size, count, False)
+        old, new = (self.rows.of_sample(g, nodes) for g in (before, task.graph))
         sums.penalise((new - old) * math.sqrt(options.drift * sums.mass / len(nodes)))
 
     def _fit(self, sums: Sums) -> Fit:

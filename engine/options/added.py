@@ -24,6 +24,7 @@ class Added(NamedTuple):
 
 
 ADDED: dict[str, Added] = {
+    "sketch": Added(0, beside=("class_balance", "expansion", "drift")),
     "pass_layers": Added(True, beside=("backbone", "backbone_args")),
     "match_nodes": Added("auto", beside=("parent",)),
     "old_graphs": Added("exact", beside=("parent",)),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from engine.options.added import has_old_value
 from engine.options.base import Options
 
 
@@ -29,12 +30,16 @@ class Needs:
 
 
 def ignored_options(options: Options, protocol: Any) -> list[str]:
-    """Return a sentence for each option that differs from its default and has no effect."""
+    """Return a sentence for each option that differs from its default and has no effect.
+
+    An old run holds the old value of each later option, which nobody chose, so that is not listed.
+    """
     return [
         f"{key} has no effect in this run: it needs {need.what}."
         for key, field in type(options).model_fields.items()
         for need in field.metadata
         if isinstance(need, Needs)
         and getattr(options, key) != field.default
+        and not has_old_value(key, getattr(options, key))
         and not need.holds(options, protocol)
     ]

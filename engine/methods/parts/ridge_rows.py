@@ -1,7 +1,7 @@
 """Ridge's fixed feature map, from a node and its neighbourhood to a row of the design matrix."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from engine.data.graph import Csr, Features, Graph, Ids
-from engine.nn.sparse import SparseMatrix
+from engine.methods.parts.ridge_hops import Propagation
+from engine.nn.sparse import as_matrix
 from engine.scenario.extent import Extent
 
 NARROW = 512
@@ -24,6 +25,8 @@ _LENGTH_WEIGHT = 0.5
 _PROPAGATED_VALUES, _MAX_CHUNK_COLUMNS = 2**24, 128
 _HELD_VALUES = 2**26
 _CHUNK_VALUES = 2**23
+_LEAST_SAVING = 4
+"""A sketch is used only where the hop sum has more than this many times its entries."""
 
 
 class Rows:
@@ -37,11 +40,19 @@ class Rows:
     - with at most `NARROW` features, up to `expansion` random Fourier features of the blocks above
       (Rahimi and Recht 2007).
 
-    The attribute `width` is the actual number of entries.
+    The attribute `width` is the actual number of entries. With a `sketch` above 0, `times` does not
+    build wide rows, and estimates the length of their hop sum from that many random directions. The
+    attribute `sketch` is 0 where that would save little.
     """
 
     def __init__(
-        self, features: int, hops: int, width: int, expansion: int, device: torch.device
+        self,
+        features: int,
+        hops: int,
+        width: int,
+        expansion: int,
+        device: torch.device,
+        sketch: int = 0,
     ) -> None:
         self.hops, self.device = hops, device
         self._is_narrow = features <= NARROW
@@ -61,11 +72,16 @@ class Rows:
         self._phases = self._tensor(rng.uniform(0, 2 * math.pi, cosines))
         self.width = self._linear + cosines
 
+        is_wide = spread + own == self.width and spread > _LEAST_SAVING * sketch
+        self.sketch = sketch if is_wide else 0
+        signs = 2 * rng.randint(2, size=(spread, self.sketch)) - 1
+        self._signs = self._tensor(signs / math.sqrt(self.sketch or 1))
+
     def working_bytes(self, extent: Extent) -> int:
         """Estimate the peak memory of `batches`, in bytes."""
         nodes = extent.whole.nodes
         rows = min(nodes * self._linear, _HELD_VALUES) + 3 * _CHUNK_VALUES
-        spreading = 3 * nodes * _chunk_columns(nodes) if self.hops else 0
+        spreading = 4 * nodes * _chunk_columns(nodes) + 3 * extent.whole.entries if self.hops else 0
         return 3 * nodes * extent.row_bytes + 4 * (rows + spreading)
 
     def batches(self, graph: Graph, nodes: Ids) -> Iterator[Tensor]:
@@ -73,8 +89,26 @@ class Rows:
         inputs = self._inputs(graph.features)
         held = _HELD_VALUES // self._linear
         for start in range(0, len(nodes), held):
-            linear = self._linear_rows(graph, inputs, nodes[start : start + held])
+            linear = self._linear_rows(graph, inputs, nodes[start : start + held], self._propagate)
             yield from map(self._expanded, linear.split(_CHUNK_VALUES // self.width))
+
+    def of_sample(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the rows of a few `nodes` at once, [nodes, width]."""
+        if not self.sketch:
+            return torch.cat([*self.batches(graph, nodes)])
+        inputs = self._inputs(graph.features)
+        return self._linear_rows(graph, inputs, nodes, self._propagate_from_targets)
+
+    def times(self, graph: Graph, nodes: Ids, weights: Tensor) -> Tensor:
+        """Return the rows of `nodes` times `weights` [width, classes], as [nodes, classes]."""
+        if self.sketch:
+            inputs = self._inputs(graph.features)
+            held = _HELD_VALUES // (weights.shape[1] + self.sketch)
+            parts = (nodes[start : start + held] for start in range(0, len(nodes), held))
+            products = [self._sketched_product(graph, inputs, part, weights) for part in parts]
+        else:
+            products = [rows @ weights for rows in self.batches(graph, nodes)]
+        return torch.cat(products) if products else weights[:0]
 
     def _inputs(self, features: Features) -> Features:
         """Apply asinh, so that no large column dominates, and scale the rows to unit length."""
@@ -94,11 +128,13 @@ class Rows:
             return sp.hstack([inputs, sp.csr_array(column)], "csr")
         return np.hstack([inputs, column])
 
-    def _linear_rows(self, graph: Graph, inputs: Features, nodes: Ids) -> Tensor:
+    def _linear_rows(
+        self, graph: Graph, inputs: Features, nodes: Ids, propagate: Callable[..., None]
+    ) -> Tensor:
         rows = torch.zeros(len(nodes), self._linear, device=self.device)
         spread, own, first_hop = rows.split(self._blocks, 1)
         if self.hops:
-            self._propagate(graph, _hashed(inputs, self._spread_hash), nodes, spread, first_hop)
+            propagate(graph, _hashed(inputs, self._spread_hash), nodes, spread, first_hop)
         own_inputs, step = _hashed(inputs[nodes], self._own_hash), _CHUNK_VALUES // self.width
         for start in range(0, len(nodes), step):
             own[start : start + step] = self._tensor(own_inputs[start : start + step])
@@ -109,27 +145,51 @@ class Rows:
     def _propagate(
         self, graph: Graph, inputs: Features, nodes: Ids, total: Tensor, first_hop: Tensor
     ) -> None:
-        """Write Σ Pᵏx into `total` and Px into `first_hop`, up to a scale factor for each row.
+        """Write Σ Pᵏx into `total` and Px into `first_hop`, a chunk of the columns at a time."""
+        propagate = Propagation(graph, nodes, self.hops, self.device)
+        sources, by_column = propagate.sources, sp.issparse(inputs)
+        inputs = inputs[sources].tocsc() if by_column else inputs
+        for columns in _column_chunks(inputs.shape[1], graph.size):
+            chunk = inputs[:, columns] if by_column else inputs[sources, columns]
+            total[:, columns], first = propagate(self._tensor(chunk))
+            if first_hop.shape[1]:
+                first_hop[:, columns] = first
 
-        With P = S(A + I)S and S = (D + I)^-½, SPᵏx equals (S²(A + I))ᵏSx, so P is never built. The
-        columns are processed in chunks.
+    def _propagate_from_targets(
+        self, graph: Graph, inputs: Features, nodes: Ids, total: Tensor, _: Tensor
+    ) -> None:
+        """Write Σ Pᵏx into `total` as (Σ Pᵏe)ᵀx, for each node's indicator e. P is symmetric.
+
+        This propagates a column for each of `nodes`, in place of one for each feature.
         """
-        adjacency = SparseMatrix(graph.adjacency, self.device)
-        shares = self._tensor(1 / (graph.degrees[:, None] + 1))
-        targets = torch.tensor(nodes, device=self.device)
-        by_column = inputs.tocsc() if sp.issparse(inputs) else inputs
-        step = _chunk_columns(graph.size)
-        for start in range(0, inputs.shape[1], step):
-            columns = slice(start, start + step)
-            hop = self._tensor(by_column[:, columns]) * shares.sqrt()
-            summed = hop.index_select(0, targets)
-            for distance in range(self.hops):
-                hop = (adjacency @ hop).add_(hop).mul_(shares)
-                reached = hop.index_select(0, targets)
-                summed += reached
-                if distance == 0 and first_hop.shape[1]:
-                    first_hop[:, columns] = reached
-            total[:, columns] = summed
+        propagate = Propagation(graph, np.arange(graph.size), self.hops, self.device)
+        by_feature = as_matrix(inputs.T.tocsr() if sp.issparse(inputs) else inputs.T, self.device)
+        roots = self._tensor(np.sqrt(graph.degrees[:, None] + 1))
+        for part in _column_chunks(len(nodes), graph.size):
+            indicators = self._tensor(propagate.sources[:, None] == nodes[part])
+            total[part] = (by_feature @ propagate(indicators)[0].mul_(roots)).T
+
+    def _sketched_product(
+        self, graph: Graph, inputs: Features, nodes: Ids, weights: Tensor
+    ) -> Tensor:
+        """Return the rows times `weights`, without building the rows.
+
+        Propagation is linear, so the weights can be applied first. The hop sum's length is then
+        missing, and its products with fixed random signs estimate it (Achlioptas 2003).
+        """
+        of_spread, of_own, _ = weights.split(self._blocks)
+        directions = torch.cat([of_spread, self._signs], 1)
+        propagate = Propagation(graph, nodes, self.hops, self.device)
+        sources = as_matrix(_hashed(inputs[propagate.sources], self._spread_hash), self.device)
+        chunks = _column_chunks(directions.shape[1], graph.size)
+        totals = torch.cat([propagate(sources @ directions[:, part])[0] for part in chunks], 1)
+        spread, sketched = totals.split([weights.shape[1], self.sketch], 1)
+
+        own = _hashed(inputs[nodes], self._own_hash)
+        lengths = torch.stack([sketched.norm(dim=1), self._tensor((own * own).sum(1)).sqrt()], 1)
+        shares = normalize(lengths.new_tensor([1, _EXTRA_WEIGHT]) * (lengths > 0))
+        scales = shares / lengths.clamp(min=1e-12)
+        return spread * scales[:, :1] + (as_matrix(own, self.device) @ of_own) * scales[:, 1:]
 
     def _expanded(self, linear: Tensor) -> Tensor:
         if not len(self._phases):
@@ -144,6 +204,11 @@ class Rows:
 
 def _chunk_columns(nodes: int) -> int:
     return min(_MAX_CHUNK_COLUMNS, max(8, _PROPAGATED_VALUES // nodes))
+
+
+def _column_chunks(columns: int, nodes: int) -> list[slice]:
+    step = _chunk_columns(nodes)
+    return [slice(start, start + step) for start in range(0, columns, step)]
 
 
 def _hash(inputs: int, width: int, rng: np.random.RandomState) -> Csr | None:

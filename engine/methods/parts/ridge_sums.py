@@ -49,7 +49,7 @@ class Sums:
     @staticmethod
     def working_bytes(width: int) -> tuple[int, int]:
         """Return the bytes of the strips with their checkpoint, and the extra bytes of a solve."""
-        return 4 * width * (width + _STRIP), 8 * width**2
+        return 4 * width * (width + _STRIP), 4 * width**2
 
     def state(self) -> dict[str, Any]:
         """Return the sums as a dict of CPU tensors and numbers, for the method's `memory`."""
@@ -101,9 +101,9 @@ class Sums:
         width = len(self.class_sums)
         matrix = self.class_sums.new_empty(width, width)
         for start, strip in zip(range(0, width, _STRIP), self.gram, strict=True):
-            matrix[start:, start : start + _STRIP] = strip.T
             matrix[start : start + _STRIP, start:] = strip
         matrix.diagonal().add_(ridge)
-        # The transpose is the same matrix in LAPACK's layout.
-        factor, failed = torch.linalg.cholesky_ex(matrix.T)
+        # In LAPACK's layout these are the lower triangle, which alone is read, and is overwritten.
+        factor, failed = matrix.T, matrix.new_zeros((), dtype=torch.int32)
+        torch.linalg.cholesky_ex(factor, out=(factor, failed))
         return None if failed else factor

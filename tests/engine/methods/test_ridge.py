@@ -86,9 +86,9 @@ def test_isolated_tasks_in_any_order_give_the_weights_of_one_fit_on_all_their_ro
 
 
 def test_the_class_order_of_a_whole_run_changes_no_weight_nor_the_chosen_penalty(small):
-    whole = run(small, graph="isolated", split=[98, 0, 2])
+    whole = run(small, graph="isolated", split=[98, 0, 2], penalty="auto")
     order = [4, 5, 0, 1, 2, 3]
-    other = run(small, graph="isolated", split=[98, 0, 2], order=order)
+    other = run(small, graph="isolated", split=[98, 0, 2], penalty="auto", order=order)
     expected = whole.method.memory["weights"][:, order]
     torch.testing.assert_close(other.method.memory["weights"], expected, atol=1e-4, rtol=0)
     assert other.log[-1] == whole.log[-1]
@@ -150,7 +150,7 @@ def test_the_default_state_is_under_70_mib_at_any_width():
 
 def test_a_width_that_cannot_fit_is_refused_with_one_that_can(monkeypatch):
     monkeypatch.setenv("NGIL_MEMORY", "1")
-    with pytest.raises(UsageError, match="It would fit with --set width=4096"):
+    with pytest.raises(UsageError, match="It would fit with --set width=8192"):
         run(synthetic(features=9000), width=16_384)
 
 
@@ -185,7 +185,8 @@ def test_class_balance_keeps_a_small_old_class_beside_a_large_new_one():
 
 def test_the_chosen_penalty_rises_with_the_noise_in_the_labels():
     def penalty(labels):
-        return float(run(replace(dataset, labels=labels)).log[-1].split("= ")[1].split(",")[0])
+        outcome = run(replace(dataset, labels=labels), penalty="auto")
+        return float(outcome.log[-1].split("= ")[1].split(",")[0])
 
     dataset = synthetic(each=60)
     shuffled = np.random.default_rng(0).permutation(dataset.labels)
@@ -194,7 +195,7 @@ def test_the_chosen_penalty_rises_with_the_noise_in_the_labels():
 
 @pytest.mark.parametrize(("graph", "acts"), [("evolving", True), ("constant", False)])
 def test_drift_holds_old_outputs_still_where_new_edges_move_them(small, graph, acts):
-    plain, held = (run(small, graph=graph, drift=drift).method for drift in (0, 4))
+    plain, held = (run(small, graph=graph, drift=d, penalty="auto").method for d in (0, 4))
     assert torch.equal(plain.memory["weights"], held.memory["weights"]) != acts
     if acts:
         old = np.flatnonzero(small.labels < 4)
