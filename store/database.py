@@ -18,6 +18,7 @@ from sqlmodel import Session, create_engine
 
 from store import backups, locks, scratch
 from store.errors import Damaged, StoreError, Unwritable, explained
+from store.file_system import network_type
 from store.layout import Layout
 
 SCHEMA = "0002"
@@ -155,7 +156,7 @@ class Store(Layout):
                 schema = self._schema(connection)
                 self.make_folders()
                 # The file stores its journal mode, so set it only when new or when asked.
-                wanted = journal or (None if schema else "wal")
+                wanted = journal or (None if schema else self._safe_journal())
                 if wanted and connection.execute("PRAGMA journal_mode").fetchone()[0] != wanted:
                     with self._write_lock():
                         connection.execute(f"PRAGMA journal_mode = {wanted}")
@@ -165,6 +166,9 @@ class Store(Layout):
                         self._migrate(self._schema(connection))
             scratch.delete_abandoned(self)
         self.engine, self._is_read_only, self._copy = _engine(self._connect, QueuePool), False, None
+
+    def _safe_journal(self) -> str:
+        return "delete" if network_type(self.home) else "wal"
 
     def _open_for_reading(self) -> bool:
         """Open a store that cannot be written, and return whether that worked."""

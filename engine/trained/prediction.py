@@ -21,6 +21,7 @@ from engine.scenario.stream import Stream
 from engine.seeding import derive_seed
 from engine.trained.merge_graphs import MatchedGraph, merge_graphs
 from engine.training import checkpoint
+from engine.training.devices import CPU, seeded
 from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN
 from engine.training.runner import thread_limit
@@ -67,9 +68,8 @@ class StoredModel:
         self.heads = self.metadata.heads(tasks)
         self.classes = self.metadata.classes[: len(self.heads)]
         width = self.metadata.columns.count or structural.WIDTH
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(derive_seed(config.run.seed, "model"))
-            self.method = load_method(config.run.method)(config.options, width, torch.device("cpu"))
+        with seeded(derive_seed(config.run.seed, "model")):
+            self.method = load_method(config.run.method)(config.options, width, CPU)
             checkpoint.restore(self.method, content)
 
     def predict(

@@ -118,11 +118,12 @@ def memory_limit() -> int:
 
 
 def cgroup_limits(membership: Path, root: Path) -> Iterator[int]:
-    """Yield the memory limit of this process's cgroup (version 2) and of each of its parents."""
+    """Yield the memory limit of this process's cgroup (version 1 or 2) and of its parents."""
     with suppress(OSError):
         for line in membership.read_text().splitlines():
-            if line.startswith("0::/"):
-                group = Path(line.removeprefix("0::/"))
-                for folder in (group, *group.parents):
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "memory" in controllers.split(","):
+                name = "memory.limit_in_bytes" if controllers else "memory.max"
+                for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
                     with suppress(OSError, ValueError):
-                        yield int((root / folder / "memory.max").read_text())
+                        yield int((root / controllers / group / name).read_text())

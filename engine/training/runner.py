@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from engine.config.run import RunConfig
 from engine.data.graph import Dataset, Floats, Graph, Ids
-from engine.errors import UsageError
 from engine.events import Emit, Logged
 from engine.methods.base import Method
 from engine.methods.catalog import load_method
@@ -20,6 +20,7 @@ from engine.scenario.stream import Stream
 from engine.scenario.task import Task
 from engine.seeding import derive_seed
 from engine.training import checkpoint
+from engine.training.devices import choose_device, seed_generators, seeded
 from engine.training.memory_estimate import check_memory
 from engine.training.metadata import ModelMetadata
 from engine.training.task_loop import Learner, Saved, Setup, each_task
@@ -35,9 +36,13 @@ class Runner:
     def __init__(self, config: RunConfig, dataset: Dataset, plan: Plan | None = None) -> None:
         self.config, self.dataset = config, dataset
         self.plan = plan or plan_tasks(dataset, config.protocol, config.run.seed)
-        self.device = _choose_device(config.run.device)
         self.threads = config.run.threads or min(torch.get_num_threads(), _MOST_DEFAULT_THREADS)
         self.method_class = load_method(config.run.method)
+
+    @cached_property
+    def device(self) -> torch.device:
+        """The device to train on. It is chosen late, because CUDA cannot be used after a fork."""
+        return choose_device(self.config.run.device)
 
     def setup(self, resume: Resume | None) -> Setup:
         """Return the graph and the tasks that the run goes through."""
@@ -69,8 +74,7 @@ class Runner:
             emit(Logged(warning))
 
         stream = Stream(setup.dataset, config.protocol, setup.plan)
-        with thread_limit(self.threads), torch.random.fork_rng(devices=[]):
-            torch.manual_seed(derive_seed(seed, "model"))
+        with thread_limit(self.threads), seeded(derive_seed(seed, "model"), self.device):
             method = kind(options, stream.feature_count, self.device)
             if resume:
                 self.restore(method, resume[1])
@@ -93,7 +97,7 @@ class _MethodLearner(Learner):
         return self.method.predict(graph, nodes).cpu().numpy()
 
     def seed(self, task: int) -> None:
-        torch.manual_seed(derive_seed(self.run_seed, task, "torch"))
+        seed_generators(derive_seed(self.run_seed, task, "torch"), self.method.device)
 
     def buffers(self) -> Iterator[torch.Tensor]:
         return self.method.model.buffers()
@@ -107,18 +111,6 @@ class _MethodLearner(Learner):
             checkpoint.size_in_bytes(self.method.model.state_dict()),
             checkpoint.size_in_bytes([self.method.memory, history]),
         )
-
-
-def _choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UsageError(
-            f"There is no device {name}: torch {torch.__version__} finds "
-            f"{torch.cuda.device_count()} GPUs. Use --device cpu or --device auto."
-        )
-    return device
 
 
 @contextmanager

@@ -1,11 +1,16 @@
-"""Let a machine without a GPU, such as a login node, queue runs for machines that have one."""
+"""Check a run's device. A machine without a GPU may still queue runs for machines that have one."""
 
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
+from functools import cache
+
+import torch
 
 from engine.config.run import RunConfig
+from engine.training.devices import check_gpu
 from store import queue
 from store.database import Store
 
@@ -27,8 +32,19 @@ def for_the_queue(store: Store) -> Iterator[None]:
         _may_train_elsewhere.reset(token)
 
 
-def to_check(config: RunConfig) -> RunConfig:
-    """Return the config to check on this machine: on the CPU if the run may train elsewhere."""
-    if not _may_train_elsewhere.get():
-        return config
-    return replace(config, run=config.run.model_copy(update={"device": "cpu"}))
+def check(config: RunConfig) -> None:
+    """Refuse a GPU that this machine lacks, unless the run may train elsewhere."""
+    if config.run.device.startswith("cuda") and not _may_train_elsewhere.get():
+        check_gpu(config.run.device, _gpu_count())
+
+
+@cache
+def _gpu_count() -> int:
+    """Count the GPUs without initialising CUDA here, which would break it in a forked child.
+
+    torch initialises CUDA to count MIG slices, so another process does the counting.
+    """
+    if torch.cuda.is_initialized() or not torch.backends.cuda.is_built():
+        return torch.cuda.device_count()
+    command = [sys.executable, "-P", "-c", "import torch; print(torch.cuda.device_count())"]
+    return int(subprocess.check_output(command).split()[-1])

@@ -23,6 +23,7 @@ from ngil_tui.render.listing import queue_state
 from store import checkpoints, lifecycle, locks, queries, queue, repair
 from store.database import SCHEMA, Store
 from store.errors import StoreError
+from store.file_system import network_type
 from store.references import label
 from store.tables import ACTIVE
 
@@ -55,6 +56,7 @@ def findings(home: Path | None) -> Iterator[Finding]:
     if not database.ok:
         return
     store = open_store()
+    yield _run_check("journal", partial(_journal, store))
     yield _run_check("checkpoints", partial(_checkpoints, store))
     yield (lock := _run_check("lock", partial(_lock, store)))
     if lock.ok:
@@ -124,6 +126,18 @@ def _database(store: Store) -> str:
     repair.check(store)
     with store.reading() as session:
         return f"{store.path}, format {SCHEMA}, {counted(len(queries.ids(session)), 'run')}"
+
+
+def _journal(store: Store) -> str:
+    with store.reading() as session:
+        journal = session.connection().exec_driver_sql("PRAGMA journal_mode").scalar()
+    kind = network_type(store.home)
+    if kind and journal == "wal":
+        raise StoreError(
+            f"The store is on {kind}, where SQLite's write-ahead log can corrupt it. While nothing "
+            "else uses the store, run `NGIL_JOURNAL=delete ngil doctor` once."
+        )
+    return f"{journal}, on {kind or 'a local disk'}"
 
 
 def _disk(store: Store) -> str:

@@ -56,7 +56,8 @@ class Planner:
             # The user may still be typing, so previewing a name must not start a download.
             if configs[0].run.dataset in (d["name"] for d in list_datasets() if not d["ready"]):
                 return reply
-            runner = Runner(devices.to_check(configs[0]), self.datasets.load(configs[0]))
+            devices.check(configs[0])
+            runner = Runner(configs[0], self.datasets.load(configs[0]))
             reply["tasks"] = runner.plan.describe(runner.dataset)
             reply["leftover"] = [runner.dataset.class_names[c] for c in runner.plan.leftover]
         except _EXPECTED as error:

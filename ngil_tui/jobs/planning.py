@@ -65,7 +65,8 @@ def check(
     `earlier` are the pins of its ancestors' graphs.
     """
     pins = [Pin.of(datasets.load(config)), *earlier]
-    runner = runner_for(devices.to_check(config), datasets.load_pinned(config, pins))
+    devices.check(config)
+    runner = runner_for(config, datasets.load_pinned(config, pins))
     run.graphs = list(map(asdict, pins))
     run.upper_bound = runner.method_class.needs_history
     run.plugin_source = plugins.source_of(runner.method_class)

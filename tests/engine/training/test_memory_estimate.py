@@ -40,6 +40,14 @@ def test_a_limit_that_is_no_amount_is_refused(stated, monkeypatch):
         memory_limit()
 
 
+def test_control_groups_of_version_1_limit_it_too(tmp_path):
+    (tmp_path / "membership").write_text("5:cpu,cpuacct:/other\n4:memory:/slurm/job\n0::/\n")
+    (tmp_path / "memory/slurm/job").mkdir(parents=True)
+    for group, limit in (("", 2**63 - 4096), ("slurm/job", 4000)):
+        (tmp_path / "memory" / group / "memory.limit_in_bytes").write_text(f"{limit}\n")
+    assert min(cgroup_limits(tmp_path / "membership", tmp_path)) == 4000
+
+
 def test_each_control_group_above_the_process_limits_it(tmp_path):
     (tmp_path / "membership").write_text("1:cpu:/other\n0::/slurm/job/step\n")
     for group, limit in (("slurm", "9000"), ("slurm/job", "4000"), ("slurm/job/step", "max")):
