@@ -10,10 +10,12 @@ from sqlmodel import Session, col, func, select
 
 from store import lifecycle, queries
 from store.references import KEPT
-from store.tables import ACTIVE, QueueSettings, Run, Status
+from store.tables import ACTIVE, SLURM, QueueSettings, Run, Status
 
 WAITING = col(Run.status) == Status.QUEUED
 WORKING = lifecycle.RUNNING & col(Run.position).is_not(None)
+_ENOUGH_TO_FILL_JOBS = 256
+"""No more runs than this train at once."""
 _NEEDS_GPU = func.json_extract(Run.config, "$.device").like("cuda%")
 
 
@@ -98,6 +100,16 @@ def due_scheduler(session: Session) -> str | None:
     """Return the scheduler's address if there are runs to send to it, or else None."""
     state = settings(session)
     return state.scheduler if not state.paused and first_waiting(session) else None
+
+
+def slurm_backlog(session: Session) -> list[tuple[int, str]]:
+    """Return the threads and the device of the runs that need a SLURM job now."""
+    needy = WORKING & col(Run.worker).is_not(None)
+    if due_scheduler(session) == SLURM:
+        needy |= WAITING
+    columns = (func.json_extract(Run.config, f"$.{key}") for key in ("threads", "device"))
+    query = select(*columns).where(needy).order_by(col(Run.position)).limit(_ENOUGH_TO_FILL_JOBS)
+    return list(session.exec(query))
 
 
 def asked_to_stop(session: Session, owner: str) -> dict[int, float]:

@@ -23,6 +23,7 @@ class Status(StrEnum):
 
 ACTIVE = (Status.QUEUED, Status.RUNNING)
 RESUMABLE = (Status.FAILED, Status.CANCELLED, Status.LOST)
+SLURM = "slurm"
 ERASED = 0
 STALE = ""
 
@@ -162,7 +163,11 @@ class QueueSettings(SQLModel, table=True):
     busy_since: float = 0.0
     """When a run was last added to an idle queue."""
     scheduler: str | None = None
-    """The address of the Dask scheduler that gets the runs; None for this machine."""
+    """The address of the Dask scheduler that gets the runs, or SLURM, or None for this machine."""
+    slurm: dict[str, Any] = Field(
+        default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
+    )
+    """The options of the SLURM jobs, as they were last given."""
     cluster_workers: int | None = None
     """How many of its workers take runs, while the supervisor is connected to it."""
     notices: list[str] = Field(default_factory=list, sa_type=JSON)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,6 +28,10 @@ _POLL_SECONDS = 0.2
 _HOW_TO_SWITCH = "With --scheduler ADDRESS it uses another cluster, and with --local this machine."
 
 
+def _of_slurm(metavar: str, help_: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help_, rich_help_panel="SLURM jobs")
+
+
 def _say_queue_state(store: "Store") -> None:
     from store import queue
 
@@ -37,13 +41,19 @@ def _say_queue_state(store: "Store") -> None:
         _say_notices(settings.notices)
         say(f"The queue is paused. {_how_to_unpause(settings)}")
     elif settings.scheduler:
-        say(f"The queue sends its runs to the scheduler at {settings.scheduler}.")
+        say(f"The queue sends its runs to {_cluster_name(settings)}.")
+
+
+def _cluster_name(settings: "QueueSettings") -> str:
+    from store.tables import SLURM
+
+    return "SLURM" if settings.scheduler == SLURM else f"the scheduler at {settings.scheduler}"
 
 
 def _how_to_unpause(settings: "QueueSettings") -> str:
     if not settings.scheduler:
         return "`ngil queue start` restarts it."
-    return f"`ngil queue start` restarts it at {settings.scheduler}. {_HOW_TO_SWITCH}"
+    return f"`ngil queue start` restarts it on {_cluster_name(settings)}. {_HOW_TO_SWITCH}"
 
 
 def _say_notices(notices: Iterable[str]) -> None:
@@ -193,27 +203,68 @@ def start(
         typer.Option(metavar="ADDRESS", help="Send the runs to this Dask scheduler, from now on."),
     ] = None,
     local: Annotated[bool, typer.Option("--local", help="Train on this machine again.")] = False,
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="Train in SLURM jobs, from now on.")
+    ] = False,
+    partition: Annotated[str | None, _of_slurm("NAME", "The partition.")] = None,
+    account: Annotated[str | None, _of_slurm("NAME", "The account to charge.")] = None,
+    cores: Annotated[int | None, _of_slurm("N", "The cores of each job; 4 at first.")] = None,
+    gpus: Annotated[int | None, _of_slurm("N", "The GPUs of each job; 0 at first.")] = None,
+    memory: Annotated[
+        str | None, _of_slurm("SIZE", "The memory of each job; 16G at first.")
+    ] = None,
+    wall_time: Annotated[
+        str | None, _of_slurm("TIME", "The wall time of each job; 4:00:00 at first.", "--time")
+    ] = None,
+    max_jobs: Annotated[int | None, _of_slurm("N", "The most jobs at once; 4 at first.")] = None,
+    interface: Annotated[str | None, _of_slurm("NAME", "The network interface, as in ib0.")] = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """End a pause, change the number of workers, or move the queue to a Dask cluster."""
+    """End a pause, change the number of workers, or move the queue to a Dask or SLURM cluster."""
     from ngil_tui.jobs import control
     from store import queue
+    from store.tables import SLURM
 
-    if local and scheduler is not None:
-        raise RequestError("Give --scheduler or --local, not both.")
+    if local + slurm + (scheduler is not None) > 1:
+        raise RequestError("Give only one of --scheduler, --slurm and --local.")
     store = open_store(home)
     with store.reading() as session:
-        remembered = None if local or scheduler is not None else queue.settings(session).scheduler
-    if (address := remembered or scheduler) is not None:
-        if workers:
-            raise RequestError(
-                "--workers is for this machine, and a cluster trains as many runs as its workers "
-                "have threads. Leave it out, or use --local."
-            )
+        settings = queue.settings(session)
+    remembered = None if local or scheduler is not None else settings.scheduler
+    address = SLURM if slurm else remembered or scheduler
+    given = {"partition": partition, "account": account, "cores": cores, "gpus": gpus}
+    given |= {"memory": memory, "time": wall_time, "max_jobs": max_jobs, "interface": interface}
+    given = {key: value for key, value in given.items() if value is not None}
+    if address is not None and workers:
+        raise RequestError(
+            "--workers is for this machine, and a cluster trains as many runs as its workers have "
+            "threads. Leave it out, or use --local."
+        )
+    if slurm or remembered == SLURM:
+        _set_checked_slurm(
+            store, settings.slurm | {k: v if v != "" else None for k, v in given.items()}
+        )
+    elif given:
+        raise RequestError(f"--{min(given).replace('_', '-')} is an option of SLURM. Add --slurm.")
+    elif address is not None:
         address = _checked_scheduler(address, _HOW_TO_SWITCH if remembered else "")
     control.start_on(store, address, workers)
     list_(as_json, home)
+
+
+def _set_checked_slurm(store: "Store", values: dict[str, Any]) -> None:
+    """Store the options of the SLURM jobs, unless SLURM would refuse such a job."""
+    from ngil_tui.jobs import cluster, control
+    from ngil_tui.jobs.cluster.slurm_options import SlurmOptions
+
+    try:
+        cluster.check_slurm(store, options := SlurmOptions.pick(values))
+    except cluster.ClusterError as error:
+        raise RequestError(f"{error} The queue is left as it was.") from None
+    control.set_slurm(store, options)
+    size = f"{counted(options.cores, 'core')} and {options.memory} of memory"
+    say(f"Each SLURM job has {size}, for a time of {options.time}.")
 
 
 def _checked_scheduler(text: str, advice: str) -> str:

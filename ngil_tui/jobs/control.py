@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ngil_tui.jobs.cluster.slurm_options import SlurmOptions
 from ngil_tui.jobs.inputs import reopen
 from store import lifecycle, locks, queries, queue
 from store.database import Store
@@ -81,6 +82,12 @@ def start_on(store: Store, scheduler: str | None, workers: int | None = None) ->
         if settings.scheduler != scheduler:
             settings.scheduler, settings.cluster_workers = scheduler, None
     configure(store, paused=False, workers=workers)
+
+
+def set_slurm(store: Store, options: SlurmOptions) -> None:
+    """Store the options of the queue's SLURM jobs. They apply to jobs that are submitted later."""
+    with store.writing() as session:
+        queue.settings(session).slurm = options.model_dump()
 
 
 def refresh(store: Store) -> None:

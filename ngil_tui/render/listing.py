@@ -16,7 +16,7 @@ from ngil_tui.render.tables import config_line
 from ngil_tui.render.text import plain, status_text
 from store.queries import Summary
 from store.references import label
-from store.tables import QueueSettings, Status
+from store.tables import SLURM, QueueSettings, Status
 
 NOTICE = "#d99a00"
 
@@ -125,6 +125,9 @@ def _workers(settings: QueueSettings) -> Text:
     if not settings.scheduler:
         return Text(text.counted(settings.workers, "worker"))
     count = settings.cluster_workers
+    if settings.scheduler == SLURM:
+        jobs = f"{count or 0} of at most {text.counted(settings.slurm['max_jobs'], 'SLURM job')}"
+        return plain(jobs, NOTICE if settings.notices else "")
     who = "cluster" if count is None else text.counted(count, "worker")
     where = settings.scheduler.rpartition("://")[2]
     return plain(f"{who} at {where}", NOTICE if settings.notices else "")

@@ -13,11 +13,12 @@ from ngil_tui.dashboard.screens.listing import ListingScreen
 from ngil_tui.dashboard.widgets.basic import show_texts
 from ngil_tui.dashboard.widgets.run_table import Cells
 from ngil_tui.jobs import control
+from ngil_tui.jobs.cluster.slurm_options import SlurmOptions
 from ngil_tui.render.listing import NOTICE, summary_cells
 from ngil_tui.render.runs import progress
 from ngil_tui.render.text import plain
 from store import queue
-from store.tables import RESUMABLE, Status
+from store.tables import RESUMABLE, SLURM, Status
 
 _STOPPED_SHOWN = 200
 _COLUMNS = ("run", "name", "status", "worker", "method", "data", "protocol", "seed")
@@ -58,7 +59,7 @@ class QueueScreen(ListingScreen):
         self.table.keep_marks(set(keys))
         self.table.show(keys, self._cells)
         hint = "Paused: p starts the queue" if index.settings.paused else "p pauses"
-        workers = "" if index.settings.scheduler else " · + − workers"
+        workers = {None: " · + − workers", SLURM: " · + − jobs"}.get(index.settings.scheduler, "")
         notices = plain(" ".join(index.settings.notices), NOTICE)
         show_texts(self, status=Text(f"{hint} · K J f reorder{workers}"), notices=notices)
         self.follow_cursor()
@@ -79,12 +80,18 @@ class QueueScreen(ListingScreen):
             control.configure(self.app.store, paused=not self.app.index.settings.paused)
 
     def action_workers(self, more: int) -> None:
-        """Change the number of local workers by `more`."""
-        if self.app.index.settings.scheduler:
-            self.app.tell("The runs go to a cluster. Start or stop workers there.")
-            return
+        """Change the number of local workers, or the most SLURM jobs, by `more`."""
+        settings = self.app.index.settings
         with self.app.changing():
-            control.configure(self.app.store, workers=self.app.index.settings.workers + more)
+            if settings.scheduler == SLURM:
+                jobs = min(max(settings.slurm["max_jobs"] + more, 1), control.MAX_WORKERS)
+                control.set_slurm(
+                    self.app.store, SlurmOptions.pick(settings.slurm | {"max_jobs": jobs})
+                )
+            elif settings.scheduler:
+                self.app.tell("The runs go to a cluster. Start or stop workers there.")
+            else:
+                control.configure(self.app.store, workers=settings.workers + more)
 
     def _move(self, run_ids: list[int], place: int) -> None:
         with self.app.changing(), self.app.store.writing() as session:

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ngil_tui.jobs.cluster.slurm_options import SlurmOptions
     from store.database import Store
 
 
@@ -23,6 +24,14 @@ def survey(address: str) -> tuple[int, list[str]]:
     from ngil_tui.jobs.cluster import link
 
     return asyncio.run(link.survey(address))
+
+
+def check_slurm(store: "Store", options: "SlurmOptions") -> None:
+    """Raise `ClusterError` unless SLURM would accept a job with these options."""
+    _require_dask("dask_jobqueue", "cryptography")
+    from ngil_tui.jobs.cluster import slurm
+
+    slurm.check(store, options)
 
 
 def dispatch(store: "Store", address: str) -> None:
@@ -48,9 +57,9 @@ def dispatch(store: "Store", address: str) -> None:
                 settings.paused, settings.notices = True, [f"{failure} The runs stay queued."]
 
 
-def _require_dask() -> None:
-    if not find_spec("distributed"):
+def _require_dask(*others: str) -> None:
+    if missing := next((name for name in ("distributed", *others) if not find_spec(name)), None):
         raise ClusterError(
-            "A cluster needs Dask, which is not installed. Install ngil with its cluster extra, "
-            "as in `pip install '.[cluster]'`."
+            f"A cluster needs {missing if missing in others else 'Dask'}, which is not installed. "
+            "Install ngil with its cluster extra, as in `pip install '.[cluster]'`."
         )

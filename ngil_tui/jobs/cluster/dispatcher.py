@@ -8,9 +8,9 @@ import asyncio
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlmodel import Session
 
@@ -23,7 +23,10 @@ from ngil_tui.jobs.recorder import Recorder
 from store import lifecycle, queue
 from store.database import Store
 from store.errors import Superseded
-from store.tables import Run, Status
+from store.tables import SLURM, Run, Status
+
+if TYPE_CHECKING:
+    from ngil_tui.jobs.cluster.slurm import Jobs
 
 _POLL_SECONDS = 0.2
 _REFRESH_SECONDS = 1.0
@@ -31,10 +34,18 @@ _REFUSALS_SHOWN = 10
 
 
 async def serve(store: Store, address: str) -> None:
-    """Dispatch runs to the scheduler at `address`. Raise `ClusterError` if it is lost."""
-    async with link.connect(address) as connected:
+    """Dispatch runs to SLURM or the scheduler at `address`. Raise `ClusterError` if it is lost."""
+    async with AsyncExitStack() as stack:
+        if address == SLURM:
+            from ngil_tui.jobs.cluster import slurm
+
+            connected, jobs = await stack.enter_async_context(slurm.cluster(store))
+        else:
+            connected, jobs = await stack.enter_async_context(link.connect(address)), None
         with lifecycle.ownership(store) as owner, ThreadPoolExecutor(1) as writer:
-            failure = await Dispatcher(store, connected, owner, writer).serve()
+            failure = await Dispatcher(store, address, connected, owner, writer).serve(jobs)
+    if failure and jobs:
+        raise failure
     if failure:
         # If the scheduler was only restarted, the supervisor connects again.
         try:
@@ -46,27 +57,39 @@ async def serve(store: Store, address: str) -> None:
 class Dispatcher:
     """Tracks one scheduler's workers, and the runs on them. `writer` makes all store calls."""
 
-    def __init__(self, store: Store, link: Link, owner: str, writer: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, store: Store, address: str, link: Link, owner: str, writer: ThreadPoolExecutor
+    ) -> None:
         self.store, self.link, self.owner, self._writer = store, link, owner, writer
+        self.address = address
+        """The value of the queue's setting `scheduler` that this dispatcher serves."""
         self.workers: set[Worker] = set()
         self.runs: set[RemoteRun] = set()
         self._failure: ClusterError | None = None
         self._changed = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
 
-    async def serve(self) -> ClusterError | None:
+    async def serve(self, jobs: "Jobs | None") -> ClusterError | None:
         """Dispatch until no run is left for this scheduler. Return the error if it is lost."""
         async with self._tasks:
             watching = self._tasks.create_task(self._watch_workers())
+            scaling = jobs and self._tasks.create_task(self._scale(jobs))
             await self._changed.wait()
             while not self._failure and await self._step():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)
                 self._changed.clear()
-            watching.cancel()
+            for task in filter(None, (watching, scaling)):
+                task.cancel()
             for remote in self.runs:
                 remote.abort(WorkerLost(remote.worker))
         return self._failure
+
+    async def _scale(self, jobs: "Jobs") -> None:
+        try:
+            await jobs.follow_backlog(lambda: self.workers)
+        except ClusterError as error:
+            self._failure = error
 
     async def _in_store(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return await asyncio.wrap_future(self._writer.submit(function, *arguments))
@@ -135,12 +158,12 @@ class Dispatcher:
         """
         with self.store.reading() as session:
             settings, state = queue.settings(session), _state(session, workers)
-            is_due = queue.due_scheduler(session) == self.link.address
+            is_due = queue.due_scheduler(session) == self.address
             to_stop = queue.asked_to_stop(session, self.owner)
-        is_ours = settings.scheduler == self.link.address
+        is_ours = settings.scheduler == self.address
         if is_ours and (settings.cluster_workers, settings.notices) != state:
             with self.store.writing() as session:
-                if (settings := queue.settings(session)).scheduler == self.link.address:
+                if (settings := queue.settings(session)).scheduler == self.address:
                     settings.cluster_workers, settings.notices = state
         return is_due, to_stop
 
@@ -150,7 +173,7 @@ class Dispatcher:
             if not next_placement(session, ready):
                 return None
         with self.store.writing() as session:
-            is_due = queue.due_scheduler(session) == self.link.address
+            is_due = queue.due_scheduler(session) == self.address
             if not is_due or not (placement := next_placement(session, ready)):
                 return None
             run, worker, claim = placement
@@ -201,9 +224,18 @@ def _state(session: Session, workers: list[Worker]) -> tuple[int, list[str]]:
     notices = sorted(worker.refusal for worker in workers if worker.refusal)
     if (more := len(notices) - _REFUSALS_SHOWN) > 0:
         notices[_REFUSALS_SHOWN:] = [f"Further refused workers: {more:,}."]
-    if not usable:
+    settings = queue.settings(session)
+    if (
+        settings.scheduler == SLURM
+        and not settings.slurm["gpus"]
+        and queue.first_waiting(session, needs_gpu=True)
+    ):
+        notices.append("Runs with --device cuda wait for `ngil queue start --slurm --gpus 1`.")
+    elif not usable:
         if queue.first_waiting(session):
-            notices.append("The runs wait for a worker to join the scheduler.")
+            is_slurm = settings.scheduler == SLURM
+            awaited = "SLURM to start a job" if is_slurm else "a worker to join the scheduler"
+            notices.append(f"The runs wait for {awaited}.")
     elif all(worker.host and not worker.gpus for worker in usable) and (
         queue.first_waiting(session, needs_gpu=True)
     ):

@@ -117,8 +117,11 @@ class Link:
 
 
 @asynccontextmanager
-async def connect(address: str) -> AsyncIterator[Link]:
-    """Yield a link to the scheduler at `address`, or raise `ClusterError`."""
+async def connect(address: str, security: Any = None) -> AsyncIterator[Link]:
+    """Yield a link to the scheduler at `address`, or raise `ClusterError`.
+
+    Without `security`, Dask's own TLS settings apply.
+    """
     # Hide Dask's warnings about library versions, and its log of failures that ngil reports itself.
     warnings.simplefilter("ignore", VersionMismatchWarning)
     for name in ("distributed", "distributed.client"):
@@ -130,6 +133,7 @@ async def connect(address: str) -> AsyncIterator[Link]:
                 client = Client(
                     address,
                     name="ngil",
+                    security=security,
                     asynchronous=True,
                     set_as_default=False,
                     timeout=CONNECT_SECONDS,

@@ -31,6 +31,9 @@ def upgrade() -> None:
     # Only an imported run has started without recording a host.
     op.execute("UPDATE run SET from_bundle = 1 WHERE host IS NULL AND started_at IS NOT NULL")
     op.add_column("task_result", sa.Column("checkpoint_digest", sa.String))
+    op.add_column(
+        "queue_settings", sa.Column("slurm", sa.JSON, nullable=False, server_default="{}")
+    )
     _record_checkpoints(op.get_bind())
     _add_evidence()
 
