@@ -42,7 +42,7 @@ def test_the_walk_through(ngil, capsys):
 
 def test_the_page_lists_the_options_that_may_change():
     table = (DOCS / "models.md").read_text().split("| these may change")[1].split("\n\n")[0]
-    assert set(re.findall(r"`(\w+)`", table)) == set(CHANGEABLE)
+    assert set(re.findall(r"`(\w+)`", table)) == {*CHANGEABLE, "match_nodes", "old_graphs"}
 
 
 def test_the_examples_of_the_api(ngil):

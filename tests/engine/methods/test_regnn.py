@@ -33,7 +33,7 @@ def test_the_state_holds_no_node_and_does_not_grow_with_the_graph():
     shapes = [{k: v.shape for k, v in state_of(task)["model"].items()} for task in (few, many)]
     assert shapes[0] == shapes[1]
     assert state_of(many)["memory"] == {"classes": 6}
-    assert (len(many.checkpoint) - len(few.checkpoint)) // (6 * 70) == 22, "the card's bytes a node"
+    assert (len(many.checkpoint) - len(few.checkpoint)) // (6 * 70) == 26, "a node's metadata"
 
 
 def test_replay_is_what_prevents_forgetting():

@@ -35,7 +35,7 @@ def dataset_of(class_sizes, edges=ring, features=None):
 # For each: the graph, the classes in a task, and the test nodes of each task.
 ODD = {
     "one class": (dataset_of([10]), 1, [2]),
-    "one node": (dataset_of([1], no_edges), 1, [0]),
+    "two nodes": (dataset_of([2], no_edges), 1, [1]),
     "a class of one node": (dataset_of([5, 1, 1, 5]), 2, [1, 1]),
     "tasks of one node": (dataset_of([1, 5, 1]), 1, [0, 1, 0]),
     "no edges and no features": (dataset_of([5] * 4, no_edges, features=0), 2, [2, 2]),
@@ -60,12 +60,12 @@ def test_a_method_scores_each_task_that_has_a_test_node(turn, method):
             assert last["scores"] == [100]
 
 
-def test_a_run_with_no_test_node_has_no_score_and_can_be_read(ngil, tmp_path):
-    path = write_npz(tmp_path / "pair.npz", dataset_of([1, 1], no_edges))
+def test_a_run_whose_first_task_has_no_test_node_can_be_read(ngil, tmp_path):
+    path = write_npz(tmp_path / "few.npz", dataset_of([1, 2], no_edges))
     flags = "-d", path, "--epochs", 1, "--threads", 1, "--set", "classes_per_task=1"
     for seed in range(3):
         run = ngil("run", "-m", "bare", *flags, "--seed", seed, "--json").json
-        assert (run["status"], run["fap"], run["faf"]) == ("done", None, None)
+        assert (run["status"], run["matrix"][0][0]) == ("done", None)
     for command in ("show 1", "list", "compare 1 2", "compare run1-run3", "export run1-run3"):
         shown = ngil(*command.split()).out
         assert "bare" in shown and "nan" not in shown.lower().replace(str(path).lower(), "")
@@ -81,6 +81,7 @@ NO_LABELS = Dataset(graph_of(ring(4), 4), np.full(4, UNLABELLED), [])
         (dataset_of([10]), "seed=0", "classes_per_task = 2 needs 2 classes, and the graph has 1"),
         (dataset_of([5] * 3), "sizes=[1,1,1,1]", "needs 4 classes, and the graph has 3"),
         (dataset_of([5] * 3), "setting=time", "needs a time for each node"),
+        (dataset_of([1, 1]), "classes_per_task=1", "There is no test node"),
         (NO_LABELS, "seed=0", "no labelled nodes"),
     ],
 )

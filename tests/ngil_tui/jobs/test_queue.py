@@ -110,18 +110,18 @@ def test_the_queue_goes_on_when_its_temporary_folder_is_deleted(
     assert [run["status"] for run in ngil("queue", "wait", "--json").json] == ["cancelled", "done"]
 
 
-def test_a_run_on_a_file_that_changed_while_it_waited_stands_for_that_file(
+def test_a_run_on_a_file_that_changed_while_it_waited_stands_for_no_other_run(
     ngil, quick, small, small_npz
 ):
     ngil("queue", "pause")
     ngil("queue", "add", "-m", "bare", *quick)
     write_npz(small_npz, synthetic(seed=5))
     ngil("queue", "start")
-    ngil("queue", "wait")
+    assert "has changed" in ngil("queue", "wait", "--json", code=1).json[0]["error"]
     ngil("queue", "pause")
-    assert ngil("queue", "add", "-m", "bare", *quick, "--json").json["id"] == "run1"
-    write_npz(small_npz, small)
     assert ngil("queue", "add", "-m", "bare", *quick, "--json").json["id"] == "run2"
+    write_npz(small_npz, small)
+    assert ngil("queue", "add", "-m", "bare", *quick, "--json").json["id"] == "run3"
 
 
 def test_a_run_that_ignores_a_cancel_is_ended_after_the_grace_period(ngil, store, endless):
