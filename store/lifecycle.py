@@ -12,7 +12,7 @@ from sqlmodel import Session, col, select
 from store import checkpoints, locks, reservations
 from store.database import Store, layout_of
 from store.errors import RequestError, Superseded
-from store.references import find, free_name, label
+from store.references import claim_names, find, label
 from store.tables import RESUMABLE, Run, Status
 
 RUNNING = col(Run.status) == Status.RUNNING
@@ -36,15 +36,19 @@ def ownership(store: Store) -> Iterator[str]:
 
 def insert(session: Session, run: Run) -> Run:
     """Store a new run, or the changes to a reopened one, and return it with its id."""
-    if run.name is not None:
-        run.name = free_name(session, run.name, run.id)
-    is_new = run.id is None
-    session.add(run)
+    insert_all(session, [run])
+    return run
+
+
+def insert_all(session: Session, runs: Sequence[Run]) -> None:
+    """Store new runs, and the changes to reopened ones, in one batch. Ids follow their order."""
+    claim_names(session, runs)
+    new = [run for run in runs if run.id is None]
+    session.add_all(runs)
     session.flush()
-    if is_new:
+    for run in new:
         # A process that was killed before its commit may have left files under this id.
         layout_of(session).delete_files_of(run.id)
-    return run
 
 
 def take(run: Run, owner: str, worker: str | None = None) -> None:

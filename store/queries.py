@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -82,7 +82,7 @@ def summaries(session: Session) -> list[Summary]:
 
 def summaries_of(session: Session, run_ids: Sequence[int]) -> list[Summary]:
     """Return the summaries of `run_ids`, in that order."""
-    by_id = {run.id: run for run in _summaries(session, _among(Run.id, run_ids))}
+    by_id = {run.id: run for run in _summaries(session, among(Run.id, run_ids))}
     return [by_id[run_id] for run_id in run_ids]
 
 
@@ -112,21 +112,22 @@ def stale_configs(session: Session, metric_set: str, most: int) -> dict[int, dic
     return {run_id: dict(config) for run_id, config in session.exec(query)}
 
 
-def _among(column: Any, run_ids: Sequence[int]) -> Any:
-    # The ids go in one JSON parameter, because SQLite limits the number of parameters.
-    return column.in_(select(func.json_each(json.dumps(list(run_ids))).table_valued("value").c[0]))
+def among(column: Any, values: Iterable[int | str]) -> Any:
+    """Return the condition that `column` holds one of `values`, which are ids or hashes."""
+    # They go in one JSON parameter, because SQLite limits the number of parameters.
+    return column.in_(select(func.json_each(json.dumps(list(values))).table_valued("value").c[0]))
 
 
 def runs(session: Session, run_ids: Sequence[int]) -> list[Run]:
     """Return the runs with `run_ids`, in that order."""
-    by_id = {run.id: run for run in session.exec(select(Run).where(_among(Run.id, run_ids)))}
+    by_id = {run.id: run for run in session.exec(select(Run).where(among(Run.id, run_ids)))}
     return [by_id[run_id] for run_id in run_ids]
 
 
 def results(session: Session, run_ids: Sequence[int]) -> dict[int, list[TaskResult]]:
     """Return the results of each run's finished tasks, in order, by run id."""
     by_run = defaultdict(list)
-    query = select(TaskResult).where(_among(TaskResult.run_id, run_ids))
+    query = select(TaskResult).where(among(TaskResult.run_id, run_ids))
     for result in session.exec(query.order_by(col(TaskResult.run_id), col(TaskResult.task))):
         by_run[result.run_id].append(result)
     return by_run

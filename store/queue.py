@@ -4,6 +4,7 @@ The functions take a session, so that a caller can combine several in one transa
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlmodel import Session, col, func, select
@@ -26,12 +27,19 @@ def settings(session: Session) -> QueueSettings:
 
 def enqueue(session: Session, run: Run) -> Run:
     """Put a new or reopened run at the end of the queue, and return it."""
+    enqueue_all(session, [run])
+    return run
+
+
+def enqueue_all(session: Session, runs: Sequence[Run]) -> None:
+    """Put new or reopened runs at the end of the queue, in order and in one batch."""
     # Running runs count too, because an interrupted cluster run returns to its old position.
     last = session.exec(select(func.max(Run.position)).where(col(Run.status).in_(ACTIVE))).one()
-    if last is None:
+    if last is None and runs:
         settings(session).busy_since = time.time()
-    run.status, run.position = Status.QUEUED, (last or 0) + 1
-    return lifecycle.insert(session, run)
+    for position, run in enumerate(runs, (last or 0) + 1):
+        run.status, run.position = Status.QUEUED, position
+    lifecycle.insert_all(session, runs)
 
 
 def equivalent(session: Session, run: Run) -> Run | None:
@@ -39,19 +47,35 @@ def equivalent(session: Session, run: Run) -> Run | None:
 
     A done run is preferred.
     """
-    threads, device = run.config["threads"], run.config["device"]
-    query = select(Run).where(
-        KEPT, Run.identity == run.identity, Run.fingerprint == run.fingerprint
-    )
-    matches = [
-        other
-        for other in session.exec(query.order_by(col(Run.id).desc()))
-        if (other.status == Status.DONE or (other.status in ACTIVE and not other.cancel_asked_at))
-        and threads in (0, other.config["threads"])
-        and device in ("auto", other.config["device"])
+    return equivalents(session, [run])[0]
+
+
+def equivalents(session: Session, runs: Sequence[Run], *, queued: bool = False) -> list[Run | None]:
+    """Return the `equivalent` of each of `runs`, with one query.
+
+    With `queued`, each of `runs` that has none counts as queued for those after it.
+    """
+    query = select(Run).where(KEPT, queries.among(Run.identity, {run.identity for run in runs}))
+    by_identity = defaultdict(list)
+    for stored in session.exec(query.order_by(col(Run.id))):
+        by_identity[stored.identity].append(stored)
+    found = []
+    for run in runs:
+        matches = [other for other in by_identity[run.identity][::-1] if _stands_in(other, run)]
+        found.append(min(matches, key=lambda other: other.status != Status.DONE, default=None))
+        if queued and not matches:
+            by_identity[run.identity].append(run)
+    return found
+
+
+def _stands_in(other: Run, run: Run) -> bool:
+    return (
+        other.fingerprint == run.fingerprint
+        and (other.status == Status.DONE or (other.status in ACTIVE and not other.cancel_asked_at))
+        and run.config["threads"] in (0, other.config["threads"])
+        and run.config["device"] in ("auto", other.config["device"])
         and _has_same_graph(run, other)
-    ]
-    return min(matches, key=lambda other: other.status != Status.DONE, default=None)
+    )
 
 
 def _has_same_graph(run: Run, other: Run) -> bool:

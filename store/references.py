@@ -1,7 +1,7 @@
 """Find runs by the words that users give: `run7`, `7`, a name, `last`, or `run3-run9`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from sqlmodel import Session, col, func, select
@@ -10,6 +10,7 @@ from store.errors import RequestError
 from store.tables import ERASED, Run
 
 LONGEST_NAME = 200
+_NAMES_PER_QUERY = 500
 KEPT = col(Run.removal).is_(None)
 _ID = r"(?:run)?([0-9]{1,18})"
 _IDS = re.compile(rf"{_ID}(?:-{_ID})?", re.IGNORECASE)
@@ -68,12 +69,36 @@ def storable(text: str) -> str:
 
 def free_name(session: Session, name: str, own_id: int | None = None) -> str:
     """Return `name` as it will be stored. Refuse it if it is invalid or another run has it."""
+    return _free_names(session, [(name, own_id)])[0]
+
+
+def claim_names(session: Session, runs: Sequence[Run]) -> None:
+    """Give each named run its name as it will be stored. Refuse one as `free_name` does."""
+    named = [run for run in runs if run.name is not None]
+    names = _free_names(session, [(str(run.name), run.id) for run in named])
+    for run, name in zip(named, names, strict=True):
+        run.name = name
+
+
+def _free_names(session: Session, wanted: Sequence[tuple[str, int | None]]) -> list[str]:
+    names = [_valid_name(name) for name, _ in wanted]
+    holders: dict[str | None, int | None] = {}
+    for start in range(0, len(names), _NAMES_PER_QUERY):
+        asked = col(Run.name).in_(names[start : start + _NAMES_PER_QUERY])
+        holders.update(session.exec(select(Run.name, Run.id).where(KEPT, asked)).all())
+    for name, (_, own_id) in zip(names, wanted, strict=True):
+        holder = holders.get(name)
+        if name in holders and (holder is None or holder != own_id):
+            who = "another of these runs" if holder is None else label(holder)
+            raise RequestError(f"The name {name!r} is taken by {who}. Choose another.")
+        holders[name] = own_id
+    return names
+
+
+def _valid_name(name: str) -> str:
     name = storable(name).strip()
     if not 0 < len(name) <= LONGEST_NAME:
         raise RequestError(f"A name has 1 to {LONGEST_NAME} characters. Choose another.")
     if _IDS.fullmatch(name) or name.lower() == "last":
         raise RequestError(f"The name {name!r} looks like a reference to a run. Choose another.")
-    holder = session.exec(select(Run.id).where(KEPT, Run.name == name, Run.id != own_id)).first()
-    if holder is not None:
-        raise RequestError(f"The name {name!r} is taken by {label(holder)}. Choose another.")
     return name

@@ -122,19 +122,15 @@ def erase(store: Store, run_ids: Collection[int]) -> None:
 
 
 def finish_erasing(session: Session) -> None:
-    """Erase the rows of the runs that a prune has marked. Call it before restoring any run."""
-    for run_id in sorted({*layout_of(session).being_erased()} & {*removed_runs(session)}):
-        _erase_rows(session, run_id)
+    """Erase the runs that a prune has marked: delete their results and blank their rows.
 
-
-def _erase_rows(session: Session, run_id: int) -> None:
-    """Delete a run's results and blank its row.
-
-    The row stays so that an open dashboard sees the change, and the highest revision never falls.
+    Call it before restoring any run. The rows stay so that an open dashboard sees the change, and
+    the highest revision never falls.
     """
+    run_ids = {*layout_of(session).being_erased()} & {*removed_runs(session)}
     connection = session.connection()
     for table in (TaskResult, TaskLosses, TaskPredictions):
-        connection.execute(delete(table).where(col(table.run_id) == run_id))
+        connection.execute(delete(table).where(queries.among(col(table.run_id), run_ids)))
     # The identity is cleared too, so that importing a bundle with this run adds it again.
     empty = Run(config={}, removal=ERASED).model_dump(exclude=_KEPT_WHEN_ERASED)
-    connection.execute(update(Run).where(col(Run.id) == run_id).values(empty))
+    connection.execute(update(Run).where(queries.among(col(Run.id), run_ids)).values(empty))

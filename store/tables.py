@@ -28,6 +28,20 @@ ERASED = 0
 STALE = ""
 
 
+# SQLModel inspects a default factory's signature for each new row. For `list`, `dict` and other
+# built-ins that takes most of the time of creating a run, and for these functions almost none.
+def _new_list() -> list[Any]:
+    return []
+
+
+def _new_dict() -> dict[str, Any]:
+    return {}
+
+
+def _now() -> float:
+    return time.time()
+
+
 class Run(SQLModel, table=True):
     """One training run: its options, labels, status and cached metrics."""
 
@@ -45,20 +59,20 @@ class Run(SQLModel, table=True):
     """Increases with each change to any run, so that a reader can ask for the changes only."""
 
     name: str | None = Field(default=None, index=True)
-    tags: list[str] = Field(default_factory=list, sa_type=JSON)
+    tags: list[str] = Field(default_factory=_new_list, sa_type=JSON)
     note: str = ""
     removal: int | None = None
     """The number of the `rm` that removed the run, ERASED once it is pruned, or else None."""
 
     config: dict[str, Any] = Field(sa_type=JSON)
-    changes: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    changes: dict[str, Any] = Field(default_factory=_new_dict, sa_type=JSON)
     """The options that differ from the defaults of its method, data set and protocol."""
     identity: str = Field(default="", index=True)
     """Runs with the same identity, fingerprint, threads and device give the same result."""
-    environment: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
+    environment: dict[str, str] = Field(default_factory=_new_dict, sa_type=JSON)
     """The variables that the run was created or last resumed with."""
     graphs: list[dict[str, Any]] = Field(
-        default_factory=list, sa_type=JSON, sa_column_kwargs={"server_default": "[]"}
+        default_factory=_new_list, sa_type=JSON, sa_column_kwargs={"server_default": "[]"}
     )
     """The content hashes of the run's graph and of its ancestors' graphs. 0.1.0 stored none."""
     from_bundle: bool = Field(default=False, sa_column_kwargs={"server_default": "0"})
@@ -70,10 +84,10 @@ class Run(SQLModel, table=True):
     """A hash of the run's data and tasks. It is set at planning and again at the start."""
 
     # Known once the run starts.
-    axes: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
-    tasks: list[dict[str, Any]] = Field(default_factory=list, sa_type=JSON)
-    leftover: list[str] = Field(default_factory=list, sa_type=JSON)
-    versions: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
+    axes: dict[str, Any] = Field(default_factory=_new_dict, sa_type=JSON)
+    tasks: list[dict[str, Any]] = Field(default_factory=_new_list, sa_type=JSON)
+    leftover: list[str] = Field(default_factory=_new_list, sa_type=JSON)
+    versions: dict[str, str] = Field(default_factory=_new_dict, sa_type=JSON)
     upper_bound: bool = False
 
     status: str = Status.QUEUED
@@ -88,7 +102,7 @@ class Run(SQLModel, table=True):
     """The cluster's worker that trains the run, or last did; None for this machine."""
     interruptions: int = 0
     """How many times the cluster lost the run since it last finished a task."""
-    created_at: float = Field(default_factory=time.time)
+    created_at: float = Field(default_factory=_now)
     started_at: float | None = None
     finished_at: float | None = None
     cancel_asked_at: float | None = None
@@ -102,7 +116,7 @@ class Run(SQLModel, table=True):
     # These are derived from the finished tasks' results, so that a list reads only this table.
     seconds: float = 0.0
     metrics: dict[str, Any] = Field(
-        default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
+        default_factory=_new_dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
     )
     """The value of each metric that is defined for this run, in its headline view, and which test
     nodes its scores lack, if any."""
@@ -170,5 +184,5 @@ class QueueSettings(SQLModel, table=True):
     """The options of the SLURM jobs, as they were last given."""
     cluster_workers: int | None = None
     """How many of its workers take runs, while the supervisor is connected to it."""
-    notices: list[str] = Field(default_factory=list, sa_type=JSON)
+    notices: list[str] = Field(default_factory=_new_list, sa_type=JSON)
     """Messages that say why the cluster, or some of its workers, cannot take runs."""

@@ -124,7 +124,8 @@ def _start(
         train(store, planned, datasets, as_json)
         return
     with store.writing() as session:
+        queue.enqueue_all(session, planned)
         for run in planned:
-            inherit(store, session, queue.enqueue(session, run))
+            inherit(store, session, run)
     control.ensure_supervisor(store)
     report_added(store, [control.Added(run, True) for run in planned], as_json)

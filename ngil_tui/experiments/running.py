@@ -39,10 +39,7 @@ class ExperimentRuns:
         local = [config for config in self.configs if _needs_no_download(config.run.dataset)]
         planned = plan_runs(local, self.request.datasets, Labels())
         with store.reading() as session:
-            found = {
-                _key(config): queue.equivalent(session, run)
-                for config, run in zip(local, planned, strict=True)
-            }
+            found = dict(zip(map(_key, local), queue.equivalents(session, planned), strict=True))
         return [found.get(_key(config)) for config in self.configs]
 
     def findings(self, store: Store, reports: Sequence[Report]) -> Findings:

@@ -33,12 +33,13 @@ def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added
     If an equal run exists, it gets the new tags and nothing is queued, unless `again` is true.
     """
     with store.writing() as session:
+        equal = [None] * len(runs) if again else queue.equivalents(session, runs, queued=True)
         added = []
-        for run in runs:
-            existing = None if again else queue.equivalent(session, run)
+        for run, existing in zip(runs, equal, strict=True):
             if existing:
                 existing.tags = list(dict.fromkeys([*existing.tags, *run.tags]))
-            added.append(Added(existing or queue.enqueue(session, run), existing is None))
+            added.append(Added(existing or run, existing is None))
+        queue.enqueue_all(session, [each.run for each in added if each.is_new])
     ensure_supervisor(store)
     return added
 
@@ -46,8 +47,7 @@ def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added
 def resume(store: Store, run_ids: Sequence[int]) -> None:
     """Queue stopped runs again, to go on from their last finished task."""
     with store.writing() as session:
-        for run_id in run_ids:
-            queue.enqueue(session, reopen(session, run_id))
+        queue.enqueue_all(session, [reopen(session, run_id) for run_id in run_ids])
     ensure_supervisor(store)
 
 

@@ -46,8 +46,9 @@ def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) 
 def labelled(flats: list[dict[str, Any]], labels: Labels) -> list[Run]:
     """Return an unchecked run for each flat config, with `labels` applied."""
     tags, note = editing.clean_tags(labels.tags), editing.clean_note(labels.note)
+    environment = present_environment()
     return [
-        Run(config=flat, name=name, tags=tags, note=note, environment=present_environment())
+        Run(config=flat, name=name, tags=tags, note=note, environment=dict(environment))
         for flat, name in zip(flats, _names(labels.name, flats), strict=True)
     ]
 
