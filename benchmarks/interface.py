@@ -7,8 +7,10 @@ The store holds copies of two real runs. The dashboard runs on a pseudo-terminal
 
 import argparse
 import fcntl
+import json
 import os
 import pty
+import random
 import select
 import sqlite3
 import statistics
@@ -40,14 +42,24 @@ def fill_store(home: Path, runs: int) -> None:
     seconds_of([NGIL, "run", "--method", "bare,regnn", "--epochs", "5", "--threads", "1"])
     with closing(sqlite3.connect(home / "ngil.db")) as db, db:
         db.row_factory = sqlite3.Row
+        db.execute("UPDATE run SET revision = id, config = json_set(config, '$.seed', id / 2)")
         for table, key in (("run", "id"), ("task_result", "run_id"), ("task_losses", "run_id")):
             rows = db.execute(f"SELECT * FROM {table}").fetchall()
             copies = (
                 {**row, key: row[key] + offset} for offset in range(2, runs, 2) for row in rows
             )
+            copies = map(_varied, copies) if table == "run" else copies
             places = ", ".join(f":{column}" for column in rows[0].keys())  # noqa: SIM118
             db.executemany(f"INSERT INTO {table} VALUES ({places})", copies)
-        db.execute("UPDATE run SET revision = id, config = json_set(config, '$.seed', id / 2)")
+
+
+def _varied(run: dict) -> dict:
+    """Give a copy its own seed and scores, because a filter is faster on values that repeat."""
+    rng, metrics = random.Random(run["id"]), json.loads(run["metrics"])
+    scores = {key: rng.uniform(0, 100) for key, value in metrics.items() if type(value) is float}
+    config = json.loads(run["config"]) | {"seed": run["id"] // 2}
+    varied = {"config": json.dumps(config), "metrics": json.dumps(metrics | scores)}
+    return run | varied | {"revision": run["id"]}
 
 
 class Terminal:

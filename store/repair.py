@@ -18,7 +18,8 @@ from store.errors import Damaged, RequestError, StoreError
 from store.layout import Layout
 from store.tables import STALE, Run, Status
 
-_TABLES = Run.metadata.sorted_tables
+# Triggers fill `run_value` as the runs are copied.
+_TABLES = [table for table in Run.metadata.sorted_tables if table.name != "run_value"]
 _LEAST_BYTES_A_ROW = 100
 _STORED_TASKS = "(SELECT count(*) FROM task_result WHERE run_id = run.id)"
 _EARLIER_TASKS = "(SELECT count(*) FROM task_result WHERE run_id = r.run_id AND task < r.task)"
@@ -52,6 +53,8 @@ def check(store: Store) -> None:
             valid = " AND ".join(f"json_valid({name})" for name in _json_columns(table))
             if ask(f"SELECT 1 FROM {table.name} WHERE NOT ({valid})").first():
                 raise Damaged
+        if ask("SELECT 1 FROM run_value WHERE NOT json_valid(value)").first():
+            raise Damaged
         if ask(f"SELECT 1 FROM run WHERE tasks_done != {_STORED_TASKS}").first():
             raise Damaged("a run lacks the scores of a finished task")
 

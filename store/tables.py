@@ -8,6 +8,7 @@ from sqlalchemy import JSON, Index, text
 from sqlmodel import Field, SQLModel
 
 _NEXT_REVISION = text("(SELECT coalesce(max(revision), 0) + 1 FROM run)")
+_FILTERED = ("id", "removal", "status", "seconds", "fingerprint", "name", "tags", "note")
 
 
 class Status(StrEnum):
@@ -47,6 +48,7 @@ class Run(SQLModel, table=True):
 
     __table_args__ = (
         Index("ix_run_status_position", "status", "position"),
+        Index("ix_run_filter", *_FILTERED, sqlite_where=text("removal IS NULL")),
         {"sqlite_autoincrement": True},
     )
 
@@ -123,6 +125,22 @@ class Run(SQLModel, table=True):
     metric_set: str | None = Field(default=None, index=True)
     """Identifies the set of metrics that `metrics` was computed for. It is STALE if they must be
     recomputed, and None while the run has no results."""
+
+
+class RunValue(SQLModel, table=True):
+    """A copy of one option or cached metric of a run, so that filters need not parse its row.
+
+    Triggers on the run table write it. A migration that rebuilds that table must create them again.
+    """
+
+    __tablename__ = "run_value"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    is_metric: bool = Field(primary_key=True)
+    key: str = Field(primary_key=True)
+    run_id: int = Field(primary_key=True)
+    value: str
+    """The value's JSON, exactly as the run has it."""
 
 
 class TaskResult(SQLModel, table=True):

@@ -1,22 +1,24 @@
 """The filter language of `ngil list` and the dashboard: `method=regnn,bare fap>70 words`."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from sqlmodel import Session, col
+from sqlmodel import Session, and_, col, or_
 
 from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric, all_metrics
-from engine.options.added import upgraded
+from engine.options.added import ADDED
 from ngil_tui.common.text import short_name, value_text
-from store import queries
+from store import queries, selection
 from store.queries import Summary
 from store.references import find, label, storable
+from store.selection import Check, Condition, Selection, has_option
 from store.tables import Run, Status
-
-Filter = Callable[[Summary], bool]
 
 _ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _TERM = re.compile(
@@ -27,25 +29,32 @@ _TERM = re.compile(
 _STARTS_AS_A_TERM = re.compile(r"\s*[A-Za-z_][\w-]*\s*(!=|[=<>])")
 _SPAN = re.compile(r"(?:run)?([0-9]{1,18})-(?:run)?([0-9]{1,18})")
 _RUN_KEYS = ("id", "name", "tag", "note", "status", "fingerprint", "seconds")
+_RUNS_FOR_SUGGESTIONS = 10_000
 
 
-def filtered(runs: Collection[Summary], text: str, *, check_keys: bool = True) -> list[Summary]:
-    """Return the runs that match every term of the filter `text`.
+def matching_ids(
+    session: Session, text: str, among: Collection[int] | None = None, *, check_keys: bool = True
+) -> list[int]:
+    """Return the ids of the runs that match every term of the filter `text`, oldest first.
 
-    A comma separates alternatives, and quotes keep text literal. With `check_keys`, a key that no
-    run has is an error.
+    A comma separates alternatives, and quotes keep text literal. With `among`, only those runs are
+    looked at. With `check_keys`, a key that no run of the store has is an error.
     """
     terms = [match for match in _TERM.finditer(text) if match[0]]
     keys = dict.fromkeys([*_RUN_KEYS, *all_metrics()])
     for key in (_key(term) for term in terms if term["key"] and check_keys):
-        if runs and key not in keys and not any(key in upgraded(run.config) for run in runs):
-            known = {*keys, *(option for run in runs for option in run.config)}
+        if key not in keys and _all_lack(session, key):
+            known = {*keys, *selection.option_names(session, _RUNS_FOR_SUGGESTIONS)}
             choices = f"Use an option's name, or one of {', '.join(keys)}"
             raise UsageError(unknown("filter key", key, known, choices))
-    kept = list(runs)
-    for test in map(_term, terms):
-        kept = list(filter(test, kept))
-    return kept
+    runs = Selection(session, among)
+    return runs.ids([_condition(runs, term) for term in terms])
+
+
+def _all_lack(session: Session, key: str) -> bool:
+    """Return whether there are runs, and none of them has the option `key`."""
+    has_key = has_option(key) | _predates(key) if key in ADDED else has_option(key)
+    return selection.any_run(session) and not selection.any_run(session, has_key)
 
 
 def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
@@ -63,7 +72,7 @@ def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
     named = [run.id for run in find(session, [word for word in words if word not in terms])]
     if not terms:
         return named
-    passing = [run.id for run in filtered(queries.summaries(session), " ".join(terms))]
+    passing = matching_ids(session, " ".join(terms), named or None)
     return list(filter(set(passing).__contains__, named)) if named else passing
 
 
@@ -79,7 +88,11 @@ def is_hidden_by_option(metric: Metric, run: Summary | Run) -> bool:
     This keeps a plugin's option usable when a later metric has the same name. It does not apply to
     headline metrics and costs.
     """
-    return not (metric.list_heading or metric.is_cost) and metric.name in run.config
+    return _yields_to_option(metric) and metric.name in run.config
+
+
+def _yields_to_option(metric: Metric) -> bool:
+    return not (metric.list_heading or metric.is_cost)
 
 
 def _key(match: re.Match[str]) -> str:
@@ -87,25 +100,29 @@ def _key(match: re.Match[str]) -> str:
     return "tag" if key == "tags" else key
 
 
-def _term(match: re.Match[str]) -> Filter:
+def _condition(runs: Selection, match: re.Match[str]) -> Condition:
     sign, text = match["sign"], (match["quoted"] or match["bare"] or "").casefold()
     if not sign:
-        return lambda run: text in _searchable(run)
+        return _contains(runs, text)
     key = _key(match)
-    metric = all_metrics().get(key)
     if sign in _ORDERS:
-        bound, holds = _number(text.removeprefix("run")), _ORDERS[sign]
-        if bound is None:
-            raise UsageError(f"{key}{sign} needs a number, as in fap>70.")
-        return lambda run: any(
-            isinstance(value, int | float) and holds(value, bound)
-            for value in _values(run, key, metric)
-        )
-
-    whole = match["quoted"] is not None or text.startswith("[")
-    words = {text} if whole else set(text.split(","))
+        return _any_value(runs, key, _ordering(key, sign, text))
+    words = {text} if match["quoted"] is not None or text.startswith("[") else set(text.split(","))
     if key == "status" and (misspelt := words - {*Status}):
         raise UsageError(unknown("status", min(misspelt), map(str, Status)))
+    equal = _any_value(runs, key, _equality(words))
+    return ~equal if sign == "!=" else equal
+
+
+def _ordering(key: str, sign: str, text: str) -> Check:
+    bound, holds = _number(text.removeprefix("run")), _ORDERS[sign]
+    if bound is None:
+        raise UsageError(f"{key}{sign} needs a number, as in fap>70.")
+    low, high = (bound, math.inf) if ">" in sign else (-math.inf, bound)
+    return Check(lambda v: isinstance(v, int | float) and holds(v, bound), low, high, is_range=True)
+
+
+def _equality(words: set[str]) -> Check:
     numbers = {_number(word) for word in words} - {None}
     spans = [(int(m[1]), int(m[2])) for word in words if (m := _SPAN.fullmatch(word))]
 
@@ -114,7 +131,10 @@ def _term(match: re.Match[str]) -> Filter:
             return _folded(value) in words
         return value in numbers or any(low <= value <= high for low, high in spans)
 
-    return lambda run: any(map(equal, _values(run, key, metric))) != (sign == "!=")
+    # The word `run7` counts too, because the id 7 has that label.
+    ends = [*(_number(word.removeprefix("run")) for word in words), *chain(*spans)]
+    known = [float(end) for end in ends if end is not None and not math.isnan(end)]
+    return Check(equal, min(known), max(known)) if known else Check(equal)
 
 
 def _folded(value: Any) -> str:
@@ -128,22 +148,43 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _values(run: Summary, key: str, metric: Metric | None) -> list[Any]:
+def _any_value(runs: Selection, key: str, check: Check) -> Condition:
+    """Return the condition that a run has a value for `key` that passes `check`."""
+
+    def also_as(other_name: Callable[[Any], str]) -> Check:
+        return replace(check, passes=lambda v: check.passes(v) or check.passes(other_name(v)))
+
     if key == "tag":
-        return run.tags
+        return runs.tag(check)
     if key == "id":
-        return [run.id, label(run.id)]
-    if key in ("dataset", "method"):
-        return [run.config[key], short_name(run.config[key])]
+        return runs.number(Run.id, also_as(label))
+    if key == "seconds":
+        return runs.number(Run.seconds, check)
     if key in _RUN_KEYS:
-        return [getattr(run, key)]
-    if metric and not is_hidden_by_option(metric, run):
-        return [run.metrics.get(key)]
-    config = run.config if key in run.config else upgraded(run.config)
-    return [config[key]] if key in config else []
+        return runs.text(getattr(Run, key), check)
+    if key in ("dataset", "method"):
+        return runs.option(key, also_as(short_name))
+    if metric := all_metrics().get(key):
+        cached = runs.metric(key, check)
+        if not _yields_to_option(metric):
+            return cached
+        return runs.option(key, check) | (cached & ~has_option(key))
+    if key in ADDED and check.passes(ADDED[key].old_value):
+        return runs.option(key, check) | _predates(key)
+    return runs.option(key, check)
 
 
-def _searchable(run: Summary) -> str:
-    chosen = (run.config[key] for key in ("method", "dataset", "protocol"))
-    parts = [label(run.id), run.name or "", run.note, run.status, *run.tags, *chosen]
-    return "\n".join(parts).casefold()
+def _predates(key: str) -> Condition:
+    """Return the condition that a run is read with the old value of the later option `key`."""
+    return and_(~has_option(key), *map(has_option, ADDED[key].beside))
+
+
+def _contains(runs: Selection, text: str) -> Condition:
+    """Return the condition that `text` is in a run's id, labels, status, or main choices."""
+    check = Check(lambda value: text in (value or "").casefold())
+    return or_(
+        *(runs.option(key, check) for key in ("method", "dataset", "protocol")),
+        *(runs.text(column, check) for column in (Run.status, Run.note, Run.name)),
+        runs.tag(check),
+        runs.label_contains(text),
+    )

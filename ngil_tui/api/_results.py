@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from engine.errors import EngineError, UsageError, unknown
 from engine.evaluation.metrics import Score, all_metrics
 from ngil_tui.analysis import coverage
-from ngil_tui.analysis.filters import filtered, is_hidden_by_option
+from ngil_tui.analysis.filters import is_hidden_by_option, matching_ids
 from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.api._common import Home, opened
 from ngil_tui.render.runs import headline, title
@@ -93,7 +93,7 @@ def runs(where: str = "", *, home: Home = None) -> "pd.DataFrame":
     import pandas as pd
 
     with opened(home) as store, store.reading() as session:
-        found = filtered(queries.summaries(session), where)
+        found = queries.summaries_of(session, matching_ids(session, where))
     metrics = all_metrics()
     facts = ("tags", "note", "fingerprint")
     rows = [

@@ -31,15 +31,11 @@ def list_(
     home: Home = None,
 ) -> None:
     """List the stored runs."""
-    from ngil_tui.analysis.filters import filtered
-    from store import queries
+    from ngil_tui.analysis.filters import matching_ids
 
     store = open_store(home)
     with store.reading() as session:
-        if terms:
-            run_ids = [run.id for run in filtered(queries.summaries(session), " ".join(terms))]
-        else:
-            run_ids = queries.ids(session)
+        run_ids = matching_ids(session, " ".join(terms or ()))
     if limit is None:
         limit = 0 if as_json else _LISTED_BY_DEFAULT
     common.print_runs(store, run_ids[-limit:], as_json)

@@ -1,5 +1,6 @@
 """The dashboard's in-memory copy of the runs, updated by reading only what changed."""
 
+from ngil_tui.analysis.filters import matching_ids
 from ngil_tui.analysis.report import Report, load_reports
 from store import queries, queue
 from store.database import Store
@@ -22,13 +23,28 @@ class RunIndex:
         self.settings = QueueSettings()
         self.revision = 0
         self._reports: dict[int, Report] = {}
+        self.filter, self._matching = "", set[int]()
         self.refresh()
+
+    def filter_by(self, text: str) -> None:
+        """Choose the runs that `filtered` returns. After a `UsageError`, the last filter stays."""
+        if text != self.filter:
+            with self.store.reading() as session:
+                self._matching = set(matching_ids(session, text) if text else ())
+            self.filter = text
+
+    def filtered(self) -> list[Summary]:
+        """Return the runs that match the filter."""
+        return [run for run in self.runs.values() if not self.filter or run.id in self._matching]
 
     def refresh(self) -> bool:
         """Read the runs that changed since the last call. Return whether anything changed."""
         with self.store.reading() as session:
             changed = queries.changed_since(session, self.revision)
             before, self.settings = self.settings, queue.settings(session)
+            if self.filter and (ids := {run.id for run in changed}):
+                matching = matching_ids(session, self.filter, ids, check_keys=False)
+                self._matching = self._matching.difference(ids).union(matching)
         for run in changed:
             self.revision = max(self.revision, run.revision)
             for known in (self.active, self._reports):

@@ -10,7 +10,6 @@ from textual.widgets import Input
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAF, FAP
-from ngil_tui.analysis.filters import filtered
 from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_several_seeds
 from ngil_tui.common.text import counted, short_name
 from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS
@@ -19,6 +18,7 @@ from ngil_tui.dashboard.widgets.basic import next_after, show_texts
 from ngil_tui.dashboard.widgets.run_table import Cells, RunTable
 from ngil_tui.render.listing import group_cells, metric_columns, summary_cells
 from ngil_tui.render.text import plain
+from store.errors import StoreError
 from store.queries import Summary
 
 _METRICS = metric_columns()
@@ -71,7 +71,7 @@ class RunsScreen(ListingScreen):
         self.filter.cursor_blink = False
         self.column, self.descending = "run", True
         self.groups: dict[int, list[Summary]] | None = None
-        self._valid_filter = self._filter_error = ""
+        self._filter_error = ""
         self._first_run_asked = False
         self._drawn_revision = 0
 
@@ -85,7 +85,7 @@ class RunsScreen(ListingScreen):
         known = self.app.index.runs
         self.set_empty(not known)
         self._first_run_asked &= not known
-        runs = self._filtered(list(known.values()))
+        runs = self._filtered()
         value_of = _SORT_KEYS[self.column]
         if self.groups is None:
             values = {run.id: value_of(run) for run in runs}
@@ -109,15 +109,14 @@ class RunsScreen(ListingScreen):
         self._drawn_revision = self.app.index.revision if self.groups is None else 0
         self.follow_cursor()
 
-    def _filtered(self, runs: list[Summary]) -> list[Summary]:
+    def _filtered(self) -> list[Summary]:
         """Apply the filter. While it is invalid, as when half typed, apply the last valid one."""
         try:
-            kept = filtered(runs, self.filter.value)
-        except UsageError as error:
+            self.app.index.filter_by(self.filter.value)
+            self._filter_error = ""
+        except (UsageError, StoreError) as error:
             self._filter_error = str(error)
-            return filtered(runs, self._valid_filter, check_keys=False)
-        self._valid_filter, self._filter_error = self.filter.value, ""
-        return kept
+        return self.app.index.filtered()
 
     def _cells(self, key: int) -> Cells:
         if self.groups:
@@ -130,7 +129,7 @@ class RunsScreen(ListingScreen):
         if self.groups is not None:
             state = f"{counted(rows, 'group')} of {total} · mean ± sd over n finished seeds"
         else:
-            state = f"{rows:,} of {total}" if self._valid_filter else total
+            state = f"{rows:,} of {total}" if self.app.index.filter else total
         marked = f" · {len(self.table.marked):,} marked" if self.table.marked else ""
         if marked and (hidden := len(self.table.marked.keys() - set(self.table.keys))):
             marked += f", {hidden:,} of them hidden"

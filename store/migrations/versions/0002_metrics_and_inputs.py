@@ -36,6 +36,7 @@ def upgrade() -> None:
     )
     _record_checkpoints(op.get_bind())
     _add_evidence()
+    _prepare_filters()
 
 
 def _add_evidence() -> None:
@@ -49,6 +50,49 @@ def _add_evidence() -> None:
         sa.Column("task", sa.Integer, primary_key=True),
         sa.Column("packed", sa.JSON, nullable=False),
     )
+
+
+def _prepare_filters() -> None:
+    """Index the short columns, and keep a copy of each option and metric in `run_value`."""
+    columns = ["id", "removal", "status", "seconds", "fingerprint", "name", "tags", "note"]
+    op.create_index("ix_run_filter", "run", columns, sqlite_where=sa.text("removal IS NULL"))
+    op.create_table(
+        "run_value",
+        sa.Column("is_metric", sa.Boolean, primary_key=True),
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("run_id", sa.Integer, primary_key=True),
+        sa.Column("value", sa.String, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    for is_metric, column in enumerate(("config", "metrics")):
+        add = _add_values(is_metric, column)
+        drop = (
+            f"DELETE FROM run_value WHERE is_metric = {is_metric} AND run_id = old.id "
+            f"AND key IN (SELECT key FROM {_members(f'old.{column}')})"
+        )
+        for name, event, body in (
+            ("added", "INSERT", add),
+            ("changed", f"UPDATE OF {column}", f"{drop}; {add}"),
+            ("deleted", "DELETE", drop),
+        ):
+            op.execute(f"CREATE TRIGGER {column}_{name} AFTER {event} ON run BEGIN {body}; END")
+        op.execute(_add_values(is_metric, column, "run AS new, "))
+
+
+def _add_values(is_metric: int, column: str, source: str = "") -> str:
+    # Given two paths, SQLite returns an array of the stored texts, with no number converted.
+    pair = f"json_extract(new.{column}, fullkey, '$[0]')"
+    value = f"substr({pair}, 2, length({pair}) - length('[,null]'))"
+    # No filter can name the keys that are left out, and `fullkey` is not always a path to them.
+    return (
+        f"INSERT OR REPLACE INTO run_value SELECT {is_metric}, key, new.id, {value} "
+        f"FROM {source}{_members(f'new.{column}')} "
+        """WHERE key GLOB '[A-Za-z_]*' AND key NOT GLOB '*[".[\\]*'"""
+    )
+
+
+def _members(value: str) -> str:
+    return f"json_each(CASE WHEN json_valid({value}) THEN {value} END)"
 
 
 def _record_checkpoints(connection: sa.Connection) -> None:

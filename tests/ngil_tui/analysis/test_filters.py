@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.errors import UsageError
-from ngil_tui.analysis.filters import chosen_ids, filtered
-from store import editing, queries
+from ngil_tui.analysis.filters import chosen_ids, matching_ids
+from store import editing
 from store.database import Store
 from store.errors import RequestError
 from store.references import find, free_name
@@ -36,7 +36,7 @@ def twelve(tmp_path_factory):
 
 def passing(store, text):
     with store.reading() as session:
-        return [run.id for run in filtered(queries.summaries(session), text)]
+        return matching_ids(session, text)
 
 
 @st.composite
