@@ -6,15 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from engine.data.graph import Csr, Graph, Ids
-from engine.scenario.plan import Plan, Role
-from engine.scenario.protocol import Protocol, hops_of
+from engine.scenario.plan import Role
+from engine.scenario.protocol import hops_of
 from engine.scenario.stream import Stream
 from engine.seeding import random_stream
 
 HELD_OUT = (Role.TEST, Role.VALIDATION)
 _SEARCHED_AT_ONCE = 2**25
-_NODES_PROBED = 16
-_FEW_LINKS = 2**24
 
 
 class ViewGraph(NamedTuple):
@@ -80,22 +78,3 @@ def links_by_walks(
             pairs.append(position[np.array([origins, at])[:, position[at] >= 0]])
     sources, targets = np.concatenate(pairs, axis=1)
     return Graph.from_edges(sources, targets, np.zeros((len(nodes), 0))).adjacency
-
-
-def expected_links(graph: Graph, protocol: Protocol, plan: Plan) -> int:
-    """Estimate the adjacency entries of the widest k-hop view, from a few nodes' neighbourhoods."""
-    hops = max(hops_of(view) or 0 for view in protocol.scored_views) - 1
-    if hops < 2:
-        return 0
-    total = 0
-    for role in HELD_OUT:
-        is_member = plan.role_of == role
-        members = np.flatnonzero(is_member)
-        reach = float(len(members))
-        if protocol.view_walks:
-            reach = min(reach, 2 * hops * protocol.view_walks * len(members) / graph.size)
-        elif len(members) ** 2 > _FEW_LINKS:
-            probed = members[:: len(members) // _NODES_PROBED, None]
-            reach = np.mean([is_member[graph.neighbourhood(one, hops)].sum() for one in probed])
-        total += int(reach * len(members))
-    return total

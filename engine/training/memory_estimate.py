@@ -12,7 +12,7 @@ import torch
 from engine.config.run import RunConfig
 from engine.data.graph import Dataset
 from engine.errors import UsageError
-from engine.evaluation.views import expected_links
+from engine.evaluation.view_cost import view_cost
 from engine.methods.base import Method
 from engine.options import environment
 from engine.scenario.extent import Extent
@@ -41,7 +41,7 @@ class MemoryEstimate:
         # Four copies: the edges' values, the graph in order of arrival, and two tasks' graphs.
         # The data set's own arrays are mapped from disk, so the system can drop their pages.
         graphs = _LIBRARIES + 4 * 4 * entries + nodes * (extent.row_bytes * 5 // 4 + 100)
-        links = _A_LINK * expected_links(dataset.graph, protocol, plan)
+        links = _A_LINK * view_cost(dataset.graph, protocol, plan).links
         work = method.working_bytes(method.settle(config.options, extent), extent)
         return cls(graphs + links, work)
 

@@ -20,6 +20,7 @@ from engine.config.run import Lineage, RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
 from engine.data.pyg import to_data
 from engine.errors import Cancelled, UsageError
+from engine.evaluation.view_cost import check_view_cost
 from engine.events import OWN_LOOP
 from engine.methods.context import Context
 from engine.options import Options
@@ -157,6 +158,7 @@ def stream(
     taken = config.flat().keys() - (ADDED.keys() - options.keys())
     dataset, own = datasets.load(config), _recordable(settings or {}, taken)
     plan, flat = plan_tasks(dataset, protocol, chosen.seed), config.flat() | own
+    check_view_cost(dataset.graph, protocol, plan)
     setup = Setup(dataset, plan, ModelMetadata.of(dataset, protocol, plan))
     for warning in score_warnings(protocol.setting, setup.metadata.tasks):
         log.warning("%s", warning)

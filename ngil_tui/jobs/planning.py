@@ -9,6 +9,7 @@ from typing import Any
 from engine.config.overrides import overrides
 from engine.config.pins import Pin
 from engine.config.run import RunConfig
+from engine.evaluation.view_cost import check_view_cost
 from engine.methods import plugins
 from engine.options.added import has_old_value
 from engine.scenario.checks import require_test_nodes
@@ -73,11 +74,14 @@ def check(
     run.plugin_source = plugins.source_of(runner.method_class)
     run.identity, run.changes = _identity(config, run.plugin_source), overrides(config)
     if config.lineage:
-        metadata = runner.setup(start).metadata
+        setup = runner.setup(start)
+        check_view_cost(setup.dataset.graph, config.protocol, setup.plan)
+        metadata = setup.metadata
         run.changes = {"parent": config.lineage.parent} | run.changes
         run.fingerprint, run.tasks = fingerprint(metadata.axes), list(map(dict, metadata.tasks))
     else:
         require_test_nodes(runner.plan.describe(runner.dataset))
+        check_view_cost(runner.dataset.graph, config.protocol, runner.plan)
         run.fingerprint = fingerprint(comparable_axes(runner.dataset, config.protocol, runner.plan))
 
 
