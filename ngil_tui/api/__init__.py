@@ -10,7 +10,7 @@ from ngil_tui.api._graphs import save_graph
 from ngil_tui.api._loop import Task, Tasks, stream
 from ngil_tui.api._models import Model, load_model
 from ngil_tui.api._results import Result, RunError, load_run, runs
-from ngil_tui.api._training import continue_run, run
+from ngil_tui.api._training import continue_run, run, run_grid
 from store.errors import RequestError, StoreError
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "load_model",
     "load_run",
     "run",
+    "run_grid",
     "runs",
     "save_graph",
     "stream",

@@ -1,24 +1,33 @@
-"""Train one of ngil's methods in this process."""
+"""Train one run or a grid, while the caller waits."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
+import torch
+
+from engine.config.grid import expand
 from engine.config.resolution import keys_of, resolve
 from engine.errors import UsageError
 from engine.events import Event, Logged, TaskFinished
 from engine.training.inputs import Datasets
+from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike, name_of
 from ngil_tui.api._results import Result, RunError, RunLike, report_of
 from ngil_tui.jobs.continuing import plan_children
-from ngil_tui.jobs.foreground import InProcess
+from ngil_tui.jobs.control import MAX_WORKERS
+from ngil_tui.jobs.foreground import Forked, InProcess
 from ngil_tui.jobs.planning import plan_runs
 from ngil_tui.jobs.recorder import task_line
 from store import lifecycle
 from store.database import Store
+from store.errors import RequestError
 from store.references import label
 from store.tables import Run, Status
+
+MethodLike = str | os.PathLike[str]
 
 
 class InScript(InProcess):
@@ -30,7 +39,7 @@ class InScript(InProcess):
 
 def run(
     graph: GraphLike,
-    method: str | os.PathLike[str],
+    method: MethodLike,
     *,
     name: str | None = None,
     tags: Sequence[str] = (),
@@ -49,6 +58,53 @@ def run(
     [planned] = plan_runs([config], datasets, labels_of(name, tags, note))
     with opened(home) as store:
         return _train(store, planned, datasets)
+
+
+def run_grid(
+    graph: GraphLike,
+    methods: MethodLike | Iterable[MethodLike],
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    workers: int = 1,
+    name: str | None = None,
+    tags: Sequence[str] = (),
+    note: str = "",
+    home: Home = None,
+    **options: Any,
+) -> list[Result]:
+    """Train each method with each combination of the values in `grid`, `workers` runs at a time.
+
+    `grid` is as in `{"seed": range(5), "lr": [0.01, 0.1]}`, and `options` hold for all runs.
+    The results are in the grid's order, seeds varying fastest. A run that fails does not stop the
+    others: it is logged as a warning, and its result has its `status`.
+    """
+    if not isinstance(workers, Integral) or not 1 <= workers <= MAX_WORKERS:
+        raise UsageError(f"workers is {workers!r}. Give a whole number from 1 to {MAX_WORKERS}.")
+    listed = [methods] if isinstance(methods, str | os.PathLike) else methods
+    names = _values("methods", listed)
+    varied = {key: _values(key, values) for key, values in (grid or {}).items()}
+    if twice := (varied.keys() & options.keys()) | ({"method"} & {*varied, *options}):
+        raise UsageError(f"{min(twice)} is given twice. Give it once.")
+    own = {key for method in names for key in keys_of(method)}
+    values = values_of(graph, {key: [value] for key, value in options.items()} | varied, own)
+    configs = expand(values | {"dataset": [values["dataset"]], "method": names})
+    at_once = min(int(workers), len(configs))
+    if at_once > 1 and torch.cuda.is_initialized() and any(c.run.device != "cpu" for c in configs):
+        raise UsageError(
+            "This process has used CUDA, so the workers that it forks cannot. Call run_grid "
+            'first, or give workers=1 or device="cpu".'
+        )
+    datasets = Datasets(log.info)
+    planned = plan_runs(configs, datasets, labels_of(name, tags, note))
+    with opened(home) as store:
+        return list(map(Result, _train_all(store, planned, datasets, at_once)))
+
+
+def _values(key: str, values: Any) -> list[Any]:
+    is_several = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    if not (listed := list(values) if is_several else []):
+        raise UsageError(f"{key} needs a list of one or more values, but got {values!r}.")
+    return plain_options({key: listed})[key]
 
 
 def continue_run(
@@ -86,20 +142,45 @@ def values_of(
 
 
 def _train(store: Store, planned: Run, datasets: Datasets) -> Result:
-    def show(event: Event) -> None:
-        if isinstance(event, Logged):
-            log.info("%s: %s", label(begun.id), event.text)
-        elif isinstance(event, TaskFinished):
-            line = task_line(report_of(store, begun.id).run, event.seconds)
-            log.info("%s: %s", label(begun.id), line)
-
-    with lifecycle.ownership(store) as owner:
-        trainer = InScript(store, owner, datasets)
-        begun = trainer.begin(planned)
-        trainer.train(begun, show)
-    report = report_of(store, begun.id)
+    [report] = _train_all(store, [planned], datasets, workers=1)
     if report.run.status != Status.DONE:
         raise RunError(Result(report), report.run.error)
-    for note in report.notes:
-        log.warning("%s: %s", report.label, note)
     return Result(report)
+
+
+def _train_all(store: Store, runs: Sequence[Run], datasets: Datasets, workers: int) -> list[Report]:
+    watcher = _Logger(store, len(runs))
+    with lifecycle.ownership(store) as owner:
+        arguments = store, owner, datasets
+        trainer = Forked(*arguments, workers) if workers > 1 else InScript(*arguments)
+        trainer.train_all(runs, watcher)
+    return load_reports(store, watcher.run_ids)
+
+
+class _Logger:
+    """A `Watcher` that writes to the logger `ngil`."""
+
+    def __init__(self, store: Store, count: int) -> None:
+        self.store, self.count = store, count
+        self.run_ids: list[int] = []
+
+    def began(self, run_id: int, number: int) -> None:
+        self.run_ids.append(run_id)
+
+    def skipped(self, number: int, error: RequestError) -> None:
+        log.warning("Skipped run %d of %d. %s", number, self.count, error)
+
+    def stored(self, run_id: int, event: Event) -> None:
+        if isinstance(event, Logged):
+            log.info("%s: %s", label(run_id), event.text)
+        elif isinstance(event, TaskFinished):
+            [report] = load_reports(self.store, [run_id])
+            log.info("%s: %s", report.label, task_line(report.run, event.seconds))
+
+    def ended(self, run_id: int) -> None:
+        [report] = load_reports(self.store, [run_id])
+        if report.run.status == Status.DONE:
+            for note in report.notes:
+                log.warning("%s: %s", report.label, note)
+        elif self.count > 1:
+            log.warning("%s", RunError(Result(report), report.run.error))

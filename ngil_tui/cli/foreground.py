@@ -1,108 +1,157 @@
-"""Train runs one after another while the user waits, and show their progress."""
+"""Train runs while the user waits, and show their progress."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Sequence
+from contextlib import closing
 
 import typer
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
 from engine.training.inputs import Datasets
 from ngil_tui.analysis.report import Report, load_reports
+from ngil_tui.cli import common
 from ngil_tui.cli.common import INTERRUPTED, RUN_FAILED, console, print_json, print_runs, say
-from ngil_tui.common.text import counted
+from ngil_tui.common.text import counted, method_name
 from ngil_tui.jobs.execute import termination_as_interrupt
 from ngil_tui.jobs.foreground import Forked, InProcess
-from ngil_tui.jobs.recorder import task_line
+from ngil_tui.jobs.recorder import PROGRESS_SECONDS, task_line
 from ngil_tui.render import runs as render
 from ngil_tui.render.text import plain
 from store import lifecycle
 from store.database import Store
 from store.errors import RequestError
-from store.references import free_name, label
+from store.references import label
 from store.tables import Run, Status
 
-_LINES_AROUND_HEATMAPS = 9
+_LINES_AROUND_HEATMAPS = 8
+_LOWEST_HEATMAP = 4
 
 
-def train(store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool) -> None:
-    """Train new runs or resume stopped ones, and print each result. Exit with 1 if one fails.
-
-    A new run is stored only when it begins, so an interrupt leaves no run waiting.
-    """
-    with store.reading() as session:
-        for run in runs:
-            if run.name is not None:
-                free_name(session, run.name, run.id)
-
-    reports: list[Report] = []
-    kind = Forked if len(runs) > 1 else InProcess
+def train(
+    store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool, workers: int | None = None
+) -> None:
+    """Train or resume `workers` runs at a time, and print each result. Exit with 1 if one fails."""
+    if len(runs) == 1:
+        common.warn_unused("on a single run", {"--workers": (workers or 1) > 1})
+    err, at_once = console(stderr=True), min(workers or 1, len(runs))
+    kind = _LiveDisplay if err.is_terminal and not err.is_dumb_terminal else _Lines
     with (
         lifecycle.ownership(store) as owner,
         termination_as_interrupt(),
-        closing(kind(store, owner, datasets)) as executor,
+        closing(kind(store, len(runs), at_once, as_json)) as display,
     ):
-        executor.reserve(runs)
-        for number, planned in enumerate(runs, 1):
-            try:
-                run, interrupted = executor.begin(planned), False
-            except RequestError as error:
-                # Another command has changed the store meanwhile, as by taking the run's name.
-                if len(runs) == 1:
-                    raise
-                say(f"Skipped run {number} of {len(runs)}. {error}", "red")
-                continue
-            place = f"{number} of {len(runs)}" if len(runs) > 1 else ""
-            try:
-                with _display(store, run.id, place) as show:
-                    executor.train(run, show)
-            except KeyboardInterrupt:
-                interrupted = True
-            reports += load_reports(store, [run.id])
-            _print_outcome(reports[-1], as_json)
-            if interrupted:
-                raise typer.Exit(INTERRUPTED)
+        arguments = store, owner, datasets
+        trainer = Forked(*arguments, at_once) if len(runs) > 1 else InProcess(*arguments)
+        try:
+            trainer.train_all(runs, display)
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
 
-    if len(reports) > 1 and not as_json:
-        print_runs(store, [report.run.id for report in reports], as_json=False)
-    if len(reports) < len(runs) or any(report.run.status != Status.DONE for report in reports):
+    if len(display.numbers) > 1 and not as_json:
+        print_runs(store, list(display.numbers), as_json=False)
+    if display.done < len(runs):
         raise typer.Exit(RUN_FAILED)
 
 
-@contextmanager
-def _display(store: Store, run_id: int, place: str) -> Iterator[Callable[[Event], None]]:
-    """Yield a function that shows events: as a live heatmap on a terminal, or else as lines."""
-    err = console(stderr=True)
+class _Lines:
+    """A `Watcher` that prints a line for each start and each finished task, and each result."""
 
-    def print_line(event: Event) -> None:
+    def __init__(self, store: Store, count: int, at_once: int, as_json: bool) -> None:
+        self.store, self.count, self.at_once, self.as_json = store, count, at_once, as_json
+        self.numbers: dict[int, int] = {}
+        self.done = 0
+
+    def began(self, run_id: int, number: int) -> None:
+        self.numbers[run_id] = number
+
+    def skipped(self, number: int, error: RequestError) -> None:
+        say(f"Skipped run {number} of {self.count}. {error}", "red")
+
+    def stored(self, run_id: int, event: Event) -> None:
         if isinstance(event, Logged):
             say(f"{label(run_id)}: {event.text}")
-        elif isinstance(event, Started | TaskFinished):
-            run = load_reports(store, [run_id])[0].run
-            if isinstance(event, Started):
-                say(f"{render.title(run).plain}  {place and f'({place})'}".rstrip())
-            else:
-                say(f"{label(run_id)}: {task_line(run, event.seconds)}")
+        elif isinstance(event, Started):
+            place = f"  ({self._place(run_id)})" if self.count > 1 else ""
+            say(render.title(self._report(run_id).run).plain + place)
+        elif isinstance(event, TaskFinished):
+            say(f"{label(run_id)}: {task_line(self._report(run_id).run, event.seconds)}")
 
-    def redraw(event: Event) -> None:
+    def ended(self, run_id: int) -> None:
+        report = self._report(run_id)
+        self.done += report.run.status == Status.DONE
+        _print_outcome(report, self.as_json)
+
+    def close(self) -> None:
+        pass
+
+    def _report(self, run_id: int) -> Report:
+        return load_reports(self.store, [run_id])[0]
+
+    def _place(self, run_id: int) -> str:
+        return f"{self.numbers[run_id]} of {self.count}"
+
+
+class _LiveDisplay(_Lines):
+    """Shows the heatmaps of the oldest run that is under way, and a line of progress for each."""
+
+    def __init__(self, store: Store, count: int, at_once: int, as_json: bool) -> None:
+        super().__init__(store, count, at_once, as_json)
+        self._err = console(stderr=True)
+        self._live: Live | None = None
+        self._drawn_at = 0.0
+        self._shown: dict[int, tuple[Report, Text]] = {}
+
+    def stored(self, run_id: int, event: Event) -> None:
         if isinstance(event, Logged):
-            live.console.print(plain(event.text, "dim"))
+            source = f"{label(run_id)}: " if self.at_once > 1 else ""
+            self._err.print(plain(source + event.text, "dim"))
             return
-        report = load_reports(store, [run_id])[0]
-        line = render.progress(report.run, len(report.run.tasks))
-        losses = event.losses if isinstance(event, Progressed) else {}
-        line.append(f" · loss {sum(losses.values()):.4g}" if losses else "", "dim")
-        line.append(f" · run {place}" if place else "", "dim")
-        shown = render.overview(err, report, height=err.height - _LINES_AROUND_HEATMAPS)
-        live.update(Group(shown, Text(), line), refresh=True)
+        report = self._report(run_id)
+        self._shown[run_id] = report, self._line(report, event)
+        # Each run waits while the display is drawn, so many runs must not draw it more often.
+        is_due = time.monotonic() > self._drawn_at + PROGRESS_SECONDS / 2
+        if is_due or not self._live or not isinstance(event, Progressed):
+            self._draw()
 
-    if not err.is_terminal or err.is_dumb_terminal:
-        yield print_line
-        return
-    with Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-        yield redraw
+    def ended(self, run_id: int) -> None:
+        self.close()
+        self._shown.pop(run_id, None)
+        super().ended(run_id)
+        # While runs are left to begin, a child may be forked next, and must not inherit a display.
+        if self._shown and self.count in self.numbers.values():
+            self._draw()
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _line(self, report: Report, event: Event) -> Text:
+        run, losses = report.run, event.losses if isinstance(event, Progressed) else {}
+        line = render.progress(run, len(run.tasks))
+        line.append(f" · loss {sum(losses.values()):.4g}" if losses else "", "dim")
+        line.append(f" · run {self._place(run.id)}" if self.count > 1 else "", "dim")
+        if self.at_once == 1:
+            return line
+        method = plain(method_name(run.config, run.upper_bound))
+        return Text("  ", no_wrap=True).join([Text(report.label, "bold"), line, method])
+
+    def _draw(self) -> None:
+        reports, lines = zip(*self._shown.values(), strict=True)
+        height = self._err.height - _LINES_AROUND_HEATMAPS - len(lines)
+        above: list[RenderableType] = []
+        if len(lines) == 1 or height >= _LOWEST_HEATMAP:
+            above = [render.overview(self._err, reports[0], height=height), Text()]
+        if not self._live:
+            self._live = Live(
+                console=self._err, auto_refresh=False, transient=True, redirect_stdout=False
+            )
+            self._live.start()
+        self._live.update(Group(*above, *lines), refresh=True)
+        self._drawn_at = time.monotonic()
 
 
 def _print_outcome(report: Report, as_json: bool) -> None:

@@ -8,7 +8,7 @@ from ngil_tui.cli import flags
 from ngil_tui.cli import grid_options as shared
 from ngil_tui.cli.common import AsJson, Home, Runs, find_reports, open_store, say, warn_skipped
 from ngil_tui.cli.grid_options import GridOptions, with_grid_options
-from ngil_tui.cli.queue import print_queued, report_added
+from ngil_tui.cli.queue import Workers, print_queued, report_added, set_workers
 
 if TYPE_CHECKING:
     from engine.training.inputs import Datasets
@@ -19,7 +19,9 @@ InQueue = Annotated[bool, typer.Option("--queue", help="Train in the background 
 
 
 @with_grid_options
-def run(options: GridOptions, as_json: AsJson = False, home: Home = None) -> None:
+def run(
+    options: GridOptions, workers: Workers = None, as_json: AsJson = False, home: Home = None
+) -> None:
     """Train in the foreground, with a live heatmap.
 
     Commas make a grid, as in --method bare,regnn or --set budget=0.01,0.05.
@@ -29,11 +31,15 @@ def run(options: GridOptions, as_json: AsJson = False, home: Home = None) -> Non
 
     datasets = Datasets(say)
     runs = options.plan(datasets)
-    train(open_store(home), runs, datasets, as_json)
+    train(open_store(home), runs, datasets, as_json, workers)
 
 
 def resume(
-    runs: Runs, in_queue: InQueue = False, as_json: AsJson = False, home: Home = None
+    runs: Runs,
+    in_queue: InQueue = False,
+    workers: Workers = None,
+    as_json: AsJson = False,
+    home: Home = None,
 ) -> None:
     """Resume stopped, failed or lost runs from their last finished task."""
     from engine.config.resolution import refuse_own_loop
@@ -51,17 +57,22 @@ def resume(
         refuse_own_loop(run.config["method"])
     if in_queue:
         control.resume(store, [run.id for run in stopped])
+        set_workers(store, workers)
         print_queued(store, [run.id for run in stopped], as_json)
         return
 
     from engine.training.inputs import Datasets
     from ngil_tui.cli.foreground import train
 
-    train(store, stopped, Datasets(say), as_json)
+    train(store, stopped, Datasets(say), as_json, workers)
 
 
 def rerun(
-    runs: Runs, in_queue: InQueue = False, as_json: AsJson = False, home: Home = None
+    runs: Runs,
+    in_queue: InQueue = False,
+    workers: Workers = None,
+    as_json: AsJson = False,
+    home: Home = None,
 ) -> None:
     """Train the same configs again, as new runs."""
     store = open_store(home)
@@ -71,7 +82,7 @@ def rerun(
     from ngil_tui.jobs.rerunning import plan_reruns
 
     datasets = Datasets(say)
-    _start(store, plan_reruns(store, reports, datasets), datasets, in_queue, as_json)
+    _start(store, plan_reruns(store, reports, datasets), datasets, in_queue, as_json, workers)
 
 
 def continue_(
@@ -88,6 +99,7 @@ def continue_(
     tags: shared.Tags = None,
     note: shared.Note = "",
     in_queue: InQueue = False,
+    workers: Workers = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -109,11 +121,16 @@ def continue_(
 
     datasets = Datasets(say)
     planned = plan_children(store, parents, changes, datasets, Labels(name, tags or (), note))
-    _start(store, planned, datasets, in_queue, as_json)
+    _start(store, planned, datasets, in_queue, as_json, workers)
 
 
 def _start(
-    store: "Store", planned: list["Run"], datasets: "Datasets", in_queue: bool, as_json: bool
+    store: "Store",
+    planned: list["Run"],
+    datasets: "Datasets",
+    in_queue: bool,
+    as_json: bool,
+    workers: int | None,
 ) -> None:
     from ngil_tui.cli.foreground import train
     from ngil_tui.jobs import control
@@ -121,11 +138,12 @@ def _start(
     from store import queue
 
     if not in_queue:
-        train(store, planned, datasets, as_json)
+        train(store, planned, datasets, as_json, workers)
         return
     with store.writing() as session:
         queue.enqueue_all(session, planned)
         for run in planned:
             inherit(store, session, run)
+    set_workers(store, workers)
     control.ensure_supervisor(store)
     report_added(store, [control.Added(run, True) for run in planned], as_json)
