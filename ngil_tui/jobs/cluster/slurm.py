@@ -15,9 +15,9 @@ import traceback
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import dask
-from dask_jobqueue.slurm import SLURMJob
 from distributed import Scheduler, Security
 
 from engine.options.environment import MEMORY
@@ -25,6 +25,10 @@ from ngil_tui.jobs.cluster import ClusterError, link, worker_agent
 from ngil_tui.jobs.cluster.slurm_options import SlurmOptions
 from store import queue
 from store.database import Store
+
+# dask-jobqueue replaces the handler of Ctrl-C when it is imported, which also fails in a thread.
+with patch("signal.signal"):
+    from dask_jobqueue.slurm import SLURMJob
 
 _POLL_SECONDS = 5
 _COMMAND_SECONDS = 60
