@@ -86,6 +86,7 @@ def train_on_an_earlier_shop(ngil):
     ngil("run", "--method", "er-random", "--dataset", "shop", "--seeds", "0-10")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(p for p in PAGES if commands_of(p) and p != "clusters.md"))
 def test_a_pages_commands_run(page, ngil, quickly):
     write_the_users_files()

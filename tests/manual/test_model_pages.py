@@ -45,6 +45,7 @@ def test_the_page_lists_the_options_that_may_change():
     assert set(re.findall(r"`(\w+)`", table)) == {*CHANGEABLE, "match_nodes", "old_graphs"}
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_api(ngil):
     names = {}
     for _, code in blocks((DOCS / "api.md").read_text()):

@@ -1,5 +1,7 @@
 """What a release offered stays. `python -m tests.release.keep` pins what is new."""
 
+import pytest
+
 from tests.release import offered
 
 
@@ -8,6 +10,7 @@ def test_no_command_flag_option_or_python_name_goes_or_comes_unpinned(tmp_path, 
     assert offered.names() == {name for name in offered.pinned() if not name.startswith("json ")}
 
 
+@pytest.mark.slow
 def test_no_json_key_goes(ngil, tmp_path, monkeypatch):
     monkeypatch.setenv("NGIL_DATA_DIR", str(tmp_path))
     found = offered.json_keys(lambda *words: ngil(*words).out)

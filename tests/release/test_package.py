@@ -54,6 +54,7 @@ def test_it_has_each_file_of_the_packages_and_the_licence(installed):
     assert "MIT" in next(installed.glob("*.dist-info/licenses/LICENSE")).read_text()
 
 
+@pytest.mark.slow
 def test_the_queue_works_beside_a_users_engine_and_store(installed, theirs, quick):
     ngil = "-P", "-m", "ngil_tui"
     assert python(installed, theirs, *ngil, "queue", "add", "-m", "bare", *quick).returncode == 0

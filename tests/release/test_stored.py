@@ -39,6 +39,7 @@ def test_this_version_has_its_archive():
     assert (STORED / f"{__version__}.zip").exists()
 
 
+@pytest.mark.slow
 def test_runs_losses_and_each_methods_predictions_are_as_they_were(release, ngil):
     for words, then in json.loads(Path("answers.json").read_text()):
         assert_holds(ngil(*words, "--json").json, then, " ".join(words))

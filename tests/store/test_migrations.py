@@ -55,6 +55,7 @@ def test_a_database_that_was_damaged_before_the_upgrade_is_repaired(ngil, databa
     assert cached(database) == before
 
 
+@pytest.mark.slow
 def test_a_read_only_store_is_read_through_a_temporary_copy(database, home, tmp_path):
     expected = sql(database, "SELECT id FROM run WHERE fap > 50 AND removal IS NULL")
     content, paths = database.read_bytes(), [home, *home.rglob("*")]

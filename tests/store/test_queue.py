@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from store import queue
 from store.tables import Run, Status
 from tests.support.runs import new_run
@@ -31,6 +33,7 @@ print(json.dumps(claimed))
 """
 
 
+@pytest.mark.slow
 def test_eight_processes_create_the_store_and_claim_each_run_once(home):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [sys.executable, "-c", ADD_AND_CLAIM, home]

@@ -66,6 +66,7 @@ DAMAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_damage_names_the_repair_which_keeps_all_that_is_sound(
     ngil, home, database, before, damage
@@ -85,6 +86,7 @@ def test_damage_names_the_repair_which_keeps_all_that_is_sound(
     assert next_id(home) == RUNS + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_backup_fills_the_gaps(ngil, database, before, damage):
     backup = ngil("store", "backup").out.strip()
@@ -93,6 +95,7 @@ def test_a_backup_fills_the_gaps(ngil, database, before, damage):
     assert ngil("list", "--json").json == list(before.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_any_page_may_turn_to_noise(ngil, database, before, seed):
     rng = random.Random(seed)

@@ -33,6 +33,7 @@ def test_pruning_asks_first(ngil, store):
     assert len(kept(store)) == 9
 
 
+@pytest.mark.slow
 def test_pruned_runs_keep_their_scores(ngil, store):
     before = ngil("list", "--json").json
     assert ngil("store", "prune", "name=a", "-y", "--json").json == {"freed_bytes": 3}
@@ -58,6 +59,7 @@ def test_a_running_run_keeps_its_checkpoints(ngil, store):
     assert kept(store) == ["1.3", "2.3", "3.3", "4.1", "4.2"]
 
 
+@pytest.mark.slow
 def test_erased_runs_are_gone_for_good_and_their_ids_with_them(ngil, store, tmp_path):
     ngil("export", "c", "-o", tmp_path / "c.zip", "--format", "bundle")
     ngil("tag", "c", "--note", "long " * 2000)

@@ -10,6 +10,7 @@ from engine.methods.catalog import BUILT_IN, load_method
 FEWER_STEPS = {"encoders": 2, "samples": 4, "probes": 2, "batches": 1, "epochs": 3, "expansion": 8}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_the_contract_holds(method):
     own = load_method(method).Options.model_fields

@@ -34,6 +34,7 @@ def test_the_batches_gradients_average_to_the_full_one(small, backbone):
     assert_close(averaged, whole, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ON_A_BACKBONE)
 def test_in_sampled_batches_each_method_resumes_and_leaks_nothing(method):
     own = load_method(method).Options.model_fields

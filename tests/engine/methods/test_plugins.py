@@ -33,6 +33,7 @@ def write(tmp_path):
     return written
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs_is_short_and_passes_every_check(ngil, write):
     assert len(EXAMPLE.splitlines()) < 40
     findings = ngil("methods", "--check", write(EXAMPLE), "--set", "epochs=2", "--json").json
@@ -215,6 +216,7 @@ class Raises(Bare):
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flaw", FLAWED)
 def test_the_checks_catch_each_flaw_and_blame_no_other(ngil, write, monkeypatch, flaw):
     monkeypatch.setattr(suite, "SETTINGS", ["class"])

@@ -36,6 +36,7 @@ def test_the_state_holds_no_node_and_does_not_grow_with_the_graph():
     assert (len(many.checkpoint) - len(few.checkpoint)) // (6 * 70) == 26, "a node's metadata"
 
 
+@pytest.mark.slow
 def test_replay_is_what_prevents_forgetting():
     dataset = synthetic(each=60)
     values = {"method": "regnn", "protocol": "regnn", "epochs": 15, "hidden": 64}
@@ -43,6 +44,7 @@ def test_replay_is_what_prevents_forgetting():
     assert whole.metrics().fap > ablated.metrics().fap + 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "losses"),
     [
@@ -128,6 +130,7 @@ def test_class_codes_stay_apart_and_do_not_depend_on_later_classes():
     assert torch.equal(codes[:70], class_codes(70, 32))
 
 
+@pytest.mark.slow
 @needs_mirror
 def test_on_cora_it_beats_the_published_accuracy():
     values = {"method": "regnn", "protocol": "regnn", "epochs": 12}

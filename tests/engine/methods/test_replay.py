@@ -168,6 +168,7 @@ def test_without_neighbours_the_buffer_has_no_edge(small):
     assert (graph.size, graph.edge_count) == (20, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["er-random", "sea-er"])
 def test_replay_beats_fine_tuning_and_without_a_budget_equals_it(small, method):
     training = {"epochs": 60, "lr": 0.02}

@@ -15,6 +15,7 @@ def test_each_row_keeps_up_to_fanout_of_its_own_neighbours_uniformly(small):
     assert not np.sum(samples, 0)[chance == 0].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", [SYMMETRIC, NEIGHBOUR_MEAN, SUM])
 def test_a_sampled_operator_has_few_entries_and_the_whole_ones_mean(small, operator):
     graph, nodes, sampler = small.graph, np.arange(120), Sampler(2, np.random.default_rng(0))

@@ -62,6 +62,7 @@ def test_the_queue_finds_an_equal_run_from_before_the_option(ngil, quick, add_sh
     assert len(ngil("queue", "list", "--json").json) == 1
 
 
+@pytest.mark.slow
 def test_old_runs_keep_the_old_value_when_the_default_changes(ngil, quick, small_npz, add_shots):
     old = ngil("run", "-m", "bare", *quick, "--json").json
     add_shots(default=5)
@@ -75,6 +76,7 @@ def test_old_runs_keep_the_old_value_when_the_default_changes(ngil, quick, small
     assert (again["config"]["shots"], again["fingerprint"]) == (0, old["fingerprint"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_version", [True, False])
 def test_a_shown_config_repeats_its_run_after_the_default_changes(
     ngil, quick, add_shots, has_version

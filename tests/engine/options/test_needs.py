@@ -30,6 +30,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "option", "idle", "active"), CASES)
 def test_the_warning_is_true(small, method, option, idle, active):
     def run(**values):

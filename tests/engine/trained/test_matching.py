@@ -24,6 +24,7 @@ def places(ngil, run, graph):
     return [(row["task"], row["split"]) for row in ngil("predict", run, "-d", graph, "--json").json]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_ids", [named, counting])
 @pytest.mark.parametrize("columns", [slice(1), slice(None)], ids=["one column", "all columns"])
 def test_refreshed_columns_keep_every_old_nodes_split(ngil, learn, teach, small, with_ids, columns):
@@ -73,6 +74,7 @@ def test_an_option_cannot_call_unchanged_nodes_new(learn, teach, small):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_ids", [lambda dataset: dataset, counting], ids=["none", "counting"])
 def test_rows_inserted_near_the_end_do_not_shift_the_split(ngil, learn, teach, small, with_ids):
     learn(with_ids(part(small, nodes=OLD)), "ridge")

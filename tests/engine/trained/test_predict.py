@@ -82,6 +82,7 @@ def test_columns_are_matched_by_name_and_rows_by_id(ngil, learn, small):
     assert "lacks 'word 0'" in error and "has no 'price'" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("nodes", "flags"),
     [
@@ -130,6 +131,7 @@ def test_a_spreadsheet_runs_no_id_and_json_keeps_them_all(ngil, learn, small):
     assert [row["id"] for row in ngil("predict", 1, "--json").json] == ids
 
 
+@pytest.mark.slow
 def test_mistakes_get_their_cause(ngil, learn, small, store):
     learn(named(small))
     narrow = Graph(small.graph.adjacency, small.graph.features[:, :40])

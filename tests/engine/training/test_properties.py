@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -44,6 +45,7 @@ def requests(draw):
     return chosen | draw(st.dictionaries(keys, VALUES, max_size=2))
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=200)
 @given(requests())
 def test_a_config_is_refused_or_survives_being_stored(values):

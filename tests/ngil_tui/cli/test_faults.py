@@ -24,6 +24,7 @@ def command(*arguments, before=(), stdout=subprocess.PIPE, **options):
     return done
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_up_fails_the_run_which_then_resumes(ngil, small_npz):
     """The third checkpoint, with the most copied nodes, is the first that passes the limit."""
     flags = "-m", "cat", "-d", small_npz, "--epochs", 1, "--threads", 1, "--hidden", 4096
@@ -43,6 +44,7 @@ def test_a_disk_that_fills_up_fails_the_run_which_then_resumes(ngil, small_npz):
     assert ngil("resume", "run2", "--json").json["views"] == whole["views"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs /dev/full")
 @pytest.mark.parametrize("arguments", ["list", "list --json", "export run1", "--help"])
 def test_output_to_a_full_disk(store, arguments):
@@ -52,6 +54,7 @@ def test_output_to_a_full_disk(store, arguments):
     assert (done.returncode, done.stderr) == (3, b"Error: No space left on device.\n")
 
 
+@pytest.mark.slow
 def test_a_read_only_home_is_read_and_not_written(store, home):
     add_run(store)
     store.close()
@@ -69,6 +72,7 @@ def test_a_read_only_home_is_read_and_not_written(store, home):
     assert refused.returncode == 3 and b"--home" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_graph_that_goes_while_its_run_waits(ngil, quick, small, small_npz, idle_at_the_end):
     ngil("queue", "pause")
     ngil("queue", "add", "-m", "bare", *quick)
@@ -83,6 +87,7 @@ def test_a_graph_that_goes_while_its_run_waits(ngil, quick, small, small_npz, id
     assert ngil("resume", "run1", "--json").json["status"] == "done"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", ["list", "list --json", "export run1", "logs run1"])
 def test_a_closed_pipe_ends_a_command_quietly(store, arguments):
     add_run(store)
@@ -93,6 +98,7 @@ def test_a_closed_pipe_ends_a_command_quietly(store, arguments):
     assert done.stderr == b""
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_stops_a_run_which_keeps_its_tasks(store, small_npz):
     flags = "-m", "bare", "-d", small_npz, "--epochs", "500", "--threads", "1"
     with subprocess.Popen([*NGIL, "run", *flags], stderr=subprocess.PIPE) as process:
@@ -102,6 +108,7 @@ def test_a_closed_pipe_stops_a_run_which_keeps_its_tasks(store, small_npz):
     assert (process.returncode, run.status) == (130, "cancelled") and run.tasks_done >= 1
 
 
+@pytest.mark.slow
 def test_a_queued_run_that_is_terminated_keeps_its_tasks(ngil, store, small_npz, idle_at_the_end):
     ngil("queue", "add", "-m", "bare", "-d", small_npz, "--epochs", 3000, "--threads", 1)
     eventually(lambda: fetch(store, 1).tasks_done)
@@ -111,6 +118,7 @@ def test_a_queued_run_that_is_terminated_keeps_its_tasks(ngil, store, small_npz,
     assert "Traceback" not in ngil("logs", "run1").out
 
 
+@pytest.mark.slow
 def test_a_terminal_that_is_not_utf8_gets_ascii_and_files_stay_whole(store):
     add_run(store, dataset="/graphs/café.npz")
     add_run(store, dataset="/graphs/café.npz", matrix=MATRIX[:1], seed=1)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from store import lifecycle
@@ -44,6 +45,7 @@ def test_a_crash_costs_one_run_and_a_new_process(ngil, quick, tmp_path):
     assert len({*processes.values(), str(os.getpid())}) == 5
 
 
+@pytest.mark.slow
 def test_a_grid_runs_after_this_process_has_used_threads(ngil, small_npz):
     before = torch.get_num_threads()
     torch.set_num_threads(2)
@@ -54,6 +56,7 @@ def test_a_grid_runs_after_this_process_has_used_threads(ngil, small_npz):
     assert runs[0]["views"] == ngil("run", *flags, "--json").json["views"]
 
 
+@pytest.mark.slow
 def test_the_child_dies_with_the_command(store, small_npz):
     arguments = ["run", "-m", "bare", "-d", small_npz, "--seeds", "0-1", "--epochs", "1000000"]
     command = [sys.executable, "-m", "ngil_tui", *arguments, "--threads", "1"]

@@ -1,3 +1,5 @@
+import pytest
+
 from store import lifecycle
 from tests.support.runs import add_run, begin
 
@@ -19,6 +21,7 @@ def test_tags_names_and_notes(ngil, store):
     assert ngil("tag", "mine", "--name", "", "--json").json[0]["name"] is None
 
 
+@pytest.mark.slow
 def test_rm_asks_first_and_undo_brings_back_one_removal_at_a_time(ngil, store):
     for _ in range(3):
         add_run(store)

@@ -23,6 +23,7 @@ def test_compare_shows_differences_and_only_the_options_that_differ(ngil, store)
     assert compared["options"] == {"lr": [0.005, 0.5]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
@@ -96,6 +97,7 @@ def test_a_dead_run_is_lost_at_the_next_look(ngil, store):
     assert "lost" in ngil("list").out
 
 
+@pytest.mark.slow
 def test_home_goes_before_or_after_the_command(ngil, store, tmp_path):
     add_run(store)
     assert len(ngil("list", "--json").json) == 1
@@ -105,6 +107,7 @@ def test_home_goes_before_or_after_the_command(ngil, store, tmp_path):
     assert "Cannot use the store" in ngil("list", "--home", tmp_path / "file", code=3).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", AWKWARD)
 def test_users_text_stays_text(ngil, store, text):
     add_run(store, name=text, tags=[f"t{text}"], note=f"n{text}", classes=[f"c{text}"])
@@ -145,6 +148,7 @@ finally:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -166,6 +170,7 @@ def test_reading_loads_nothing_heavy(store, command):
     assert not loaded & {"torch", "torch_geometric", "cvxpy", "scipy", "alembic"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["list", "show 1", "compare 1-6 --groups"])
 def test_only_a_t_test_loads_scipy_and_only_its_special_functions(store, command):
     for run in range(6):

@@ -28,6 +28,7 @@ def test_run_show_and_list_print_the_same_object(ngil, quick):
     assert "Task 3/3" in ngil("logs", "last").out
 
 
+@pytest.mark.slow
 def test_the_main_job_needs_no_network_and_far_beats_fine_tuning(ngil, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", None)
     bare, regnn = ngil("run", "--method", "bare,regnn", "--threads", "1", "--json").lines
@@ -35,6 +36,7 @@ def test_the_main_job_needs_no_network_and_far_beats_fine_tuning(ngil, monkeypat
     assert regnn["fap"] >= bare["fap"] + 30
 
 
+@pytest.mark.slow
 def test_a_grid_names_each_run_by_what_varies(ngil, quick):
     runs = ngil(
         "run", "--method", "bare,er-random", "--seeds", "0-1", "--name", "x", *quick, "--json"
@@ -108,6 +110,7 @@ def crashed(ngil, quick, monkeypatch):
         return ngil("run", "-m", "sea-er", *quick, "--json", code=1).json
 
 
+@pytest.mark.slow
 def test_a_crash_keeps_its_traceback_and_can_be_resumed(ngil, quick, crashed):
     assert (len(crashed["matrix"]), crashed["error"]) == (1, "ZeroDivisionError: division by zero")
     assert "in crash_later" in ngil("logs", "1").out
@@ -133,6 +136,7 @@ def test_resuming_from_a_damaged_checkpoint_says_so(ngil, crashed, store, damage
     assert "checkpoint" in run["error"] and "ngil rerun run1" in run["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_the_finished_tasks(ngil, store, small_npz, number):
     arguments = ["run", "-m", "bare", "-d", small_npz, "--seeds", "0-1", "--epochs", "1500"]

@@ -13,6 +13,7 @@ def order(user):
     return user.app.screen.table.keys
 
 
+@pytest.mark.slow
 async def test_a_run_started_elsewhere_appears_and_fills_in(dashboard, store):
     async with dashboard() as user:
         await user.sees("No runs yet")
@@ -28,6 +29,7 @@ async def test_a_run_started_elsewhere_appears_and_fills_in(dashboard, store):
         await user.sees("lost", "Its process died")
 
 
+@pytest.mark.slow
 async def test_sort_filter_and_group(dashboard, store):
     add_run(store)
     add_run(store, BETTER, seed=1)
@@ -48,6 +50,7 @@ async def test_sort_filter_and_group(dashboard, store):
         assert "2 73.3 ±14.1 -16.7 ±14.1" in user.line_with("run1 +2")
 
 
+@pytest.mark.slow
 async def test_a_burst_goes_to_the_filter_and_marks_outlast_it(dashboard, store):
     add_run(store, name="max", classes=["ant"])
     add_run(store, lr=0.5)
@@ -60,6 +63,7 @@ async def test_a_burst_goes_to_the_filter_and_marks_outlast_it(dashboard, store)
         await user.sees("run1 bare max against run2", "Classes cat, dog | ant")
 
 
+@pytest.mark.slow
 async def test_the_cursor_and_the_scroll_hold_still_while_runs_arrive(dashboard, store):
     for _ in range(25):
         add_run(store, [[50.0]])
@@ -72,6 +76,7 @@ async def test_the_cursor_and_the_scroll_hold_still_while_runs_arrive(dashboard,
         assert "run16" in user.line_with("▌") and "run17" in user.line_with("●")
 
 
+@pytest.mark.slow
 async def test_one_run_has_a_cursor_views_curves_details_and_its_log(dashboard, store):
     add_run(store)
     async with dashboard() as user:
@@ -96,6 +101,7 @@ async def test_one_run_has_a_cursor_views_curves_details_and_its_log(dashboard, 
         await user.sees("Task 3/3: FAP 63.3")
 
 
+@pytest.mark.slow
 async def test_compare_two(dashboard, store):
     add_run(store, BETTER, lr=0.5, graph="strict")
     add_run(store)
@@ -109,6 +115,7 @@ async def test_compare_two(dashboard, store):
         assert (first.matrix[2], change.matrix[2]) == ([-50, -30, 0], [40, 20, 0])
 
 
+@pytest.mark.slow
 async def test_label_remove_and_undo(dashboard, store):
     add_run(store)
     async with dashboard() as user:
@@ -126,6 +133,7 @@ async def test_label_remove_and_undo(dashboard, store):
         await user.sees("mine")
 
 
+@pytest.mark.slow
 async def test_help_the_palette_and_the_theme(dashboard, store):
     add_run(store)
     async with dashboard() as user:
@@ -138,6 +146,7 @@ async def test_help_the_palette_and_the_theme(dashboard, store):
         assert not user.app.current_theme.dark
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(80, 24), (200, 60)])
 @pytest.mark.parametrize("tasks", [2, 35, 100])
 async def test_heatmaps_fit_and_use_the_room(dashboard, store, size, tasks):
@@ -149,6 +158,7 @@ async def test_heatmaps_fit_and_use_the_room(dashboard, store, size, tasks):
         assert view.size.height / 2 < view.heatmap.drawn_height <= view.size.height
 
 
+@pytest.mark.slow
 async def test_zoomed_a_small_terminal_shows_each_cell_of_35_tasks(dashboard, store):
     add_run(store, [[50.0] * (i + 1) for i in range(35)])
     async with dashboard() as user:
@@ -169,6 +179,7 @@ async def test_without_colour_values_are_shades(dashboard, store, monkeypatch):
         await user.sees("░░▒▒", "▓▓██")
 
 
+@pytest.mark.slow
 async def test_users_text_stays_text_on_every_screen(dashboard, store):
     for text in AWKWARD:
         values = {"name": text, "tags": [f"t{text}"], "note": f"n{text}", "classes": [f"c{text}"]}

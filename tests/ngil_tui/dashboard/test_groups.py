@@ -1,3 +1,5 @@
+import pytest
+
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapView
 from store import editing, lifecycle
 from store.tables import Run, Status
@@ -5,6 +7,7 @@ from tests.support.runs import add_run, begin, finished
 from tests.support.seeds import add_continued, add_seeds
 
 
+@pytest.mark.slow
 async def test_marked_seeds_compare_as_groups(dashboard, store):
     add_seeds(store, "bare", dataset="cora")
     for method in ("ewc", "lwf", "bare"):
@@ -25,6 +28,7 @@ async def test_marked_seeds_compare_as_groups(dashboard, store):
         await user.sees("run15 bare against run16 bare")
 
 
+@pytest.mark.slow
 async def test_groups_follow_the_store(dashboard, store):
     add_run(store, [], "failed", tasks=2, seed=1)
     with lifecycle.ownership(store) as owner:
@@ -42,6 +46,7 @@ async def test_groups_follow_the_store(dashboard, store):
             await user.sees("None of these runs is finished")
 
 
+@pytest.mark.slow
 async def test_seeds_that_lost_old_test_nodes_are_a_group_of_their_own(dashboard, store):
     for seed, found in enumerate([[10, 10], [10, 10], [0, 10]]):
         add_continued(store, found, seed=seed)

@@ -31,6 +31,7 @@ async def fill(user, key, text):
     await user.press("end")
 
 
+@pytest.mark.slow
 async def test_queue_from_the_form_watch_cancel_and_compare(dashboard, tmp_path):
     """The method starts a task only once a file allows it, so no step here is a race."""
     (tmp_path / "gated.py").write_text(GATED)
@@ -66,6 +67,7 @@ async def test_queue_from_the_form_watch_cancel_and_compare(dashboard, tmp_path)
         await user.sees("run1 gated.py against run2 bare", "run1 is cancelled")
 
 
+@pytest.mark.slow
 async def test_the_copied_command_asks_for_the_same_run(dashboard, store, ngil, small_npz):
     control.configure(store, paused=True)
     values = {
@@ -84,6 +86,7 @@ async def test_the_copied_command_asks_for_the_same_run(dashboard, store, ngil, 
     assert ngil(*command[1:], "--json").json["config"] == fetch(store, 1).config
 
 
+@pytest.mark.slow
 async def test_an_empty_store_offers_a_first_run(dashboard, store):
     control.configure(store, paused=True)
     async with dashboard() as user:
@@ -91,6 +94,7 @@ async def test_an_empty_store_offers_a_first_run(dashboard, store):
         await user.sees("regnn on digits", "queued")
 
 
+@pytest.mark.slow
 async def test_the_queue_screen(dashboard, store):
     control.configure(store, paused=True)
     control.add(store, [new_run(seed=seed, epochs=1) for seed in range(3)])
@@ -106,6 +110,7 @@ async def test_the_queue_screen(dashboard, store):
     assert [fetch(store, run_id).status for run_id in (1, 2, 3)] == ["done"] * 3
 
 
+@pytest.mark.slow
 async def test_the_data_screen(dashboard):
     async with dashboard() as user:
         await user.press("3")

@@ -88,6 +88,7 @@ def test_a_dry_run_of_the_large_graphs_downloads_and_stores_nothing(ngil, data_d
     assert set(data_dir.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_the_cells_are_those_of_the_stored_runs_which_are_reused(ngil, quick, inline_queue):
     command = ["reproduce", "regnn-table3", *quick, "--seeds", "0-1", "-m", "bare,er-gnn"]
     [table] = ngil(*command, "--json").json["tables"]
@@ -110,6 +111,7 @@ def test_the_cells_are_those_of_the_stored_runs_which_are_reused(ngil, quick, in
     assert "0 to queue, and 4 to reuse" in ngil(*command, "--dry-run").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TABLES if name != "regnn-table2"])
 def test_every_table_runs(ngil, small_npz, inline_queue, name):
     flags = ["-d", small_npz, "--epochs", "1", "--hidden", "8", "--threads", "1", "--seed", "0"]
@@ -118,6 +120,7 @@ def test_every_table_runs(ngil, small_npz, inline_queue, name):
     assert all(cell["n"] == 1 for row in table["rows"].values() for cell in row.values())
 
 
+@pytest.mark.slow
 def test_a_table_goes_through_the_real_queue(ngil, quick, idle_at_the_end):
     done = ngil("reproduce", "regnn-table2", *quick, "--seed", "0", "-m", "lwf", "--json").json
     assert done["runs"] == [{"id": "run1", "status": "done"}]
@@ -136,6 +139,7 @@ def test_a_paused_queue_is_not_waited_for(ngil, quick, inline_queue):
     assert "queue is paused" in ngil("reproduce", "regnn-table7", *quick, code=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

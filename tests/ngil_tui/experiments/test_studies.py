@@ -31,6 +31,7 @@ def printed(*renderables, width=80):
     return capture.get()
 
 
+@pytest.mark.slow
 def test_structural_shift_follows_task_1_through_each_arrival(ngil, quick):
     found = ngil("study", "structural-shift", *quick, "--seed", "0", "--json").json
     runs = {(r["config"]["method"], r["config"]["graph"]): r for r in ngil("list", "--json").json}
@@ -45,6 +46,7 @@ def test_structural_shift_follows_task_1_through_each_arrival(ngil, quick):
     assert Path(found["file"]).read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_csbm_draws_a_graph_for_each_seed_delta_and_connection(ngil, tmp_path):
     flags = ["--epochs", "2", "--hidden", "4", "--threads", "1", "--seeds", "0-1"]
     flags += ["-s", "nodes=40", "-s", "features=5", "-s", "delta=0,10", "-s", "p_stage=0.0,0.5"]
@@ -59,6 +61,7 @@ def test_csbm_draws_a_graph_for_each_seed_delta_and_connection(ngil, tmp_path):
     assert "<svg" in (tmp_path / "plot.svg").read_text()
 
 
+@pytest.mark.slow
 def test_buffer_size_trains_a_method_without_a_budget_once(ngil, quick):
     flags = [*quick, "--seed", "0", "-m", "er-random,joint", "--set", "budget=1,1.0"]
     shown = ngil("study", "buffer-size", *flags)
@@ -67,6 +70,7 @@ def test_buffer_size_trains_a_method_without_a_budget_once(ngil, quick):
     assert "● er-random" in shown.out.replace("\u00a0", " ") and "upper bound" in shown.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [list("abcdef"), list("914725")])
 def test_task_order_moves_whole_tasks(ngil, small, tmp_path, names):
     graph = write_npz(tmp_path / "named.npz", replace(small, class_names=names))
@@ -82,6 +86,7 @@ def test_orders_are_distinct_and_start_with_the_given_one():
     assert len(task_order.permutations(3, 10)) == 6
 
 
+@pytest.mark.slow
 def test_distortion_measures_the_stored_models_and_buffers(ngil, quick):
     flags = [*quick, "--seed", "0", "-m", "sea-er", "--json"]
     distances, cover = ngil("study", "distortion", *flags).json["tables"]

@@ -20,6 +20,7 @@ def tune(ngil, graph, *flags, code=0):
     return ngil("tune", "--dataset", graph, *SMALL, *flags, code=code)
 
 
+@pytest.mark.slow
 def test_scrambled_test_labels_change_nothing_that_it_sees_or_chooses(
     ngil, small, tmp_path, monkeypatch
 ):
@@ -46,6 +47,7 @@ def test_scrambled_test_labels_change_nothing_that_it_sees_or_chooses(
     assert len({max(faps, key=faps.get) for faps in test_faps}) == 2
 
 
+@pytest.mark.slow
 def test_the_config_file_repeats_the_trial_with_the_best_validation_fap(ngil, small_npz, tmp_path):
     flags = ["-m", "bare", "--lr", "0.0001,0.1", "--seeds", "0-1", "-o", tmp_path / "best.toml"]
     printed = tune(ngil, small_npz, *flags).out
@@ -62,6 +64,7 @@ def test_the_config_file_repeats_the_trial_with_the_best_validation_fap(ngil, sm
     assert {run["config"]["seed"]: run["matrix"] for run in again} == matrices
 
 
+@pytest.mark.slow
 def test_a_resumed_search_equals_an_unbroken_one(ngil, small_npz, tmp_path):
     flags = ["-m", "bare", "--hidden", "4", "--lr", "0.001..0.5", "--json"]
     tune(ngil, small_npz, *flags, "--trials", "13")
@@ -98,6 +101,7 @@ def test_a_range_has_the_type_of_its_option():
     assert repr(space.dimensions) == repr({"layers": Range(1, 3), "weight_decay": Range(0.0, 1.0)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -68,6 +68,7 @@ def test_an_unknown_key_in_a_row_survives_export_and_import(ngil, there, store, 
         assert json.loads(archive.read(layout.record_path(0)))["results"][0]["scores"] == scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrong", [{"scores": [101]}, {"hits": [-1]}, {"hits": ["1"]}, {"later": [float("nan")]}]
 )
@@ -82,6 +83,7 @@ def test_a_row_with_an_impossible_value_is_refused(ngil, there, store, bundle, w
     assert "is damaged" in there("import", bundle, code=3).err
 
 
+@pytest.mark.slow
 def test_runs_arrive_whole_and_once(ngil, there, store, hostile, bundle):
     add_run(store, MATRIX[:1], "failed", "it broke", tasks=3)
     ngil("export", "1-7", "-o", bundle)
@@ -93,6 +95,7 @@ def test_runs_arrive_whole_and_once(ngil, there, store, hostile, bundle):
     assert outcomes(ngil, bundle) == ["present"] * 7
 
 
+@pytest.mark.slow
 def test_a_rerun_is_no_duplicate_and_a_taken_name_gives_way(ngil, there, store, bundle):
     add_run(store, name="best")
     ngil("export", "1", "-o", bundle)
@@ -113,6 +116,7 @@ def test_runs_under_way_stay_behind(ngil, there, store, bundle):
     assert outcomes(there, bundle) == ["added"]
 
 
+@pytest.mark.slow
 def test_a_parent_goes_by_its_new_number(ngil, there, store, bundle):
     add_run(store)
     add_run(store, seed=1)
@@ -125,6 +129,7 @@ def test_a_parent_goes_by_its_new_number(ngil, there, store, bundle):
         assert f"parent={parent}" in there("list").out
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_elsewhere_and_comes_back_finished(ngil, there, store, quick, bundle):
     whole = ngil("run", "-m", "er-gnn", *quick, "--set", "keep_checkpoints=true", "--json").json
     ngil("export", "1", "--checkpoints", "-o", bundle)
@@ -143,6 +148,7 @@ def test_a_stopped_run_resumes_elsewhere_and_comes_back_finished(ngil, there, st
     assert unbroken == resumed
 
 
+@pytest.mark.slow
 def test_a_methods_code_runs_only_once_trusted(ngil, there, store, quick, bundle, tmp_path):
     (plugin := tmp_path / "mine.py").write_text(PLUGIN)
     ngil("run", "-m", plugin, *quick)
@@ -159,6 +165,7 @@ def test_a_methods_code_runs_only_once_trusted(ngil, there, store, quick, bundle
     assert plugin.with_suffix(".theirs").exists()
 
 
+@pytest.mark.slow
 def test_keys_of_other_versions_are_no_obstacle(ngil, there, store, bundle):
     add_run(store)
     ngil("export", "1", "-o", bundle)
@@ -190,6 +197,7 @@ def last_row(record):
     return record["results"][-1]["scores"]["test"]["full"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("member", "content", "message"),
     [

@@ -59,6 +59,7 @@ def test_one_seeds_parent_is_not_given_as_the_groups(ngil, store):
     assert "continued after task 2" in said and "run99" not in said
 
 
+@pytest.mark.slow
 def test_each_protocol_name_and_baseline_is_stated(ngil, store):
     add_seeds(store, "bare")
     add_seeds(store, "lwf")
@@ -95,6 +96,7 @@ def test_an_own_loop_does_not_have_the_smallest_state(ngil, store, own_data, sma
     assert "**" not in ngil("export", 1, 2, "--metric", "state_bytes").out
 
 
+@pytest.mark.slow
 def test_flags_that_would_do_nothing_get_a_warning(ngil, store):
     add_seeds(store, "bare")
     assert "--against has no effect" in ngil("export", "1-4", "--runs", "--against", "run1").err

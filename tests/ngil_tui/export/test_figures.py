@@ -9,6 +9,7 @@ def texts(svg):
     return [node.text for node in ElementTree.fromstring(svg).findall(".//{*}text")]
 
 
+@pytest.mark.slow
 def test_heatmaps_hold_the_means(ngil, paper):
     chosen = "export", "method=lwf", "-f", "svg"
     svg = ngil(*chosen).out
@@ -18,6 +19,7 @@ def test_heatmaps_hold_the_means(ngil, paper):
     assert ngil(*chosen).out == svg
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("figure", ["heatmaps", "curves", "costs"])
 def test_names_stay_text(ngil, hostile, figure):
     svg = ngil("export", "1-6", "-f", "svg", "--figure", figure).out
@@ -25,6 +27,7 @@ def test_names_stay_text(ngil, hostile, figure):
     assert all("".join(name.split()) in shown for name in hostile) and "<script" not in svg
 
 
+@pytest.mark.slow
 def test_png_and_pdf_of_many_tasks(ngil, store, tmp_path):
     add_run(store, [[50.0] * tasks for tasks in range(1, 31)], name="漢字")
     assert "font lacks" in ngil("export", "1", "-o", tmp_path / "a.png").err

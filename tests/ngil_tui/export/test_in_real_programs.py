@@ -41,6 +41,7 @@ def compile_latex(folder, body, *packages):
     return run("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page.tex", cwd=folder)
 
 
+@pytest.mark.slow
 @needs("pdflatex", "pdftotext")
 def test_latex_compiles_and_prints_names_as_they_are(ngil, hostile, paper, tmp_path):
     names = ngil("export", "1-6", "-f", "latex").out
@@ -51,6 +52,7 @@ def test_latex_compiles_and_prints_names_as_they_are(ngil, hostile, paper, tmp_p
     assert "64.0±4.2↑" in text and "Overfull" not in log
 
 
+@pytest.mark.slow
 @needs("pdflatex")
 def test_any_character_compiles_with_booktabs_alone(ngil, hostile, tmp_path):
     characters = "".join(map(chr, range(0x400))) + "–—…†←↑→↓≤≥ỹЖ漢😀\u202e"
@@ -64,6 +66,7 @@ def test_letters_print_as_themselves_or_as_their_code_points(tmp_path):
     assert unspaced(printed(tmp_path)) == "ßaœżőλ≤x[U+0126][U+0416]"
 
 
+@pytest.mark.slow
 def test_the_report_refers_to_nothing_outside_itself(ngil, store, hostile):
     page = ngil("export", "2", "-f", "html").out
     addresses = re.findall(r"""(?:src|href)=["']?([^"'\s>]*)""", page)
@@ -71,6 +74,7 @@ def test_the_report_refers_to_nothing_outside_itself(ngil, store, hostile):
     assert not re.search(r"<script|url\(|@import", page)
 
 
+@pytest.mark.slow
 @needs("chromium", "pdftotext")
 def test_the_report_opens_in_a_browser_with_no_network(ngil, hostile, tmp_path):
     ngil("export", "1-3", "-o", tmp_path / "report.html")

@@ -27,6 +27,7 @@ def test_csv_has_a_row_a_run_with_unrounded_numbers(ngil, store):
     assert list(table["config.temperature"].isna()) == [True, False]
 
 
+@pytest.mark.slow
 def test_csv_and_json_of_groups_hold_what_compare_finds(ngil, paper):
     compared = ngil("compare", "tag=paper", "--json").json
     exported = ngil("export", "tag=paper", "-f", "json").json
@@ -36,6 +37,7 @@ def test_csv_and_json_of_groups_hold_what_compare_finds(ngil, paper):
     assert float(lwf["fap_difference_p"]) == compared["groups"][1]["differences"]["fap"]["p"]
 
 
+@pytest.mark.slow
 def test_the_best_is_bold_and_the_upper_bound_stands_apart(ngil, paper):
     assert squeezed(ngil("export", "tag=paper", "--metric", "fap", "--against", "bare").out)[
         2:6

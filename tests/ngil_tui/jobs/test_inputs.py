@@ -43,6 +43,7 @@ def save(name, dataset):
     save_imported(name, dataset, replace=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -67,6 +68,7 @@ def test_a_queued_run_trains_only_on_its_own_graph(ngil, inline_queue, whole, ch
     assert ngil("resume", 2, "--json").json["matrix"] == expected["matrix"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [rewired, with_names_swapped, None])
 def test_a_continued_run_resumes_only_with_its_ancestors_graph(ngil, stopped, whole, change):
     old = part(whole, [0, 1])
@@ -82,6 +84,7 @@ def test_a_continued_run_resumes_only_with_its_ancestors_graph(ngil, stopped, wh
     assert ngil("resume", 3, "--json").json["views"] == unbroken["views"]
 
 
+@pytest.mark.slow
 def test_a_run_that_began_without_an_ancestors_graph_ends_without_it(ngil, stopped, whole):
     save("old", part(whole, [0, 1]))
     save("next", part(whole, [2, 3, 4, 5]))
@@ -108,6 +111,7 @@ def test_continue_stops_at_an_ancestors_graph_with_other_class_names(ngil, whole
     assert ngil("continue", 2, "-d", "last", "--json").json["matrix"][-1][0] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_queue", [[], ["--queue"]])
 def test_graphs_of_one_name_in_two_folders(ngil, stopped, inline_queue, monkeypatch, in_queue):
     expected = []
@@ -150,6 +154,7 @@ def test_a_queued_run_has_its_own_environment(ngil, stopped, small, monkeypatch,
     assert "NGIL_MEMORY" in runs[2]["error"]
 
 
+@pytest.mark.slow
 def test_another_runs_checkpoint_is_refused(ngil, store, whole):
     save("q", part(whole, [0, 1]))
     save("next", part(whole, [2, 3]))
@@ -182,6 +187,7 @@ def test_a_run_of_the_first_release_is_pinned_as_far_as_it_can_be(ngil, home, sm
     assert "has changed" in ngil("resume", "halted", "--json", code=1).json["error"]
 
 
+@pytest.mark.slow
 def test_rerun_reads_its_inputs_anew_and_says_what_changed(ngil, whole):
     save("q", whole)
     Path("mine.py").write_text(PLUGIN)
@@ -194,6 +200,7 @@ def test_rerun_reads_its_inputs_anew_and_says_what_changed(ngil, whole):
     assert "edited = True" in ngil("methods", "--source", 3).out
 
 
+@pytest.mark.slow
 def test_compare_shows_that_a_plugin_was_edited(ngil, whole):
     save("q", whole)
     for text in (PLUGIN, PLUGIN + "    edited = True\n"):
@@ -209,6 +216,7 @@ def test_compare_shows_that_a_plugin_was_edited(ngil, whole):
     assert ngil("compare", 1, 3, "--json").json["options"].keys() == {"method"}
 
 
+@pytest.mark.slow
 def test_rerun_of_a_bundles_run_uses_its_stored_text(ngil, whole):
     save("q", whole)
     Path("mine.py").write_text(PLUGIN)

@@ -27,6 +27,7 @@ def training(store, run_id):
     return eventually(lambda: (run := fetch(store, run_id)).task_progress and run)
 
 
+@pytest.mark.slow
 def test_runs_finish_after_the_terminal_that_queued_them_is_closed(ngil, store, quick, tmp_path):
     (tmp_path / "engine.py").write_text("raise SystemExit('the wrong engine')")
     terminal, inside = pty.openpty()
@@ -49,6 +50,7 @@ def test_runs_finish_after_the_terminal_that_queued_them_is_closed(ngil, store, 
     assert [run["views"] for run in queued] == [run["views"] for run in foreground]
 
 
+@pytest.mark.slow
 def test_a_paused_queue_holds_orders_and_cancels(ngil, store, quick):
     ngil("queue", "pause")
     assert "paused" in ngil("queue", "add", "-m", "bare", "--seeds", "0-2", *quick).err
@@ -80,6 +82,7 @@ def test_adding_a_finished_run_offers_its_result(ngil, quick):
     assert ngil("queue", "add", "-m", "bare", *quick, "--again", "--json").json["id"] == "run3"
 
 
+@pytest.mark.slow
 def test_killed_failed_and_cancelled_runs_end_honestly_and_the_queue_goes_on(
     ngil, store, quick, endless
 ):
@@ -98,6 +101,7 @@ def test_killed_failed_and_cancelled_runs_end_honestly_and_the_queue_goes_on(
     assert runs[3]["config"]["threads"] == min(max(supervisor.usable_cores() // 2, 1), 8)
 
 
+@pytest.mark.slow
 def test_the_queue_goes_on_when_its_temporary_folder_is_deleted(
     ngil, store, quick, endless, monkeypatch
 ):
@@ -124,6 +128,7 @@ def test_a_run_on_a_file_that_changed_while_it_waited_stands_for_no_other_run(
     assert ngil("queue", "add", "-m", "bare", *quick, "--json").json["id"] == "run3"
 
 
+@pytest.mark.slow
 def test_a_run_that_ignores_a_cancel_is_ended_after_the_grace_period(ngil, store, endless):
     ngil("queue", "add", *endless)
     run = training(store, 1)
@@ -142,5 +147,6 @@ def test_memory_is_blamed_only_if_the_kernel_killed_for_it(monkeypatch, kills_si
     assert ("out of memory" in deaths.cause_of_death(-signal.SIGKILL, 7)) == blames_memory
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(home):
     assert Trial(home, seed=0).run(kills=3)["runs"] >= 3
