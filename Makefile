@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST ?= $(HOME)/.cache/ngil-lowest
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test test-all install lint bench bench-large screenshots
+.PHONY: run test test-all test-lowest install lint bench bench-large screenshots
 
 run: $(INSTALLED)
 	$(BIN)/ngil run --method regnn
@@ -13,6 +14,15 @@ test: $(INSTALLED)
 
 test-all: test
 	$(PYTEST) -m slow
+
+# uv keeps an installed version that is in range, so delete $(LOWEST) after lowering a bound.
+test-lowest: $(LOWEST)/bin/uv
+	$< pip install --python $(LOWEST)/bin/python --resolution lowest-direct --editable ".[cluster,dev]"
+	$(LOWEST)/bin/pytest -m "not slow" $(TESTS)
+
+$(LOWEST)/bin/uv:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install uv
 
 install: $(INSTALLED)
 

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -49,6 +49,7 @@ class Store(Layout):
 
     def __init__(self, home: Path | None = None, *, lock_timeout: float | None = None) -> None:
         super().__init__(home)
+        _check_sqlite()
         self.lock_timeout = lock_timeout
         self._thread = threading.local()
         self._copy: IO[bytes] | None = None
@@ -237,6 +238,17 @@ class Store(Layout):
         if schema not in (None, SCHEMA):
             backups.back_up(self)
         _migrated(self._connect)
+
+
+def _check_sqlite() -> None:
+    """Refuse a SQLite that lacks `VACUUM INTO`, which came in 3.27, or the JSON functions."""
+    with closing(sqlite3.connect(":memory:")) as connection, suppress(sqlite3.OperationalError):
+        if sqlite3.sqlite_version_info >= (3, 27) and connection.execute("SELECT json('1')"):
+            return
+    raise StoreError(
+        f"ngil needs SQLite 3.27 or later with its JSON functions, and this Python has SQLite "
+        f"{sqlite3.sqlite_version}. Use a Python that brings its own, such as conda's or uv's."
+    )
 
 
 def layout_of(session: Session) -> Layout:

@@ -186,3 +186,13 @@ def test_ctrl_z_waits_until_the_write_lock_is_free(store):
     finally:
         signal.signal(signal.SIGTSTP, before)
     assert held == [False]
+
+
+@pytest.mark.parametrize("command", ["list", "doctor", "store repair"])
+def test_an_old_sqlite_is_named_before_any_store_is_made(ngil, home, monkeypatch, command):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.26.0")
+    result = ngil(*command.split(), code=3)
+    said = " ".join((result.out + result.err).split())
+    assert "needs SQLite 3.27 or later" in said and "has SQLite 3.26.0" in said
+    assert not (home / "ngil.db").exists()
