@@ -1,6 +1,7 @@
 """A table of text cells from any file format, and helpers for its columns."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -157,9 +158,20 @@ def trimmed(column: Any) -> Texts:
     """Return an Arrow column of scalars as trimmed text, with nulls as empty strings."""
     texts = pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
     if pc.all(pc.string_is_ascii(texts)).as_py() is False:
-        # Some systems write é as one character and some as two.
-        texts = pc.utf8_normalize(texts, "NFC")
+        texts = _composed(texts)
     return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+
+
+def _composed(texts: Texts) -> Texts:
+    """Return `texts` in NFC form. Some systems write é as one character and some as two.
+
+    Arrow's own `utf8_normalize` would do, but in version 17 it leaves every é as two characters.
+    """
+    distinct = pc.unique(texts.filter(pc.invert(pc.string_is_ascii(texts)))).to_pylist()
+    if not (others := [text for text in distinct if not unicodedata.is_normalized("NFC", text)]):
+        return texts
+    composed = pa.array([unicodedata.normalize("NFC", text) for text in others])
+    return pc.coalesce(composed.take(pc.index_in(texts, pa.array(others))), texts)
 
 
 def without_point_zero(texts: Texts) -> Texts:

@@ -1,0 +1,1 @@
+"""Timed scripts. This file keeps an installed package of the same name from hiding them."""
