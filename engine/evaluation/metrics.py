@@ -378,7 +378,9 @@ def own_metric(name: str, higher_is_better: bool) -> Metric:
         return next((t.numbers[name]["value"] for t in reversed(tasks) if name in t.numbers), None)
 
     explanation = "The last value that the method recorded under this name."
-    return Metric(name, name, name, explanation, latest, "number", higher_is_better, split="")
+    return Metric(
+        name, name, "own number", explanation, latest, "number", higher_is_better, split=""
+    )
 
 
 def own_metrics(results: Iterable[FinishedTask]) -> list[Metric]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from engine import options as option_models
 from engine.data.graph import Graph, Ids
+from engine.errors import UsageError
 from engine.methods.context import Context
 from engine.options.needs import ignored_options
 from engine.scenario.extent import Extent
@@ -102,3 +103,13 @@ class Method(ABC):
 
         Classes are numbered in order of arrival. `graph` may differ from the training graph.
         """
+
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the vectors from which `predict` computes its logits, [nodes, width].
+
+        Only `ngil predict --embeddings` needs it.
+        """
+        raise UsageError(
+            f"{type(self).__name__} gives no embeddings. A method needs to define "
+            "`last_hidden_layer(graph, nodes)` for that."
+        )

@@ -107,3 +107,8 @@ class Glnn(Bare):
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
         self.model.eval()
         return self.student(self.student_inputs(graph, nodes))
+
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        self.model.eval()
+        self.student.require_hidden_layer()
+        return self.student.represent(self.student_inputs(graph, nodes))

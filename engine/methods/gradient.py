@@ -182,6 +182,10 @@ class GradientMethod(Method):
         self.model.eval()
         return self.model.infer(graph, nodes)
 
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        self.model.eval()
+        return self.model.last_hidden_layer(graph, nodes)
+
 
 class _EarlyStopping:
     """Tracks the weights with the lowest loss on the current task's validation nodes."""

@@ -115,6 +115,10 @@ class Ridge(Method):
         weights = _LOGIT_SCALE * self.memory["weights"].to(self.device)
         return self.rows.times(graph, nodes, weights)
 
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the nodes' rows of Z, which are fixed and not learnt."""
+        return torch.cat([*self.rows.batches(graph, nodes)])
+
     def _add_labels(self, sums: Sums, train: Labelled) -> None:
         """Add the rows of `train` to `sums`, each weighted by its class size ** -class_balance."""
         labels = torch.tensor(train.labels, device=self.device)

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from torch import Tensor, nn
 
 from engine.data.graph import Graph, Ids
+from engine.errors import UsageError
 from engine.nn.field import Chain, Field, Hop, receptive_field
 from engine.nn.inference import Stage, infer
 from engine.nn.layers import LAYERS, Layer, Linear
@@ -85,6 +86,18 @@ class Stack(Backbone):
     def represent(self, field: Field) -> Tensor:
         """Return the last hidden layer, or the logits if there is no hidden layer."""
         return self.embed(field) if self.hidden else self(field)
+
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        self.require_hidden_layer()
+        return super().last_hidden_layer(graph, nodes)
+
+    def require_hidden_layer(self) -> None:
+        """Raise a `UsageError` if the network maps the features straight to the logits."""
+        if not self.hidden:
+            raise UsageError(
+                "The network has no hidden layer, and so no embeddings. One that is trained with "
+                "--set readout=linear has."
+            )
 
     def attention(self, field: Field) -> Tensor:
         """Return the first layer's score for each edge, [edges], or [edges, heads] for GAT."""

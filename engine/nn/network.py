@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from engine.data.graph import Graph, Ids
+from engine.errors import UsageError
 from engine.nn.layers import Linear
 
 
@@ -38,6 +39,15 @@ class Network(nn.Module, ABC):
         """
         inputs = self.inputs(graph, nodes)
         return self.represent(inputs) if represent else self(inputs)
+
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the `represent` vectors of `nodes`. Raise `UsageError` if they are the logits."""
+        if type(self).represent is Network.represent:
+            raise UsageError(
+                f"{type(self).__name__} gives no embeddings. A network needs to define "
+                "`represent(inputs)` for that."
+            )
+        return self.infer(graph, nodes, represent=True)
 
     @property
     def device(self) -> torch.device:

@@ -92,21 +92,27 @@ class ReGNNNetwork(Network):
 
     @torch.no_grad()
     def infer(self, graph: Graph, nodes: Ids, *, represent: bool = False) -> Tensor:
-        """Return the logits, [nodes, classes], computed in chunks.
+        """Return the logits, [nodes, classes], or the `represent` vectors, computed in chunks.
 
         Neighbours are projected to the hidden width before they are averaged, which saves memory.
         """
         times, encoder = self.likelihood.read_product, self.graph_encoder
         w_own, w_around = encoder.weight.chunk(2)
-        around, logits = times(graph.features, w_around), []
+        around, outputs = times(graph.features, w_around), []
         for part in chunks(4 * graph.degrees[nodes] + len(w_own), _CHUNK_VALUES):
             own, node = graph.features[nodes[part]], None
             means = SparseMatrix(NEIGHBOUR_MEAN.rows(graph, nodes[part]), self.device)
             embedding = encoder.add_bias(times(own, w_own) + means @ around).relu()
             if self.node_encoder:
                 node = self.node_encoder.add_bias(times(own, self.node_encoder.weight)).relu()
-            logits.append(self.classify(embedding, node))
-        return torch.cat(logits)
+            hidden = embedding if node is None else embedding + node
+            outputs.append(hidden if represent else self.classifier(hidden))
+        return torch.cat(outputs)
+
+    def represent(self, inputs: tuple[Matrix, Matrix]) -> Tensor:
+        """Return the classifier's input: the sum of the two embeddings, [nodes, hidden]."""
+        graph, node = self.encode(*inputs)
+        return graph if node is None else graph + node
 
     def forward(self, inputs: tuple[Matrix, Matrix]) -> Tensor:
         """Return the logits, [nodes, classes]."""

@@ -1,6 +1,7 @@
 """Label nodes with a stored model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +42,8 @@ class Predictions:
     tasks: Ids
     """The task in which each node was trained on or scored, or `NO_TASK`. `roles` says which."""
     roles: Ids
+    shown: Sequence[tuple[Graph, Ids]]
+    """The graphs in which the model saw the nodes, each with those nodes, in the order of `ids`."""
     notes: list[str] = field(default_factory=list)
 
     def columns(self, probabilities: bool = False) -> dict[str, list[Any]]:
@@ -122,11 +125,24 @@ class StoredModel:
         self._mask(found, task)
         return found
 
+    def embeddings(self, found: Predictions) -> Floats:
+        """Return the last hidden layer of the nodes that `predict` labelled, [nodes, width]."""
+        with self._inferring():
+            parts = [
+                self.method.last_hidden_layer(g, nodes) for g, nodes in found.shown if len(nodes)
+            ]
+            return torch.cat(parts).float().numpy() if parts else np.zeros((0, 0), np.float32)
+
+    @contextmanager
+    def _inferring(self) -> Iterator[None]:
+        threads = min(self.config.run.threads or 1, torch.get_num_threads())
+        with thread_limit(threads), torch.no_grad():
+            yield
+
     def _logits(self, graph: Graph, nodes: Ids) -> Floats:
         if not len(nodes):
             return np.zeros((0, len(self.classes)), np.float32)
-        threads = min(self.config.run.threads or 1, torch.get_num_threads())
-        with thread_limit(threads), torch.no_grad():
+        with self._inferring():
             logits = self.method.predict(graph, nodes)[:, : len(self.classes)].numpy().copy()
         if not (logits < np.inf).all():
             raise DataError("The model's outputs are not finite. Scale the features as before.")
@@ -164,6 +180,7 @@ class StoredModel:
             [names[label] for label in dataset.labels[nodes]],
             self._tasks_at(indices[nodes]),
             self.metadata.role_of[indices[nodes]].astype(np.int64),
+            [(graph, nodes)],
             notes,
         )
 
@@ -172,10 +189,11 @@ class StoredModel:
     ) -> Predictions:
         merged = merge_graphs(self.metadata, source, source.dataset.earlier)
         stream = Stream(merged.dataset, self.config.protocol, merged.plan)
-        chosen, logits = [], []
+        chosen, logits, shown = [], [], []
         for graph, nodes, stream_nodes in view_graphs(stream, view, self.tasks - 1):
             wanted = stream.role_of[stream_nodes] == role
             chosen.append(stream_nodes[wanted])
+            shown.append((graph, nodes[wanted]))
             # Predict all nodes of the view at once, as the run did, so that sums round alike.
             logits.append(self._logits(graph, nodes)[wanted])
         indices = stream.dataset_nodes[np.concatenate(chosen)]
@@ -187,6 +205,7 @@ class StoredModel:
             [self.classes[label] for label in merged.dataset.labels[indices]],
             self.metadata.task_of[indices],
             np.full(len(indices), role),
+            shown,
             notes,
         )
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import Metric, all_metrics
+from engine.evaluation.metrics import Metric
 from ngil_tui.analysis import coverage, naming, paired
 from ngil_tui.analysis.groups import Group, experiment_keys
-from ngil_tui.analysis.report import Report, caveats, unrecorded
+from ngil_tui.analysis.report import Report, caveats, metrics_of, unrecorded
 from ngil_tui.common.text import short_name
 from store.tables import Status
 
@@ -56,7 +56,7 @@ class Section:
 
     def as_json(self) -> Iterator[dict[str, Any]]:
         """Yield each group with the mean and sd of every metric, and its paired differences."""
-        metrics = all_metrics()
+        metrics = metrics_of(report for group in self.groups for report in group.runs)
         tests = {name: self.differences(m) for name, m in metrics.items() if not m.is_cost}
         for group in self.groups:
             run, samples = group.first.run, {name: group.sample(m) for name, m in metrics.items()}

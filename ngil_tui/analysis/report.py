@@ -1,7 +1,7 @@
 """A stored run with its results, and a comparison of single runs."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -14,7 +14,14 @@ from engine.events import OWN_LOOP
 from engine.options.added import upgraded
 from engine.scenario.checks import score_warnings
 from engine.scenario.protocol import view_axes
-from ngil_tui.analysis import classes, coverage
+from ngil_tui.analysis import coverage
+from ngil_tui.analysis.classes import (
+    Record,
+    class_records,
+    confusion_matrix,
+    node_columns,
+    worst_first,
+)
 from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted, short_name
 from store import queries, untrusted_code
 from store.database import Store
@@ -111,12 +118,16 @@ class Report:
     def node_columns(self, store: Store) -> dict[str, list[Any]] | None:
         """Load each test node's predicted class when its task ended and at the end, by column."""
         with store.reading() as session:
-            return classes.node_columns(self.run.tasks, queries.predictions(session, self.run.id))
+            return node_columns(self.run.tasks, queries.predictions(session, self.run.id))
 
-    def forgotten(self, store: Store, view: str | None = None) -> list[classes.Record] | None:
+    def classes(self, view: str | None = None, split: str = "test") -> list[Record] | None:
+        """Return each class's scores on one split in `view`, or None if they were not recorded."""
+        return class_records(self.run.tasks, self.rows(view, split))
+
+    def forgotten(self, store: Store, view: str | None = None) -> list[Record] | None:
         """Return the classes in `view`, the most forgotten first, or None if not recorded."""
         nodes = self.node_columns(store) if view in (None, self.headline_view) else None
-        return classes.worst_first(self.run.tasks, self.rows(view), nodes)
+        return worst_first(self.run.tasks, self.rows(view), nodes)
 
     def value(self, metric: Metric, view: str | None = None) -> Score:
         """Return `metric` after the last finished task, in `view` or the headline view."""
@@ -127,8 +138,8 @@ class Report:
         for view in self.views:
             rows = self.rows(view, split)
             views[view] = vars(summarise(rows)) | {
-                "classes": classes.class_records(self.run.tasks, rows),
-                "confusion": classes.confusion_matrix(rows),
+                "classes": class_records(self.run.tasks, rows),
+                "confusion": confusion_matrix(rows),
             }
         return {**views[self.headline_view], "views": views}
 
@@ -159,6 +170,11 @@ class Report:
             **{key: getattr(run, key) for key in _COPIED_TO_JSON},
             **{key: _iso(getattr(run, key)) for key in ("created_at", "started_at", "finished_at")},
         }
+
+
+def metrics_of(reports: Iterable[Report]) -> dict[str, Metric]:
+    """Return every metric by name, including the numbers that these runs' methods recorded."""
+    return all_metrics(result for report in reports for result in report.results)
 
 
 def caveats(runs: Sequence[Run | Summary], views: Sequence[str] | None = None) -> list[str]:

@@ -1,19 +1,32 @@
 """Metrics and paired differences as text, for the terminal and for files."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from engine.evaluation.metrics import Metric, Score, Unit
 from ngil_tui.analysis.paired import FEWEST_PAIRS, Difference
 from ngil_tui.common.text import MISSING, duration, score, size
 
 DIFFERENCE_HEADINGS = ("pairs", "Δ", "95% interval", "p")
+_FORMATS: dict[Unit, Callable[[float], str]] = {
+    "bytes": size,
+    "seconds": duration,
+    "count": "{:.0f}".format,
+    "number": "{:z.5g}".format,
+}
 
 
 def formatted(value: Score, unit: Unit, decimals: int = 1) -> str:
     """Return `value` as it is printed in its unit. `decimals` applies to scores."""
     if value is None or unit in ("%", "points"):
         return score(value, signed=unit == "points", decimals=decimals)
-    return {"bytes": size, "seconds": duration, "count": "{:.0f}".format}[unit](value)
+    return _FORMATS[unit](value)
+
+
+def amount(value: Score, unit: Unit, decimals: int = 1, *, signed: bool = False) -> str:
+    """Return a standard deviation of values in `unit`, or with `signed` a difference of them."""
+    if value is None or unit != "number":
+        return score(value, signed=signed, decimals=decimals)
+    return f"{value:+.3g}" if signed and value else f"{value:z.2g}"
 
 
 def explained(metrics: Iterable[Metric]) -> str:
@@ -21,14 +34,14 @@ def explained(metrics: Iterable[Metric]) -> str:
     return " ".join(f"{m.heading} ({m.full_name}): {m.explanation}" for m in metrics)
 
 
-def difference_cells(difference: Difference) -> tuple[str, str, str, str]:
+def difference_cells(difference: Difference, unit: Unit) -> tuple[str, str, str, str]:
     """Return the cells under `DIFFERENCE_HEADINGS` for one difference."""
-    low, high = (score(end, signed=True) for end in (difference.low, difference.high))
+    low, high = (amount(end, unit, signed=True) for end in (difference.low, difference.high))
     interval, p = MISSING, MISSING
     if difference.p_holm is not None:
         interval = f"[{low}, {high}]"
         p = "<0.001" if difference.p_holm < 0.001 else f"{difference.p_holm:.3f}"
-    return str(difference.n), score(difference.mean, signed=True), interval, p
+    return str(difference.n), amount(difference.mean, unit, signed=True), interval, p
 
 
 def difference_notes(differences: Collection[Difference]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from engine.data.pyg import from_data
+from engine.trained.prediction import Predictions
 from ngil_tui.api._common import Home, log, opened
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import RunLike, report_of
@@ -42,13 +43,30 @@ class Model:
         """
         import pandas as pd
 
+        found = self._find(graph, nodes, split=split, view=view, task=task)
+        return pd.DataFrame(found.columns(probabilities)).astype({"task": "Int64"}).set_index("id")
+
+    def embeddings(
+        self,
+        graph: "GraphLike | None" = None,
+        *,
+        nodes: Iterable[str | int] | None = None,
+        split: str | None = None,
+        view: str | None = None,
+    ) -> "pd.DataFrame":
+        """Return the last hidden layer of the nodes that `predict` would label, by node id."""
+        import pandas as pd
+
+        found = self._find(graph, nodes, split=split, view=view)
+        return pd.DataFrame(self._predictor.model.embeddings(found), pd.Index(found.ids, name="id"))
+
+    def _find(self, graph: "GraphLike | None", nodes: Any, **choices: Any) -> Predictions:
         if isinstance(graph, str | os.PathLike):
             graph = os.fspath(graph)
         elif graph is not None:
             graph = from_data(graph)
         ids = None if nodes is None else _as_ids(nodes)
-        found = self._predictor.predict(graph, log.info, ids=ids, split=split, view=view, task=task)
-        return pd.DataFrame(found.columns(probabilities)).astype({"task": "Int64"}).set_index("id")
+        return self._predictor.predict(graph, log.info, ids=ids, **choices)
 
     def __repr__(self) -> str:
         model = self._predictor.model

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import Metric, all_metrics
+from engine.evaluation.metrics import Metric
 from ngil_tui.cli.common import warn
 from ngil_tui.cli.flags import option
 
@@ -51,9 +51,13 @@ def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> lis
     return reports
 
 
-def parse_metrics(names: str | None, *, costs: bool = False) -> list[Metric]:
-    """Return the metrics that `--metric fap,faf` names. Costs are refused unless `costs`."""
-    known = {name: metric for name, metric in all_metrics().items() if costs or not metric.is_cost}
+def parse_metrics(
+    names: str | None, reports: Sequence["Report"], *, costs: bool = False
+) -> list[Metric]:
+    """Return the metrics of `reports` that `--metric fap,faf` names. Costs need `costs`."""
+    from ngil_tui.analysis.report import metrics_of
+
+    known = {name: m for name, m in metrics_of(reports).items() if costs or not m.is_cost}
     keys = dict.fromkeys(filter(None, (name.strip().lower() for name in (names or "").split(","))))
     if wrong := keys.keys() - known.keys():
         raise UsageError(unknown("metric", min(wrong), known))

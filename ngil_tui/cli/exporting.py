@@ -88,12 +88,12 @@ def export(
         warn_unused("on a bundle", {"--groups": pooled, "--runs": pooled is False})
     if form in ("csv", "latex", "markdown") and pooled is False:
         warn_unused("on a table of single runs", {"--against": against})
-    asked = choosing.parse_metrics(metric, costs=form in _TABLES)
-    if figure == "costs":
-        warn_unused("on --figure costs, which plots one", {"A second --metric": asked[1:]})
 
     store = open_store(home)
     reports = choosing.choose(store, runs, view)
+    asked = choosing.parse_metrics(metric, reports, costs=form in _TABLES)
+    if figure == "costs":
+        warn_unused("on --figure costs, which plots one", {"A second --metric": asked[1:]})
     with destination.writing(output) as file:
         if form == "bundle":
             _write_bundle(store, reports, file, with_checkpoints)

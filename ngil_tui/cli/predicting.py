@@ -12,6 +12,7 @@ from ngil_tui.cli import flags
 from ngil_tui.cli.common import AsJson, Home, OneRun, console, find_report, open_store, say
 from ngil_tui.cli.flags import option
 from ngil_tui.export import csv_text, destination
+from ngil_tui.export import embeddings as embeddings_file
 
 _NODES, _MODEL = "Which nodes", "Which model"
 _PREVIEW_ROWS = 20
@@ -42,6 +43,9 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
+    embeddings: Annotated[
+        Path | None, option("FILE", "Also write the nodes' last hidden layer: .npz, .npy or .csv.")
+    ] = None,
     format_: Annotated[
         Literal["csv", "json"] | None,
         option("csv|json", "By default the file's extension, or else csv.", "--format", "-f"),
@@ -56,6 +60,10 @@ def predict(
     if as_json and format_ == "csv":
         raise UsageError("--json and --format csv ask for two formats. Give one.")
     output = destination.named(output)
+    if embeddings:
+        embeddings_file.check_name(embeddings := typed_path(embeddings))
+        if output and output.resolve() == embeddings.resolve():
+            raise UsageError("--output and --embeddings name the same file. Change one.")
     as_json = as_json or (format_ or (output.suffix.lower()[1:] if output else "")) == "json"
     ids, store, out = _ids(nodes, nodes_file), open_store(home), console()
     report = find_report(store, run)
@@ -65,6 +73,10 @@ def predict(
     predictor = Predictor(store, report.run, after)
     found = predictor.predict(dataset, say, ids=ids, split=split, view=view, task=task)
     columns = found.columns(probabilities)
+    if embeddings:
+        vectors = predictor.model.embeddings(found)
+        embeddings_file.write(embeddings, found.ids, vectors)
+        say("Wrote {}: {:,} nodes × {:,} values.".format(embeddings, *vectors.shape))
     if as_json:
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         _write(json.dumps(rows, allow_nan=False) + "\n", output)

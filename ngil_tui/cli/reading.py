@@ -52,21 +52,28 @@ def show(
         bool, typer.Option("--config", help="Print a config file that repeats the run.")
     ] = False,
     losses: Annotated[bool, typer.Option("--losses", help="Print its loss curves.")] = False,
+    classes: Annotated[
+        bool, typer.Option("--classes", help="Print which classes were forgotten, and for which.")
+    ] = False,
+    nodes: Annotated[
+        bool, typer.Option("--nodes", help="Print each test node's predicted classes, as CSV.")
+    ] = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
     """Show one run: its heatmaps, metrics, tasks and options."""
     from engine.config.files import format_config
+    from ngil_tui.cli import evidence
     from ngil_tui.render import runs as render
     from store import queries
 
     store, out = open_store(home), console()
     report = common.find_report(store, run)
     choosing.check_view([report], view)
-    if config:
-        common.warn_unused("with --config", {"--losses": losses, "--view": view})
-    elif losses:
-        common.warn_unused("with --losses", {"--view": view})
+    parts = {"--config": config, "--losses": losses, "--nodes": nodes, "--classes": classes}
+    if part := next(filter(parts.get, parts), None):
+        unused = parts | {part: False, "--view": view and part != "--classes"}
+        common.warn_unused(f"with {part}", unused)
     elif as_json:
         common.warn_unused('with --json, which has every view under "views"', {"--view": view})
     if config and as_json:
@@ -77,6 +84,10 @@ def show(
         with store.reading() as session:
             curves = queries.losses(session, report.run.id)
         common.print_result(curves, as_json, render.losses_table)
+    elif nodes:
+        evidence.print_nodes(store, report, as_json)
+    elif classes:
+        evidence.print_classes(store, report, view or report.headline_view, as_json)
     elif as_json:
         print_json(report.as_json())
     else:
@@ -146,7 +157,8 @@ def compare(
     from ngil_tui.analysis.group_comparison import GroupComparison
     from ngil_tui.render.group_comparison import groups_report
 
-    groups, tested = GroupComparison(reports, view), choosing.parse_metrics(metric) or [FAP]
+    groups = GroupComparison(reports, view)
+    tested = choosing.parse_metrics(metric, reports) or [FAP]
     if pooled and not groups.sections:
         raise choosing.nothing_finished(reports, "--runs compares the tasks finished so far.")
     if against:

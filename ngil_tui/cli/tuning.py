@@ -8,6 +8,8 @@ import tomli_w
 import typer
 
 from engine.errors import UsageError
+from engine.evaluation.metrics import Metric
+from ngil_tui.analysis.wording import formatted
 from ngil_tui.cli import common
 from ngil_tui.cli.common import open_store, print_json, say
 from ngil_tui.cli.experiment_options import (
@@ -16,15 +18,15 @@ from ngil_tui.cli.experiment_options import (
     explain_interrupt,
     write_output,
 )
-from ngil_tui.cli.flags import output_option
+from ngil_tui.cli.flags import option, output_option
 from ngil_tui.cli.grid_options import with_grid_options
 from ngil_tui.cli.queue import set_workers
-from ngil_tui.common.text import counted, score
+from ngil_tui.common.text import counted
 from ngil_tui.render.tables import config_line
 
 if TYPE_CHECKING:
     from engine.studies.search_space import SearchSpace
-    from ngil_tui.experiments.search import Trial
+    from ngil_tui.experiments.search import Search, Trial
 
 _OUTPUT_HELP = "The best config, as .toml; by default in the store's configs folder."
 
@@ -38,11 +40,14 @@ def tune(
             min=1, max=10_000, metavar="N", help="The total number, counting earlier trials."
         ),
     ] = 20,
+    metric: Annotated[
+        str, option("NAME", "What to rank by. A score is taken on the validation nodes.")
+    ] = "fap",
     output: Annotated[Path | None, output_option(_OUTPUT_HELP)] = None,
 ) -> None:
     """Search for the best options, and write them as a config file.
 
-    Trials are ranked by FAP (final average performance) on the validation nodes.
+    Trials are ranked by FAP (final average performance) on the validation nodes, or by --metric.
     Commas are choices and A..B is a range: --hidden 32,64,128 --lr 0.001..0.1.
     Given neither, it searches lr, hidden and dropout.
     Several seeds or data sets are averaged. The same command resumes a search.
@@ -54,22 +59,22 @@ def tune(
 
     from engine.studies.search_space import SearchSpace, usual_search
     from engine.training.inputs import Datasets
-    from ngil_tui.experiments.search import Search
+    from ngil_tui.experiments.search import Search, objective
     from store.references import label
 
-    grid = options.grid()
+    grid, ranked_by = options.grid(), objective(metric)
     usual = usual_search(grid)
     space, store = SearchSpace(grid | usual), open_store(options.home)
     if usual:
         ranges = (f"{key}={','.join(map(str, values))}" for key, values in usual.items())
         say(f"Searching {' '.join(ranges)}")
     set_workers(store, options.workers)
-    search = Search(store, space, Datasets(say), options.labels("tune"))
+    search = Search(store, space, Datasets(say), options.labels("tune"), ranked_by)
     ended: list[Trial] = []
     with explain_interrupt():
         for trial in search.trials(trials):
             ended.append(trial)
-            say(_trial_line(trial), "bold" if trial is _best(ended) else "")
+            say(_trial_line(trial, search.metric), "bold" if trial is _best(search, ended) else "")
             if trial.status == "cancelled":
                 say("The search stops at a cancelled run. Repeat the command to resume it.")
                 raise typer.Exit(common.RUN_FAILED)
@@ -77,34 +82,33 @@ def tune(
         common.warn_unused("on the runs that are reused", {"--note": options.note})
     if skipped := search.refusals:
         say(f"Skipped {counted(len(skipped), 'point')} that cannot run. The first: {skipped[0]}")
-    if not (best := _best(ended)):
+    if not (best := _best(search, ended)):
         say("No trial finished. `ngil logs RUN` has a run's log.", "red")
         raise typer.Exit(common.RUN_FAILED)
 
     config = _config(space, best)
-    fap = score(best.validation_fap, decimals=2)
-    text = f"# Trial {best.number} of {len(ended)}: validation FAP {fap}\n{tomli_w.dumps(config)}"
+    value = f"{search.metric.label} {formatted(best.value, search.metric.unit, 2)}"
+    text = f"# Trial {best.number} of {len(ended)}: {value}\n{tomli_w.dumps(config)}"
     # The file is named after its run, so that one search never replaces the result of another.
     output = output or store.home / "configs" / f"tuned-{label(best.run_ids[0])}.toml"
     write_output(output, text.encode())
     if options.as_json:
         result = {"best": best.number, "config": config, "file": str(output)}
-        print_json(result | {"trials": list(map(_as_json, ended))})
+        print_json(result | {"metric": search.metric.name, "trials": list(map(_as_json, ended))})
     else:
         common.print_toml(text)
     say(f"`ngil run --config {shlex.quote(str(output))}` trains it.")
 
 
-def _best(trials: list["Trial"]) -> "Trial | None":
-    """Return the trial with the highest validation FAP. Of tied trials, return the earliest."""
-    scored = (trial for trial in trials if trial.validation_fap is not None)
-    return max(scored, key=lambda trial: trial.validation_fap or 0.0, default=None)
+def _best(search: "Search", trials: list["Trial"]) -> "Trial | None":
+    """Return the trial with the best value. Of tied trials, return the earliest."""
+    return max((t for t in trials if t.value is not None), key=search.merit, default=None)
 
 
-def _trial_line(trial: "Trial") -> str:
+def _trial_line(trial: "Trial", metric: Metric) -> str:
     from store.references import label
 
-    result = f"validation FAP {score(trial.validation_fap, decimals=2):>6}"
+    result = f"{metric.label} {formatted(trial.value, metric.unit, 2):>6}"
     runs = ", ".join(map(label, trial.run_ids)) + (", reused" if trial.is_reused else "")
     error = f": {trial.error}" if trial.error else ""
     outcome = result if trial.status == "done" else trial.status
@@ -118,6 +122,7 @@ def _as_json(trial: "Trial") -> dict[str, Any]:
         "number": trial.number,
         "options": trial.point,
         "validation_fap": trial.validation_fap,
+        "value": trial.value,
         "status": trial.status,
         "runs": list(map(label, trial.run_ids)),
     }

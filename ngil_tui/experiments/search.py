@@ -1,10 +1,11 @@
-"""A hyperparameter search whose trials are stored runs. It reads only validation scores.
+"""A hyperparameter search whose trials are stored runs. It never reads a test score.
 
 The sampler is seeded, and gets the results in the order in which it proposed the trials. So the
 same request proposes the same trials, and a search resumes by finding their runs in the store.
 """
 
 import json
+import math
 import statistics
 from collections import deque
 from collections.abc import Iterator
@@ -14,12 +15,12 @@ from itertools import islice
 import optuna
 
 from engine.config.run import RunConfig
-from engine.errors import UsageError
-from engine.evaluation.metrics import FAP
+from engine.errors import UsageError, unknown
+from engine.evaluation.metrics import FAP, OWN_NAME, Metric, Score, all_metrics, own_metric
 from engine.scenario.plan import DROPPED, Role, plan_tasks
 from engine.studies.search_space import Point, SearchSpace
 from engine.training.inputs import Datasets
-from ngil_tui.analysis.report import Report
+from ngil_tui.analysis.report import Report, load_reports, metrics_of
 from ngil_tui.experiments.running import wait_for
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels, plan_runs
@@ -40,26 +41,44 @@ class Trial:
     run_ids: list[int]
     is_reused: bool
     validation_fap: float | None = None
-    """The mean over its runs, once all of them are done."""
+    value: float | None = None
+    """The mean of the search's metric over its runs, once all of them are done."""
     status: str = Status.QUEUED
     error: str | None = None
 
-    def read_results(self, reports: list[Report]) -> None:
-        """Set the status, and the error or the mean validation FAP, from the ended runs."""
+    def read_results(self, reports: list[Report], metric: Metric) -> None:
+        """Set the status, and the error or the mean scores, from the ended runs."""
         if unfinished := next((r.run for r in reports if r.run.status != Status.DONE), None):
             self.status, self.error = unfinished.status, unfinished.error
             return
-        scores = (report.value(FAP.validation) for report in reports)
         self.status = Status.DONE
-        self.validation_fap = statistics.fmean(score for score in scores if score is not None)
+        self.validation_fap, self.value = _mean(reports, FAP.validation), _mean(reports, metric)
+
+
+def _mean(reports: list[Report], metric: Metric) -> Score:
+    values = [value for report in reports if (value := report.value(metric)) is not None]
+    return statistics.fmean(values) if values else None
+
+
+def objective(name: str) -> Metric:
+    """Return the metric to search by, given its name. A test score becomes its validation twin."""
+    name, known = name.strip().lower(), all_metrics()
+    if OWN_NAME.fullmatch(name):
+        # The first finished trial tells whether higher is better.
+        return own_metric(name, True)
+    if name not in known:
+        choices = f"Choose a method's own number, as in my_loss, or one of {', '.join(known)}"
+        raise UsageError(unknown("metric", name, known, choices))
+    return known[name].validation
 
 
 class Search:
-    """Maximises validation FAP over `space` with Optuna's TPE, by queueing runs in `store`."""
+    """Optimises `metric` over `space` with Optuna's TPE, by queueing runs in `store`."""
 
     def __init__(
-        self, store: Store, space: SearchSpace, datasets: Datasets, labels: Labels
+        self, store: Store, space: SearchSpace, datasets: Datasets, labels: Labels, metric: Metric
     ) -> None:
+        self.metric, self._has_value = metric, False
         self.store, self.space, self.datasets, self.labels = store, space, datasets, labels
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True)
@@ -81,6 +100,15 @@ class Search:
                 yield self._finish(*pending.popleft())
         while pending:
             yield self._finish(*pending.popleft())
+
+    def merit(self, trial: Trial) -> float:
+        """Return a number that is higher for a better trial.
+
+        It is lowest for a failure, so that the sampler leaves a region where training diverges.
+        """
+        if trial.value is None:
+            return -math.inf
+        return trial.value if self.metric.higher_is_better else -trial.value
 
     def _sampled(self) -> Iterator[tuple[Point, optuna.Trial]]:
         """Yield new points. TPE often repeats a point, so a random draw follows each repeat."""
@@ -111,11 +139,20 @@ class Search:
 
     def _start(self, number: int, point: Point) -> Trial:
         configs = self.space.configs_at(point)
-        if number == 1:
+        if number == 1 and self.metric.is_score:
             self._check_validation(configs)
-        added = control.add(self.store, plan_runs(configs, self.datasets, self.labels))
+        planned = plan_runs(configs, self.datasets, self.labels)
+        added = control.add(self.store, planned)
+        for place, report in enumerate(load_reports(self.store, [a.run.id for a in added])):
+            if self._predates_metric(report):
+                [added[place]] = control.add(self.store, [planned[place]], again=True)
         is_reused = not any(each.is_new for each in added)
         return Trial(number, point, [each.run.id for each in added], is_reused)
+
+    def _predates_metric(self, report: Report) -> bool:
+        """Return whether an equal run cannot be reused, because it recorded too little."""
+        is_old = any("confusion" not in row for row in report.rows())
+        return is_old and report.value(self.metric) is None
 
     def _check_validation(self, configs: list[RunConfig]) -> None:
         for config in configs:
@@ -127,8 +164,17 @@ class Search:
                 )
 
     def _finish(self, trial: Trial, asked: optuna.Trial | None) -> Trial:
-        trial.read_results(wait_for(self.store, trial.run_ids))
+        reports = wait_for(self.store, trial.run_ids)
+        self.metric = metrics_of(reports).get(self.metric.name, self.metric)
+        trial.read_results(reports, self.metric)
+        self._has_value |= trial.value is not None
+        if trial.status == Status.DONE and not self._has_value:
+            defined = [n for n, m in metrics_of(reports).items() if _mean(reports, m) is not None]
+            choices = ", ".join(name for name in defined if not name.startswith("validation_"))
+            raise UsageError(
+                f"{reports[0].label} has no {self.metric.name} to rank the trials by. "
+                f"Choose from: {choices}."
+            )
         if asked:
-            # A failure counts as 0, so that the sampler leaves a region where training diverges.
-            self._study.tell(asked, trial.validation_fap or 0.0)
+            self._study.tell(asked, self.merit(trial))
         return trial

@@ -22,10 +22,11 @@ def named(output: Path | None) -> Path | None:
 
 
 @contextmanager
-def writing(path: Path | None) -> Iterator[IO[bytes]]:
+def writing(path: Path | None, flag: str = "--output") -> Iterator[IO[bytes]]:
     """Yield a binary file for `path`, or stdout for None.
 
-    An existing file keeps its old content unless all of the new content is written.
+    An existing file keeps its old content unless all of the new content is written. An error
+    names `flag` as the option that gave the path.
     """
     if path is None or str(path) in _NAMES_OF_STDOUT:
         yield results().buffer
@@ -47,5 +48,5 @@ def writing(path: Path | None) -> Iterator[IO[bytes]]:
             partial.replace(target)
     except OSError as error:
         raise UsageError(
-            f"Cannot write {path}: {error.strerror}. Check its folder, or choose another --output."
+            f"Cannot write {path}: {error.strerror}. Check its folder, or choose another {flag}."
         ) from None

@@ -220,7 +220,7 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, _Sty
 
 
 def _axis_name(metric: Metric) -> str:
-    return f"{metric.heading} ({metric.unit})"
+    return metric.heading + f" ({metric.unit})" * (metric.unit != "number")
 
 
 def _curves(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:

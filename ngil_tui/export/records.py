@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from engine.evaluation.metrics import all_metrics
 from ngil_tui.analysis.group_comparison import GroupComparison
 from ngil_tui.analysis.report import Report, metric_values
 from ngil_tui.export.csv_text import as_csv
@@ -52,7 +51,8 @@ def _run_record(report: Report, view: str | None) -> dict[str, Any]:
 def _group_record(group: dict[str, Any]) -> dict[str, Any]:
     """Flatten a group's JSON into columns such as `fap_mean` and `fap_difference_p`."""
     tests = {f"{name}_difference": test for name, test in (group.pop("differences") or {}).items()}
-    nested = {name: group.pop(name) for name in all_metrics()} | tests
+    metrics = [name for name, value in group.items() if isinstance(value, dict)]
+    nested = {name: group.pop(name) for name in metrics} | tests
     return group | {
         f"{name}_{part}": v for name, each in nested.items() for part, v in each.items()
     }

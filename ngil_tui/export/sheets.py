@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from engine.evaluation.metrics import FAF, FAP, Metric, headline_metrics
+from engine.evaluation.metrics import FAF, FAP, Metric, summary_metrics
 from engine.evaluation.seeds import Sample
 from engine.studies.findings import Sheet
 from ngil_tui.analysis.group_comparison import GroupComparison, Section, printed_notes
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.paired import FEWEST_PAIRS, LEVEL
-from ngil_tui.analysis.wording import formatted
-from ngil_tui.common.text import counted, score
+from ngil_tui.analysis.wording import amount, formatted
+from ngil_tui.common.text import counted
 
 _MOST_METRICS_ACROSS = 6
-_WITH_SD = ("%", "points")
+_SCORE_UNITS = ("%", "points")
+_WITH_SD = (*_SCORE_UNITS, "number")
 _SIGNS = {"higher": "↑", "lower": "↓"}
 
 
@@ -28,14 +29,14 @@ class Cell(NamedTuple):
 
 
 def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
-    """Return the cells of each row by its label. Only scores show their standard deviation."""
+    """Return the cells of each row by its label. Costs show no standard deviation."""
 
     def cell(row: str, column: str) -> Cell:
         sample = sheet.rows[row].get(column, Sample({}))
         has_sd = sample.sd is not None and sample.unit in _WITH_SD
         return Cell(
             formatted(sample.mean, sample.unit, sheet.decimals),
-            score(sample.sd, decimals=sheet.decimals) if has_sd else "",
+            amount(sample.sd, sample.unit, sheet.decimals) if has_sd else "",
             (row, column) in sheet.best,
             sheet.signs.get((row, column), ""),
         )
@@ -50,7 +51,9 @@ def sheets(comparison: GroupComparison, metrics: Sequence[Metric], *, tested: bo
     With `tested`, significant differences from the baseline are marked with arrows.
     """
     sections = comparison.sections
-    metrics = metrics or (headline_metrics() if len(sections) == 1 else (FAP, FAF))
+    if not metrics:
+        alone = len(sections) == 1
+        metrics = summary_metrics(sections[0].baseline.first.run.config) if alone else (FAP, FAF)
     across = max(_MOST_METRICS_ACROSS // len(metrics), 1)
     return [
         sheet(sections[start : start + across], metrics, tested=tested)
@@ -127,14 +130,16 @@ def _units_and_seeds(groups: Sequence[Group], metrics: Sequence[Metric]) -> list
     counts = {len(group.by_seed) for group in groups}
     seeds = counted(min(counts), "seed") if len(counts) == 1 else "n seeds"
     sentences = []
-    if scores := [metric for metric in metrics if metric.unit in _WITH_SD]:
+    spread = "from one seed" if counts == {1} else f"as mean ± sample sd over {seeds}"
+    if scores := [metric for metric in metrics if metric.unit in _SCORE_UNITS]:
         splits = " and ".join(dict.fromkeys(metric.split for metric in scores)).capitalize()
         changes = [metric.label for metric in scores if metric.unit == "points"]
         unit = "percentage points" if len(changes) == len(scores) else "percent"
         if changes and unit == "percent":
             unit += f" ({', '.join(changes)} in percentage points)"
-        spread = "from one seed" if counts == {1} else f"as mean ± sample sd over {seeds}"
         sentences.append(f"{splits} scores in {unit}, {spread}.")
+    if own := [metric.name for metric in metrics if metric.unit == "number"]:
+        sentences.append(f"The methods' own {' and '.join(own)}, {spread}.")
     if others := [metric.full_name for metric in metrics if metric.unit not in _WITH_SD]:
         spread = "from one seed" if counts == {1} else f"as the mean over {seeds}"
         names = " and ".join(others)

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ngil_tui.analysis.classes import Record
+from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import MISSING, score
 from ngil_tui.render.tables import table
 from ngil_tui.render.text import plain
@@ -60,6 +61,8 @@ def _table(records: Sequence[Record]) -> Table:
     return result
 
 
-def classes_report(records: Sequence[Record], view: str) -> Group:
-    """Return what `ngil show --classes` prints, given the result of `worst_first`."""
+def classes_report(report: Report, records: Sequence[Record] | None, view: str) -> Group:
+    """Return what `ngil show --classes` prints. `records` is `report.forgotten` in `view`."""
+    if records is None:
+        return Group(Text(report.why_no_evidence))
     return Group(*_worst(records), "", _table(records), Text(_LEGEND.format(view=view), "dim"))

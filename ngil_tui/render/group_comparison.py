@@ -13,7 +13,7 @@ from rich.constrain import Constrain
 from rich.table import Table
 from rich.text import Text
 
-from engine.evaluation.metrics import Metric, cost_metrics, headline_metrics
+from engine.evaluation.metrics import Metric, cost_metrics, summary_metrics
 from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.wording import (
@@ -41,8 +41,8 @@ def title(section: Section) -> Text:
 
 
 def scores_table(section: Section, asked: Sequence[Metric] = ()) -> Table:
-    """Return a table of each group's headline metrics, `asked` metrics and costs."""
-    scores = list(dict.fromkeys([*headline_metrics(), *asked]))
+    """Return a table of each group's summary metrics, `asked` metrics and costs."""
+    scores = list(dict.fromkeys([*summary_metrics(section.baseline.first.run.config), *asked]))
     result = table("", "group", right=["n", *(m.heading for m in (*scores, *cost_metrics()))])
     result.columns[0].no_wrap = True
     for place, group in enumerate(section.groups):
@@ -65,7 +65,7 @@ def verdict(section: Section, group: Group, metric: Metric) -> Text:
     """Return one line with a group's difference from the baseline and the test's verdict."""
     if not (found := section.differences(metric).get(group)):
         return Text()
-    _, mean, interval, _ = difference_cells(found)
+    _, mean, interval, _ = difference_cells(found, metric.unit)
     return Text.assemble(
         plain(f"{group.title} against {section.baseline.title}:  "),
         (f"{metric.heading} ", "dim"),
@@ -83,7 +83,8 @@ def differences_table(section: Section, metric: Metric) -> RenderableType:
     result = table("group", right=DIFFERENCE_HEADINGS)
     result.add_column("verdict", no_wrap=True)
     for group, each in differences.items():
-        result.add_row(plain(group.title), *difference_cells(each), verdict_text(each.verdict))
+        cells = difference_cells(each, metric.unit)
+        result.add_row(plain(group.title), *cells, verdict_text(each.verdict))
     notes = (Text(note, "dim") for note in difference_notes(differences.values()))
     return Stack(
         plain(f"{metric.heading} against {section.baseline.title}", "bold"), result, *notes
@@ -96,7 +97,8 @@ def cost_plots(section: Section, metric: Metric, height: int = 8) -> RenderableT
     def plot(cost: Metric) -> Scatter:
         means = ((g.sample(cost).mean, g.sample(metric).mean) for g in section.groups)
         points = [(_mark(i), x, y) for i, (x, y) in enumerate(means) if x and y is not None]
-        return Scatter(points, f"{cost.label}, log", partial(formatted, unit=cost.unit), height)
+        x_text = partial(formatted, unit=cost.unit)
+        return Scatter(points, f"{cost.label}, log", x_text, height, metric.unit != "number")
 
     grid = Table.grid(padding=(0, 1, 0, 0), expand=True)
     for _ in cost_metrics():

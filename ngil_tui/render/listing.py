@@ -9,9 +9,8 @@ from engine.evaluation.seeds import Sample
 from ngil_tui.analysis import coverage
 from ngil_tui.analysis.groups import cached_sample, finished_seeds
 from ngil_tui.analysis.report import caveats
-from ngil_tui.analysis.wording import formatted
+from ngil_tui.analysis.wording import amount, formatted
 from ngil_tui.common import text
-from ngil_tui.common.text import score
 from ngil_tui.render.tables import config_line
 from ngil_tui.render.text import plain, status_text
 from store.queries import Summary
@@ -135,7 +134,7 @@ def _workers(settings: QueueSettings) -> Text:
 
 def mean_and_sd(sample: Sample, style: str) -> Text:
     """Return a cell with the mean in `style` and a dim ± sd, padded so that the means line up."""
-    sd = " " * 6 if sample.sd is None else f" ±{score(sample.sd):>4}"
+    sd = " " * 6 if sample.sd is None else f" ±{amount(sample.sd, sample.unit):>4}"
     return Text.assemble((formatted(sample.mean, sample.unit), style), (sd, "not bold dim"))
 
 

@@ -11,9 +11,9 @@ from engine.evaluation.metrics import (
     FAP,
     PARAMETERS,
     STRUCTURE,
-    Metrics,
-    headline_metrics,
+    own_metrics,
     score_metrics,
+    summary_metrics,
 )
 from engine.scenario.checks import tasks_text
 from ngil_tui.analysis.report import Report, caveats
@@ -39,14 +39,14 @@ def title(run: Run) -> Text:
     return Text("  ").join([*parts, config_line(run.changes)] if run.changes else parts)
 
 
-def headline(metrics: Metrics, *, parts: bool = True) -> Text:
-    """Return the headline metrics as a line. With `parts`, FAF's two components follow it."""
-    line, values = Text(), vars(metrics)
+def headline(report: Report, view: str | None = None, *, parts: bool = True) -> Text:
+    """Return the summary metrics as a line. With `parts`, FAF's two components follow it."""
+    line, values = Text(), vars(report.metrics(view))
     # Changes come last, so that FAF is followed by its two parts.
-    for m in sorted(headline_metrics(), key=lambda metric: metric.unit == "points"):
+    for m in sorted(summary_metrics(report.run.config), key=lambda metric: metric.unit == "points"):
         line.append(f"{m.label} ", "dim").append(formatted(values[m.name], m.unit), "bold")
         line.append("   ")
-    if parts and metrics.structure is not None:
+    if parts and values[STRUCTURE.name] is not None:
         causes = (f"{m.label} {formatted(values[m.name], m.unit)}" for m in (STRUCTURE, PARAMETERS))
         line.append(", ".join(causes), "dim")
     line.rstrip()
@@ -70,10 +70,11 @@ def progress(run: Run | Summary, task_count: int, width: int = 20, *, terse: boo
 
 def overview(console: Console, report: Report, view: str | None = None, height: int = 52) -> Group:
     """Return a run's title, its two heatmaps and its headline metrics."""
-    view, metrics = view or report.headline_view, report.metrics(view)
+    view = view or report.headline_view
     parts: list[RenderableType] = [title(report.run)]
     if report.run.tasks:
-        parts += ["", *panel_rows(console, run_panels(report, view), 2, height), headline(metrics)]
+        heatmaps = panel_rows(console, run_panels(report, view), 2, height)
+        parts += ["", *heatmaps, headline(report, view)]
     return Group(*parts, *(plain(note, "dim") for note in run_notes(report, view)))
 
 
@@ -104,7 +105,7 @@ def tasks_table(tasks: Sequence[dict[str, Any]], results: Sequence[TaskResult] =
 
 
 def facts(report: Report) -> Table:
-    """Return a table of a run's error, size, cost, fingerprint, labels and library versions."""
+    """Return a table of a run's error, size, cost, own numbers, fingerprint, labels and versions."""
     run, rows = report.run, {}
     if run.error:
         rows["error"] = run.error
@@ -121,6 +122,9 @@ def facts(report: Report) -> Table:
             sizes = map(text.size, (last.model_bytes, last.memory_bytes))
             rows["state"] = "model {}, memory {}".format(*sizes)
         rows["cost"] = f"{text.duration(run.seconds)}, peak memory {text.size(peak)}"
+    if report.results and "confusion" not in report.rows()[-1]:
+        rows["classes"] = report.why_no_evidence
+    rows |= {m.name: formatted(report.value(m), m.unit) for m in own_metrics(report.results)}
     if run.worker:
         rows["worker"] = f"{run.worker} on {run.host}"
     rows |= {"fingerprint": run.fingerprint or "", "tags": ", ".join(run.tags), "note": run.note}

@@ -22,6 +22,7 @@ class Scatter:
     x_name: str
     x_text: Callable[[float], str]
     height: int = 8
+    in_percent: bool = True
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         if not self.points:
@@ -30,7 +31,9 @@ class Scatter:
         _, xs, ys = zip(*self.points, strict=True)
         left, right, low, high = min(xs), max(xs), min(ys), max(ys)
         # Each axis has a minimum range, so that a tiny difference does not look large.
-        across, up = max(math.log(right / left), 0.1), max(high - low, 1.0)
+        least = 1.0 if self.in_percent else abs(high) / 100 or 1.0
+        y_text = score if self.in_percent else "{:.3g}".format
+        across, up = max(math.log(right / left), 0.1), max(high - low, least)
         rows = defaultdict(list)
         for mark, x, y in self.points:
             column = round(math.log(x / left) / across * (width - 4)) + 1
@@ -38,7 +41,7 @@ class Scatter:
         ticks = {0: high, self.height - 1: high - up}
         for row in range(self.height):
             line = Text(no_wrap=True)
-            line.append(f"{score(ticks[row]):>6}┤" if row in ticks else f"{'│':>7}", "dim")
+            line.append(f"{y_text(ticks[row]):>6}┤" if row in ticks else f"{'│':>7}", "dim")
             # Marks with the same position are drawn side by side.
             for column, mark in sorted(rows[row], key=lambda placed: placed[0]):
                 line.append(" " * (_MARGIN + column - len(line))).append(mark)

@@ -27,11 +27,11 @@ class RunHeading(Vertical):
 
     def show(self, report: Report, view: str) -> None:
         """Show a run, with its scores in `view`."""
-        run, metrics = report.run, report.metrics(view)
-        scores = render.headline(metrics)
+        run = report.run
+        scores = render.headline(report, view, parts=run.status != Status.RUNNING)
         if run.status == Status.RUNNING:
             progress = render.progress(run, len(run.tasks), 12)
-            scores = Text.assemble(render.headline(metrics, parts=False), "   ", progress)
+            scores = Text.assemble(scores, "   ", progress)
         show_texts(
             self,
             title=render.title(run),
