@@ -96,7 +96,7 @@ class Stack(Backbone):
         if not self.hidden:
             raise UsageError(
                 "The network has no hidden layer, and so no embeddings. One that is trained with "
-                "--set readout=linear has."
+                "--set readout=relu has."
             )
 
     def attention(self, field: Field) -> Tensor:

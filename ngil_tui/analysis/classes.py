@@ -47,7 +47,7 @@ def worst_first(
 ) -> list[Record] | None:
     """Return `class_records` with what each class lost, the most forgotten class first.
 
-    `change` is its final recall minus that after its first task. `went_to` counts the wrong classes
+    `change` is its final recall minus the first that it had. `went_to` counts the wrong classes
     that its nodes are given in the end, the commonest first. `lost` counts the nodes that were
     right when their task ended and are wrong in the end. It needs `nodes`, from `node_columns`.
     """
@@ -56,7 +56,8 @@ def worst_first(
         return None
     names, lost = [record["name"] for record in records], _lost(nodes)
     for record, counts in zip(records, matrix, strict=True):
-        name, since = record["name"], record["recalls"][record["task"] - 1 :]
+        name, is_whole = record["name"], all("confusion" in r for r in rows[record["task"] - 1 :])
+        since = [recall for recall in record["recalls"] if is_whole and recall is not None]
         wrong = Counter({n: c for n, c in zip(names, counts, strict=True) if c and n != name})
         record["recall_when_learnt"] = since[0] if since else None
         record["change"] = difference(record["recall"], record["recall_when_learnt"])

@@ -9,7 +9,7 @@ from engine.errors import DataError, EngineError, UsageError
 from ngil_tui.api._graphs import save_graph
 from ngil_tui.api._loop import Task, Tasks, stream
 from ngil_tui.api._models import Model, load_model
-from ngil_tui.api._results import Result, RunError, load_run, runs
+from ngil_tui.api._results import Result, RunError, load_predictions, load_run, runs
 from ngil_tui.api._training import continue_run, run, run_grid
 from store.errors import RequestError, StoreError
 
@@ -26,6 +26,7 @@ __all__ = [
     "UsageError",
     "continue_run",
     "load_model",
+    "load_predictions",
     "load_run",
     "run",
     "run_grid",

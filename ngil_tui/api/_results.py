@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from engine.errors import EngineError, UsageError, unknown
 from engine.evaluation.metrics import Score, all_metrics
 from ngil_tui.analysis import coverage
+from ngil_tui.analysis.classes import confusion_matrix, first_tasks
 from ngil_tui.analysis.filters import is_hidden_by_option, matching_ids
-from ngil_tui.analysis.report import Report, reports_of
+from ngil_tui.analysis.report import Report, metric_values, reports_of
 from ngil_tui.api._common import Home, opened
+from ngil_tui.common.text import counted
 from ngil_tui.render.runs import headline, title
 from store import queries
 from store.database import Store
@@ -46,20 +48,54 @@ class Result:
 
     def matrix_of(self, view: str | None = None, split: str = "test") -> NDArray[np.float64]:
         """Return the scores [tasks, tasks] of `split` in `view`, by default the headline view."""
+        self._check(view, split)
+        rows = self._report.metrics(view, split).matrix
+        padded = [row + [None] * (len(rows) - len(row)) for row in rows]
+        return np.array(padded, np.float64).reshape(len(rows), len(rows))
+
+    @property
+    def metrics(self) -> dict[str, Score]:
+        """Every metric by name, with the validation twins and the method's own numbers."""
+        return metric_values(self.config, self._report.results)
+
+    def classes(self, view: str | None = None, split: str = "test") -> "pd.DataFrame | None":
+        """Return each class's scores, indexed by its name, or None if they were not recorded."""
+        import pandas as pd
+
+        self._check(view, split)
+        records = self._report.classes(view, split)
+        return pd.DataFrame(records).set_index("name") if records else None
+
+    def confusion(
+        self, view: str | None = None, split: str = "test", *, after: int | None = None
+    ) -> "pd.DataFrame | None":
+        """Return the counts with a row for each true class, or None if they were not recorded.
+
+        They are those after the last finished task, or after task `after`, counting from 1.
+        """
+        import pandas as pd
+
+        self._check(view, split)
+        rows = self._report.rows(view, split)
+        if after is not None and not 1 <= after <= len(rows):
+            raise UsageError(f"{self.id} has {counted(len(rows), 'finished task')}, not {after}.")
+        if (counts := confusion_matrix(rows[:after])) is None:
+            return None
+        names = list(first_tasks(self._report.run.tasks))[: len(counts)]
+        return pd.DataFrame(counts, pd.Index(names, name="true"), pd.Index(names, name="predicted"))
+
+    def _check(self, view: str | None, split: str) -> None:
         if view and view not in self._report.views:
             raise UsageError(unknown(f"view of {self.id}", view, self._report.views))
         if split not in _SPLITS:
             raise UsageError(unknown("split", split, _SPLITS))
-        rows = self._report.metrics(view, split).matrix
-        padded = [row + [None] * (len(rows) - len(row)) for row in rows]
-        return np.array(padded, np.float64).reshape(len(rows), len(rows))
 
     def as_json(self) -> dict[str, Any]:
         """Return what `ngil show --json` prints, as a dict."""
         return self._report.as_json()
 
     def __repr__(self) -> str:
-        return f"<{title(self._report.run).plain}  {headline(self._report.metrics(), parts=False)}>"
+        return f"<{title(self._report.run).plain}  {headline(self._report, parts=False)}>"
 
 
 class RunError(EngineError):
@@ -86,6 +122,20 @@ def load_run(run: RunLike, *, home: Home = None) -> Result:
     """Return the result of a stored run, given as `"run7"`, `7`, a name or `"last"`."""
     with opened(home) as store:
         return Result(report_of(store, run))
+
+
+def load_predictions(run: RunLike, *, home: Home = None) -> "pd.DataFrame | None":
+    """Return each test node's predicted class when its task ended and at the end, by node id.
+
+    It is the table of `ngil show --nodes`, or None if the run did not record it.
+    """
+    import pandas as pd
+
+    with opened(home) as store:
+        columns = report_of(store, run).node_columns(store)
+    if columns is None:
+        return None
+    return pd.DataFrame(columns).astype({"task": "Int64"}).set_index("id")
 
 
 def runs(where: str = "", *, home: Home = None) -> "pd.DataFrame":

@@ -29,7 +29,7 @@ def _destinations(record: Record, most: int) -> str:
 def _worst(records: Sequence[Record]) -> list[Text]:
     forgotten = [each for each in records if (each["change"] or 0) < 0][:_WORST_NAMED]
     if not forgotten:
-        return [Text("No class has a lower recall than when it was learnt.")]
+        return [Text("No class's recorded recall has fallen since it was learnt.")]
     lines = [Text("Most forgotten", "bold")]
     for each in forgotten:
         name, count = next(iter(each["went_to"].items()))

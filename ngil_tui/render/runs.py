@@ -105,7 +105,7 @@ def tasks_table(tasks: Sequence[dict[str, Any]], results: Sequence[TaskResult] =
 
 
 def facts(report: Report) -> Table:
-    """Return a table of a run's error, size, cost, own numbers, fingerprint, labels and versions."""
+    """Return a table of a run's error, costs, own numbers, fingerprint, labels and versions."""
     run, rows = report.run, {}
     if run.error:
         rows["error"] = run.error

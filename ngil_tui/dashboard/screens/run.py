@@ -35,6 +35,7 @@ class RunScreen(ActsOnRuns):
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
         Binding("v", "next_view", "View", tooltip="Show the scores of the next view"),
+        Binding("c", "classes", "Classes", tooltip="Show which classes were forgotten"),
         *RUN_KEYS,
     ]
 
@@ -67,6 +68,10 @@ class RunScreen(ActsOnRuns):
         views = self.app.index.report(self.run_id).views
         self.view = next_after(views, self.view or views[0])
         self.redraw()
+
+    def action_classes(self) -> None:
+        """Open the table of the run's classes, in the view that is shown."""
+        self.app.open("classes:ClassesScreen", self.run_id, self.view)
 
     def redraw(self) -> None:
         report = self.app.index.report(self.run_id)

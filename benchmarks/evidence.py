@@ -1,0 +1,99 @@
+"""What keeping the evidence adds to a run, and how well `ridge` detects unknown classes.
+
+    python benchmarks/evidence.py cost       # exits with 1 if the evidence adds 5% to a run
+    python benchmarks/evidence.py unknown    # exits with 1 if `unknown_auroc` misses a target
+
+`cost` trains and stores each run in this process. It times the functions that exist only for the
+evidence, because the difference between two whole runs is smaller than their noise. The start of
+the process, which takes a few seconds, is not counted as part of the run.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+from processes import print_row
+
+from engine.evaluation import evidence, scoring
+from engine.training import task_loop
+from ngil_tui import api
+
+REPEATS, SEEDS = 3, range(3)
+RUNS = [
+    ("bare", "cora", "default"),
+    ("er-random", "cora", "cat"),
+    ("regnn", "cora", "regnn"),
+    ("ridge", "cora", "default"),
+    ("sea-er", "coauthor-cs", "sea-er"),
+    ("ridge", "coauthor-cs", "default"),
+    ("ridge", "coauthor-cs", "regnn"),
+]
+TARGETS = {"cora": 84, "citeseer": 70, "amazon-photo": 88, "coauthor-cs": 92}
+_EVIDENCE = [
+    (task_loop, "look_ahead"),
+    (scoring, "_confusion"),
+    (scoring, "_test_nodes"),
+    (evidence, "_pack"),
+    (evidence, "_unpack"),
+]
+
+
+class Stopwatch:
+    """Sums the CPU time of the functions in `_EVIDENCE`."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        for module, name in _EVIDENCE:
+            setattr(module, name, self._timed(getattr(module, name)))
+
+    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            start = time.process_time()
+            result = function(*arguments)
+            self.seconds += time.process_time() - start
+            return result
+
+        return call
+
+
+def cost(home: str) -> bool:
+    watch, shares = Stopwatch(), []
+    print_row(["method", "data", "protocol", "CPU seconds", "evidence", "added"], is_header=True)
+    for method, dataset, protocol in RUNS:
+        times = []
+        for _ in range(REPEATS):
+            watch.seconds, start = 0.0, time.process_time()
+            api.run(dataset, method, protocol=protocol, threads=1, home=home)
+            times.append((time.process_time() - start, watch.seconds))
+        whole, own = map(statistics.median, zip(*times, strict=True))
+        shares.append(own / (whole - own))
+        print_row([method, dataset, protocol, f"{whole:.2f}", f"{own:.3f}", f"{shares[-1]:.1%}"])
+    return max(shares) < 0.05
+
+
+def unknown(home: str) -> bool:
+    met = []
+    print_row(["data", "unknown_auroc", "target"], is_header=True)
+    for dataset, target in TARGETS.items():
+        runs = (api.run(dataset, "ridge", seed=seed, threads=1, home=home) for seed in SEEDS)
+        values = [run.metrics["unknown_auroc"] for run in runs]
+        mean, sd = statistics.fmean(values), statistics.stdev(values)
+        met.append(mean >= target)
+        print_row([dataset, f"{mean:.1f} ± {sd:.1f}", str(target)])
+    return all(met)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["cost", "unknown"])
+    measure = cost if parser.parse_args().what == "cost" else unknown
+    with tempfile.TemporaryDirectory() as home:
+        sys.exit(not measure(home))
+
+
+if __name__ == "__main__":
+    main()
