@@ -1,5 +1,7 @@
 """What `show --classes` and `show --nodes` print."""
 
+from rich.console import Group
+
 from ngil_tui.analysis.classes import confusion_matrix
 from ngil_tui.analysis.report import Report
 from ngil_tui.cli.common import console, print_json, say
@@ -13,7 +15,7 @@ def print_classes(store: Store, report: Report, view: str, as_json: bool) -> Non
     """Print the classes, the most forgotten first. JSON also has the counts after every task."""
     records = report.forgotten(store, view)
     if not as_json:
-        console().print(render.title(report.run), "", classes_report(report, records, view))
+        console().print(Group(render.title(report.run), "", classes_report(report, records, view)))
         return
     names = [each["name"] for each in report.classes(view) or ()]
     counts = {

@@ -222,12 +222,14 @@ def test_it_survives_bundles_backups_pruning_and_undo(ngil, store, train, tmp_pa
     ngil("export", "1", "-o", "runs.ngil")
     ngil("import", "runs.ngil", "--home", "there")
     assert evidence(ngil, 1, "--home", "there") == before
-    ngil("store", "prune", "--checkpoints", "1", "--yes")
+    ngil("store", "prune", "1", "--yes")
     ngil("rm", "1", "--yes")
     ngil("rm", "--undo")
     assert evidence(ngil, 1) == before
     (tmp_path / "restored").mkdir()
-    ngil("store", "backup", "restored/ngil.db")
+    ngil("store", "backup")
+    [backup] = store.backups.glob("*.db")
+    backup.rename("restored/ngil.db")
     assert evidence(ngil, 1, "--home", "restored") == before
     ngil("rm", "1", "--yes")
     ngil("store", "prune", "--yes")
