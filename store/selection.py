@@ -15,7 +15,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Float, LargeBinary, case, cast, exists, func, select
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Float,
+    LargeBinary,
+    case,
+    cast,
+    exists,
+    func,
+    select,
+    true,
+)
 from sqlalchemy.exc import OperationalError
 from sqlmodel import Session, col
 
@@ -160,3 +171,20 @@ def option_names(session: Session, newest: int) -> set[str]:
     configs = "SELECT config FROM run WHERE removal IS NULL ORDER BY id DESC LIMIT ?"
     query = f"SELECT DISTINCT key FROM ({configs}), json_each(config)"
     return set(session.connection().exec_driver_sql(query, (newest,)).scalars())
+
+
+def metric_names(session: Session, prefix: str) -> list[str]:
+    """Return the names that start with `prefix` among the runs' cached metrics, in order."""
+    key, kept = col(RunValue.key), exists().where(KEPT, col(Run.id) == RunValue.run_id)
+    query = select(key).where(col(RunValue.is_metric) == true(), kept).order_by(key).limit(1)
+    # One search of the index for each name, whereas DISTINCT would read a row for each run.
+    names, connection = [prefix], session.connection()
+    while name := connection.scalar(query.where(key > names[-1], key < f"{prefix}\x7f")):
+        names.append(name)
+    return names[1:]
+
+
+def metric_values(session: Session, key: str) -> dict[int, float]:
+    """Return the cached value of a metric by run id, for the runs that have one."""
+    query = select(col(RunValue.run_id), col(RunValue.value)).where(*_named(True, key))
+    return {run_id: _parse(text) for run_id, text in session.connection().execute(query)}

@@ -11,8 +11,9 @@ from typing import Any
 from sqlmodel import Session, and_, col, or_
 
 from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import Metric, all_metrics
+from engine.evaluation.metrics import OWN_NAME, Metric, all_metrics, own_metric
 from engine.options.added import ADDED
+from ngil_tui.analysis.sorting import stored_metrics
 from ngil_tui.common.text import short_name, value_text
 from store import queries, selection
 from store.queries import Summary
@@ -41,8 +42,8 @@ def matching_ids(
     looked at. With `check_keys`, a key that no run of the store has is an error.
     """
     terms = [match for match in _TERM.finditer(text) if match[0]]
-    keys = dict.fromkeys([*_RUN_KEYS, *all_metrics()])
     for key in (_key(term) for term in terms if term["key"] and check_keys):
+        keys = dict.fromkeys([*_RUN_KEYS, *stored_metrics(session)])
         if key not in keys and _all_lack(session, key):
             known = {*keys, *selection.option_names(session, _RUNS_FOR_SUGGESTIONS)}
             choices = f"Use an option's name, or one of {', '.join(keys)}"
@@ -79,7 +80,8 @@ def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
 def selects_by_score(text: str) -> bool:
     """Return whether a filter keeps runs by how high or low one of their scores is."""
     scores = {name for name, metric in all_metrics().items() if not metric.is_cost}
-    return any(term["sign"] in _ORDERS and _key(term) in scores for term in _TERM.finditer(text))
+    keys = (_key(term) for term in _TERM.finditer(text) if term["sign"] in _ORDERS)
+    return any(key in scores or OWN_NAME.fullmatch(key) for key in keys)
 
 
 def is_hidden_by_option(metric: Metric, run: Summary | Run) -> bool:
@@ -164,7 +166,7 @@ def _any_value(runs: Selection, key: str, check: Check) -> Condition:
         return runs.text(getattr(Run, key), check)
     if key in ("dataset", "method"):
         return runs.option(key, also_as(short_name))
-    if metric := all_metrics().get(key):
+    if metric := own_metric(key, True) if OWN_NAME.fullmatch(key) else all_metrics().get(key):
         cached = runs.metric(key, check)
         if not _yields_to_option(metric):
             return cached

@@ -7,6 +7,9 @@ from ngil_tui.analysis.paired import FEWEST_PAIRS, Difference
 from ngil_tui.common.text import MISSING, duration, score, size
 
 DIFFERENCE_HEADINGS = ("pairs", "Δ", "95% interval", "p")
+SCORE_UNITS = ("%", "points")
+WITH_SD = (*SCORE_UNITS, "number")
+"""The units whose means are printed with a standard deviation."""
 _FORMATS: dict[Unit, Callable[[float], str]] = {
     "bytes": size,
     "seconds": duration,
@@ -17,7 +20,7 @@ _FORMATS: dict[Unit, Callable[[float], str]] = {
 
 def formatted(value: Score, unit: Unit, decimals: int = 1) -> str:
     """Return `value` as it is printed in its unit. `decimals` applies to scores."""
-    if value is None or unit in ("%", "points"):
+    if value is None or unit in SCORE_UNITS:
         return score(value, signed=unit == "points", decimals=decimals)
     return _FORMATS[unit](value)
 

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.errors import EngineError, UsageError, unknown
-from engine.evaluation.metrics import Score, all_metrics
+from engine.evaluation.metrics import Score
 from ngil_tui.analysis import coverage
 from ngil_tui.analysis.classes import confusion_matrix, first_tasks
 from ngil_tui.analysis.filters import is_hidden_by_option, matching_ids
 from ngil_tui.analysis.report import Report, metric_values, reports_of
+from ngil_tui.analysis.sorting import stored_metrics
 from ngil_tui.api._common import Home, opened
 from ngil_tui.common.text import counted
 from ngil_tui.render.runs import headline, title
@@ -144,7 +145,7 @@ def runs(where: str = "", *, home: Home = None) -> "pd.DataFrame":
 
     with opened(home) as store, store.reading() as session:
         found = queries.summaries_of(session, matching_ids(session, where))
-    metrics = all_metrics()
+        metrics = stored_metrics(session)
     facts = ("tags", "note", "fingerprint")
     rows = [
         run.config

@@ -15,6 +15,7 @@ from ngil_tui.render.text import plain
 from store.errors import RequestError, Unwritable
 
 if TYPE_CHECKING:
+    from engine.evaluation.metrics import Metric
     from ngil_tui.analysis.report import Report
     from store.database import Store
 
@@ -133,8 +134,10 @@ def find_report(store: "Store", reference: str) -> "Report":
     return first
 
 
-def print_runs(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
-    """Print one line for each run, or a JSON array of the runs."""
+def print_runs(
+    store: "Store", run_ids: Sequence[int], as_json: bool, extra: Sequence["Metric"] = ()
+) -> None:
+    """Print one line for each run, with columns for the `extra` metrics, or a JSON array."""
     from ngil_tui.analysis.report import load_reports
     from ngil_tui.render.listing import list_lines
     from store import queries
@@ -145,4 +148,4 @@ def print_runs(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
         with store.reading() as session:
             runs = queries.summaries_of(session, run_ids)
         out = console()
-        out.print(list_lines(runs, out.width if out.is_terminal else None), soft_wrap=True)
+        out.print(list_lines(runs, out.width if out.is_terminal else None, extra), soft_wrap=True)

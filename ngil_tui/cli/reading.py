@@ -27,22 +27,35 @@ def list_(
         int | None,
         typer.Option(min=0, metavar="N", help="The newest N, or 0 for all. Tables default to 50."),
     ] = None,
+    sort: Annotated[
+        str | None, option("METRIC", "Show this metric, and list the highest first.")
+    ] = None,
+    reverse: Annotated[
+        bool, typer.Option("--reverse", help="With --sort, the lowest first.")
+    ] = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
     """List the stored runs."""
     from ngil_tui.analysis.filters import matching_ids
+    from ngil_tui.analysis.sorting import find_metric, ranked
 
+    common.warn_unused("without --sort", {"--reverse": reverse and sort is None})
     store = open_store(home)
     with store.reading() as session:
         run_ids = matching_ids(session, " ".join(terms or ()))
+        metric = None if sort is None else find_metric(session, sort)
+        if metric:
+            run_ids = ranked(session, run_ids, metric, descending=not reverse)
     if limit is None:
         limit = 0 if as_json else _LISTED_BY_DEFAULT
-    common.print_runs(store, run_ids[-limit:], as_json)
+    shown = run_ids[: limit or None] if metric else run_ids[-limit:]
+    common.print_runs(store, shown, as_json, [metric] if metric else [])
     if not run_ids:
         say("No run matches." if terms else "No runs yet. Try `ngil run --method regnn`.")
     elif 0 < limit < len(run_ids):
-        say(f"These are the newest {limit} of {len(run_ids):,} runs. --limit 0 lists all.")
+        which = "first" if metric else "newest"
+        say(f"These are the {which} {limit} of {len(run_ids):,} runs. --limit 0 lists all.")
 
 
 def show(

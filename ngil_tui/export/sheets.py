@@ -10,12 +10,10 @@ from engine.studies.findings import Sheet
 from ngil_tui.analysis.group_comparison import GroupComparison, Section, printed_notes
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.paired import FEWEST_PAIRS, LEVEL
-from ngil_tui.analysis.wording import amount, formatted
+from ngil_tui.analysis.wording import SCORE_UNITS, WITH_SD, amount, formatted
 from ngil_tui.common.text import counted
 
 _MOST_METRICS_ACROSS = 6
-_SCORE_UNITS = ("%", "points")
-_WITH_SD = (*_SCORE_UNITS, "number")
 _SIGNS = {"higher": "↑", "lower": "↓"}
 
 
@@ -33,7 +31,7 @@ def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
 
     def cell(row: str, column: str) -> Cell:
         sample = sheet.rows[row].get(column, Sample({}))
-        has_sd = sample.sd is not None and sample.unit in _WITH_SD
+        has_sd = sample.sd is not None and sample.unit in WITH_SD
         return Cell(
             formatted(sample.mean, sample.unit, sheet.decimals),
             amount(sample.sd, sample.unit, sheet.decimals) if has_sd else "",
@@ -131,7 +129,7 @@ def _units_and_seeds(groups: Sequence[Group], metrics: Sequence[Metric]) -> list
     seeds = counted(min(counts), "seed") if len(counts) == 1 else "n seeds"
     sentences = []
     spread = "from one seed" if counts == {1} else f"as mean ± sample sd over {seeds}"
-    if scores := [metric for metric in metrics if metric.unit in _SCORE_UNITS]:
+    if scores := [metric for metric in metrics if metric.unit in SCORE_UNITS]:
         splits = " and ".join(dict.fromkeys(metric.split for metric in scores)).capitalize()
         changes = [metric.label for metric in scores if metric.unit == "points"]
         unit = "percentage points" if len(changes) == len(scores) else "percent"
@@ -140,7 +138,7 @@ def _units_and_seeds(groups: Sequence[Group], metrics: Sequence[Metric]) -> list
         sentences.append(f"{splits} scores in {unit}, {spread}.")
     if own := [metric.name for metric in metrics if metric.unit == "number"]:
         sentences.append(f"The methods' own {' and '.join(own)}, {spread}.")
-    if others := [metric.full_name for metric in metrics if metric.unit not in _WITH_SD]:
+    if others := [metric.full_name for metric in metrics if metric.unit not in WITH_SD]:
         spread = "from one seed" if counts == {1} else f"as the mean over {seeds}"
         names = " and ".join(others)
         sentences.append(f"{names[0].upper()}{names[1:]}, {spread}.")

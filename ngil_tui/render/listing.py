@@ -9,7 +9,7 @@ from engine.evaluation.seeds import Sample
 from ngil_tui.analysis import coverage
 from ngil_tui.analysis.groups import cached_sample, finished_seeds
 from ngil_tui.analysis.report import caveats
-from ngil_tui.analysis.wording import amount, formatted
+from ngil_tui.analysis.wording import WITH_SD, amount, formatted
 from ngil_tui.common import text
 from ngil_tui.render.tables import config_line
 from ngil_tui.render.text import plain, status_text
@@ -25,12 +25,22 @@ def metric_columns() -> dict[str, Metric]:
     return {metric.list_heading: metric for metric in headline_metrics()} | {"time": SECONDS}
 
 
+def column_of(metric: Metric) -> str:
+    """Return the heading of the column that shows `metric` in a list of runs."""
+    return "time" if metric is SECONDS else metric.list_heading or metric.name
+
+
+def _scores(extra: Sequence[Metric]) -> dict[str, Metric]:
+    """Return the metrics before the column of time, by heading."""
+    return {column_of(m): m for m in (*headline_metrics(), *extra) if m is not SECONDS}
+
+
 def _style(metric: Metric) -> str:
     return "bold" if metric is FAP else ""
 
 
-def summary_cells(run: Summary) -> dict[str, Text]:
-    """Return a run's cells by column name."""
+def summary_cells(run: Summary, extra: Sequence[Metric] = ()) -> dict[str, Text]:
+    """Return a run's cells by column name, with a column for each of the `extra` metrics."""
     config, mark = run.config, coverage.MARK if coverage.gaps_of(run) else ""
     return {
         "run": Text(label(run.id)),
@@ -45,8 +55,8 @@ def summary_cells(run: Summary) -> dict[str, Text]:
         "seed": Text(str(config["seed"])),
         "tasks": Text(f"{run.tasks_done}/{run.task_count}" if run.task_count else ""),
         **{
-            m.list_heading: Text(formatted(run.metrics.get(m.name), m.unit), _style(m))
-            for m in headline_metrics()
+            column: Text(formatted(run.metrics.get(m.name), m.unit), _style(m), justify="right")
+            for column, m in _scores(extra).items()
         },
         "time": Text(text.duration(run.seconds) if run.seconds else ""),
     }
@@ -96,14 +106,16 @@ def row_line(cells: dict[str, Text], widths: dict[str, int]) -> Text:
     for column, width in widths.items():
         cell = cells[column].copy()
         cell.truncate(width, overflow="ellipsis")
-        cell.align("right" if column in _NUMBER_COLUMNS else "left", width)
+        cell.align("right" if column in _NUMBER_COLUMNS or cell.justify else "left", width)
         fitted.append(cell)
     return Text("  ").join(fitted)
 
 
-def list_lines(runs: Sequence[Summary], room: int | None = None) -> Text:
+def list_lines(
+    runs: Sequence[Summary], room: int | None = None, extra: Sequence[Metric] = ()
+) -> Text:
     """Return a header and a line for each run. A Rich table takes a second for 1,000 rows."""
-    rows = [summary_cells(run) for run in runs]
+    rows = [summary_cells(run, extra) for run in runs]
     widths = fit_widths(natural_widths(rows), room)
     header = {column: Text(column, "dim") for column in widths}
     lines = [row_line(row, widths) for row in [header, *rows]]
@@ -134,11 +146,13 @@ def _workers(settings: QueueSettings) -> Text:
 
 def mean_and_sd(sample: Sample, style: str) -> Text:
     """Return a cell with the mean in `style` and a dim ± sd, padded so that the means line up."""
-    sd = " " * 6 if sample.sd is None else f" ±{amount(sample.sd, sample.unit):>4}"
-    return Text.assemble((formatted(sample.mean, sample.unit), style), (sd, "not bold dim"))
+    has_sd = sample.sd is not None and sample.unit in WITH_SD
+    sd = f" ±{amount(sample.sd, sample.unit):>4}" if has_sd else " " * 6
+    mean = formatted(sample.mean, sample.unit)
+    return Text.assemble((mean, style), (sd, "not bold dim"), justify="right")
 
 
-def group_cells(runs: list[Summary]) -> dict[str, Text]:
+def group_cells(runs: list[Summary], extra: Sequence[Metric] = ()) -> dict[str, Text]:
     """Return the cells of one experiment's runs, with each score as mean ± sd over its seeds."""
     group, cells = finished_seeds(runs), summary_cells(runs[0])
     seconds = cached_sample(group, SECONDS).mean
@@ -147,8 +161,8 @@ def group_cells(runs: list[Summary]) -> dict[str, Text]:
         **{column: cells[column] for column in ("method", "data", "protocol", "options")},
         "n": Text(str(len(group.by_seed))),
         **{
-            m.list_heading: mean_and_sd(cached_sample(group, m), _style(m))
-            for m in headline_metrics()
+            column: mean_and_sd(cached_sample(group, m), _style(m))
+            for column, m in _scores(extra).items()
         },
         "time": Text("" if seconds is None else text.duration(seconds)),
     }

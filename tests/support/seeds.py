@@ -36,3 +36,14 @@ def add_continued(store, found, score=50.0, then=None, **values):
                 ]
             recorder.record(event)
         recorder.end(Status.DONE)
+
+
+def add_numbered(store, method, errors):
+    """Store a run of one task for each seed, whose method recorded that value as `my_error`."""
+    for seed, error in enumerate(errors):
+        with lifecycle.ownership(store) as owner:
+            _, recorder = begin(store, owner, 1, method=method, seed=seed)
+            event = finished([50.0])
+            event.numbers["my_error"] = {"value": error, "higher_is_better": False}
+            recorder.record(event)
+            recorder.end(Status.DONE)

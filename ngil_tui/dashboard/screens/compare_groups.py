@@ -8,13 +8,14 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
-from engine.evaluation.metrics import FAP, headline_metrics
+from engine.evaluation.metrics import FAP, Metric, headline_metrics
 from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
 from ngil_tui.analysis.groups import Group
-from ngil_tui.analysis.report import Report, load_reports
+from ngil_tui.analysis.report import Report, load_reports, metrics_of
 from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import BACK, MOST_COMPARED
 from ngil_tui.dashboard.screens.compare import ComparisonScreen
+from ngil_tui.dashboard.screens.dialogs import ChooseMetric
 from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
 from ngil_tui.dashboard.widgets.chart import Chart, Series
 from ngil_tui.dashboard.widgets.costs import Costs
@@ -42,6 +43,7 @@ class GroupsScreen(ComparisonScreen):
         Binding("b", "next_baseline", "Baseline", tooltip="Make the next group the baseline"),
         Binding("o", "next_other", "Other", tooltip="Compare the next group with the baseline"),
         Binding("m", "next_metric", "Metric", tooltip="Test and plot the next headline metric"),
+        Binding("M", "choose_metric", "Any metric", show=False, tooltip="Test and plot any metric"),
         Binding("p", "next_section", "Protocol", tooltip="Go to the next data set or protocol"),
         Binding("g", "as_runs", "Runs", show=False, tooltip="Compare each run alone"),
         Binding("f", "flip", "Forgetting", show=False, tooltip="Switch what the heatmaps show"),
@@ -100,6 +102,16 @@ class GroupsScreen(ComparisonScreen):
         self.metric = next_after(headline_metrics(), self.metric)
         self.draw()
 
+    def action_choose_metric(self) -> None:
+        """Ask which metric to test and plot."""
+
+        def show(metric: Metric | None) -> None:
+            self.metric = metric or self.metric
+            self.draw()
+
+        metrics = (each for each in metrics_of(self._scored()).values() if not each.is_cost)
+        self.app.push_screen(ChooseMetric(metrics, self.metric), show)
+
     def action_next_section(self) -> None:
         """Show the next data set or protocol."""
         self._heading = next_after(self.comparison.sections, self.section).heading
@@ -152,7 +164,8 @@ class GroupsScreen(ComparisonScreen):
         place = f"{sections.index(section) + 1} of {len(sections)} · " * (len(sections) > 1)
         verdict = render.verdict(section, self.other, metric)
         show_texts(self, protocol=Text(place) + render.title(section), verdict=verdict)
-        tables = render.scores_table(section), Text(), render.differences_table(section, metric)
+        scores = render.scores_table(section, [metric])
+        tables = scores, Text(), render.differences_table(section, metric)
         notes = (
             plain(note, "dim") for note in (*caveats_of([section]), *self.comparison.warnings())
         )

@@ -1,16 +1,17 @@
-"""Modal dialogs: help, confirmation, and editing a run's labels."""
+"""Modal dialogs: help, confirmation, choosing a metric, and editing a run's labels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, TypeVar
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.dom import DOMNode
 from textual.screen import ModalScreen, Screen
-from textual.widgets import Button, Static
+from textual.widgets import Button, OptionList, Static
 
-from engine.evaluation.metrics import FAF, FAP
+from engine.evaluation.metrics import FAF, FAP, Metric
 from ngil_tui.analysis.wording import explained
 from ngil_tui.dashboard.widgets.form_field import FormField
 from ngil_tui.render.tables import table
@@ -94,6 +95,27 @@ class Confirm(Dialog[bool]):
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.close(event.button.id == "yes")
+
+
+class ChooseMetric(Dialog[Metric]):
+    """Lists metrics, with the cursor on `current`. Its result is the one that is chosen."""
+
+    def __init__(self, metrics: Iterable[Metric], current: Metric | None) -> None:
+        super().__init__()
+        # A method's own numbers come first, as they would be off the screen at the end.
+        self._metrics = sorted(metrics, key=lambda metric: metric.unit != "number")
+        self._current = current
+
+    def compose(self) -> ComposeResult:
+        width = max(len(metric.name) for metric in self._metrics) + 2
+        lines = (Text.assemble(m.name.ljust(width), (m.full_name, "dim")) for m in self._metrics)
+        choices = OptionList(*lines, compact=True)
+        if self._current in self._metrics:
+            choices.highlighted = self._metrics.index(self._current)
+        yield _titled(Vertical(choices, id="box"), "Metric", "enter chooses · esc cancels")
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.close(self._metrics[event.option_index])
 
 
 class EditLabels(Dialog[None]):

@@ -9,14 +9,16 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from engine.errors import UsageError
-from engine.evaluation.metrics import FAF, FAP
+from engine.evaluation.metrics import FAF, FAP, Metric
 from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_several_seeds
+from ngil_tui.analysis.sorting import stored_metrics
 from ngil_tui.common.text import counted, short_name
 from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS
+from ngil_tui.dashboard.screens.dialogs import ChooseMetric
 from ngil_tui.dashboard.screens.listing import ListingScreen
 from ngil_tui.dashboard.widgets.basic import next_after, show_texts
 from ngil_tui.dashboard.widgets.run_table import Cells, RunTable
-from ngil_tui.render.listing import group_cells, metric_columns, summary_cells
+from ngil_tui.render.listing import column_of, group_cells, metric_columns, summary_cells
 from ngil_tui.render.text import plain
 from store.errors import StoreError
 from store.queries import Summary
@@ -52,6 +54,7 @@ class RunsScreen(ListingScreen):
         ),
         Binding("s", "sort_next", "Sort", show=False, tooltip="Sort by the next column"),
         Binding("S", "reverse", "Reverse", show=False, tooltip="Reverse the order"),
+        Binding("M", "choose_metric", "Metric", show=False, tooltip="Show and sort by any metric"),
         Binding("g", "group", "Group", tooltip="Group by seed, as mean ± sd"),
         Binding("d", "remove", "Remove", show=False, tooltip="Remove runs, after asking"),
         Binding("u", "undo", "Undo", show=False, tooltip="Restore the runs that were removed last"),
@@ -71,6 +74,8 @@ class RunsScreen(ListingScreen):
         self.filter.cursor_blink = False
         self.column, self.descending = "run", True
         self.groups: dict[int, list[Summary]] | None = None
+        self.extra: list[Metric] = []
+        """The metric that the user added as a column, if any."""
         self._filter_error = ""
         self._first_run_asked = False
         self._drawn_revision = 0
@@ -81,17 +86,21 @@ class RunsScreen(ListingScreen):
     def runs_of(self, key: int) -> list[int]:
         return [run.id for run in self.groups[key]] if self.groups else [key]
 
+    @property
+    def _metrics(self) -> dict[str, Metric]:
+        return _METRICS | {column_of(metric): metric for metric in self.extra}
+
     def redraw(self) -> None:
         known = self.app.index.runs
         self.set_empty(not known)
         self._first_run_asked &= not known
         runs = self._filtered()
-        value_of = _SORT_KEYS[self.column]
+        metric = self._metrics.get(self.column)
+        value_of = _cached(metric.name) if metric else _SORT_KEYS[self.column]
         if self.groups is None:
             values = {run.id: value_of(run) for run in runs}
         else:
             self.groups = {group[0].id: group for group in by_experiment(runs)}
-            metric = _METRICS.get(self.column)
             values = {
                 key: cached_sample(finished_seeds(group), metric).mean
                 if metric
@@ -120,8 +129,8 @@ class RunsScreen(ListingScreen):
 
     def _cells(self, key: int) -> Cells:
         if self.groups:
-            return group_cells(self.groups[key])
-        return summary_cells(self.app.index.runs[key])
+            return group_cells(self.groups[key], self.extra)
+        return summary_cells(self.app.index.runs[key], self.extra)
 
     def follow_cursor(self) -> None:
         super().follow_cursor()
@@ -181,21 +190,34 @@ class RunsScreen(ListingScreen):
 
     def _sort(self, column: str) -> None:
         same = column == self.column
-        self.descending = not self.descending if same else column in ("run", *_METRICS)
+        self.descending = not self.descending if same else column in ("run", *self._metrics)
         self.column = column
         self.redraw()
         self.table.move_to(0)
 
     def action_sort_next(self) -> None:
         """Sort by the next column."""
-        self._sort(next_after(list(_SORT_KEYS), self.column))
+        self._sort(next_after(list(_SORT_KEYS | self._metrics), self.column))
+
+    def action_choose_metric(self) -> None:
+        """Ask for a metric, add it as a column, and sort by it."""
+
+        def show(metric: Metric | None) -> None:
+            if metric:
+                # With no revision drawn, every row is built again.
+                self.extra, self.column, self._drawn_revision = [metric], "", 0
+                self._sort(column_of(metric))
+
+        with self.app.store.reading() as session:
+            metrics = stored_metrics(session).values()
+        self.app.push_screen(ChooseMetric(metrics, self._metrics.get(self.column)), show)
 
     def action_reverse(self) -> None:
         """Reverse the sort order."""
         self._sort(self.column)
 
     def on_run_table_header_clicked(self, click: RunTable.HeaderClicked) -> None:
-        if click.column in _SORT_KEYS:
+        if click.column in _SORT_KEYS | self._metrics:
             self._sort(click.column)
 
     def action_group(self) -> None:

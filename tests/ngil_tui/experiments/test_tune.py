@@ -1,4 +1,6 @@
+import sqlite3
 import tomllib
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -119,3 +121,32 @@ def test_a_range_has_the_type_of_its_option():
 def test_a_mistake_is_named_before_anything_is_queued(ngil, small_npz, flags, message):
     assert message in tune(ngil, small_npz, *flags, code=2).err
     assert ngil("list", "--json").json == []
+
+
+def test_a_named_score_is_read_on_the_validation_nodes(ngil, small_npz):
+    flags = ["-m", "bare", "--lr", "0.0001,0.01,0.1", "--json"]
+    found = tune(ngil, small_npz, *flags, "--metric", "macro_f1").json
+    values = [run["validation"]["macro_f1"] for run in ngil("list", "--json").json]
+    assert [trial["value"] for trial in found["trials"]] == values
+    assert (found["metric"], found["best"]) == ("validation_macro_f1", np.argmax(values) + 1)
+    assert (
+        "has no validation_forward"
+        in tune(ngil, small_npz, *flags, "--metric", "forward", code=2).err
+    )
+
+
+def test_a_cost_is_minimised(ngil, small_npz):
+    flags = ["-m", "bare", "--hidden", "8,4,16", "--metric", "state_bytes", "--json"]
+    assert tune(ngil, small_npz, *flags).json["config"]["hidden"] == 4
+
+
+def test_an_old_run_that_lacks_the_metric_is_trained_again(ngil, store, small_npz):
+    flags = ["-m", "bare", "--lr", "0.01,0.1"]
+    tune(ngil, small_npz, *flags)
+    with closing(sqlite3.connect(store.path)) as database, database:
+        database.execute(
+            "UPDATE task_result SET scores = replace(scores, 'confusion', 'x') WHERE run_id = 1"
+        )
+    for metric, runs in (("fap", "12"), ("macro_f1", "32"), ("macro_f1", "32")):
+        trials = tune(ngil, small_npz, *flags, "--metric", metric, "--json").json["trials"]
+        assert [trial["runs"] for trial in trials] == [[f"run{run}"] for run in runs]
