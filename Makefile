@@ -35,6 +35,7 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/grids.py
+	$(BIN)/python benchmarks/evidence.py cost
 	$(BIN)/python benchmarks/interface.py
 	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/speed.py $(SPEED)

@@ -42,8 +42,8 @@ def matching_ids(
     looked at. With `check_keys`, a key that no run of the store has is an error.
     """
     terms = [match for match in _TERM.finditer(text) if match[0]]
+    keys = dict.fromkeys([*_RUN_KEYS, *stored_metrics(session)])
     for key in (_key(term) for term in terms if term["key"] and check_keys):
-        keys = dict.fromkeys([*_RUN_KEYS, *stored_metrics(session)])
         if key not in keys and _all_lack(session, key):
             known = {*keys, *selection.option_names(session, _RUNS_FOR_SUGGESTIONS)}
             choices = f"Use an option's name, or one of {', '.join(keys)}"
