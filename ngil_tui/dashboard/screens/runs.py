@@ -26,7 +26,7 @@ from store.queries import Summary
 _METRICS = metric_columns()
 
 
-def _cached(name: str) -> Callable[[Summary], float | None]:
+def _cached(name: str) -> Callable[[Summary], Any]:
     return lambda run: run.metrics.get(name)
 
 
@@ -96,7 +96,7 @@ class RunsScreen(ListingScreen):
         self._first_run_asked &= not known
         runs = self._filtered()
         metric = self._metrics.get(self.column)
-        value_of = _cached(metric.name) if metric else _SORT_KEYS[self.column]
+        value_of = _SORT_KEYS.get(self.column) or _cached(self.column)
         if self.groups is None:
             values = {run.id: value_of(run) for run in runs}
         else:
