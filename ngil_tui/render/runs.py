@@ -87,10 +87,12 @@ def run_notes(report: Report, view: str) -> list[str]:
 
 
 def views_table(report: Report) -> Table:
-    """Return a table of every score metric in every stored view."""
+    """Return a table of the run's score metrics in every stored view, without undefined ones."""
     result = table("view", right=report.views)
     for m in (*score_metrics(), FAP.validation):
-        result.add_row(m.label, *(formatted(report.value(m, v), m.unit) for v in report.views))
+        values = [report.value(m, view) for view in report.views]
+        if any(value is not None for value in values):
+            result.add_row(m.label, *(formatted(value, m.unit) for value in values))
     return result
 
 
