@@ -14,6 +14,8 @@ _PARTS = {
     "class_names": "class names",
     "node_ids": "node ids",
     "feature_names": "feature names",
+    "masks": "split masks",
+    "domain": "domains",
 }
 
 

@@ -12,7 +12,8 @@ from engine.data.sources import SOURCES, Notify, load_dataset
 from engine.errors import UsageError
 from engine.scenario.checks import score_warnings
 from engine.scenario.fingerprint import comparable_axes, fingerprint
-from engine.scenario.plan import Plan, plan_tasks
+from engine.scenario.plan import Plan
+from engine.scenario.planning import plan_tasks
 
 
 def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) -> dict[str, Any]:

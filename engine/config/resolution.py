@@ -23,10 +23,14 @@ def keys_of(method: str) -> set[str]:
 
 def unused_keys(values: Mapping[str, Any]) -> set[str]:
     """Return the keys of `values` that belong to another data set or another setting."""
-    preset = PRESETS.get(str(values.get("protocol")), PRESETS["default"])
     of_other_data = DATA_KEYS - data_options(str(values.get("dataset"))).model_fields.keys()
-    unused = of_other_data | foreign_options(preset.setting_for(values))
+    unused = of_other_data | foreign_options(setting_of(values))
     return values.keys() & unused - load_method(method_of(values)).Options.model_fields.keys()
+
+
+def setting_of(values: Mapping[str, Any]) -> str:
+    """Return the setting that `values` choose, themselves or through their preset."""
+    return PRESETS.get(str(values.get("protocol")), PRESETS["default"]).setting_for(values)
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,6 +104,11 @@ def resolve(values: Mapping[str, Any]) -> RunConfig:
         raise UsageError(f"{name} has the option {min(taken)!r}, as {owner} has. Rename it.")
 
     protocol = _protocol(run, shared)
+    if taken := own & PRESETS[run.protocol].axes.keys():
+        raise UsageError(
+            f"{name} has the option {min(taken)!r}, which the protocol {run.protocol} sets. "
+            "Rename it."
+        )
     options = method.Options.pick(PRESETS[run.protocol].training_for(method.Options) | {**values})
     if reason := method.refusal(options, protocol):
         raise UsageError(f"{name} cannot run this way: {reason}.")

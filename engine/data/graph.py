@@ -21,6 +21,9 @@ Features = Any
 
 Times = NDArray[Any]
 """int64, float64 or datetime64[s]. NaN and NaT stand for an unknown time."""
+Texts = NDArray[np.str_]
+Masks = NDArray[np.uint8]
+"""[splits, nodes]. An entry is the sum of 1 for training, 2 for validation and 4 for test."""
 
 UNLABELLED = -1
 _HASH_CHUNK = 2**22
@@ -168,7 +171,7 @@ def _canonical(features: Features) -> Features:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A graph with a label for each node, and optionally times and names.
+    """A graph with a label for each node, and optionally times, domains, splits and names.
 
     `labels` has shape [nodes], and each is an index into `class_names` or `UNLABELLED`. If the
     graph has no feature columns, each task computes structural features for it.
@@ -186,6 +189,10 @@ class Dataset:
     """Whether the input listed each node's nonzero features, so an unlisted column is zero."""
     earlier: tuple["Dataset", ...] = ()
     """The graphs of a continued run's ancestors that still exist, newest first."""
+    masks: Masks | None = None
+    """The splits that were published or saved with the graph."""
+    domain: Texts | None = None
+    """The name of each node's domain, which is empty where it is unknown."""
 
     def ids_of(self, nodes: Ids) -> list[str]:
         """Return the user's ids of `nodes`, or their row numbers as text if the graph has none."""
@@ -193,8 +200,16 @@ class Dataset:
 
     @cached_property
     def content(self) -> dict[str, str]:
-        """A hash of each part that identifies the graph: the digest, and the lists of names."""
+        """A hash of each part that identifies the graph: the digest, and all that it omits."""
         names = {key: getattr(self, key) for key in ("class_names", "node_ids", "feature_names")}
+        if self.domain is not None:
+            domains, numbers = np.unique(self.domain, return_inverse=True)
+            names["domain"] = (
+                domains.tolist(),
+                hashlib.sha256(numbers.astype("<i8").data).hexdigest(),
+            )
+        if self.masks is not None:
+            names["masks"] = hashlib.sha256(self.masks.tobytes()).hexdigest()
         hashes = {
             k: hashlib.sha256(json.dumps(v).encode()).hexdigest()[:16] for k, v in names.items()
         }

@@ -67,6 +67,8 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
         "max_degree": int(degrees.max()),
         "homophily": float(ends[1] / ends.sum()) if ends.any() else None,
         "time": span_text(times) if times is not None and len(times) else None,
+        "public_splits": 0 if dataset.masks is None else len(dataset.masks),
+        "domains": [] if dataset.domain is None else sorted(set(dataset.domain.tolist()) - {""}),
     }
 
 

@@ -1,9 +1,10 @@
-"""Read and validate npz files: graphs in gnn-benchmark's layout, and feature matrices."""
+"""Read and validate npz files: graphs with a CSR matrix or an edge list, and feature matrices."""
 
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,7 +13,8 @@ import scipy.sparse as sp
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
-from engine.data.graph import UNLABELLED, Csr, Dataset, Features, Graph, Times
+from engine.data import masks
+from engine.data.graph import UNLABELLED, Csr, Dataset, Features, Graph, Ids, Times
 from engine.data.times import as_times
 from engine.errors import DataError
 
@@ -20,11 +22,16 @@ MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_FEATURES = 2**24
 _LAYOUT = (
     "It needs adj_data, adj_indices, adj_indptr, adj_shape and labels. Features go in "
-    "attr_data, attr_indices, attr_indptr and attr_shape, or in a dense attr_matrix"
+    "attr_data, attr_indices, attr_indptr and attr_shape, or in a dense attr_matrix. Or it has an "
+    "edge list: edges, node_labels and node_features"
 )
+_EDGE_LISTS = ("edges", "edge_index")
+_LABELS = ("labels", "node_labels", "y")
+_DENSE_FEATURES = ("attr_matrix", "node_features", "features", "x")
 _NON_FEATURE_ARRAYS = {
     *("adj_data", "adj_indices", "adj_indptr", "adj_shape"),
-    *("labels", "class_names", "node_names", "time"),
+    *("class_names", "node_names", "time"),
+    *(*_EDGE_LISTS, *_LABELS, *masks.ARRAY_NAMES),
 }
 
 
@@ -87,17 +94,51 @@ def _open(file: BinaryIO) -> NpzFile:
 
 
 def _read(archive: NpzFile) -> Dataset:
-    adjacency = _csr(archive, "adj")
+    listed = None if "adj_data" in archive else _first_of(archive, _EDGE_LISTS)
+    adjacency = None if listed else _csr(archive, "adj")
     labels, class_names = _labels(archive)
-    features = _features(archive, len(labels))
-    if not adjacency.shape[0] == adjacency.shape[1] == features.shape[0] == len(labels):
+    features = _features(archive, nodes := len(labels))
+    shape = (nodes, nodes) if adjacency is None else adjacency.shape
+    if not shape[0] == shape[1] == features.shape[0] == nodes:
         raise _BadFile(
-            f"its parts disagree on the number of nodes: adjacency {adjacency.shape}, features "
-            f"{features.shape}, labels {len(labels)}. Save one row for each node"
+            f"its parts disagree on the number of nodes: {'' if listed else f'adjacency {shape}, '}"
+            f"features {features.shape}, labels {nodes}. Save one row for each node"
         )
-    sources, targets = adjacency.nonzero()
-    graph = Graph.from_edges(sources, targets, features)
-    return Dataset(graph, labels, class_names, _time(archive, len(labels)))
+    sources, targets = adjacency.nonzero() if adjacency is not None else _edges(archive, nodes)
+    return Dataset(
+        Graph.from_edges(sources, targets, features),
+        labels,
+        class_names,
+        _time(archive, nodes),
+        masks=masks.read_masks(partial(_if_readable, archive), nodes),
+        domain=masks.read_domain(partial(_if_readable, archive), nodes),
+    )
+
+
+def _first_of(archive: NpzFile, names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if name in archive), None)
+
+
+def _if_readable(archive: NpzFile, name: str) -> NDArray[Any] | None:
+    with suppress(KeyError, ValueError):
+        return np.asarray(archive[name])
+    return None
+
+
+def _edges(archive: NpzFile, nodes: int) -> Ids:
+    """Return the edge list as [2, edges]. `edges` has a row for each, and `edge_index` a column."""
+    name = _first_of(archive, _EDGE_LISTS) or ""
+    ends = _array(archive, name, "iu", 2)
+    if ends.shape[1] == 2 and (len(ends) != 2 or name == "edges"):
+        ends = ends.T
+    if len(ends) != 2:
+        raise _BadFile(f"{name} has shape {ends.shape}. Save two node numbers for each edge")
+    if ends.size and not 0 <= ends.min() <= ends.max() < nodes:
+        raise _BadFile(
+            f"{name} is out of range: it runs from {ends.min()} to {ends.max()}. "
+            f"Number the nodes from 0 to {nodes - 1}"
+        )
+    return ends
 
 
 def _array(archive: NpzFile, name: str, kinds: str, dimensions: int = 1) -> NDArray[Any]:
@@ -162,11 +203,10 @@ def _features(archive: NpzFile, nodes: int) -> Features:
     # features only if all names are known.
     if set(archive) <= _NON_FEATURE_ARRAYS:
         return np.zeros((nodes, 0), np.float32)
-    if "attr_matrix" in archive:
-        features = _finite(_array(archive, "attr_matrix", "biuf", 2), "attr_matrix")
-    else:
-        features = _csr(archive, "attr")
-    return _within_limit(features)
+    dense = _first_of(archive, _DENSE_FEATURES[:1] if "attr_data" in archive else _DENSE_FEATURES)
+    if dense:
+        return _dense(_loaded(lambda: archive[dense], dense), dense)
+    return _within_limit(_csr(archive, "attr"))
 
 
 def _dense(array: Any, name: str) -> Features:
@@ -204,7 +244,7 @@ def _within_limit(features: Features) -> Features:
 
 
 def _labels(archive: NpzFile) -> tuple[NDArray[np.int64], list[str]]:
-    raw = _array(archive, "labels", "biufUS")
+    raw = _array(archive, _first_of(archive, _LABELS) or "labels", "biufUS")
     is_text = raw.dtype.kind in "US"
     known = np.strings.str_len(raw) > 0 if is_text else ~np.isnan(raw) & (raw != UNLABELLED)
     labels, raw = np.full(len(raw), UNLABELLED, np.int64), raw[known]

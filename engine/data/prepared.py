@@ -19,6 +19,7 @@ FORMAT = 1
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError)
 """The exceptions that reading a damaged folder can raise."""
 _NAME_LISTS = ("node_ids", "feature_names")
+_OPTIONAL_ARRAYS = ("time", "masks", "domain")
 
 
 def save(dataset: Dataset, folder: Path) -> None:
@@ -30,8 +31,7 @@ def save(dataset: Dataset, folder: Path) -> None:
         arrays |= {f"feature_{part}": getattr(graph.features, part) for part in parts}
     else:
         arrays["features"] = graph.features
-    if dataset.time is not None:
-        arrays["time"] = dataset.time
+    arrays |= {name: a for name in _OPTIONAL_ARRAYS if (a := getattr(dataset, name)) is not None}
     lists = {name: names for name in _NAME_LISTS if (names := getattr(dataset, name)) is not None}
     manifest = {
         "format": FORMAT,
@@ -133,12 +133,13 @@ def _load(folder: Path) -> Dataset:
     adjacency = csr(np.ones(len(stored["edge_indices"]), np.float32), "edge", nodes)
     sparse = stored["sparse"]
     features = csr(stored["feature_data"], "feature", width) if sparse else stored["features"]
+    optional = {name: np.array(stored[name]) for name in _OPTIONAL_ARRAYS if name in parts}
+    names = {name: stored[name] for name in _NAME_LISTS if name in parts}
     return Dataset(
         Graph(adjacency, features),
         np.array(stored["labels"]),
         stored["class_names"],
-        np.array(stored["time"]) if "time" in parts else None,
         synthetic=stored["synthetic"],
         listed_features=stored["listed_features"],
-        **{name: stored[name] for name in _NAME_LISTS if name in parts},
+        **optional | names,
     )

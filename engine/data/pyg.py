@@ -1,5 +1,7 @@
 """Conversion to and from PyTorch Geometric's `Data`."""
 
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from engine.data.graph import UNLABELLED, Dataset, Features, Graph, Ids, Times
+from engine.data.masks import read_domain, read_masks
 from engine.data.times import as_times
 from engine.errors import DataError
 
@@ -30,8 +33,8 @@ def to_data(graph: Graph, **attributes: Any) -> "Data":
 def from_data(data: "Data") -> Dataset:
     """Return `data` as a data set, or raise `DataError` if it is invalid.
 
-    It reads `edge_index` and, where present, `x`, `y`, `time`, `class_names`, `node_ids` and
-    `feature_names`.
+    It reads `edge_index` and, where present, `x`, `y`, `time`, `class_names`, `node_ids`,
+    `feature_names`, `domain`, `train_mask`, `val_mask` and `test_mask`.
     """
     from torch_geometric.data import Data
 
@@ -52,7 +55,19 @@ def from_data(data: "Data") -> Dataset:
         raise _invalid("node_ids holds an id twice. Give each node its own")
     feature_names = _names(data, "feature_names", graph.feature_count)
     time = _time(data.get("time"), size)
-    return Dataset(graph, labels, class_names, time, node_ids, feature_names)
+    lookup = partial(_if_readable, data)
+    masks, domain = read_masks(lookup, size), read_domain(lookup, size)
+    return Dataset(
+        graph, labels, class_names, time, node_ids, feature_names, masks=masks, domain=domain
+    )
+
+
+def _if_readable(data: "Data", name: str) -> NDArray[Any] | None:
+    with suppress(KeyError, TypeError, ValueError):
+        array = _array(data[name])
+        # A pandas column of text has the type object.
+        return array.astype(str) if all(isinstance(v, str) for v in array.flat) else array
+    return None
 
 
 def _invalid(problem: str) -> DataError:

@@ -1,11 +1,12 @@
 """Load a data set by name or by path, and cache the named ones on disk."""
 
 import hashlib
+import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from engine.data import prepared
-from engine.data.datasets.download import fetch
+from engine.data.datasets.download import fetch, is_downloaded
 from engine.data.datasets.named import SOURCES, Source
 from engine.data.folders import Notify, cannot_write, data_dir, locked
 from engine.data.graph import Dataset
@@ -80,7 +81,8 @@ def _prepared(name: str, options: Options | None, notify: Notify, must_save: boo
         return source.build(options)
     folder = prepared_folder(name, options)
     with suppress(*prepared.UNREADABLE):
-        return prepared.load(folder)
+        if not _can_add_split(source, dataset := prepared.load(folder), folder, must_save):
+            return dataset
 
     with ExitStack() as stack:
         unwritable = None
@@ -89,7 +91,9 @@ def _prepared(name: str, options: Options | None, notify: Notify, must_save: boo
         except OSError as error:
             unwritable = error
         try:
-            return prepared.load(folder)
+            if not _can_add_split(source, dataset := prepared.load(folder), folder, must_save):
+                return dataset
+            notify(f"Preparing {name} again, to add its public split.")
         except prepared.UNREADABLE as error:
             with suppress(OSError):
                 if folder.exists():
@@ -104,6 +108,13 @@ def _prepared(name: str, options: Options | None, notify: Notify, must_save: boo
                 raise cannot_write(folder, error) from None
             notify(str(cannot_write(folder, error)))
         return dataset
+
+
+def _can_add_split(source: Source, cached: Dataset, folder: Path, may_download: bool) -> bool:
+    """Return whether a graph that 0.1.0 prepared without its split can be prepared again now."""
+    if not (source.remote and source.has_split and cached.masks is None):
+        return False
+    return may_download or (os.access(folder.parent, os.W_OK) and is_downloaded(source.remote))
 
 
 def _build(name: str, source: Source, options: Options, notify: Notify) -> Dataset:

@@ -15,6 +15,8 @@ from engine.methods.parts.own_classes import OwnClassesFirst
 from engine.nn.gradients import gradients, trainable
 from engine.nn.network import Network
 from engine.options.needs import Needs
+from engine.scenario.extent import Extent
+from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, Task
 
 Strength = Annotated[float, Field(ge=0, description="Weight of the quadratic penalty.")]
@@ -108,6 +110,14 @@ class Anchored(OwnClassesFirst):
 
     options: Options
     stores = "two numbers for each weight: its importance and its anchor value"
+    needs_tasks = "it anchors the weights at the end of each task"
+
+    @classmethod
+    def least_memory(cls, options: Any, protocol: Protocol, extent: Extent) -> int:
+        with torch.random.fork_rng([]):
+            model = cls(options, extent.features, torch.device("cpu")).model
+            model.grow(extent.classes)
+        return 2 * sum(parameter.nbytes for parameter in trainable(model))
 
     @abstractmethod
     def importance(self, task: Task, context: Context) -> list[Tensor]:

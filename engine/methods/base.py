@@ -10,6 +10,7 @@ from engine import options as option_models
 from engine.data.graph import Graph, Ids
 from engine.errors import UsageError
 from engine.methods.context import Context
+from engine.methods.parts.state_size import bytes_of_node
 from engine.options.needs import ignored_options
 from engine.scenario.extent import Extent
 from engine.scenario.protocol import Protocol
@@ -50,6 +51,10 @@ class Method(ABC):
     """Which of the method's results were compared with published figures."""
     needs_history: ClassVar[bool] = False
     """Whether `task.train` also holds all earlier tasks, which marks an upper bound."""
+    needs_tasks: ClassVar[str] = ""
+    """Why the method cannot learn online, as a clause. If it is empty, an online run calls `learn`
+    once for each step.
+    """
 
     def __init__(self, options: Any, features: int, device: torch.device) -> None:
         self.options, self.features, self.device = options, features, device
@@ -63,6 +68,9 @@ class Method(ABC):
         It is called before a run starts. The reason is a clause without a final full stop. An
         override should end by returning `super().refusal(options, protocol)`.
         """
+        reason = "it trains on all earlier nodes again" if cls.needs_history else cls.needs_tasks
+        if protocol.stream_batch and reason:
+            return f"{reason}, and an online run offers each node once, with no task boundaries"
         return None
 
     @classmethod
@@ -85,6 +93,16 @@ class Method(ABC):
     def working_bytes(cls, options: Any, extent: Extent) -> int:
         """Estimate the method's peak memory in bytes, not counting the graphs."""
         return 0
+
+    @classmethod
+    def least_memory(cls, options: Any, protocol: Protocol, extent: Extent) -> int:
+        """Return the fewest bytes that `memory` can take, so that a smaller budget is refused.
+
+        Whatever this returns, a run stops at the first task after which it exceeds its budget.
+        """
+        if not cls.needs_history:
+            return 0
+        return extent.all_labelled * bytes_of_node(extent, is_copy=not protocol.keeps_old_nodes)
 
     def build_model(self) -> nn.Module:
         """Return a new model. The constructor calls it once `options` and `features` are set."""

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from engine.methods.bare import Bare, Term
 from engine.methods.context import Context
 from engine.methods.replay import memory
 from engine.methods.replay.base import Budget
+from engine.methods.replay.byte_budget import ByteBudget
 from engine.methods.replay.selection import best_by_class, buffer_size
 from engine.nn.field import Hop, receptive_field
 from engine.nn.layers import Linear
@@ -21,6 +23,8 @@ from engine.nn.operators import SYMMETRIC
 from engine.nn.optimiser import Optimiser
 from engine.nn.sparse import Matrix, as_dense
 from engine.options.needs import Needs
+from engine.scenario.extent import Extent
+from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, Task
 
 _CONDENSING = Needs.positive("encoders")
@@ -60,13 +64,26 @@ class Cat(Bare):
         "Under the `cat` protocol with `budget=6`, FAP is 87.1 on Cora and 74.6 on CiteSeer. The "
         "authors' code gave 76.3 and 73.5 on one seed. Their paper's graphs were not run."
     )
+    needs_tasks = "it condenses a whole task at once"
+
+    @classmethod
+    def least_memory(cls, options: Any, protocol: Protocol, extent: Extent) -> int:
+        return extent.tasks * _dense_node_bytes(extent.features)
 
     def prepare(self, task: Task, context: Context) -> None:
         """Condense the task and store the synthetic nodes, before any training on it."""
-        if count := buffer_size(self.options.budget, task.train):
-            drawn = context.rng("select").random(len(task.train))
-            start = task.train.take(best_by_class(drawn, task.train.labels, count))
-            condensed = self.condense(task.train, start, context)
+        budget = ByteBudget(self.memory, task, partial(memory.by_copy, hops=0))
+        count = buffer_size(self.options.budget, task.train)
+        if task.memory_budget:
+            count = min(len(task.train), max(1, budget.room // _dense_node_bytes(self.features)))
+        if not count:
+            return
+        drawn = context.rng("select").random(len(task.train))
+        start = task.train.take(best_by_class(drawn, task.train.labels, count))
+        condensed = self.condense(task.train, start, context)
+        if task.memory_budget:
+            budget.add(condensed)
+        else:
             self.memory.setdefault("buffers", []).append(memory.whole(condensed))
 
     def terms(self, task: Task, context: Context) -> list[Term]:
@@ -108,6 +125,11 @@ class Cat(Bare):
         no_edges = np.zeros(0, np.int64)
         graph = Graph.from_edges(no_edges, no_edges, synthetic.detach().cpu().numpy())
         return Labelled(graph, np.arange(len(start)), start.labels)
+
+
+def _dense_node_bytes(features: int) -> int:
+    """Return the bytes of a synthetic node: its features, id, label and empty row of edges."""
+    return 4 * features + 20
 
 
 def _encode(encoder: list[Linear], x: Matrix, hops: Sequence[Hop | None]) -> Tensor:

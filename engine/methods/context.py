@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,16 +28,23 @@ class Context:
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
         self._seed, self._task, self._emit, self._cancelled = seed, task, emit, cancelled
+        self._step: int | None = None
         self._latest: dict[str, float] = {}
         self.losses: dict[str, list[float]] = {}
         self.numbers: dict[str, OwnNumber] = {}
+
+    def for_step(self, step: int) -> Self:
+        """Return the context of one step of an online run, with its own generators and curves."""
+        inner = copy(self)
+        inner._step, inner._latest, inner.losses = step, {}, {}
+        return inner
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Return a new generator that depends only on the run's seed, the task and `purpose`.
 
         Two calls with the same `purpose` give the same numbers, so use one name for each use.
         """
-        return random_stream(self._seed, self._task, purpose)
+        return random_stream(self._seed, self._task if self._step is None else self._step, purpose)
 
     def log(self, text: str) -> None:
         """Write a line to the run's log."""
@@ -47,7 +55,8 @@ class Context:
         for name, value in losses.items():
             curve = self.losses.setdefault(name, [])
             if not math.isfinite(value):
-                where = f"in task {self._task + 1}, epoch {len(curve) + 1}"
+                at = f"epoch {len(curve) + 1}" if self._step is None else f"step {self._step + 1}"
+                where = f"in task {self._task + 1}, {at}"
                 raise DivergedError(f"The loss {name!r} became NaN or infinite {where}")
             curve.append(value)
         self._latest |= losses
@@ -80,5 +89,6 @@ class Context:
             if self._cancelled():
                 raise Cancelled
             yield step
-            self._emit(Progressed(self._task, step + 1, count, self._latest))
+            if self._step is None:
+                self._emit(Progressed(self._task, step + 1, count, self._latest))
             self._latest = {}

@@ -112,8 +112,8 @@ class ContinualGnn(Replay):
         return super().losses(batch, task) | penalty
 
     def consolidate(self, task: Task, context: Context) -> None:
-        super().consolidate(task, context)
         self.memory["classes"] = task.seen
+        super().consolidate(task, context)
 
 
 def foreign_share(known: Labelled) -> Doubles:

@@ -32,6 +32,7 @@ class Gem(RandomReplay):
 
     options: Options
     paper = "Lopez-Paz and Ranzato 2017, Gradient Episodic Memory for Continual Learning"
+    needs_tasks = "it keeps one constraint for each old task"
     readings = (
         "The gradient is projected as in the paper, with the margin as a lower bound on the dual "
         "variables. Adam's rescaling and weight decay could undo that, so the optimiser's update "

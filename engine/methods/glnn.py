@@ -41,6 +41,7 @@ class Glnn(Bare):
 
     options: Options
     reads_whole_task = True
+    needs_tasks = "it trains its student after each task, on the whole graph"
     paper = (
         "Zhang et al. 2022, Graph-less Neural Networks: Teaching Old MLPs New Tricks via "
         "Distillation"

@@ -72,6 +72,11 @@ class GradientMethod(Method):
 
     @classmethod
     def refusal(cls, options: Any, protocol: Protocol) -> str | None:
+        if protocol.stream_batch and not (cls.needs_tasks or cls.needs_history):
+            if options.ssrm:
+                return "ssrm compares the graphs of two tasks, and an online run has no tasks"
+            if options.patience:
+                return "patience needs validation nodes, and an online run offers none"
         if options.ssrm and protocol.graph != "evolving":
             return (
                 "ssrm compares old nodes before and after the graph grows, which never happens "

@@ -26,6 +26,7 @@ class Lwf(own_classes.OwnClassesFirst):
 
     options: Options
     paper = "Li and Hoiem 2017, Learning without Forgetting"
+    needs_tasks = "it distils the model from the end of the previous task"
     readings = (
         "The old model's logits are computed once, on the task's training nodes in the new graph.",
         "In the task setting each old head is distilled separately. Otherwise all old classes are "

@@ -79,6 +79,7 @@ class ReGNN(GradientMethod):
 
     options: Options
     model: ReGNNNetwork
+    needs_tasks = "it generates replay with the model from the end of the previous task"
     paper = "Qi et al., Revealing an Overlooked Challenge in Class-Incremental Graph Learning"
     readings = (
         "The encoder predicts a log-variance, and the ReLU of Eq. 3 is left out.",

@@ -28,6 +28,11 @@ ADDED: dict[str, Added] = {
     "pass_layers": Added(True, beside=("backbone", "backbone_args")),
     "match_nodes": Added("auto", beside=("parent",)),
     "old_graphs": Added("exact", beside=("parent",)),
+    "base_classes": Added(None),
+    "shots": Added(None, is_axis=True),
+    "stream_batch": Added(None, is_axis=True),
+    "stream_fanouts": Added(None, is_axis=True),
+    "memory_budget": Added(None),
 }
 
 

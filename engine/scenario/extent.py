@@ -1,5 +1,6 @@
 """How large a run's graphs get, known before any of them is built."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +34,9 @@ class Extent:
     row_bytes: int
     """The mean bytes of one node's features, sparse or dense."""
     classes: int
+    tasks: int = 1
+    all_labelled: int = 0
+    """The training nodes of all tasks."""
 
     @classmethod
     def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan, history: bool) -> "Extent":
@@ -45,7 +49,13 @@ class Extent:
                 int(np.bincount(task_of).max()), int(np.bincount(task_of, degrees).max())
             )
         labelled = np.bincount(task_of[plan.role_of[kept] == Role.TRAIN]).max(initial=0)
+        if step := protocol.stream_batch:
+            reached = step * math.prod(fanout + 1 for fanout in protocol.stream_fanouts or [])
+            trained = Size(min(whole.nodes, reached), min(whole.entries, 2 * reached))
+            labelled = min(labelled, step)
         features = graph.feature_count or structural.WIDTH
         is_sparse = sp.issparse(graph.features) and graph.feature_count
         row_bytes = 8 * graph.features.nnz // graph.size if is_sparse else 4 * features
-        return cls(whole, trained, int(labelled), features, row_bytes, len(dataset.class_names))
+        totals = len(plan.classes), int(np.count_nonzero(plan.role_of[kept] == Role.TRAIN))
+        classes = len(dataset.class_names)
+        return cls(whole, trained, int(labelled), features, row_bytes, classes, *totals)

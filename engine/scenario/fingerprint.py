@@ -24,9 +24,10 @@ def comparable_axes(dataset: Dataset, protocol: Protocol, plan: Plan) -> dict[st
         "setting": protocol.setting,
         "graph": protocol.graph,
         **view_axes(protocol.view, protocol.view_walks),
-        **protocol.cut.axes(protocol, plan),
+        **protocol.cut.axes(protocol, plan.before_stream or plan),
         "split": protocol.split,
         "average": protocol.average,
+        **{part: dataset.content[part] for part in protocol.parts_used},
         **later,
     }
 

@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.data.graph import Dataset, Graph, Ids
-from engine.errors import UsageError
-from engine.scenario.protocol import Protocol
 
 DROPPED = -1
 """The task of a node that is in no task."""
@@ -25,6 +23,7 @@ class TaskSummary(TypedDict):
     test: int
     period: NotRequired[str]
     """In the time setting, the first and last time of the task's nodes."""
+    domain: NotRequired[str]
 
 
 class Role(IntEnum):
@@ -51,6 +50,11 @@ class Plan:
     periods: list[str] | None = None
     notes: list[str] = field(default_factory=list)
     """What the user should know about these tasks."""
+    domains: list[str] | None = None
+    arrival: Ids | None = None
+    """In an online run, each node's place in the stream, which orders the nodes of a task."""
+    before_stream: "Plan | None" = None
+    """In an online run, the plan whose tasks gave the stream its order."""
 
     def describe(self, dataset: Dataset) -> list[TaskSummary]:
         """Return a summary of each task, with the class names of `dataset`."""
@@ -64,20 +68,15 @@ class Plan:
             )
             if self.periods:
                 summaries[-1]["period"] = self.periods[task]
+            if self.domains:
+                summaries[-1]["domain"] = self.domains[task]
         return summaries
 
 
-def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
-    """Cut `dataset` into tasks and split their nodes, as `protocol` and `seed` decide."""
-    if not dataset.class_names:
-        raise UsageError(
-            "The graph has no labelled nodes, so there is nothing to learn. Give one that has "
-            "some; `ngil predict` can label this one."
-        )
-    plan = protocol.cut.plan(dataset, protocol, seed)
-    if not dataset.graph.feature_count:
-        plan.notes.append("The graph has no features, so each task computes structural ones.")
-    return plan
+def arrival_order(task_of: Ids, arrival: Ids | None) -> Ids:
+    """Return the nodes that have a task: by task, then by `arrival`, and then by number."""
+    kept = np.flatnonzero(task_of != DROPPED)
+    return kept[np.lexsort([key[kept] for key in (arrival, task_of) if key is not None])]
 
 
 def first_tasks(task_classes: list[list[int]]) -> dict[int, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from engine.options import Options
 from engine.options.training import preset_may_set
-from engine.scenario.settings import SETTINGS
+from engine.scenario.settings import SETTINGS, foreign_options
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Preset:
     axes: Mapping[str, Any]
     training: Mapping[str, Any] = field(default_factory=dict)
     published_sizes: Mapping[str, list[int]] = field(default_factory=dict)
+    method_options: Mapping[str, Any] = field(default_factory=dict)
+    """Defaults that replace a method's own, in each method that has such an option."""
 
     def setting_for(self, values: Mapping[str, Any]) -> str:
         """Return the setting of a run with this preset and the user's `values`."""
@@ -24,14 +26,17 @@ class Preset:
 
     def axes_for(self, dataset: str, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Return the protocol's defaults on a data set, for the setting that `values` choose."""
-        sizing = SETTINGS.get(self.setting_for(values or {}), SETTINGS["class"]).sizing
+        setting = self.setting_for(values or {})
+        sizing = SETTINGS.get(setting, SETTINGS["class"]).sizing
+        axes = {k: v for k, v in self.axes.items() if k not in foreign_options(setting)}
         # The block model is generated in exactly two stages.
         own = {"sizes": self.published_sizes.get(dataset), "periods": {"csbm": 2}.get(dataset)}
-        return {**({key: own[key] for key in sizing if own.get(key)} or sizing), **self.axes}
+        return {**({key: own[key] for key in sizing if own.get(key)} or sizing), **axes}
 
     def training_for(self, model: type[Options]) -> dict[str, Any]:
         """Return the training defaults that apply to a method with the options of `model`."""
-        return {key: value for key, value in self.training.items() if preset_may_set(model, key)}
+        shared = {key: value for key, value in self.training.items() if preset_may_set(model, key)}
+        return shared | {k: v for k, v in self.method_options.items() if k in model.model_fields}
 
 
 _BENCHMARK_AXES = {"graph": "isolated", "view": "local", "leftover": "drop"}
@@ -72,4 +77,15 @@ PRESETS = {
         {**_BENCHMARK_TRAINING, "balanced": False},
     ),
     "time": Preset("Tasks are periods of a growing graph, and classes recur.", {"setting": "time"}),
+    "domain": Preset("The same classes, in one domain after another.", {"setting": "domain"}),
+    "few-shot": Preset(
+        "Many labels in the first task, and a few for each later class.",
+        {"base_classes": "auto", "shots": 5},
+        method_options={"class_balance": 1.0},
+    ),
+    "online": Preset(
+        "Nodes arrive a few at a time, once, and with no task boundaries.",
+        {"stream_batch": 10},
+        {"epochs": 1, "optimiser": "sgd", "lr": 0.1},
+    ),
 }

@@ -2,11 +2,21 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import date
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    ByteSize,
+    Field,
+    PositiveInt,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from engine.options import Options
 from engine.scenario.settings import SETTINGS, foreign_options
@@ -16,6 +26,8 @@ if TYPE_CHECKING:
 
 ALWAYS_SCORED = ("full", "detached")
 MOST_PERIODS = 1000
+PUBLIC = "public"
+STREAM_FANOUTS = [10, 5]
 
 
 def hops_of(view: str) -> int | None:
@@ -28,6 +40,12 @@ def view_axes(view: str, walks: int) -> dict[str, Any]:
     """Return the axes that identify scores in `view`. Walks affect only views of over 2 hops."""
     is_sampled = walks and (hops_of(view) or 0) > 2
     return {"view": view} | ({"view_walks": walks} if is_sampled else {})
+
+
+def parts_used(setting: str, split: object) -> set[str]:
+    """Return which of a data set's `masks` and `domain` a run reads. Its digest covers neither."""
+    part = SETTINGS[setting].part if setting in SETTINGS else None
+    return ({part} if part else set()) | ({"masks"} if split == PUBLIC else set())
 
 
 def _check_view(view: str) -> str:
@@ -45,7 +63,7 @@ class Protocol(Options):
     setting: str = Field(
         "class",
         description="class predicts among all classes seen, and task among those of the node's "
-        "task. With time, tasks are periods and classes recur.",
+        "task. With time or domain, tasks are periods or domains, and classes recur.",
         examples=list(SETTINGS),
     )
     graph: Literal["evolving", "constant", "isolated", "strict"] = Field(
@@ -65,20 +83,44 @@ class Protocol(Options):
     sizes: list[PositiveInt] | None = Field(
         None, min_length=1, description="Each task's class count, in place of classes_per_task."
     )
+    base_classes: int | Literal["auto"] | None = Field(
+        None,
+        description="Classes in the first task, if not classes_per_task; auto takes about half.",
+    )
     periods: int | list[int | float | str] | None = Field(
         None,
         description="With setting=time: how many periods, or the times at which new ones begin, "
         "as in [2000,2005].",
     )
     order: Literal["label", "shuffle"] | list[int | str] = Field(
-        "label", description="Class order: label, shuffle (by seed), or a list of labels or names."
+        "label",
+        description="Order of the classes or domains: label, shuffle (by seed), or a list of "
+        "labels or names.",
     )
     leftover: Literal["join", "drop"] = Field(
         "join", description="Classes too few to fill a task join the last one, or are dropped."
     )
-    split: list[float] = Field(
+    split: list[float] | Literal["public"] = Field(
         [60.0, 20.0, 20.0],
-        description="Percent of each class for training, validation and test, as in [60,20,20].",
+        description="Percent of each class for training, validation and test, as in [60,20,20], "
+        "or public for the data set's own split.",
+    )
+    shots: PositiveInt | None = Field(
+        None, description="Training labels for each class in each task after the first."
+    )
+    stream_batch: PositiveInt | None = Field(
+        None,
+        description="Learn online: nodes arrive this many at a time, with no task boundaries.",
+    )
+    stream_fanouts: list[PositiveInt] | None = Field(
+        None,
+        max_length=8,
+        validate_default=True,
+        description="With stream_batch: the most neighbours that a step shows of a node, at each "
+        f"hop. The default is {STREAM_FANOUTS}.",
+    )
+    memory_budget: int | None = Field(
+        None, description="The most that a method may keep beside its network, as in 1MiB."
     )
     average: Literal["micro", "macro"] = Field(
         "micro", description="A task's score: accuracy (micro) or mean class recall (macro)."
@@ -101,16 +143,46 @@ class Protocol(Options):
             return periods
         raise ValueError(f"it must be a count from 1 to {MOST_PERIODS}, or a list in brackets")
 
+    @field_validator("base_classes", mode="before")
+    @classmethod
+    def _check_base_classes(cls, count: Any) -> Any:
+        if count in (None, "auto") or (type(count) is int and count > 0):
+            return count
+        raise ValueError("it must be auto, or a whole number from 1")
+
+    @field_validator("stream_fanouts")
+    @classmethod
+    def _default_fanouts(cls, fanouts: Any, info: ValidationInfo) -> Any:
+        if not info.data.get("stream_batch") and fanouts is not None:
+            raise ValueError("it needs stream_batch, as in --protocol online")
+        return [*STREAM_FANOUTS] if info.data.get("stream_batch") and fanouts is None else fanouts
+
+    @field_validator("memory_budget", mode="before")
+    @classmethod
+    def _read_size(cls, size: Any) -> Any:
+        if size is None:
+            return None
+        with suppress(ValueError, OverflowError):
+            read = int(TypeAdapter(ByteSize).validate_python(size))
+            is_exact = isinstance(size, str) or (size == read and not isinstance(size, bool))
+            if is_exact and 0 <= read < 2**63:
+                return read
+        raise ValueError("it must be a whole number of bytes, or a size with a unit")
+
     @field_validator("split", mode="before")
     @classmethod
     def _read_slashes(cls, split: Any) -> Any:
         if isinstance(split, str) and re.fullmatch(r"\d*\.?\d+(/\d*\.?\d+)+", split):
             return [float(part) for part in split.split("/")]
+        if split != PUBLIC and not isinstance(split, list):
+            raise ValueError("it must be public, or a list in brackets")
         return split
 
     @field_validator("split")
     @classmethod
-    def _as_percent(cls, split: list[float]) -> list[float]:
+    def _as_percent(cls, split: list[float] | str) -> list[float] | str:
+        if isinstance(split, str):
+            return split
         if math.isclose(sum(split), 1):
             split = [round(100 * share, 10) for share in split]
         if len(split) != 3 or not math.isclose(sum(split), 100):
@@ -132,6 +204,13 @@ class Protocol(Options):
         given = [key for key in own.sizing if getattr(self, key) is not None]
         if own.sizing and len(given) != 1:
             raise ValueError(f"Give {' or '.join(own.sizing)}{', not both' if given else ''}")
+        if self.sizes and isinstance(self.base_classes, int):
+            raise ValueError("sizes also gives the first task's size. Give sizes or base_classes")
+        if self.stream_batch and own.has_heads:
+            raise ValueError(
+                f"With stream_batch no method is told a node's task, which setting={self.setting} "
+                "needs. Choose another setting"
+            )
         return self
 
     @property
@@ -148,6 +227,11 @@ class Protocol(Options):
         """Whether a node is classified among the classes of its own task only."""
         return SETTINGS[self.setting].has_heads
 
+    @property
+    def parts_used(self) -> set[str]:
+        """Which of a data set's `masks` and `domain` the tasks depend on."""
+        return parts_used(self.setting, self.split)
+
     def leftover_note(self, classes: list[str]) -> str:
         """Return a sentence that says whether the leftover `classes` are joined or dropped."""
         fate = "joined to the last task" if self.leftover == "join" else "dropped"
@@ -161,4 +245,4 @@ class Protocol(Options):
     @property
     def keeps_old_nodes(self) -> bool:
         """Whether earlier tasks' nodes stay in the training graph, under the same ids."""
-        return self.graph in ("evolving", "constant")
+        return self.graph in ("evolving", "constant") and not self.stream_batch

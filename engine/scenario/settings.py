@@ -1,4 +1,4 @@
-"""The class, task and time settings: how each makes tasks, and whether each task has a head."""
+"""The settings: how each makes tasks, and whether each task has a head."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ class Setting(NamedTuple):
     """Any further protocol options that apply in this setting but not in all."""
     has_heads: bool = False
     """Whether a node is classified among the classes of its own task only."""
+    part: str | None = None
+    """The part of a `Dataset` that it reads, if the data set's digest does not cover that part."""
 
     @property
     def options(self) -> set[str]:
@@ -28,12 +30,16 @@ class Setting(NamedTuple):
 
 
 _BY_CLASS = Setting(
-    "by_class:ByClass", "groups of classes", {"sizes": None, "classes_per_task": 2}, ("order",)
+    "by_class:ByClass",
+    "groups of classes",
+    {"sizes": None, "classes_per_task": 2},
+    ("order", "base_classes"),
 )
 SETTINGS = {
     "class": _BY_CLASS,
     "task": _BY_CLASS._replace(has_heads=True),
     "time": Setting("by_time:ByTime", "periods", {"periods": 5}),
+    "domain": Setting("by_domain:ByDomain", "domains", also_reads=("order",), part="domain"),
 }
 SIZING_OPTIONS = tuple(dict.fromkeys(key for each in SETTINGS.values() for key in each.sizing))
 

@@ -1,14 +1,93 @@
 """Splitting nodes into training, validation and test nodes."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.data.graph import Ids
-from engine.scenario.plan import Role
+from engine.data.graph import Dataset, Ids
+from engine.errors import UsageError
+from engine.scenario.plan import Mask, Plan, Role
+from engine.scenario.protocol import Protocol
 from engine.seeding import random_stream
 
+Roles = NDArray[np.int8]
+_ROLE_OF_MASK = {0: Role.UNSCORED, 1: Role.TRAIN, 2: Role.VALIDATION, 4: Role.TEST}
 
-def split_by_class(labels: Ids, shares: list[float], seed: int, *period: int) -> NDArray[np.int8]:
+
+def split(
+    dataset: Dataset, members: Mask, protocol: Protocol, seed: int, *task: int | str
+) -> Roles:
+    """Return the `Role` of every node. Those outside `members` are unscored.
+
+    `task` names the random stream, for the settings in which each task is split separately.
+    """
+    roles = np.full(len(members), Role.UNSCORED, np.int8)
+    if isinstance(protocol.split, str):
+        roles[members] = public_split(dataset, seed)[members]
+    else:
+        roles[members] = split_by_class(dataset.labels[members], protocol.split, seed, *task)
+    return roles
+
+
+def split_each_task(
+    dataset: Dataset, members: Mapping[Any, Mask], protocol: Protocol, seed: int
+) -> tuple[list[list[int]], Roles]:
+    """Split the `members` of each task separately. Return each task's classes, and all roles."""
+    classes, roles = [], np.full(dataset.graph.size, Role.UNSCORED, np.int8)
+    for task, own in members.items():
+        roles[own] = split(dataset, own, protocol, seed, task)[own]
+        classes.append(np.unique(dataset.labels[own & (roles != Role.UNSCORED)]).tolist())
+    return classes, roles
+
+
+def public_split(dataset: Dataset, seed: int) -> Roles:
+    """Return the `Role` of every node in the data set's own split. The seed picks among several."""
+    if dataset.masks is None:
+        raise UsageError(
+            "split=public needs a split of the graph's own, and this graph has none. Give its npz "
+            "or Data a train_mask, a val_mask and a test_mask, each true or false for every node, "
+            "or use a random split, as in split=[60,20,20]. For a named data set that was "
+            "published with a split, `ngil data fetch NAME` adds it."
+        )
+    masks = dataset.masks[seed % len(dataset.masks)]
+    if shared := np.count_nonzero(~np.isin(masks, list(_ROLE_OF_MASK))):
+        raise UsageError(
+            f"The graph's own split has nodes in more than one of its masks ({shared:,}). Give "
+            "each node one role, or use a random split, as in split=[60,20,20]."
+        )
+    if not (masks == 4).any():
+        raise UsageError(
+            "The graph's own split has no test node. Give it a test_mask, or use a random split, "
+            "as in split=[60,20,20]."
+        )
+    return np.array([_ROLE_OF_MASK.get(mask, -1) for mask in range(5)], np.int8)[masks]
+
+
+def with_few_labels(dataset: Dataset, plan: Plan, shots: int, first: int, seed: int) -> Plan:
+    """Leave each class `shots` training and `shots` validation nodes in each task from `first` on.
+
+    The other training and validation nodes stay in the graph, unlabelled. The nodes that are kept
+    with fewer shots are among those that are kept with more.
+    """
+    roles, scarce = plan.role_of.copy(), []
+    for task in range(first, len(plan.classes)):
+        nodes = np.flatnonzero(plan.task_of == task)
+        for label, role in product(plan.classes[task], (Role.TRAIN, Role.VALIDATION)):
+            name = dataset.class_names[label]
+            own = nodes[(dataset.labels[nodes] == label) & (roles[nodes] == role)]
+            drawn = random_stream(seed, "shots", name, role.name).permutation(own)
+            roles[drawn[shots:]] = Role.UNSCORED
+            if role == Role.TRAIN and len(own) < shots:
+                scarce.append(name)
+    notes = [f"Classes with fewer than {shots} training nodes in a task: {len(set(scarce)):,}."]
+    return replace(plan, role_of=roles, notes=plan.notes + notes * bool(scarce))
+
+
+def split_by_class(labels: Ids, shares: list[float], seed: int, *task: int | str) -> Roles:
     """Return a `Role` for each of `labels`, dividing each class by the percentages in `shares`.
 
     Each class has its own random stream, so the order of the tasks does not change the split.
@@ -18,7 +97,7 @@ def split_by_class(labels: Ids, shares: list[float], seed: int, *period: int) ->
     for label, members in enumerate(by_class):
         if not len(members):
             continue
-        nodes = random_stream(seed, "split", label, *period).permutation(members)
+        nodes = random_stream(seed, "split", label, *task).permutation(members)
         # A small class gives its first node to training and its second to test.
         test = min(max(1, round(len(nodes) * shares[Role.TEST] / 100)), len(nodes) - 1)
         validation = min(round(len(nodes) * shares[Role.VALIDATION] / 100), len(nodes) - 1 - test)

@@ -1,26 +1,28 @@
 """The stream of tasks, which shows a method only what the protocol allows."""
 
+from functools import cached_property
+
 import numpy as np
 
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Csr, Dataset, Graph, Ids
-from engine.scenario.plan import DROPPED, Plan, Role, first_tasks
+from engine.scenario.online import sampled_neighbourhood
+from engine.scenario.plan import Plan, Role, arrival_order, first_tasks
 from engine.scenario.protocol import Protocol
-from engine.scenario.task import Labelled, Task
+from engine.scenario.task import Labelled, MemoryBudget, Task
 
 
 class Stream:
     """Builds each task and its graphs from a data set and a plan.
 
     Nodes are numbered by arrival, so each evolving graph is a prefix of the next. Within a task
-    they keep the data set's order, so an id says nothing about a label.
+    they keep the data set's order, or that of an online run, so an id says nothing about a label.
     `dataset_nodes` and `dataset_classes` map the stream's numbers to the data set's.
     """
 
     def __init__(self, dataset: Dataset, protocol: Protocol, plan: Plan) -> None:
         self.protocol = protocol
-        kept = np.flatnonzero(plan.task_of != DROPPED)
-        order = kept[np.argsort(plan.task_of[kept], kind="stable")]
+        order = arrival_order(plan.task_of, plan.arrival)
         self.dataset_nodes, self.node_ids = order, dataset.node_ids
         self.task_of, self.role_of = plan.task_of[order], plan.role_of[order]
         self._whole = dataset.graph.subgraph(order)
@@ -39,6 +41,8 @@ class Stream:
         is_scored = self.role_of != Role.UNSCORED
         self.labels = np.where(is_scored, arrival[dataset.labels[order]], UNLABELLED)
         self._prefixes: dict[int, Graph] = {}
+        limit = protocol.memory_budget
+        self._budget = None if limit is None else MemoryBudget(limit, len(first_task))
 
     def __len__(self) -> int:
         return len(self._classes)
@@ -86,7 +90,8 @@ class Stream:
         """Return task `index`. With `history`, it also holds all earlier tasks' labelled nodes."""
         first, keeps_old_nodes = 0 if history else index, self.protocol.keeps_old_nodes
         train = self.nodes(first, index, Role.TRAIN)
-        validation = self.nodes(first, index, Role.VALIDATION)
+        # With few shots, a later task's validation nodes would be further labels.
+        validation = self.nodes(first, 0 if self.protocol.shots else index, Role.VALIDATION)
         previous = self.graph_so_far(index - 1) if keeps_old_nodes and index else None
 
         if self.protocol.graph == "strict":
@@ -111,4 +116,45 @@ class Stream:
             heads=self.heads(index),
             keeps_old_nodes=keeps_old_nodes,
             previous_graph=previous,
+            memory_budget=self._budget,
         )
+
+    def steps(self, task: int) -> list[range]:
+        """Return the nodes that arrive at each step of `task`, in an online run."""
+        start, end = np.searchsorted(self.task_of, [task, task + 1]).tolist()
+        size = self.protocol.stream_batch or 1
+        return [range(at, min(at + size, end)) for at in range(start, end, size)]
+
+    def step(self, arrived: range) -> Task | None:
+        """Return one of `steps` as a task, or None if it brings no training node.
+
+        Its cost depends on the size of a step and on the fanouts, and not on the graph's size.
+        """
+        protocol, start, end = self.protocol, arrived.start, arrived.stop
+        train = start + np.flatnonzero(self.role_of[start:end] == Role.TRAIN)
+        if not len(train):
+            return None
+        visible = {"evolving": range(end), "constant": range(len(self.labels))}
+        graph = sampled_neighbourhood(
+            self._whole, train, protocol.stream_fanouts or [], visible.get(protocol.graph, arrived)
+        )
+        if protocol.graph == "strict":
+            graph = graph.subgraph(np.arange(len(train)))
+        labelled = Labelled(self._with_features(graph), np.arange(len(train)), self.labels[train])
+        return Task(
+            index=-(-start // (protocol.stream_batch or 1)),
+            train=labelled,
+            validation=labelled.take(train[:0]),
+            classes=np.unique(labelled.labels).tolist(),
+            seen=max(self.seen(self.task_of[start] - 1), int(self._highest_label[end - 1]) + 1),
+            heads=None,
+            keeps_old_nodes=False,
+            previous_graph=None,
+            is_step=True,
+            memory_budget=self._budget,
+        )
+
+    @cached_property
+    def _highest_label(self) -> Ids:
+        """For each node, the highest label among the training nodes up to it."""
+        return np.maximum.accumulate(np.where(self.role_of == Role.TRAIN, self.labels, UNLABELLED))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,14 @@ class Labelled:
         )
 
 
+class MemoryBudget(NamedTuple):
+    """The limit on what a method keeps in `memory` after each task."""
+
+    bytes: int
+    classes: int
+    """The number of classes at the end of the run, for a method that cannot shrink its state."""
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """The labelled nodes of one task, and the graph in which they are learnt.
@@ -55,6 +64,11 @@ class Task:
     """Whether the nodes of earlier tasks are still in `graph`, under the same ids."""
     previous_graph: Graph | None
     """The previous task's graph if old nodes stay in the graph, and otherwise None."""
+    is_step: bool = False
+    """Whether this is one step of an online run. `index` then counts steps, and `graph` holds the
+    step's training nodes with a sample of their neighbours, under ids of its own.
+    """
+    memory_budget: MemoryBudget | None = None
 
     @property
     def graph(self) -> Graph:

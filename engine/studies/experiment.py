@@ -13,7 +13,7 @@ from engine.errors import UsageError
 from engine.evaluation.metrics import FinishedTask, Metric
 from engine.evaluation.seeds import SeedGroup
 from engine.methods.catalog import load_method
-from engine.scenario.plan import plan_tasks
+from engine.scenario.planning import plan_tasks
 from engine.scenario.protocol import Protocol
 from engine.scenario.stream import Stream
 from engine.studies.findings import Findings, Rows

@@ -6,7 +6,7 @@ from typing import Any
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAP
 from engine.evaluation.seeds import Sample
-from engine.scenario.plan import plan_tasks
+from engine.scenario.planning import plan_tasks
 from engine.scenario.protocol import Protocol
 from engine.seeding import random_stream
 from engine.studies.experiment import Condition, Experiment, Outcomes, Request, rows_of

@@ -15,7 +15,7 @@ from engine.training.metadata import ModelMetadata
 _OF_THE_NEW_TASKS = (*SIZING_OPTIONS, "order", "leftover")
 CHANGEABLE = (
     *_OF_THE_NEW_TASKS,
-    *("split", "threads", "device", "keep_checkpoints"),
+    *("split", "shots", "memory_budget", "threads", "device", "keep_checkpoints"),
     *("epochs", "lr", "weight_decay", "optimiser", "balanced", "patience"),
     *("batch_size", "fanout", "budget", "strength"),
 )
@@ -43,7 +43,9 @@ def child_config(
                 f"{key} cannot change when {name} is continued. These can: "
                 f"{', '.join(each for each in CHANGEABLE if each in own)}."
             )
-    kept = {k: v for k, v in parent.flat().items() if k in own and k not in _OF_THE_NEW_TASKS}
+    # A plugin's own base_classes is one of its options, which stay.
+    dropped = {*_OF_THE_NEW_TASKS, "base_classes"} - type(parent.options).model_fields.keys()
+    kept = {key: value for key, value in parent.flat().items() if key in own - dropped}
     values = kept | Lineage.of_child(parent, name, model[0]).model_dump() | dict(changes)
     config = resolve(values)
     if any(changes.get(key) is not None for key in SIZING_OPTIONS):

@@ -93,7 +93,8 @@ def merge_graphs(
     task_of = np.where(present, metadata.task_of, DROPPED)
     role_of = np.where(labels == UNLABELLED, Role.UNSCORED, metadata.role_of).astype(np.int8)
     dataset = Dataset(_union(sources, size), labels, metadata.classes)
-    return MergedGraph(dataset, Plan(metadata.task_classes, [], task_of, role_of), sources, present)
+    plan = Plan(metadata.task_classes, [], task_of, role_of, arrival=metadata.arrival)
+    return MergedGraph(dataset, plan, sources, present)
 
 
 def _union(sources: list[MatchedGraph], size: int) -> Graph:

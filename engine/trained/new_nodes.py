@@ -10,6 +10,7 @@ from engine.data.graph import UNLABELLED, Dataset, Ids
 from engine.errors import DataError
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.scenario.plan import DROPPED, Role
+from engine.scenario.planning import may_be_learnt, plan_new_tasks
 from engine.scenario.protocol import Protocol
 from engine.trained.merge_graphs import MatchedGraph
 from engine.training.metadata import ModelMetadata
@@ -41,6 +42,8 @@ class NewNodes:
             notes.append(f"Nodes of earlier tasks in {name}: {met.sum():,}, not learned again.")
 
         fresh, why = labelled & ~learned, "it has no labelled node that the model has not seen"
+        withheld = met & ~learned & (parent.label_of[indices] != UNLABELLED)
+        fresh &= may_be_learnt(dataset, withheld, protocol, config.run.seed)
         if protocol.has_heads and (old := fresh & (parent.labels_of(dataset) >= 0)).any():
             fresh &= ~old
             why = "its new nodes are all of old classes, and with setting=task no class recurs"
@@ -64,7 +67,7 @@ class NewNodes:
         parent, dataset = self.parent, self.source.dataset
         is_old = (self.source.indices != UNKNOWN) & (self.labels == UNLABELLED)
         new = replace(dataset, labels=self.labels)
-        own, plan = protocol.cut.plan_new_nodes(new, is_old, protocol, seed)
+        own, plan = plan_new_tasks(new, is_old, protocol, seed)
         indices = parent.node_index.extended(self.source.indices)
         node_index = parent.node_index.updated(self.given, dataset, indices)
 
@@ -76,6 +79,9 @@ class NewNodes:
         arriving = (plan.task_of != DROPPED) & (is_labelled | (task_of[indices] == DROPPED))
         task_of[indices[arriving]] = plan.task_of[arriving] + len(parent.tasks)
         role_of[indices[arriving]] = plan.role_of[arriving]
+        arrival = None if parent.arrival is None else np.pad(parent.arrival, added)
+        if arrival is not None and plan.arrival is not None:
+            arrival[indices[arriving]] = plan.arrival[arriving]
 
         tasks, known = plan.describe(own), set(parent.classes)
         named = dict.fromkeys(name for task in tasks for name in task["classes"])
@@ -95,6 +101,7 @@ class NewNodes:
             role_of=role_of,
             label_of=np.pad(parent.label_of, added, constant_values=-1),
             present=np.pad(parent.present, added),
+            arrival=arrival,
         )
         metadata.label_of[indices[arriving]] = metadata.labels_of(own)[arriving]
         return metadata, MatchedGraph(dataset, indices)

@@ -8,6 +8,7 @@ import torch
 
 from engine.errors import DataError, EngineError
 from engine.methods.base import Method
+from engine.methods.parts.state_size import size_in_bytes as size_in_bytes
 
 FORMAT = 1
 _PLAIN = (torch.Tensor, torch.nn.Parameter, bool, int, float, str, type(None))
@@ -68,16 +69,3 @@ def restore(method: Method, checkpoint: bytes) -> None:
     state = load(checkpoint)
     method.model.load_state_dict(state["model"])
     method.memory = state["memory"]
-
-
-def size_in_bytes(state: Any) -> int:
-    """Return the size of nested tensors and text, counting 8 bytes for any other value."""
-    if isinstance(state, torch.Tensor):
-        return state.nbytes
-    if isinstance(state, dict):
-        return sum(map(size_in_bytes, state.values()))
-    if isinstance(state, list | tuple):
-        return sum(map(size_in_bytes, state))
-    if isinstance(state, str):
-        return len(state.encode())
-    return 0 if state is None else 8

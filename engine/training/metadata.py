@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from engine.data.graph import Dataset, Ids
 from engine.scenario.fingerprint import comparable_axes
-from engine.scenario.plan import DROPPED, Mask, Plan, TaskSummary, first_tasks
+from engine.scenario.plan import DROPPED, Mask, Plan, TaskSummary, arrival_order, first_tasks
 from engine.scenario.protocol import Protocol
 from engine.training import checkpoint
 from engine.training.columns import Columns
@@ -36,12 +36,14 @@ class ModelMetadata:
 
     node_index: NodeIndex
     task_of: Ids
-    """The task of each node in `node_index`. The next three fields are indexed alike."""
+    """The task of each node in `node_index`. The next fields are indexed alike."""
     role_of: NDArray[np.int8]
     label_of: Ids
     """The class with which the node was learnt or scored. It is -1 in a checkpoint of 0.1.0."""
     present: NDArray[np.bool_]
     """Whether the node was in the run's graph."""
+    arrival: Ids | None = None
+    """In an online run, the node's place in the stream."""
 
     @classmethod
     def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan) -> Self:
@@ -60,6 +62,7 @@ class ModelMetadata:
             role_of=plan.role_of,
             label_of=_numbered(dataset, classes),
             present=np.ones(dataset.graph.size, bool),
+            arrival=plan.arrival,
         )
 
     @classmethod
@@ -95,8 +98,7 @@ class ModelMetadata:
 
     def stream_order(self) -> Ids:
         """Return the nodes' indices in the order in which a method's graphs number them."""
-        kept = np.flatnonzero(self.present & (self.task_of != DROPPED))
-        return kept[np.argsort(self.task_of[kept], kind="stable")]
+        return arrival_order(np.where(self.present, self.task_of, DROPPED), self.arrival)
 
     def as_state(self) -> dict[str, Any]:
         """Return the metadata as text and tensors, for a checkpoint."""
@@ -110,6 +112,7 @@ class ModelMetadata:
             "role_of": self.role_of,
             "label_of": self.label_of.astype(np.int32),
             "at_hand": self.present,
+            **({} if self.arrival is None else {"arrival": self.arrival.astype(np.int32)}),
         }
         return {"facts": json.dumps(facts)} | {k: torch.from_numpy(v) for k, v in arrays.items()}
 
@@ -131,6 +134,7 @@ class ModelMetadata:
             role_of=state["role_of"].numpy(),
             label_of=np.asarray(state.get("label_of", np.full(len(rows), -1))).astype(np.int64),
             present=state["at_hand"].numpy(),
+            arrival=state["arrival"].numpy().astype(np.int64) if "arrival" in state else None,
         )
 
 

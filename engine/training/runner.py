@@ -15,12 +15,14 @@ from engine.methods.base import Method
 from engine.methods.catalog import load_method
 from engine.methods.replay import memory
 from engine.scenario.extent import Extent
-from engine.scenario.plan import Plan, plan_tasks
+from engine.scenario.plan import Plan
+from engine.scenario.planning import plan_tasks
 from engine.scenario.stream import Stream
 from engine.scenario.task import Task
 from engine.seeding import derive_seed
 from engine.training import checkpoint
 from engine.training.devices import choose_device, seed_generators, seeded
+from engine.training.memory_budget import check_kept_memory, check_least_memory
 from engine.training.memory_estimate import check_memory
 from engine.training.metadata import ModelMetadata
 from engine.training.task_loop import Learner, Saved, Setup, each_task
@@ -50,6 +52,12 @@ class Runner:
         metadata = ModelMetadata.of(self.dataset, self.config.protocol, self.plan)
         return Setup(self.dataset, self.plan, metadata)
 
+    def checked_extent(self, dataset: Dataset, plan: Plan) -> Extent:
+        """Return the run's sizes, or raise a `UsageError` if they rule out its memory budget."""
+        extent = Extent.of(dataset, self.config.protocol, plan, self.method_class.needs_history)
+        check_least_memory(self.method_class, self.config, extent)
+        return extent
+
     def restore(self, method: Method, content: bytes) -> None:
         """Load the checkpoint that the run resumes from into `method`."""
         checkpoint.restore(method, content)
@@ -63,7 +71,7 @@ class Runner:
         """Train the tasks that are left, emit their events, and return the trained method."""
         setup, kind, config = self.setup(resume), self.method_class, self.config
         check_memory(kind, config, setup.dataset, setup.plan, self.device)
-        extent = Extent.of(setup.dataset, config.protocol, setup.plan, kind.needs_history)
+        extent = self.checked_extent(setup.dataset, setup.plan)
         options, seed = kind.settle(config.options, extent), config.run.seed
         chosen = {"threads": self.threads, "device": str(self.device)}
         setup.announce(emit, replace(config, options=options).flat() | chosen, kind.needs_history)
@@ -78,7 +86,7 @@ class Runner:
             method = kind(options, stream.feature_count, self.device)
             if resume:
                 self.restore(method, resume[1])
-            learner = _MethodLearner(method, seed, setup.metadata, kind.needs_history)
+            learner = _MethodLearner(method, config, setup.metadata, kind.needs_history)
             first = resume[0] if resume else 0
             for task, context in each_task(stream, learner, seed, emit, cancelled, first):
                 method.learn(task, context)
@@ -88,7 +96,7 @@ class Runner:
 @dataclass
 class _MethodLearner(Learner):
     method: Method
-    run_seed: int
+    config: RunConfig
     metadata: ModelMetadata
     needs_history: bool
 
@@ -97,19 +105,21 @@ class _MethodLearner(Learner):
         return self.method.predict(graph, nodes).cpu().numpy()
 
     def seed(self, task: int) -> None:
-        seed_generators(derive_seed(self.run_seed, task, "torch"), self.method.device)
+        seed_generators(derive_seed(self.config.run.seed, task, "torch"), self.method.device)
 
     def buffers(self) -> Iterator[torch.Tensor]:
         return self.method.model.buffers()
 
-    def save(self, task: Task) -> Saved:
+    def save(self, index: int, task: Task | None) -> Saved:
         # If a method is given all earlier labels, that data counts as its memory, as in replay.
-        store = memory.by_id if task.keeps_old_nodes else memory.whole
-        history = store(task.train) if self.needs_history else None
+        store = memory.by_id if self.config.protocol.keeps_old_nodes else memory.whole
+        history = store(task.train) if task and self.needs_history else None
+        kept = checkpoint.size_in_bytes([self.method.memory, history])
+        check_kept_memory(type(self.method), self.config, kept, index)
         return Saved(
             checkpoint.save(self.method, self.metadata.as_state()),
             checkpoint.size_in_bytes(self.method.model.state_dict()),
-            checkpoint.size_in_bytes([self.method.memory, history]),
+            kept,
         )
 
 

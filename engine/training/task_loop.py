@@ -76,8 +76,8 @@ class Learner(ABC):
         """Return the tensors that a forward pass may update, such as running statistics."""
         return ()
 
-    def save(self, task: Task) -> Saved:
-        """Return the state to keep, now that `task` has been learnt."""
+    def save(self, index: int, task: Task | None) -> Saved:
+        """Return the state to keep after task `index`. An online run has no `task`."""
         return Saved()
 
 
@@ -89,29 +89,44 @@ def each_task(
     cancelled: Callable[[], bool],
     first: int = 0,
 ) -> Iterator[tuple[Task, Context]]:
-    """Yield each task from `first` on for the caller to learn, and then score and emit it."""
+    """Yield each task from `first` on for the caller to learn, and then score and emit it.
+
+    An online run yields the steps of each task in its place.
+    """
     for index in range(first, len(stream)):
         if cancelled():
             raise Cancelled
         start, context = time.perf_counter(), Context(seed, index, emit, cancelled)
-        task = stream.task(index, learner.needs_history)
         learner.seed(index)
         arrival, ahead = _score_before(stream, learner, index, context)
         # Seed again, so that training does not depend on what scoring drew.
         learner.seed(index)
 
-        yield task, context
+        if stream.protocol.stream_batch:
+            task = None
+            yield from _each_step(stream, index, context)
+        else:
+            yield (task := stream.task(index, learner.needs_history)), context
 
-        scores, predictions = score(stream, partial(learner.logits, task.seen), index)
+        scores, predictions = score(stream, partial(learner.logits, stream.seen(index)), index)
         for split, row in arrival.items():
             scores[split]["full"]["on_arrival"] = row
         for split, found in ahead.items():
             scores[split][stream.protocol.view]["ahead"] = found
-        saved, seconds = learner.save(task)._asdict(), time.perf_counter() - start
+        saved, seconds = learner.save(index, task)._asdict(), time.perf_counter() - start
         saved |= {"predictions": predictions, "numbers": context.numbers}
         emit(
             TaskFinished(index, scores, context.losses, seconds, peak_memory_bytes=_peak(), **saved)
         )
+
+
+def _each_step(stream: Stream, index: int, context: Context) -> Iterator[tuple[Task, Context]]:
+    """Yield the steps of task `index`. Each adds one point to the task's loss curves."""
+    steps = stream.steps(index)
+    for place in context.steps(len(steps)):
+        if step := stream.step(steps[place]):
+            yield step, (inner := context.for_step(step.index))
+            context.record({name: curve[-1] for name, curve in inner.losses.items()})
 
 
 def _score_before(

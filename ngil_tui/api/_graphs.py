@@ -3,12 +3,16 @@
 import hashlib
 import json
 import os
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from engine.config.resolution import setting_of
 from engine.data.datasets.named import SOURCES
 from engine.data.imported import imported_names, save_imported
 from engine.data.pyg import from_data
 from engine.errors import UsageError
+from engine.scenario.protocol import parts_used
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -23,13 +27,19 @@ def save_graph(name: str, data: "Data", *, replace: bool = False) -> None:
     save_imported(name, from_data(data), replace)
 
 
-def name_of(graph: GraphLike) -> str:
-    """Return the data set name of `graph`. A `Data` is imported first, named by its content."""
+def name_of(graph: GraphLike, values: Mapping[str, Any]) -> str:
+    """Return the data set name of `graph`. A `Data` is imported first, named by its content.
+
+    Its masks and domains are kept only if the options in `values` use them. So other runs on it
+    have the same data set as under 0.1.0, and form one group with those.
+    """
     if isinstance(graph, str | os.PathLike):
         return os.fspath(graph)
-    dataset = from_data(graph)
+    dataset, used = from_data(graph), parts_used(setting_of(values), values.get("split"))
+    dataset = replace(dataset, **dict.fromkeys({"masks", "domain"} - used))
     content = dataset.digest, dataset.class_names, dataset.node_ids, dataset.feature_names
-    name = "pyg-" + hashlib.sha256(json.dumps(content).encode()).hexdigest()[:10]
+    extra = [dataset.content.get(part) for part in sorted(used)]
+    name = "pyg-" + hashlib.sha256(json.dumps([*content, *extra]).encode()).hexdigest()[:10]
     try:
         save_imported(name, dataset)
     except UsageError:

@@ -26,7 +26,7 @@ from engine.methods.context import Context
 from engine.options import Options
 from engine.options.added import ADDED
 from engine.scenario.checks import score_warnings
-from engine.scenario.plan import plan_tasks
+from engine.scenario.planning import plan_tasks
 from engine.scenario.stream import Stream
 from engine.scenario.task import Labelled
 from engine.scenario.task import Task as EngineTask
@@ -101,6 +101,7 @@ class Tasks:
         self.classes: list[str] = [dataset.class_names[c] for c in stream.dataset_classes]
 
     def __len__(self) -> int:
+        """Return the number of times that the model is scored. An online run yields more steps."""
         return len(self._stream)
 
     def __iter__(self) -> Iterator[Task]:
@@ -150,6 +151,11 @@ def stream(
     Leaving the block before the last task cancels the run.
     """
     chosen, protocol, data = resolve_scenario(values_of(graph, options))
+    if protocol.memory_budget is not None:
+        raise UsageError(
+            "ngil cannot measure what your own loop keeps, so it cannot hold it to memory_budget. "
+            "Leave that out, or write the method as a plugin."
+        )
     chosen = chosen.model_copy(
         update={"method": OWN_LOOP + method, "threads": torch.get_num_threads()}
     )

@@ -121,24 +121,28 @@ def continue_run(
     datasets, labels = Datasets(log.info), labels_of(name, tags, note)
     with opened(home) as store:
         parents = [report_of(store, parent).run]
-        changes = values_of(graph, options, parents[0].config)
+        changes = values_of(graph, options, parents[0].config, parents[0].config)
         [planned] = plan_children(store, parents, changes, datasets, labels)
         return _train(store, planned, datasets)
 
 
 def values_of(
-    graph: GraphLike, options: dict[str, Any], own: Container[str] = ()
+    graph: GraphLike,
+    options: dict[str, Any],
+    own: Container[str] = (),
+    inherited: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Return the options of a call as a config's values, with `graph` as the data set.
 
     `training_graph` becomes the axis `graph`, unless it is in `own`, the keys that the method has.
+    `inherited` is the config of the run that is continued.
     """
     if "dataset" in options:
         raise UsageError("The graph is given twice. Leave out dataset=.")
     values = plain_options(options)
     if "training_graph" in values and "training_graph" not in own:
         values["graph"] = values.pop("training_graph")
-    return values | {"dataset": name_of(graph)}
+    return values | {"dataset": name_of(graph, (inherited or {}) | values)}
 
 
 def _train(store: Store, planned: Run, datasets: Datasets) -> Result:

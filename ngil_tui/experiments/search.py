@@ -17,7 +17,8 @@ import optuna
 from engine.config.run import RunConfig
 from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import FAP, OWN_NAME, Metric, Score, all_metrics, own_metric
-from engine.scenario.plan import DROPPED, Role, plan_tasks
+from engine.scenario.plan import DROPPED, Role
+from engine.scenario.planning import plan_tasks
 from engine.studies.search_space import Point, SearchSpace
 from engine.training.inputs import Datasets
 from ngil_tui.analysis.report import Report, load_reports, metrics_of

@@ -17,7 +17,7 @@ from engine.config.run import RunConfig, sources_of
 from engine.data.graph import Dataset
 from engine.errors import DataError, EngineError, UsageError
 from engine.methods import plugins
-from engine.scenario.plan import plan_tasks
+from engine.scenario.planning import plan_tasks
 from engine.trained.child_config import child_config
 from engine.training.inputs import ChangedGraphError, Datasets
 from ngil_tui.analysis.report import Report, reports_of

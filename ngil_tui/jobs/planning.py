@@ -75,14 +75,16 @@ def check(
     run.identity, run.changes = _identity(config, run.plugin_source), overrides(config)
     if config.lineage:
         setup = runner.setup(start)
-        check_view_cost(setup.dataset.graph, config.protocol, setup.plan)
-        metadata = setup.metadata
+        dataset, plan, metadata = setup.dataset, setup.plan, setup.metadata
         run.changes = {"parent": config.lineage.parent} | run.changes
         run.fingerprint, run.tasks = fingerprint(metadata.axes), list(map(dict, metadata.tasks))
     else:
-        require_test_nodes(runner.plan.describe(runner.dataset))
-        check_view_cost(runner.dataset.graph, config.protocol, runner.plan)
-        run.fingerprint = fingerprint(comparable_axes(runner.dataset, config.protocol, runner.plan))
+        dataset, plan = runner.dataset, runner.plan
+        require_test_nodes(plan.describe(dataset))
+        run.fingerprint = fingerprint(comparable_axes(dataset, config.protocol, plan))
+    check_view_cost(dataset.graph, config.protocol, plan)
+    if config.protocol.memory_budget is not None:
+        runner.checked_extent(dataset, plan)
 
 
 def _identity(config: RunConfig, plugin_source: str | None) -> str:

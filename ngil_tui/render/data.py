@@ -51,11 +51,15 @@ def _facts(info: dict[str, Any]) -> dict[str, str]:
         "classes": f"{info['classes']:,}: {abbreviated(sizes)}" if sizes else "none",
         "homophily": "" if homophily is None else f"{homophily:.1%} of edges stay within a class",
         "time": info["time"] or "",
+        "domains": abbreviated(info["domains"]),
+        "splits": f"{info['public_splits']}, for --set split=public"
+        if info["public_splits"]
+        else "",
     }
 
 
 def _task_table(tasks: list[dict[str, Any]]) -> Table:
-    texts = ["period"] if "period" in tasks[0] else []
+    texts = [key for key in ("period", "domain") if key in tasks[0]]
     numbers = {
         "nodes": "nodes",
         "train": "train",

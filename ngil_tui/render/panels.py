@@ -30,9 +30,10 @@ class Panel:
 
 
 def task_name(task: dict[str, Any]) -> str:
-    """Return a task's classes as text, after its period if it has one."""
+    """Return a task's classes as text, after its period or domain if it has one."""
     classes = ", ".join(task["classes"])
-    return f"{task['period']}: {classes}" if task.get("period") else classes
+    title = task.get("period") or task.get("domain")
+    return f"{title}: {classes}" if title else classes
 
 
 def task_names(report: Report) -> list[str]:

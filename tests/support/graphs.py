@@ -14,7 +14,7 @@ from engine.config.resolution import resolve
 from engine.data.graph import Dataset, Graph
 from engine.evaluation.metrics import summarise
 from engine.events import Logged, TaskFinished
-from engine.scenario.plan import plan_tasks
+from engine.scenario.planning import plan_tasks
 from engine.scenario.stream import Stream
 from engine.trained.continuation import runner_for
 

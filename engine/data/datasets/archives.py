@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from engine.data.folders import cannot_write, data_dir
-from engine.data.graph import UNLABELLED, Dataset, Graph
+from engine.data.graph import UNLABELLED, Dataset, Graph, Masks
+from engine.data.masks import packed
 from engine.errors import DataError
 
 MAX_UNPACKED_BYTES = 128 * 2**30
@@ -28,7 +30,10 @@ def read_reddit(path: Path) -> Dataset:
     """Return the Reddit graph in DGL's zip archive at `path`, read as PyG reads it."""
     with _unpacked(path) as folder, np.load(folder / "reddit_data.npz") as data:
         edges = sp.load_npz(folder / "reddit_graph.npz").tocoo()
-        return _dataset((edges.row, edges.col), data["feature"], data["label"])
+        dataset = _dataset((edges.row, edges.col), data["feature"], data["label"])
+        if "node_types" not in data:
+            return dataset
+        return replace(dataset, masks=packed([data["node_types"] == role for role in (1, 2, 3)]))
 
 
 def read_ogb(path: Path) -> Dataset:
@@ -62,7 +67,17 @@ def read_ogb(path: Path) -> Dataset:
         for mapping in raw.parent.glob("mapping/labelidx2*.csv.gz"):
             names = dict(pd.read_csv(mapping, dtype=str, na_filter=False).to_numpy()[:, :2])
             dataset.class_names[:] = [names.get(label) or label for label in dataset.class_names]
-    return dataset
+        return replace(dataset, masks=_ogb_split(raw.parent / "split", dataset.graph.size))
+
+
+def _ogb_split(folder: Path, nodes: int) -> Masks | None:
+    """Return the split whose three lists of nodes lie somewhere under `folder`."""
+    if not (train := min(folder.rglob("train.csv.gz"), default=None)):
+        return None
+    roles = np.zeros((3, nodes), bool)
+    for mask, name in zip(roles, ("train", "valid", "test"), strict=True):
+        mask[np.loadtxt(train.with_name(f"{name}.csv.gz"), np.int64)] = True
+    return packed(list(roles))
 
 
 def first_classes(dataset: Dataset, count: int) -> Dataset:
@@ -70,7 +85,8 @@ def first_classes(dataset: Dataset, count: int) -> Dataset:
     kept = np.flatnonzero(dataset.labels < count)
     time = None if dataset.time is None else dataset.time[kept]
     graph = dataset.graph.subgraph(kept)
-    return Dataset(graph, dataset.labels[kept], dataset.class_names[:count], time)
+    masks = None if dataset.masks is None else dataset.masks[:, kept]
+    return Dataset(graph, dataset.labels[kept], dataset.class_names[:count], time, masks=masks)
 
 
 def _dataset(edges: Any, features: Any, labels: Any, years: Any = None) -> Dataset:

@@ -43,8 +43,7 @@ class _Failure(Exception):
 def fetch(remote: Remote, notify: Notify) -> Path:
     """Return a folder with all of `remote`'s files, after downloading any missing or bad one."""
     mirror = environment.variable(environment.DATA_MIRROR)
-    if mirror and not mirror.lower().startswith(("http://", "https://")):
-        folder = typed_path(mirror.removeprefix("file://"))
+    if folder := _mirror_folder():
         for name, sha256 in remote.files.items():
             if flaw := _flaw(folder / name, sha256):
                 raise DataError(
@@ -70,6 +69,19 @@ def fetch(remote: Remote, notify: Notify) -> Path:
         except OSError as error:
             raise cannot_write(folder / name, error) from None
     return folder
+
+
+def is_downloaded(remote: Remote) -> bool:
+    """Return whether `fetch` would find all of `remote`'s files without a network."""
+    folder = _mirror_folder() or data_dir() / "raw"
+    return not any(_flaw(folder / name, sha256) for name, sha256 in remote.files.items())
+
+
+def _mirror_folder() -> Path | None:
+    mirror = environment.variable(environment.DATA_MIRROR)
+    if not mirror or mirror.lower().startswith(("http://", "https://")):
+        return None
+    return typed_path(mirror.removeprefix("file://"))
 
 
 def _flaw(path: Path, sha256: str | None, *, thorough: bool = False) -> str | None:

@@ -32,6 +32,8 @@ class Source:
     build: Callable[[Any], Dataset]
     """Takes the folder of the downloaded files or, if `remote` is None, the generator's options."""
     remote: Remote | None = None
+    has_split: bool = False
+    """Whether its files hold a public split."""
 
 
 def _one_file(
@@ -49,6 +51,7 @@ _ARXIV = Source(
     "Hu et al. 2020",
     *(169_343, 128, 40),
     *_one_file(_OGB, "arxiv.zip", read_ogb),
+    has_split=True,
 )
 
 SOURCES = {
@@ -64,6 +67,7 @@ SOURCES = {
         *(2708, 1433, 7),
         partial(read_planetoid, "cora"),
         planetoid_files("cora"),
+        has_split=True,
     ),
     "citeseer": Source(
         "Papers and their citations.",
@@ -71,6 +75,7 @@ SOURCES = {
         *(3327, 3703, 6),
         partial(read_planetoid, "citeseer"),
         planetoid_files("citeseer"),
+        has_split=True,
     ),
     "amazon-photo": Source(
         "Products that are bought together.",
@@ -96,12 +101,14 @@ SOURCES = {
         "Hamilton et al. 2017",
         *(227_853, 602, 40),
         *_one_file(_DGL, "reddit.zip", read_reddit, classes=40),
+        has_split=True,
     ),
     "products": Source(
         "Products that are bought together, without the 47th class, as in the papers.",
         "Hu et al. 2020",
         *(2_449_028, 100, 46),
         *_one_file(_OGB, "products.zip", read_ogb, classes=46),
+        has_split=True,
     ),
     "ogbn-arxiv": _ARXIV,
     "ogbn-products": Source(
@@ -109,18 +116,21 @@ SOURCES = {
         "Hu et al. 2020",
         *(2_449_029, 100, 47),
         *_one_file(_OGB, "products.zip", read_ogb),
+        has_split=True,
     ),
     "ogbn-mag": Source(
         "The papers of an academic graph and their citations, by venue, with years.",
         "Hu et al. 2020",
         *(736_389, 128, 349),
         *_one_file(_OGB, "mag.zip", read_ogb),
+        has_split=True,
     ),
     "ogbn-papers100M": Source(
         "Papers and their citations, mostly unlabelled, with years. Needs a very large machine.",
         "Hu et al. 2020",
         *(111_059_956, 128, 172),
         *_one_file(_OGB, "papers100M-bin.zip", read_ogb),
+        has_split=True,
     ),
     "csbm": Source(
         "Synthetic: a contextual block model in two stages, for --protocol time.",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from engine.data.datasets.download import Remote
 from engine.data.graph import Dataset, Graph
+from engine.data.masks import packed
 from engine.data.npz import read_npz
 
 _PLANETOID_URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
@@ -61,7 +62,8 @@ def read_planetoid(name: str, folder: Path) -> Dataset:
     data = read_planetoid_data(str(folder), name)
     sources, targets = data.edge_index.numpy()
     graph = Graph.from_edges(sources, targets, data.x.numpy())
-    return Dataset(graph, data.y.numpy(), _PLANETOID_CLASSES[name])
+    masks = packed([data[f"{role}_mask"].numpy() for role in ("train", "val", "test")])
+    return Dataset(graph, data.y.numpy(), _PLANETOID_CLASSES[name], masks=masks)
 
 
 def read_gnn_benchmark(path: Path) -> Dataset:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -10,10 +10,14 @@ from pydantic import BeforeValidator, Field, model_validator
 from engine.data.graph import Ids
 from engine.methods.bare import Bare, Term
 from engine.methods.context import Context
+from engine.methods.parts.state_size import bytes_of_node
 from engine.methods.replay import memory
+from engine.methods.replay.byte_budget import ByteBudget
 from engine.methods.replay.reweighting import Doubles, match_means
 from engine.methods.replay.selection import buffer_size
 from engine.options.needs import Needs
+from engine.scenario.extent import Extent
+from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, Task
 
 _REWEIGHTING = Needs.true("reweight")
@@ -30,6 +34,7 @@ Budget = Annotated[
     int | float,
     BeforeValidator(_check_budget),
     Field(description="Nodes stored from each task: a share (0.05) or a number (20)."),
+    Needs("memory_budget to be unset", lambda _, protocol: protocol.memory_budget is None),
 ]
 Reweight = Annotated[
     bool, Field(description="Weight replayed nodes by kernel mean matching (SEA-ER, Eq. 6).")
@@ -77,6 +82,12 @@ class Replay(Bare):
 
     options: Options
     stores = "node ids and labels, and copies of their subgraphs if old nodes leave the graph"
+    needs_tasks: ClassVar[str] = "it selects its buffer from the nodes of a whole task"
+
+    @classmethod
+    def least_memory(cls, options: Any, protocol: Protocol, extent: Extent) -> int:
+        is_copy = not (protocol.keeps_old_nodes and options.neighbours)
+        return extent.tasks * bytes_of_node(extent, is_copy=is_copy)
 
     @abstractmethod
     def select(self, task: Task, count: int, context: Context) -> Ids:
@@ -87,13 +98,20 @@ class Replay(Bare):
 
     def consolidate(self, task: Task, context: Context) -> None:
         """Select nodes of `task` within the budget, and append them to the buffers."""
-        if not (count := buffer_size(self.options.budget, task.train)):
+        train = task.train
+        if task.memory_budget:
+            budget = ByteBudget(self.memory, task, lambda nodes: self.store(nodes, task, context))
+            shuffled = train.take(context.rng("room").permutation(len(train)))
+            # The selected nodes may take less room than random ones, so select more than fit.
+            count = min(len(train), 2 * budget.count(shuffled, budget.room) + len(task.classes))
+            budget.add(train.take(self.select(task, count, context)))
+        elif count := buffer_size(self.options.budget, train):
+            stored = self.store(train.take(self.select(task, count, context)), task, context)
+            self.memory.setdefault("buffers", []).append(stored)
+        else:
             return
-        chosen = task.train.take(self.select(task, count, context))
-        stored = self.store(chosen, task, context)
-        if self.options.reweight and task.index == 0 and memory.is_copy(stored):
+        if self.options.reweight and task.index == 0 and memory.is_copy(self.memory["buffers"][0]):
             context.log("Re-weighting is inactive: new edges do not affect the stored copies.")
-        self.memory.setdefault("buffers", []).append(stored)
 
     def store(self, chosen: Labelled, task: Task, context: Context) -> memory.Stored:
         """Return the buffer entry for `chosen`: their ids if they stay in the graph, else a copy.

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from engine.data.graph import Dataset
+from engine.data.graph import Dataset, Times
 from engine.scenario.plan import Mask, Plan
 from engine.scenario.protocol import Protocol
 
@@ -22,6 +22,10 @@ class Cut(ABC):
     def axes(self, protocol: Protocol, plan: Plan) -> dict[str, Any]:
         """Return the tasks' entries in the fingerprint. Equal tasks must give equal entries."""
         return {}
+
+    def times(self, dataset: Dataset) -> Times | None:
+        """Return what orders a task's nodes in an online run, or None for a random order."""
+        return None
 
     def one_task(self, classes: int) -> dict[str, Any]:
         """Return the options that put all new nodes, which have `classes` classes, in one task."""

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from engine.data.graph import UNLABELLED, Dataset
-from engine.errors import UsageError, unknown
+from engine.errors import UsageError
 from engine.scenario.cuts.base import Cut
-from engine.scenario.plan import DROPPED, Mask, Plan, Role, task_of_nearest
+from engine.scenario.cuts.order import in_order
+from engine.scenario.plan import DROPPED, Mask, Plan, task_of_nearest
 from engine.scenario.protocol import Protocol
-from engine.scenario.splits import split_by_class
-from engine.seeding import random_stream
+from engine.scenario.splits import split
 
 
 class ByClass(Cut):
     """Puts the classes in order, and gives each task the next few with all of their nodes."""
 
     def plan(self, dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
-        order = _class_order(dataset.class_names, protocol.order, seed)
+        order = in_order(dataset.class_names, protocol.order, seed, "class")
         ends = np.cumsum(_task_sizes(len(order), protocol)).tolist()
         classes = [order[start:end] for start, end in zip([0, *ends[:-1]], ends, strict=True)]
         leftover, notes = order[ends[-1] :], []
@@ -39,8 +39,7 @@ class ByClass(Cut):
                 f"Unlabelled nodes ({unlabelled.sum():,}) arrive with the nearest labelled node, "
                 "and are never scored."
             )
-        roles = np.full(len(task_of), Role.UNSCORED, np.int8)
-        roles[~unlabelled] = split_by_class(dataset.labels[~unlabelled], protocol.split, seed)
+        roles = split(dataset, ~unlabelled, protocol, seed)
         return Plan(classes, leftover, task_of, roles, notes=notes)
 
     def axes(self, protocol: Protocol, plan: Plan) -> dict[str, Any]:
@@ -62,32 +61,24 @@ class ByClass(Cut):
         labels = np.where(dataset.labels < 0, UNLABELLED, np.searchsorted(classes, dataset.labels))
         own = replace(dataset, labels=labels, class_names=[dataset.class_names[c] for c in classes])
         # A class is split by its number in the whole data set, as it would be in an unbroken run.
-        whole = self.plan(dataset, Protocol(classes_per_task=1, split=protocol.split), seed)
-        return own, replace(self.plan(own, protocol, seed), role_of=whole.role_of)
-
-
-def _class_order(names: list[str], order: str | list[int | str], seed: int) -> list[int]:
-    labels = list(range(len(names)))
-    if isinstance(order, str):
-        shuffled = random_stream(seed, "order").permutation(labels).tolist()
-        return shuffled if order == "shuffle" else labels
-    by_name = {name: label for label, name in enumerate(names)}
-    numbered = all(isinstance(entry, int) for entry in order) and not all(map(str.isdigit, names))
-    index = {str(label): label for label in labels} if numbered else by_name
-    for entry in map(str, order):
-        if entry not in index:
-            raise UsageError(unknown("class in order", entry, index))
-    first = [index[str(entry)] for entry in order]
-    if len(set(first)) < len(first):
-        raise UsageError(f"order = {order} names a class twice. List each class once.")
-    return first + sorted(set(labels) - set(first))
+        roles = split(dataset, dataset.labels != UNLABELLED, protocol, seed)
+        later_tasks = protocol.model_copy(update={"base_classes": None})
+        return own, replace(self.plan(own, later_tasks, seed), role_of=roles)
 
 
 def _task_sizes(classes: int, protocol: Protocol) -> list[int]:
-    each = protocol.classes_per_task or 0
-    sizes = protocol.sizes or [each] * max(1, classes // each)
+    each, base = protocol.classes_per_task or 0, protocol.base_classes
+    if protocol.sizes:
+        key, sizes = "sizes", protocol.sizes
+    elif base is None:
+        key, sizes = "classes_per_task", [each] * max(1, classes // each)
+    else:
+        key = "classes_per_task" if base == "auto" else "base_classes"
+        first = (
+            max(1, classes - each * max(1, round(classes / 2 / each))) if base == "auto" else base
+        )
+        sizes = [first] + [each] * max(1, (classes - first) // each)
     if sum(sizes) > classes:
-        key = "sizes" if protocol.sizes else "classes_per_task"
         raise UsageError(
             f"{key} = {getattr(protocol, key)} needs {sum(sizes)} classes, and the graph has "
             f"{classes}. Lower it with --set {key}=…"

@@ -12,9 +12,9 @@ from engine.data.graph import UNLABELLED, Dataset, Times
 from engine.data.times import span_text
 from engine.errors import UsageError
 from engine.scenario.cuts.base import Cut
-from engine.scenario.plan import Mask, Plan, Role, task_of_nearest
+from engine.scenario.plan import Mask, Plan, task_of_nearest
 from engine.scenario.protocol import Protocol
-from engine.scenario.splits import split_by_class
+from engine.scenario.splits import split_each_task
 
 
 class ByTime(Cut):
@@ -36,12 +36,10 @@ class ByTime(Cut):
         starts = period_starts(time[scored], protocol.periods)
         task_of = task_of_nearest(dataset.graph, np.searchsorted(starts, time, "right"), undated)
 
-        classes, periods, roles = [], [], np.full(len(labels), Role.UNSCORED, np.int8)
-        for task in range(len(starts) + 1):
-            members = np.flatnonzero(scored & (task_of == task))
-            roles[members] = split_by_class(labels[members], protocol.split, seed, task)
-            classes.append(np.unique(labels[members]).tolist())
-            periods.append(span_text(time[~undated & (task_of == task)]))
+        tasks = range(len(starts) + 1)
+        members = {task: scored & (task_of == task) for task in tasks}
+        classes, roles = split_each_task(dataset, members, protocol, seed)
+        periods = [span_text(time[~undated & (task_of == task)]) for task in tasks]
         if isinstance(asked := protocol.periods, int) and len(periods) < asked:
             notes.append(
                 f"Periods: {len(periods)}, not {asked}, as there are too few distinct times."
@@ -57,6 +55,9 @@ class ByTime(Cut):
 
     def axes(self, protocol: Protocol, plan: Plan) -> dict[str, Any]:
         return {"periods": plan.periods}
+
+    def times(self, dataset: Dataset) -> Times | None:
+        return dataset.time
 
     def one_task(self, classes: int) -> dict[str, Any]:
         return {"periods": 1}

@@ -61,6 +61,7 @@ class _Task(TypedDict):
     validation: Count
     test: Count
     period: NotRequired[str]
+    domain: NotRequired[str]
 
 
 # Row inherits this config, so a row keeps the keys that this version does not know.

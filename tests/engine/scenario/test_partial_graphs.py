@@ -8,7 +8,8 @@ import pytest
 from engine.config.resolution import resolve
 from engine.data.graph import Dataset, Graph
 from engine.evaluation import views
-from engine.scenario.plan import DROPPED, plan_tasks
+from engine.scenario.plan import DROPPED
+from engine.scenario.planning import plan_tasks
 from tests.support.graphs import Outcome, graph_of, stream_of, synthetic
 
 

@@ -7,7 +7,8 @@ from engine.config.resolution import resolve
 from engine.data.graph import Dataset
 from engine.errors import UsageError
 from engine.scenario.fingerprint import comparable_axes, fingerprint
-from engine.scenario.plan import DROPPED, Role, plan_tasks
+from engine.scenario.plan import DROPPED, Role
+from engine.scenario.planning import plan_tasks
 from tests.support.graphs import graph_of, seeded, synthetic
 
 SEVEN = synthetic(classes=7, each=10)

@@ -11,7 +11,8 @@ from engine.data.graph import Dataset
 from engine.errors import UsageError
 from engine.scenario.cuts.by_time import period_starts
 from engine.scenario.fingerprint import comparable_axes, fingerprint
-from engine.scenario.plan import Role, plan_tasks
+from engine.scenario.plan import Role
+from engine.scenario.planning import plan_tasks
 from tests.support.graphs import Outcome, graph_of, seeded, stream_of, synthetic
 
 BASE = synthetic(classes=3, each=40)

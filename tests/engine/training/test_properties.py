@@ -14,7 +14,8 @@ from engine.data.graph import UNLABELLED, Dataset
 from engine.data.options import DATA_KEYS
 from engine.errors import UsageError
 from engine.methods.catalog import BUILT_IN
-from engine.scenario.plan import DROPPED, Role, plan_tasks
+from engine.scenario.plan import DROPPED, Role
+from engine.scenario.planning import plan_tasks
 from engine.scenario.presets import PRESETS
 from engine.scenario.stream import Stream
 from ngil_tui.common.text import value_text

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from engine.config.resolution import resolve
-from engine.scenario.plan import Role, plan_tasks
+from engine.scenario.plan import Role
+from engine.scenario.planning import plan_tasks
 from engine.studies.search_space import Range, SearchSpace
 from engine.training import runner
 from tests.support.graphs import write_npz
