@@ -12,6 +12,10 @@ class UsageError(EngineError):
     """The options ask for something that does not exist or cannot work."""
 
 
+class MemoryBudgetError(UsageError):
+    """A method cannot keep within `memory_budget`."""
+
+
 class DataError(EngineError):
     """A graph is missing, damaged or out of reach."""
 

@@ -46,13 +46,15 @@ def resumes_and_leaks_nothing(values: Values) -> Results:
 
     later, is_test = plan.task_of > 1, plan.role_of == Role.TEST
     old = (plan.task_of < 1) & (not unbroken.runner.method_class.needs_history)
-    nobody = np.zeros_like(later)
+    nobody, hidden = np.zeros_like(later), is_test | (plan.role_of == Role.UNSCORED)
+    if (protocol := unbroken.runner.config.protocol).shots or protocol.stream_batch:
+        hidden |= (plan.role_of == Role.VALIDATION) & (plan.task_of == 1)
     unseen = {"constant": nobody, "strict": later | is_test}.get(values["graph"], later)
     problem = (
         "What task 2 learns changes with labels or nodes that it must not see. Learn from the "
         "task that you are given, and from nothing else."
     )
-    yield "leak", _unless(not changes_second_task(is_test | later | old, unseen), problem)
+    yield "leak", _unless(not changes_second_task(hidden | later | old, unseen), problem)
 
     shown = (plan.task_of == 1) & (plan.role_of == Role.TRAIN)
     problem = (

@@ -29,7 +29,12 @@ def synthetic_graph(each: int = 20) -> Dataset:
     time = np.array([rng.choice(_PERIODS_OF_PAIR[label // 2]) for label in labels])
     labels[::20] = UNLABELLED
     names = [f"class {label}" for label in range(CLASSES)]
-    return Dataset(Graph.from_edges(sources, targets, words), labels, names, time, synthetic=True)
+    return Dataset(
+        *(Graph.from_edges(sources, targets, words), labels, names, time),
+        synthetic=True,
+        masks=rng.choice(np.array([1, 1, 2, 4, 0], np.uint8), (2, len(labels))),
+        domain=rng.choice(["first", "second", "third"], len(labels)),
+    )
 
 
 def tampered(dataset: Dataset, relabel: Mask, redraw: Mask) -> Dataset:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from engine.config.resolution import keys_of, refuse_key, resolve, resolve_scenario
 from engine.contract import checks
-from engine.errors import EngineError, UsageError
+from engine.errors import EngineError, MemoryBudgetError, UsageError
 from engine.methods.catalog import load_method
 from engine.methods.plugins import own_traceback
 from engine.scenario.protocol import Protocol
@@ -15,6 +15,16 @@ from engine.scenario.settings import SETTINGS
 
 GRAPHS = get_args(Protocol.model_fields["graph"].annotation)
 _QUICK = {"epochs": 4, "hidden": 16, "patience": 2}
+FURTHER_CASES: list[dict[str, Any]] = [
+    {"graph": "evolving", "split": "public"},
+    {"graph": "evolving", "shots": 2},
+    {"graph": "strict", "shots": 2},
+    {"graph": "evolving", "stream_batch": 6},
+    {"graph": "strict", "stream_batch": 6},
+    {"graph": "evolving", "memory_budget": 1000},
+    {"graph": "isolated", "memory_budget": 12_000},
+]
+"""The other choices of a scenario, which are checked in the class setting."""
 
 
 class Finding(NamedTuple):
@@ -39,8 +49,10 @@ def check_method(name: str, options: checks.Values) -> Iterator[Finding]:
     base = {"method": name, "threads": 1, **given}
 
     accepted = []
-    for setting, graph in itertools.product(SETTINGS, GRAPHS):
-        case = {"setting": setting, "graph": graph}
+    cases = [{"setting": s, "graph": graph} for s, graph in itertools.product(SETTINGS, GRAPHS)]
+    # A plugin's own option of the same name would take the value.
+    cases += [{"setting": "class", **case} for case in FURTHER_CASES if not case.keys() & own]
+    for case in cases:
         try:
             resolve(_values(base, case))
         except UsageError as refusal:
@@ -63,7 +75,8 @@ def check_method(name: str, options: checks.Values) -> Iterator[Finding]:
 
 def _values(base: checks.Values, case: checks.Values) -> checks.Values:
     _, protocol, _ = resolve_scenario({"setting": case["setting"]})
-    return {**base, **case, **protocol.cut.contract_options}
+    no_validation = {"patience": 0} if "stream_batch" in case and "patience" in base else {}
+    return {**base, **case, **protocol.cut.contract_options, **no_validation}
 
 
 def _text(case: checks.Values) -> str:
@@ -76,6 +89,8 @@ def _findings(
     try:
         for name, problem in check(_values(base, case)):
             yield Finding(name, _text(case), "failed" if problem else "passed", problem or "")
+    except MemoryBudgetError as refusal:
+        yield Finding("run", _text(case), "refused", str(refusal))
     except EngineError as error:
         yield Finding("run", _text(case), "failed", str(error))
     except (Exception, SystemExit) as error:

@@ -18,6 +18,7 @@ BUILT_IN = {
     "regnn": "engine.methods.regnn:ReGNN",
     "sea-er": "engine.methods.sea_er:SeaEr",
     "ridge": "engine.methods.ridge:Ridge",
+    "prototypes": "engine.methods.prototypes:Prototypes",
     "er-random": "engine.methods.er_random:RandomReplay",
     "er-deg": "engine.methods.er_deg:DegreeReplay",
     "er-rep": "engine.methods.er_rep:RepresentativeReplay",

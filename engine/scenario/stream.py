@@ -1,6 +1,6 @@
 """The stream of tasks, which shows a method only what the protocol allows."""
 
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from engine.scenario.online import sampled_neighbourhood
 from engine.scenario.plan import Plan, Role, arrival_order, first_tasks
 from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, MemoryBudget, Task
+
+
+class Step(NamedTuple):
+    """The nodes that arrive together in an online run, and the number of classes by then."""
+
+    arrived: range
+    seen: int
 
 
 class Stream:
@@ -119,18 +126,22 @@ class Stream:
             memory_budget=self._budget,
         )
 
-    def steps(self, task: int) -> list[range]:
-        """Return the nodes that arrive at each step of `task`, in an online run."""
+    def steps(self, task: int) -> list[Step]:
+        """Return the steps of `task`, in an online run."""
         start, end = np.searchsorted(self.task_of, [task, task + 1]).tolist()
         size = self.protocol.stream_batch or 1
-        return [range(at, min(at + size, end)) for at in range(start, end, size)]
+        taught = np.where(self.role_of[start:end] == Role.TRAIN, self.labels[start:end] + 1, 0)
+        seen = np.maximum.accumulate(np.maximum(taught, self.seen(task - 1)))
+        parts = (range(at, min(at + size, end)) for at in range(start, end, size))
+        return [Step(arrived, int(seen[arrived[-1] - start])) for arrived in parts]
 
-    def step(self, arrived: range) -> Task | None:
+    def step(self, step: Step) -> Task | None:
         """Return one of `steps` as a task, or None if it brings no training node.
 
         Its cost depends on the size of a step and on the fanouts, and not on the graph's size.
         """
-        protocol, start, end = self.protocol, arrived.start, arrived.stop
+        protocol, arrived = self.protocol, step.arrived
+        start, end = arrived.start, arrived.stop
         train = start + np.flatnonzero(self.role_of[start:end] == Role.TRAIN)
         if not len(train):
             return None
@@ -146,15 +157,10 @@ class Stream:
             train=labelled,
             validation=labelled.take(train[:0]),
             classes=np.unique(labelled.labels).tolist(),
-            seen=max(self.seen(self.task_of[start] - 1), int(self._highest_label[end - 1]) + 1),
+            seen=step.seen,
             heads=None,
             keeps_old_nodes=False,
             previous_graph=None,
             is_step=True,
             memory_budget=self._budget,
         )
-
-    @cached_property
-    def _highest_label(self) -> Ids:
-        """For each node, the highest label among the training nodes up to it."""
-        return np.maximum.accumulate(np.where(self.role_of == Role.TRAIN, self.labels, UNLABELLED))

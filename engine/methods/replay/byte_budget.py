@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.errors import UsageError
+from engine.errors import MemoryBudgetError
 from engine.methods.parts.state_size import size_in_bytes
 from engine.methods.replay import memory
 from engine.methods.replay.selection import best_by_class
@@ -61,7 +61,7 @@ class ByteBudget:
             return self.store(nodes.take(np.arange(count)))
         first = self.store(nodes.take(np.arange(1)))
         has_neighbours = memory.is_copy(first) and len(first["edges"]["indices"])
-        raise UsageError(
+        raise MemoryBudgetError(
             f"memory_budget leaves a task's buffer {max(room, 0):,} bytes after task "
             f"{self.task.index + 1}, and its first node takes {size_in_bytes(first):,}. Raise "
             f"memory_budget{', or add --set neighbours=false' if has_neighbours else ''}."

@@ -8,6 +8,8 @@ from engine.contract.suite import check_method
 from engine.methods.catalog import BUILT_IN, load_method
 
 FEWER_STEPS = {"encoders": 2, "samples": 4, "probes": 2, "batches": 1, "epochs": 3, "expansion": 8}
+ONLINE = {"bare", "er-random", "er-mlp", "ridge", "prototypes"}
+TOO_LARGE = {"joint", "ewc", "mas", "twp"}
 
 
 @pytest.mark.slow
@@ -18,7 +20,14 @@ def test_the_contract_holds(method):
     assert [finding for finding in findings if finding.outcome == "failed"] == []
 
     passed = Counter(finding.check for finding in findings if finding.outcome == "passed")
-    cases = 3 if method == "ssrm" else 12
+    refused = {finding.case for finding in findings if finding.outcome == "refused"}
+    if method == "ssrm":
+        refused = {case for case in refused if "evolving" in case}
+    online = {case for case in refused if "stream_batch" in case}
+    assert bool(online) == (method not in ONLINE)
+    assert all("memory_budget" in case for case in refused - online)
+    assert (refused == online) or method in TOO_LARGE
+    cases = (8 if method == "ssrm" else 23) - len(refused)
     assert [passed[check] for check in ("resume", "leak", "learn")] == [cases] * 3
     assert passed["repeat"] == passed["seed"] == 2
     assert passed["budget"] >= 2 * ("budget" in own)

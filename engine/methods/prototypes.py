@@ -1,0 +1,65 @@
+"""Prototypes: the nearest class mean of propagated features."""
+
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot, pad
+
+from engine.data.graph import Graph, Ids
+from engine.methods.context import Context
+from engine.methods.parts.fixed_rows import CPU, NARROWEST, WIDEST, FixedRows
+from engine.methods.parts.ridge_rows import Rows
+from engine.scenario.extent import Extent
+from engine.scenario.task import Task
+
+_LOGIT_SCALE = 30.0
+"""Scales cosines to logits. It changes the probabilities, and not the predicted class."""
+
+
+class Prototypes(FixedRows):
+    """Predicts the class whose mean of propagated features is nearest, and trains nothing.
+
+    A node's row is that of `ridge`, without the random Fourier features. Nearness is the cosine.
+    """
+
+    class Options(FixedRows.Options):
+        hops: int = Field(4, ge=0, le=16, description="Propagation steps; 0 ignores the edges.")
+        width: int = Field(
+            4096, ge=NARROWEST, le=WIDEST, description="Most entries in a node's row."
+        )
+
+    options: Options
+    paper = "Mensink et al. 2013, Distance-Based Image Classification"
+    stores = "the sum of its training rows for each class"
+    readings = (
+        "It is the paper's nearest class mean classifier, on fixed features and with no learnt "
+        "metric. A class that recurs keeps one mean over all of its training nodes.",
+    )
+
+    @classmethod
+    def rows_of(cls, options: Any, features: int, width: int, device: torch.device) -> Rows:
+        return Rows(features, options.hops, width, 0, device)
+
+    @classmethod
+    def state_bytes(cls, width: int, classes: int) -> int:
+        return 4 * width * classes
+
+    @classmethod
+    def working_bytes(cls, options: Any, extent: Extent) -> int:
+        return cls.rows_of(options, extent.features, options.width, CPU).working_bytes(extent)
+
+    def learn(self, task: Task, context: Context) -> None:
+        self.choose_width(task, context)
+        sums = self.memory.get("class_sums", torch.zeros(self.rows.width, 0)).to(self.device)
+        sums = pad(sums, (0, task.seen - sums.shape[1]))
+        labels, start = torch.tensor(task.train.labels, device=self.device), 0
+        for rows in self.rows.batches(task.graph, task.train.nodes):
+            sums += rows.T @ one_hot(labels[start : start + len(rows)], task.seen).float()
+            start += len(rows)
+        self.memory["class_sums"] = sums.cpu()
+
+    def predict(self, graph: Graph, nodes: Ids) -> Tensor:
+        directions = normalize(self.memory["class_sums"].to(self.device), dim=0)
+        return self.rows.times(graph, nodes, _LOGIT_SCALE * directions)
