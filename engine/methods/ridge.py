@@ -8,15 +8,14 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from engine.data.graph import Graph, Ids
-from engine.methods.base import Method
 from engine.methods.context import Context
+from engine.methods.parts.fixed_rows import CPU, NARROWEST, WIDEST, FixedRows
 from engine.methods.parts.ridge_rows import NARROW, Rows
 from engine.methods.parts.ridge_sums import Fit, Sums
 from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.task import Labelled, Task
 
-_CPU = torch.device("cpu")
 _DRIFT_SAMPLE = 1024
 _PILOT_PENALTY = 1.0
 _PENALTY_FACTOR = 2.0
@@ -25,21 +24,22 @@ _LOGIT_SCALE = 8.0
 """Scales scores to logits. On seven graphs, factors of 5 to 11 gave the best validation loss."""
 
 _NEW_EDGES = Needs("graph=evolving and hops above 0", lambda o, p: p.graph == "evolving" and o.hops)
+_WHOLE_TASKS = Needs("stream_batch to be unset", lambda _, protocol: not protocol.stream_batch)
 
 
-class Ridge(Method):
+class Ridge(FixedRows):
     """Solves one least-squares fit from running sums, so it does not forget.
 
     A fixed map turns each node into a row of Z. Each task adds its training nodes to ZᵀΩZ and ZᵀΩY,
     for one-hot labels Y and row weights Ω, and then solves (ZᵀΩZ + λI) W = ZᵀΩY.
     """
 
-    class Options(Method.Options):
+    class Options(FixedRows.Options):
         hops: int = Field(4, ge=0, le=16, description="Propagation steps; 0 ignores the edges.")
         width: int = Field(
             4096,
-            ge=8,
-            le=16_384,
+            ge=NARROWEST,
+            le=WIDEST,
             description="Most entries in a node's row. The state is about 2·width² bytes.",
         )
         penalty: float | Literal["auto"] = Field(
@@ -50,13 +50,13 @@ class Ridge(Method):
             ge=0,
             description=f"Random Fourier features, added if there are at most {NARROW} features.",
         )
-        class_balance: float = Field(
+        class_balance: Annotated[float, _WHOLE_TASKS] = Field(
             0.5,
             ge=0,
             le=1,
             description="With 0 each training node weighs the same, and with 1 each class.",
         )
-        drift: Annotated[float, _NEW_EDGES] = Field(
+        drift: Annotated[float, _NEW_EDGES, _WHOLE_TASKS] = Field(
             4.0,
             ge=0,
             le=1000,
@@ -84,45 +84,55 @@ class Ridge(Method):
         "has its design and scores.",
         "Its sums contain each class's mean row, which is a prototype, and it gives no privacy "
         "guarantee.",
+        "Online, each step adds its rows with equal weights, and the system is solved only when "
+        "the model predicts.",
     )
+    _solved: Tensor | None = None
+    """In an online run, the coefficients for the present sums, once they have been asked for."""
+
+    @classmethod
+    def rows_of(cls, options: Any, features: int, width: int, device: torch.device) -> Rows:
+        return Rows(features, options.hops, width, options.expansion, device, options.sketch)
+
+    @classmethod
+    def state_bytes(cls, width: int, classes: int) -> int:
+        return Sums.state_bytes(width, classes) + 4 * width * classes
 
     @classmethod
     def working_bytes(cls, options: Any, extent: Extent) -> int:
-        rows = Rows(extent.features, options.hops, options.width, options.expansion, _CPU)
+        rows = cls.rows_of(options, extent.features, options.width, CPU)
         held, solving = Sums.working_bytes(rows.width)
         return held + max(solving, rows.working_bytes(extent))
 
-    def __init__(self, options: Options, features: int, device: torch.device) -> None:
-        super().__init__(options, features, device)
-        self.rows = Rows(
-            features, options.hops, options.width, options.expansion, device, options.sketch
-        )
-
     def learn(self, task: Task, context: Context) -> None:
+        self.choose_width(task, context)
         sums = Sums(self.rows.width, task.seen, self.memory, self.device)
+        if task.is_step:
+            self._add_labels(sums, task.train, balance=0.0)
+            self.memory, self._solved = self.memory | sums.state(), None
+            return
         stages = context.steps(3)
         next(stages)
         self._add_drift(sums, task, context)
         next(stages)
-        self._add_labels(sums, task.train)
+        self._add_labels(sums, task.train, self.options.class_balance)
         next(stages)
         fit = self._fit(sums)
-        self.memory = sums.state() | {"weights": fit.weights.cpu()}
+        self.memory |= sums.state() | {"weights": fit.weights.cpu()}
         context.log(f"Task {task.index + 1}: λ = {fit.penalty:.3g}, from {sums.rows:,} rows.")
         next(stages, None)
 
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
-        weights = _LOGIT_SCALE * self.memory["weights"].to(self.device)
+        if "weights" not in self.memory and self._solved is None:
+            width, classes = self.memory["class_sums"].shape
+            self._solved = self._fit(Sums(width, classes, self.memory, self.device)).weights
+        weights = _LOGIT_SCALE * self.memory.get("weights", self._solved).to(self.device)
         return self.rows.times(graph, nodes, weights)
 
-    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
-        """Return the nodes' rows of Z, which are fixed and not learnt."""
-        return torch.cat([*self.rows.batches(graph, nodes)])
-
-    def _add_labels(self, sums: Sums, train: Labelled) -> None:
-        """Add the rows of `train` to `sums`, each weighted by its class size ** -class_balance."""
+    def _add_labels(self, sums: Sums, train: Labelled, balance: float) -> None:
+        """Add the rows of `train` to `sums`, each weighted by its class size ** -balance."""
         labels = torch.tensor(train.labels, device=self.device)
-        weights = labels.bincount()[labels].float() ** -self.options.class_balance
+        weights = labels.bincount()[labels].float() ** -balance
         start = 0
         for rows in self.rows.batches(train.graph, train.nodes):
             part = slice(start, start + len(rows))

@@ -51,6 +51,12 @@ class Sums:
         """Return the bytes of the strips with their checkpoint, and the extra bytes of a solve."""
         return 4 * width * (width + _STRIP), 4 * width**2
 
+    @staticmethod
+    def state_bytes(width: int, classes: int) -> int:
+        """Return the bytes of `state()`."""
+        gram = sum(min(_STRIP, rest) * rest for rest in range(width, 0, -_STRIP))
+        return 4 * (gram + width * classes) + 16
+
     def state(self) -> dict[str, Any]:
         """Return the sums as a dict of CPU tensors and numbers, for the method's `memory`."""
         tensors = {"gram": [s.cpu() for s in self.gram], "class_sums": self.class_sums.cpu()}
