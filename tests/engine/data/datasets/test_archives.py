@@ -50,7 +50,10 @@ def ogb_files(folder, classes, years=False):
         "num-node-list": [NODES],
         "num-edge-list": [len(EDGES)],
     } | ({"node_year": YEARS} if years else {})
-    return {f"{folder}/raw/{name}.csv.gz": csv(rows) for name, rows in raw.items()}
+    split = {"train": [0, 1], "valid": [2], "test": [3, 48]}
+    return {f"{folder}/raw/{name}.csv.gz": csv(rows) for name, rows in raw.items()} | {
+        f"{folder}/split/time/{name}.csv.gz": csv(rows) for name, rows in split.items()
+    }
 
 
 @pytest.fixture
@@ -86,6 +89,8 @@ def test_products_loses_its_last_class_and_ogbn_products_does_not(load, server):
     products = load("products", content, nodes=NODES - 1)
     assert edges_of(products.graph) == [(0, 1), (2, 40), (41, 48)]
     assert (products.labels.max(), products.time) == (45, None)
+    split = {node: flag for node, flag in enumerate(products.masks[0].tolist()) if flag}
+    assert split == {0: 1, 1: 1, 2: 2, 3: 4, 47: 4}
     assert edges_of(load("ogbn-products", content).graph) == UNDIRECTED
     assert server.asked == ["products.zip"]
 
@@ -96,13 +101,14 @@ def test_reddit_loses_its_41st_class(load):
             feature=FEATURES.astype(float),
             label=np.arange(NODES) % 41,
             node_ids=np.arange(NODES),
-            node_types=np.ones(NODES, int),
+            node_types=np.arange(NODES) % 3 + 1,
         ),
         "reddit_graph.npz": npz(sp.save_npz, sp.coo_matrix(graph_of(EDGES, NODES).adjacency)),
     }
     reddit = load("reddit", zipped(files), nodes=NODES - 1)
     assert edges_of(reddit.graph) == [(0, 1), (3, 45), (40, 48)]
     assert np.array_equal(reddit.graph.features, np.delete(FEATURES, 40, 0))
+    assert reddit.masks[0, :4].tolist() == [1, 2, 4, 1]
 
 
 def test_corafull_is_what_pyg_reads_from_the_same_file(load, small):

@@ -1,0 +1,105 @@
+"""Predicting, repeating and continuing under public splits, few shots, domains and streams."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engine.contract.graphs import synthetic_graph
+from engine.data.imported import save_imported
+from engine.data.pyg import to_data
+from engine.errors import UsageError
+from ngil_tui import api
+from tests.support.batches import last_row, named, part
+
+GRAPH = named(synthetic_graph(40))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("-s", "split=public"),
+        ("--protocol", "few-shot"),
+        ("--protocol", "domain"),
+        ("--protocol", "online"),
+        (
+            "--protocol",
+            "online",
+            "-s",
+            "setting=domain",
+            "-s",
+            "shots=3",
+            "-s",
+            "memory_budget=9kB",
+        ),
+    ],
+    ids=" ".join,
+)
+def test_a_run_predicts_its_last_row_and_its_config_repeats_it(ngil, learn, tmp_path, flags):
+    run = learn(GRAPH, "ridge", "-s", "expansion=8", *flags)
+    rows = ngil("predict", 1, "--split", "test", "--json").json
+    assert last_row(rows, len(run["tasks"])) == run["matrix"][-1]
+    (tmp_path / "run.toml").write_text(ngil("show", 1, "--config").out)
+    again = ngil("run", "--config", tmp_path / "run.toml", "--json").json
+    assert (again["fingerprint"], again["views"]) == (run["fingerprint"], run["views"])
+
+
+def test_a_few_shot_child_gets_few_shots_of_its_new_classes_alone(learn, teach):
+    learn(part(GRAPH, [0, 1, 2, 3]), "ridge", "--protocol", "few-shot", "-s", "base_classes=2")
+    child = teach(1, part(GRAPH, range(6))).json
+    assert [task["train"] for task in child["tasks"][1:]] == [10, 10]
+    assert child["tasks"][2]["classes"] == ["class 4", "class 5"]
+
+
+def test_a_new_domain_is_one_more_task(learn, teach):
+    old = np.flatnonzero(GRAPH.domain != "third")
+    first_two = replace(part(GRAPH, nodes=old), domain=GRAPH.domain[old])
+    learn(first_two, "ridge", "--protocol", "domain")
+    child, unbroken = (
+        teach(1, GRAPH).json,
+        learn(GRAPH, "ridge", "--protocol", "domain", name="all"),
+    )
+    assert child["tasks"][2]["domain"] == "third" and child["matrix"] == unbroken["matrix"]
+
+
+def test_a_stream_goes_on_with_the_new_nodes_and_its_child_predicts(ngil, learn, teach):
+    parent = learn(part(GRAPH, [0, 1, 2, 3]), "er-random", "--protocol", "online")
+    child = teach(1, part(GRAPH, range(6))).json
+    new = child["tasks"][len(parent["tasks"]) :]
+    assert sum(task["train"] + task["validation"] + task["test"] for task in new) == np.sum(
+        GRAPH.labels >= 4
+    )
+    rows = ngil("predict", 2, "--split", "test", "--json").json
+    assert last_row(rows, len(child["tasks"])) == child["matrix"][-1]
+
+
+def test_a_queued_run_stops_if_its_masks_have_changed(ngil, inline_queue):
+    save_imported("g", GRAPH)
+    ngil("queue", "pause")
+    ngil("queue", "add", "-m", "prototypes", "-d", "g", "-s", "split=public")
+    save_imported("g", replace(GRAPH, masks=GRAPH.masks[::-1]), replace=True)
+    ngil("queue", "start")
+    assert "changed in its split masks" in ngil("show", 1, "--json").json["error"]
+
+
+def test_a_data_is_named_by_its_masks_only_if_the_run_uses_them():
+    def run(masks, **options):
+        arrays = {"train_mask": masks == 1, "test_mask": masks == 4}
+        return api.run(to_data(GRAPH.graph, y=GRAPH.labels, **arrays), "prototypes", **options)
+
+    assert len({run(masks).config["dataset"] for masks in GRAPH.masks}) == 1
+    for masks in GRAPH.masks:
+        tested = sum(task["test"] for task in run(masks, split="public").as_json()["tasks"])
+        assert tested == np.count_nonzero((masks == 4) & (GRAPH.labels >= 0))
+
+
+def test_a_loop_of_ones_own_is_given_the_steps():
+    data = to_data(GRAPH.graph, y=GRAPH.labels)
+    with api.stream(data, lambda graph: graph.x[:, :6], protocol="online") as tasks:
+        sizes = [int(step.train.mask.sum()) for step in tasks]
+    assert max(sizes) <= 10 and sum(sizes) == sum(
+        task["train"] for task in tasks.result.as_json()["tasks"]
+    )
+    assert len(tasks.result.matrix) == 10
+    with pytest.raises(UsageError, match="cannot measure"), api.stream(data, id, memory_budget=9):
+        pass
