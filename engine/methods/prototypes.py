@@ -54,10 +54,9 @@ class Prototypes(FixedRows):
         self.choose_width(task, context)
         sums = self.memory.get("class_sums", torch.zeros(self.rows.width, 0)).to(self.device)
         sums = pad(sums, (0, task.seen - sums.shape[1]))
-        labels, start = torch.tensor(task.train.labels, device=self.device), 0
-        for rows in self.rows.batches(task.graph, task.train.nodes):
-            sums += rows.T @ one_hot(labels[start : start + len(rows)], task.seen).float()
-            start += len(rows)
+        labels = torch.tensor(task.train.labels, device=self.device)
+        for rows, part in self.training_rows(task):
+            sums += rows.T @ one_hot(labels[part], task.seen).float()
         self.memory["class_sums"] = sums.cpu()
 
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:

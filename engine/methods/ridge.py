@@ -14,7 +14,7 @@ from engine.methods.parts.ridge_rows import NARROW, Rows
 from engine.methods.parts.ridge_sums import Fit, Sums
 from engine.options.needs import Needs
 from engine.scenario.extent import Extent
-from engine.scenario.task import Labelled, Task
+from engine.scenario.task import Task
 
 _DRIFT_SAMPLE = 1024
 _PILOT_PENALTY = 1.0
@@ -108,14 +108,14 @@ class Ridge(FixedRows):
         self.choose_width(task, context)
         sums = Sums(self.rows.width, task.seen, self.memory, self.device)
         if task.is_step:
-            self._add_labels(sums, task.train, balance=0.0)
+            self._add_labels(sums, task, balance=0.0)
             self.memory, self._solved = self.memory | sums.state(), None
             return
         stages = context.steps(3)
         next(stages)
         self._add_drift(sums, task, context)
         next(stages)
-        self._add_labels(sums, task.train, self.options.class_balance)
+        self._add_labels(sums, task, self.options.class_balance)
         next(stages)
         fit = self._fit(sums)
         self.memory |= sums.state() | {"weights": fit.weights.cpu()}
@@ -129,15 +129,12 @@ class Ridge(FixedRows):
         weights = _LOGIT_SCALE * self.memory.get("weights", self._solved).to(self.device)
         return self.rows.times(graph, nodes, weights)
 
-    def _add_labels(self, sums: Sums, train: Labelled, balance: float) -> None:
-        """Add the rows of `train` to `sums`, each weighted by its class size ** -balance."""
-        labels = torch.tensor(train.labels, device=self.device)
+    def _add_labels(self, sums: Sums, task: Task, balance: float) -> None:
+        """Add the training rows to `sums`, each weighted by its class size ** -balance."""
+        labels = torch.tensor(task.train.labels, device=self.device)
         weights = labels.bincount()[labels].float() ** -balance
-        start = 0
-        for rows in self.rows.batches(train.graph, train.nodes):
-            part = slice(start, start + len(rows))
+        for rows, part in self.training_rows(task):
             sums.add(rows, labels[part], weights[part])
-            start = part.stop
 
     def _add_drift(self, sums: Sums, task: Task, context: Context) -> None:
         """Penalise the directions in which new edges moved a sample of the old nodes' rows.

@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from engine.methods.base import Method
 from engine.methods.context import Context
@@ -45,6 +47,13 @@ class FixedRows(Method):
         """The map from nodes to rows. It is built late, as a checkpoint may hold its width."""
         width = self.memory.get("width", self.options.width)
         return self.rows_of(self.options, self.features, width, self.device)
+
+    def training_rows(self, task: Task) -> Iterator[tuple[Tensor, slice]]:
+        """Yield the rows of the task's training nodes in chunks, each with its place among them."""
+        where, start = (task.graph, task.train.nodes), 0
+        are_few = task.is_step and len(task.train) < self.features
+        for rows in [self.rows.of_few(*where)] if are_few else self.rows.batches(*where):
+            yield rows, slice(start, start := start + len(rows))
 
     def choose_width(self, task: Task, context: Context) -> None:
         """Before the first task, narrow the rows until the sums of all classes fit the budget."""

@@ -96,8 +96,12 @@ class Rows:
         """Return the rows of a few `nodes` at once, [nodes, width]."""
         if not self.sketch:
             return torch.cat([*self.batches(graph, nodes)])
+        return self.of_few(graph, nodes)
+
+    def of_few(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the rows of `nodes` in a way that is fast if they are fewer than the features."""
         inputs = self._inputs(graph.features)
-        return self._linear_rows(graph, inputs, nodes, self._propagate_from_targets)
+        return self._expanded(self._linear_rows(graph, inputs, nodes, self._propagate_from_targets))
 
     def times(self, graph: Graph, nodes: Ids, weights: Tensor) -> Tensor:
         """Return the rows of `nodes` times `weights` [width, classes], as [nodes, classes]."""
@@ -156,7 +160,7 @@ class Rows:
                 first_hop[:, columns] = first
 
     def _propagate_from_targets(
-        self, graph: Graph, inputs: Features, nodes: Ids, total: Tensor, _: Tensor
+        self, graph: Graph, inputs: Features, nodes: Ids, total: Tensor, first_hop: Tensor
     ) -> None:
         """Write Σ Pᵏx into `total` as (Σ Pᵏe)ᵀx, for each node's indicator e. P is symmetric.
 
@@ -167,7 +171,9 @@ class Rows:
         roots = self._tensor(np.sqrt(graph.degrees[:, None] + 1))
         for part in _column_chunks(len(nodes), graph.size):
             indicators = self._tensor(propagate.sources[:, None] == nodes[part])
-            total[part] = (by_feature @ propagate(indicators)[0].mul_(roots)).T
+            for block, weights in zip((total, first_hop), propagate(indicators), strict=True):
+                if block.shape[1]:
+                    block[part] = (by_feature @ weights.mul_(roots)).T
 
     def _sketched_product(
         self, graph: Graph, inputs: Features, nodes: Ids, weights: Tensor

@@ -6,9 +6,9 @@ import pytest
 
 from engine.contract.suite import check_method
 from engine.methods.catalog import BUILT_IN, load_method
+from tests.support.graphs import ONLINE_METHODS
 
 FEWER_STEPS = {"encoders": 2, "samples": 4, "probes": 2, "batches": 1, "epochs": 3, "expansion": 8}
-ONLINE = {"bare", "er-random", "er-mlp", "ridge", "prototypes"}
 TOO_LARGE = {"joint", "ewc", "mas", "twp"}
 
 
@@ -24,7 +24,7 @@ def test_the_contract_holds(method):
     if method == "ssrm":
         refused = {case for case in refused if "evolving" in case}
     online = {case for case in refused if "stream_batch" in case}
-    assert bool(online) == (method not in ONLINE)
+    assert bool(online) == (method not in ONLINE_METHODS)
     assert all("memory_budget" in case for case in refused - online)
     assert (refused == online) or method in TOO_LARGE
     cases = (8 if method == "ssrm" else 23) - len(refused)

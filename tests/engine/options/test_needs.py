@@ -5,7 +5,7 @@ import pytest
 from engine.config.resolution import resolve
 from engine.methods.catalog import BUILT_IN, load_method
 from engine.scenario.presets import PRESETS
-from tests.support.graphs import Outcome
+from tests.support.graphs import ONLINE_METHODS, Outcome
 
 # The method, an option, the options under which it does nothing, and those under which it acts.
 CASES = [
@@ -47,7 +47,7 @@ def test_the_warning_is_true(small, method, option, idle, active):
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"ssrm"}))
 def test_defaults_give_no_warning(method):
-    for protocol in PRESETS:
+    for protocol in PRESETS.keys() - ({"online"} if method not in ONLINE_METHODS else set()):
         config = resolve({"method": method, "protocol": protocol})
         assert load_method(method).option_warnings(config.options, config.protocol) == []
 
