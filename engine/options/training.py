@@ -157,5 +157,9 @@ class BackboneOptions(TrainingOptions):
 
 def preset_may_set(model: type[Options], key: str) -> bool:
     """Return whether a preset may set `key`: it may unless the method has its own default."""
-    owner = next((base for base in model.__mro__ if key in inspect.get_annotations(base)), None)
-    return owner in (TrainingOptions, BackboneOptions)
+    return owner_of(model, key) in (TrainingOptions, BackboneOptions)
+
+
+def owner_of(model: type[Options], key: str) -> type | None:
+    """Return the class among `model` and its bases that gives the option `key` its default."""
+    return next((base for base in model.__mro__ if key in inspect.get_annotations(base)), None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engine.options import Options
-from engine.options.training import preset_may_set
+from engine.options.training import owner_of, preset_may_set
 from engine.scenario.settings import SETTINGS, foreign_options
 
 
@@ -17,8 +17,8 @@ class Preset:
     axes: Mapping[str, Any]
     training: Mapping[str, Any] = field(default_factory=dict)
     published_sizes: Mapping[str, list[int]] = field(default_factory=dict)
-    method_options: Mapping[str, Any] = field(default_factory=dict)
-    """Defaults that replace a method's own, in each method that has such an option."""
+    method_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Defaults that replace those of a built-in method, by the name of the method's module."""
 
     def setting_for(self, values: Mapping[str, Any]) -> str:
         """Return the setting of a run with this preset and the user's `values`."""
@@ -36,7 +36,12 @@ class Preset:
     def training_for(self, model: type[Options]) -> dict[str, Any]:
         """Return the training defaults that apply to a method with the options of `model`."""
         shared = {key: value for key, value in self.training.items() if preset_may_set(model, key)}
-        return shared | {k: v for k, v in self.method_options.items() if k in model.model_fields}
+        return shared | {
+            key: value
+            for module, options in self.method_options.items()
+            for key, value in options.items()
+            if getattr(owner_of(model, key), "__module__", "") == f"engine.methods.{module}"
+        }
 
 
 _BENCHMARK_AXES = {"graph": "isolated", "view": "local", "leftover": "drop"}
@@ -81,7 +86,7 @@ PRESETS = {
     "few-shot": Preset(
         "Many labels in the first task, and a few for each later class.",
         {"base_classes": "auto", "shots": 5},
-        method_options={"class_balance": 1.0},
+        method_options={"ridge": {"class_balance": 1.0, "penalty": 30.0}},
     ),
     "online": Preset(
         "Nodes arrive a few at a time, once, and with no task boundaries.",

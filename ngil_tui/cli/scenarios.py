@@ -20,6 +20,7 @@ def protocols(as_json: AsJson = False) -> None:
             "axes": Protocol.pick(preset.axes_for("")).model_dump(),
             "published_sizes": preset.published_sizes,
             "training": preset.training,
+            "method_options": preset.method_options,
         }
         for name, preset in PRESETS.items()
     ]
@@ -31,7 +32,12 @@ def protocols(as_json: AsJson = False) -> None:
         out.print(plain(str(entry["name"]), "bold"), plain(preset.summary), sep="  ")
         sizes = {f"sizes on {name}": each for name, each in preset.published_sizes.items()}
         axes = Protocol.pick(preset.axes_for("")).model_dump(exclude={"views", "order", "split"})
-        out.print(config_line({**axes, **sizes, **preset.training}), "")
+        of_methods = {
+            f"{key} in {method}": value
+            for method, options in preset.method_options.items()
+            for key, value in options.items()
+        }
+        out.print(config_line({**axes, **sizes, **preset.training, **of_methods}), "")
     out.print(options_table(describe_options(Protocol)), "", plain(LOCAL_NOTE, "dim"), sep="\n")
 
 

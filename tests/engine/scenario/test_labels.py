@@ -107,3 +107,16 @@ def test_a_method_gets_the_shots_and_no_validation_label_of_a_new_class(graph):
 def test_few_shot_combines_with_domains():
     plan = planned(protocol="few-shot", setting="domain", shots=1)
     assert all(task["train"] <= len(task["classes"]) for task in plan.describe(GRAPH)[1:])
+
+
+def test_the_defaults_for_ridge_leave_a_plugins_option_of_the_same_name(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from engine.methods.bare import Bare\n"
+        "class Own(Bare):\n"
+        "    class Options(Bare.Options):\n"
+        "        penalty: float = 0.5\n"
+    )
+    configs = (
+        resolve({"method": m, "protocol": "few-shot"}) for m in ("ridge", f"{tmp_path}/own.py")
+    )
+    assert [config.options.penalty for config in configs] == [30, 0.5]
