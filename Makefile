@@ -43,6 +43,7 @@ bench: $(INSTALLED)
 bench-large: $(INSTALLED)
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/stream.py
 	$(BIN)/python -m benchmarks.cluster
 
 docs/cli.md: $(INSTALLED) docs/cli.py $(wildcard ngil_tui/cli/*.py)

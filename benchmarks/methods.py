@@ -51,10 +51,10 @@ def cells(method: str, column: str, given: grid.Grid, split: str) -> dict[str, s
         configs = grid.expand(
             own, {"method": [method], "dataset": [dataset], "protocol": [protocol]}
         )
+        runs = [measure(config, split) for config in configs]
     except UsageError as refusal:
         print(refusal, file=sys.stderr)
         return dict.fromkeys(METRICS, "refused")
-    runs = [measure(config, split) for config in configs]
     return {metric: mean_of([run[metric] for run in runs]) for metric in METRICS}
 
 

@@ -91,6 +91,6 @@ PRESETS = {
     "online": Preset(
         "Nodes arrive a few at a time, once, and with no task boundaries.",
         {"stream_batch": 10},
-        {"epochs": 1, "optimiser": "sgd", "lr": 0.1},
+        {"epochs": 1},
     ),
 }
