@@ -51,7 +51,7 @@ def _by_split(name: str, array: NDArray[Any], nodes: int) -> NDArray[np.bool_] |
 def packed(roles: Sequence[NDArray[np.bool_]]) -> Masks:
     """Return the training, validation and test masks, each [splits, nodes], as `Masks`."""
     train, validation, test = (np.atleast_2d(mask).astype(np.uint8) for mask in roles)
-    return train | validation << 1 | test << 2
+    return (train + 2 * validation + 4 * test).astype(np.uint8)
 
 
 def read_domain(lookup: Lookup, nodes: int) -> Texts | None:

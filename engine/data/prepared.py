@@ -133,13 +133,13 @@ def _load(folder: Path) -> Dataset:
     adjacency = csr(np.ones(len(stored["edge_indices"]), np.float32), "edge", nodes)
     sparse = stored["sparse"]
     features = csr(stored["feature_data"], "feature", width) if sparse else stored["features"]
-    optional = {name: np.array(stored[name]) for name in _OPTIONAL_ARRAYS if name in parts}
-    names = {name: stored[name] for name in _NAME_LISTS if name in parts}
+    optional: dict[str, Any] = {name: stored[name] for name in _NAME_LISTS if name in parts}
+    optional |= {name: np.array(stored[name]) for name in _OPTIONAL_ARRAYS if name in parts}
     return Dataset(
         Graph(adjacency, features),
         np.array(stored["labels"]),
         stored["class_names"],
         synthetic=stored["synthetic"],
         listed_features=stored["listed_features"],
-        **optional | names,
+        **optional,
     )

@@ -123,11 +123,11 @@ class Ridge(FixedRows):
         next(stages, None)
 
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
-        if "weights" not in self.memory and self._solved is None:
+        if (weights := self.memory.get("weights", self._solved)) is None:
             width, classes = self.memory["class_sums"].shape
-            self._solved = self._fit(Sums(width, classes, self.memory, self.device)).weights
-        weights = _LOGIT_SCALE * self.memory.get("weights", self._solved).to(self.device)
-        return self.rows.times(graph, nodes, weights)
+            sums = Sums(width, classes, self.memory, self.device)
+            weights = self._solved = self._fit(sums).weights
+        return self.rows.times(graph, nodes, _LOGIT_SCALE * weights.to(self.device))
 
     def _add_labels(self, sums: Sums, task: Task, balance: float) -> None:
         """Add the training rows to `sums`, each weighted by its class size ** -balance."""

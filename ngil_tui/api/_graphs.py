@@ -36,7 +36,8 @@ def name_of(graph: GraphLike, values: Mapping[str, Any]) -> str:
     if isinstance(graph, str | os.PathLike):
         return os.fspath(graph)
     dataset, used = from_data(graph), parts_used(setting_of(values), values.get("split"))
-    dataset = replace(dataset, **dict.fromkeys({"masks", "domain"} - used))
+    unused: dict[str, Any] = dict.fromkeys({"masks", "domain"} - used)
+    dataset = replace(dataset, **unused)
     content = dataset.digest, dataset.class_names, dataset.node_ids, dataset.feature_names
     extra = [dataset.content.get(part) for part in sorted(used)]
     name = "pyg-" + hashlib.sha256(json.dumps([*content, *extra]).encode()).hexdigest()[:10]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from engine.data.graph import Graph, Ids
 from engine.methods.base import Method
 from engine.methods.context import Context
 from engine.methods.parts.ridge_rows import Rows
@@ -47,6 +48,10 @@ class FixedRows(Method):
         """The map from nodes to rows. It is built late, as a checkpoint may hold its width."""
         width = self.memory.get("width", self.options.width)
         return self.rows_of(self.options, self.features, width, self.device)
+
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the nodes' rows, which are fixed and not learnt."""
+        return torch.cat([*self.rows.batches(graph, nodes)])
 
     def training_rows(self, task: Task) -> Iterator[tuple[Tensor, slice]]:
         """Yield the rows of the task's training nodes in chunks, each with its place among them."""
