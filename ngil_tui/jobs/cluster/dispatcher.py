@@ -73,7 +73,7 @@ class Dispatcher:
         """Dispatch until no run is left for this scheduler. Return the error if it is lost."""
         async with self._tasks:
             watching = self._tasks.create_task(self._watch_workers())
-            scaling = jobs and self._tasks.create_task(self._scale(jobs))
+            scaling = self._tasks.create_task(self._scale(jobs)) if jobs else None
             await self._changed.wait()
             while not self._failure and await self._step():
                 with suppress(TimeoutError):
