@@ -3,9 +3,9 @@
     python benchmarks/evidence.py cost       # exits with 1 if the evidence adds 5% to a run
     python benchmarks/evidence.py unknown    # exits with 1 if `unknown_auroc` misses a target
 
-`cost` trains and stores each run in this process. It times the functions that exist only for the
-evidence, because the difference between two whole runs is smaller than their noise. The start of
-the process, which takes a few seconds, is not counted as part of the run.
+`cost` trains and stores each run in this process. It times the extra prediction before each task,
+the counting and packing, and computing all metrics, because the difference between two whole runs
+is smaller than their noise. The start of the process is not counted as part of the run.
 """
 
 import argparse
@@ -18,11 +18,13 @@ from typing import Any
 
 from processes import print_row
 
+from engine.data.sources import load_dataset
 from engine.evaluation import evidence, scoring
 from engine.training import task_loop
 from ngil_tui import api
+from ngil_tui.jobs import recorder
 
-REPEATS, SEEDS = 3, range(3)
+SEEDS = range(3)
 RUNS = [
     ("bare", "cora", "default"),
     ("er-random", "cora", "cat"),
@@ -31,6 +33,7 @@ RUNS = [
     ("sea-er", "coauthor-cs", "sea-er"),
     ("ridge", "coauthor-cs", "default"),
     ("ridge", "coauthor-cs", "regnn"),
+    ("ridge", "coauthor-cs", "cat"),
 ]
 TARGETS = {"cora": 84, "citeseer": 70, "amazon-photo": 88, "coauthor-cs": 92}
 _EVIDENCE = [
@@ -38,7 +41,7 @@ _EVIDENCE = [
     (scoring, "_confusion"),
     (scoring, "_test_nodes"),
     (evidence, "_pack"),
-    (evidence, "_unpack"),
+    (recorder, "cached_columns"),
 ]
 
 
@@ -61,15 +64,14 @@ class Stopwatch:
 
 
 def cost(home: str) -> bool:
+    api.run("cora", "bare", epochs=1, threads=1, home=home)
     watch, shares = Stopwatch(), []
     print_row(["method", "data", "protocol", "CPU seconds", "evidence", "added"], is_header=True)
     for method, dataset, protocol in RUNS:
-        times = []
-        for _ in range(REPEATS):
-            watch.seconds, start = 0.0, time.process_time()
-            api.run(dataset, method, protocol=protocol, threads=1, home=home)
-            times.append((time.process_time() - start, watch.seconds))
-        whole, own = map(statistics.median, zip(*times, strict=True))
+        load_dataset(dataset)
+        watch.seconds, start = 0.0, time.process_time()
+        api.run(dataset, method, protocol=protocol, threads=1, home=home)
+        whole, own = time.process_time() - start, watch.seconds
         shares.append(own / (whole - own))
         print_row([method, dataset, protocol, f"{whole:.2f}", f"{own:.3f}", f"{shares[-1]:.1%}"])
     return max(shares) < 0.05
