@@ -117,7 +117,7 @@ def _add_or_update(session: Session, record: Record, trust_code: bool) -> Import
     run, name = _find(session, given), None
     outcome: Outcome = "present"
     if run is None:
-        run, outcome, name = Run(**given.model_dump(exclude={"name"})), "added", given.name
+        run, outcome, name = Run(**given.columns(exclude={"name"})), "added", given.name
         run.from_bundle = True
         if "parent" in run.config:
             # The parent's id is from the other store, and could name a different run in this one.
@@ -132,7 +132,7 @@ def _add_or_update(session: Session, record: Record, trust_code: bool) -> Import
             outcome, name, run.name, run.removal = "restored", run.name, None, None
         if _has_gone_further(record, run):
             outcome = "updated"
-            run.sqlmodel_update(given.model_dump(exclude=_KEPT_AT_AN_UPDATE))
+            run.sqlmodel_update(given.columns(exclude=_KEPT_AT_AN_UPDATE))
             run.config = run.config | {key: given.config[key] for key in ("threads", "device")}
             _store_results(session, run, record)
     if trust_code and untrusted_code.as_written(run.plugin_source) == given.plugin_source:
@@ -173,7 +173,7 @@ def _store_results(session: Session, run: Run, record: Record) -> None:
     run.sqlmodel_update(cached_columns(run.config, record.results))
     run.tasks_done, run.task_progress, run.task_seconds = len(record.results), 0.0, 0.0
     session.flush()
-    results = [result.model_dump() for result in record.results]
+    results = [result.columns() for result in record.results]
     losses = [{"curves": curves} for curves in record.losses]
     predictions = [{"packed": each} if each else {} for each in record.predictions[: len(results)]]
     tables = (TaskResult, results), (TaskLosses, losses), (TaskPredictions, predictions)

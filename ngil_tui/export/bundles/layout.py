@@ -5,6 +5,7 @@ Keys that this version does not know are ignored, so adding one needs no new `VE
 """
 
 import json
+from collections.abc import Container
 from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator, with_config
@@ -45,6 +46,10 @@ def checkpoint_path(place: int, tasks_done: int) -> str:
 
 class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    def columns(self, exclude: Container[str] = ()) -> dict[str, Any]:
+        """Return the fields by name. Before pydantic 2.12, `model_dump` drops unknown keys."""
+        return {name: value for name, value in self if name not in exclude}
 
 
 class Manifest(_Strict):
