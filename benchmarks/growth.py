@@ -18,7 +18,7 @@ from interface import dashboard, fill_store
 from processes import NGIL, measure, print_row
 
 SIZES, REPEATS = (10_000, 100_000), 5
-FILTERS = ["method=regnn", "lr<0.1 fap>70", "regnn"]
+FILTERS = ["method=regnn", "lr<0.1 fap>70", "regnn", "method=regnn --sort fap"]
 COMMANDS = [
     "list",
     *(f"list {terms}" for terms in FILTERS),

@@ -186,5 +186,10 @@ def metric_names(session: Session, prefix: str) -> list[str]:
 
 def metric_values(session: Session, key: str) -> dict[int, float]:
     """Return the cached value of a metric by run id, for the runs that have one."""
-    query = select(col(RunValue.run_id), col(RunValue.value)).where(*_named(True, key))
-    return {run_id: _parse(text) for run_id, text in session.connection().execute(query)}
+    # Parsing two long arrays is several times faster than parsing a value in each row.
+    query = select(func.group_concat(RunValue.run_id), func.group_concat(RunValue.value))
+    joined = session.connection().execute(query.where(*_named(True, key))).one()
+    run_ids, values = (_parse(f"[{items or ''}]") for items in joined)
+    if len(run_ids) != len(values):
+        raise Damaged
+    return dict(zip(run_ids, values, strict=True))
