@@ -5,7 +5,8 @@
 
 `cost` trains and stores each run in this process. It times the extra prediction before each task,
 the counting and packing, and computing all metrics, because the difference between two whole runs
-is smaller than their noise. The start of the process is not counted as part of the run.
+is smaller than their noise. It gives their share of the training alone, and of the process,
+which also has to import its libraries. The limit applies to the process.
 """
 
 import argparse
@@ -64,16 +65,20 @@ class Stopwatch:
 
 
 def cost(home: str) -> bool:
+    imports = time.process_time()
     api.run("cora", "bare", epochs=1, threads=1, home=home)
     watch, shares = Stopwatch(), []
-    print_row(["method", "data", "protocol", "CPU seconds", "evidence", "added"], is_header=True)
+    columns = ["CPU seconds", "evidence", "added to training", "to the process"]
+    print_row(["method", "data", "protocol", *columns], is_header=True)
     for method, dataset, protocol in RUNS:
         load_dataset(dataset)
         watch.seconds, start = 0.0, time.process_time()
         api.run(dataset, method, protocol=protocol, threads=1, home=home)
         whole, own = time.process_time() - start, watch.seconds
-        shares.append(own / (whole - own))
-        print_row([method, dataset, protocol, f"{whole:.2f}", f"{own:.3f}", f"{shares[-1]:.1%}"])
+        shares.append(own / (imports + whole - own))
+        added = [f"{own / (whole - own):.1%}", f"{shares[-1]:.1%}"]
+        print_row([method, dataset, protocol, f"{whole:.1f}", f"{own:.2f}", *added])
+    print(f"\nThe imports took {imports:.1f} CPU seconds.")
     return max(shares) < 0.05
 
 

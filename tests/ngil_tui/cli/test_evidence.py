@@ -263,3 +263,23 @@ def test_a_bundle_with_false_evidence_is_refused(ngil, train):
             for name, content in (members | {"runs/0/run.json": json.dumps(record)}).items():
                 archive.writestr(name, content)
         assert "is damaged" in ngil("import", "false.ngil", "--home", "there", code=3).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["few-shot", "domain", "online"])
+def test_the_newer_protocols_keep_it_too(ngil, protocol):
+    graph = synthetic(each=15)
+    save_imported("shop", replace(graph, domain=np.array(["a", "b", "c"] * 30)))
+    run = ngil("run", "-m", "prototypes", "-d", "shop", "--protocol", protocol, "--json").json
+    nodes, names = predicted(ngil), [each["name"] for each in run["classes"]]
+    pairs = nodes.true_label, nodes.label
+    assert run["confusion"] == sk.confusion_matrix(*pairs, labels=names).tolist()
+    assert run["macro_f1"] == pytest.approx(100 * sk.f1_score(*pairs, average="macro"))
+    assert api.load_predictions(1).final_label.to_dict() == nodes.set_index("id").label.to_dict()
+    undefined = {key for key in ("forward", "unknown_auroc", "new_accuracy") if run[key] is None}
+    expected = {"few-shot": {"forward"}, "domain": {"unknown_auroc", "new_accuracy"}}
+    assert undefined == expected.get(protocol, set())
+    assert "went to" in ngil("show", "1", "--classes").out
+    assert ("new accuracy" in ngil("show", "1").out.partition("view ")[0]) == (
+        protocol == "few-shot"
+    )
