@@ -18,9 +18,11 @@ def gradients(
 
     The autograd graph is retained. With `differentiable`, the result can be differentiated again.
     """
-    return torch.autograd.grad(
+    found = torch.autograd.grad(
         value, parameters, retain_graph=True, create_graph=differentiable, materialize_grads=True
     )
+    # In torch 2.6, the zeros for an unused parameter always require a gradient.
+    return found if differentiable else tuple(gradient.detach() for gradient in found)
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:

@@ -7,6 +7,7 @@ same request proposes the same trials, and a search resumes by finding their run
 import json
 import math
 import statistics
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -82,7 +83,10 @@ class Search:
         self.metric, self._has_value = metric, False
         self.store, self.space, self.datasets, self.labels = store, space, datasets, labels
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True)
+        with warnings.catch_warnings():
+            # Optuna 4 warns that the constant liar is experimental.
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._seen: set[str] = set()
         self.refusals: list[str] = []
