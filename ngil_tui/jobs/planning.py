@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from engine.scenario.checks import require_test_nodes
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
-from engine.training.runner import Resume
+from engine.training.runner import Resume, Runner
 from ngil_tui import __version__
 from ngil_tui.common.text import short_name, value_text
 from ngil_tui.jobs import devices
@@ -24,6 +25,7 @@ from ngil_tui.jobs.inputs import present_environment
 from store import editing
 from store.tables import Run
 
+Planned = tuple[Run, RunConfig]
 _NOT_IDENTIFYING = ("threads", "device")
 
 
@@ -39,9 +41,34 @@ class Labels:
 def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) -> list[Run]:
     """Return a run for each config, checked against its graph so that a mistake shows at once."""
     runs = labelled([config.flat() for config in configs], labels)
-    for run, config in sorted(zip(runs, configs, strict=True), key=lambda p: p[1].run.dataset):
-        check(run, config, datasets)
+    # Runs on one graph share its loading, and those with the same protocol and seed their tasks.
+    for on_one_graph in _grouped(zip(runs, configs, strict=True), _graph_key):
+        first = on_one_graph[0][1]
+        pins = [Pin.of(datasets.load(first))]
+        dataset = datasets.load_pinned(first, pins)
+        for on_same_tasks in _grouped(on_one_graph, _tasks_key):
+            plan = None
+            for run, config in on_same_tasks:
+                devices.check(config)
+                runner = Runner(config, dataset, plan)
+                _fill_in(run, runner, pins)
+                plan = runner.plan
     return runs
+
+
+def _grouped(planned: Iterable[Planned], key: Callable[[RunConfig], str]) -> list[list[Planned]]:
+    groups = defaultdict(list)
+    for run, config in planned:
+        groups[key(config)].append((run, config))
+    return list(groups.values())
+
+
+def _graph_key(config: RunConfig) -> str:
+    return repr([config.run.dataset, vars(config.data)])
+
+
+def _tasks_key(config: RunConfig) -> str:
+    return repr([config.run.seed, vars(config.protocol)])
 
 
 def labelled(flats: list[dict[str, Any]], labels: Labels) -> list[Run]:
@@ -68,7 +95,11 @@ def check(
     """
     pins = [Pin.of(datasets.load(config)), *earlier]
     devices.check(config)
-    runner = runner_for(config, datasets.load_pinned(config, pins))
+    _fill_in(run, runner_for(config, datasets.load_pinned(config, pins)), pins, start)
+
+
+def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None = None) -> None:
+    config = runner.config
     run.graphs = list(map(asdict, pins))
     run.upper_bound = runner.method_class.needs_history
     run.plugin_source = plugins.source_of(runner.method_class)
