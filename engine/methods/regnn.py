@@ -2,21 +2,24 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from engine.data.graph import Ids
 from engine.methods.context import Context
 from engine.methods.gradient import GradientMethod, node_losses
 from engine.nn.costs import WEIGHT_BYTES
+from engine.nn.decoder import Decoder
 from engine.nn.likelihood import Likelihood
 from engine.nn.regnn import GraphCVAE, ReGNNNetwork, class_codes, with_neighbours
+from engine.nn.sampled_decoder import sampled_cross_entropy
 from engine.nn.sampling import Sampler
 from engine.nn.sparse import Matrix
 from engine.options import Balanced, Epochs, Hidden, LearningRate, WeightDecay
@@ -24,8 +27,14 @@ from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.task import Task
 
+_LOSSES = "classifier", "reconstruction", "kl", "node_ae"
+_STEPS, _SPARSE_STEPS, _FEW_WORDS = 10, 5, 128
+"""In validation, half the steps sufficed with 18 to 60 nonzeros a node, and not with 259."""
+
 _REPLAY = Needs.true("replay")
 _GAUSSIAN = Needs("a Gaussian likelihood", lambda o, _: o.likelihood != "bernoulli")
+_BERNOULLI = Needs("a Bernoulli likelihood", lambda o, _: o.likelihood != "gaussian")
+_DECODER = Needs("replay=true or node_ae=true", lambda o, _: o.replay or o.node_ae)
 
 
 class ReGNNBatch(NamedTuple):
@@ -60,7 +69,12 @@ class ReGNN(GradientMethod):
             32, ge=1, le=4096, description="Width of the latent variable."
         )
         batch_size: int = Field(64, ge=1, description="Real nodes per step, and replayed ones.")
-        batches: int = Field(10, ge=0, description="Steps per epoch; 0 makes one full pass.")
+        batches: int | Literal["auto"] = Field(
+            "auto",
+            description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS}, or "
+            f"{_SPARSE_STEPS} if the loss is sampled and nodes have at most {_FEW_WORDS} nonzeros "
+            "on average.",
+        )
         prior_scale: Annotated[float, _REPLAY] = Field(
             16.0, gt=0, description="Length of each class's prior mean."
         )
@@ -76,6 +90,19 @@ class ReGNN(GradientMethod):
             False, description="Share no CVAE layers (ablation: true)."
         )
         replay: bool = Field(True, description="Train the CVAE and replay (ablation: false).")
+        sampled_outputs: Annotated[int, _BERNOULLI, _DECODER] = Field(
+            512,
+            ge=0,
+            description="Outputs sampled for the Bernoulli reconstruction loss, if there are over "
+            "twice as many features; 0 is exact.",
+        )
+
+        @field_validator("batches", mode="before")
+        @classmethod
+        def _check_batches(cls, batches: Any) -> Any:
+            if batches == "auto" or (type(batches) is int and batches >= 0):
+                return batches
+            raise ValueError("it must be auto, or a whole number from 0")
 
     options: Options
     model: ReGNNNetwork
@@ -87,7 +114,11 @@ class ReGNN(GradientMethod):
         "The reconstruction loss is summed over features, and the decoder's bias is initialised to "
         "reconstruct the mean input.",
         "It trains with Adam, for `batches` steps per epoch whatever the task's size. To train as "
-        "in the paper, set `optimiser=sgd lr=0.01 epochs=100 batches=0 batch_size=128`.",
+        "in the paper, set `optimiser=sgd lr=0.01 epochs=100 batches=0 batch_size=128 "
+        "sampled_outputs=0`.",
+        "With over 1,024 Bernoulli features, the reconstruction loss and its gradients are "
+        "unbiased estimates from a sample of outputs and nodes. `sampled_outputs=0` makes them "
+        "exact, and gives the results of version 0.1.0 bit for bit.",
         "Each step adds one replayed batch, weighted by the share of old classes.",
         "Replayed features are samples, not means, with degrees drawn from the current task.",
         "The likelihood is chosen on the first task. Binary features and sparse counts are "
@@ -130,19 +161,44 @@ class ReGNN(GradientMethod):
 
     def losses(self, batch: ReGNNBatch, task: Task) -> dict[str, Tensor]:
         """Return the terms of Eq. 12: the classifier's, the CVAE's two and the NodeAE's."""
-        model, distance = self.model, self.model.likelihood.distance
-        rows, weights = batch.rows, batch.weights
+        model, rows, weights = self.model, batch.rows, batch.weights
         graph, node = model.encode(rows, batch.own)
         logits = model.classify(graph, node)
         losses = {"classifier": node_losses(logits, batch.labels, task) @ weights}
+        decoded: dict[str, tuple[Decoder, Tensor]] = {}
         if model.cvae:
             mean, log_variance = model.posterior(rows, graph)
             z = mean + torch.randn_like(mean) * (log_variance / 2).exp()
-            losses["reconstruction"] = distance(*model.expand(z), rows, weights)  # Eq. 6
+            decoded["reconstruction"] = model.expand(z)  # Eq. 6
             spread = log_variance.exp() - 1 - log_variance
             losses["kl"] = ((mean - batch.priors).square() + spread).sum(1) @ weights / 2  # Eq. 7
         if node is not None and model.decoder:
-            losses["node_ae"] = distance(model.decoder, node, rows, weights)  # Eq. 10
+            decoded["node_ae"] = model.decoder, node  # Eq. 10
+        losses |= self._distances(decoded, batch)
+        return {name: losses[name] for name in _LOSSES if name in losses}
+
+    @property
+    def _samples_outputs(self) -> bool:
+        """Whether the reconstruction loss is sampled. With fewer features that saves no time."""
+        is_wide = 0 < 2 * self.options.sampled_outputs < self.features
+        return is_wide and self.model.likelihood.is_bernoulli
+
+    def _distances(
+        self, decoded: dict[str, tuple[Decoder, Tensor]], batch: ReGNNBatch
+    ) -> dict[str, Tensor]:
+        """Return the reconstruction loss of each named pair of a decoder and its input."""
+        likelihood, outputs = self.model.likelihood, self.options.sampled_outputs
+        target = batch.rows, batch.weights
+        if not self._samples_outputs:
+            return {name: likelihood.distance(*pair, *target) for name, pair in decoded.items()}
+        by_decoder: dict[Decoder, dict[str, Tensor]] = defaultdict(dict)
+        for name, (decoder, hidden) in decoded.items():
+            by_decoder[decoder][name] = hidden
+        losses: dict[str, Tensor] = {}
+        for decoder, inputs in by_decoder.items():
+            hidden = torch.stack([*inputs.values()])
+            estimates = sampled_cross_entropy(decoder, hidden, *target, batch.labels, outputs)
+            losses |= zip(inputs, estimates, strict=True)
         return losses
 
 
@@ -161,6 +217,15 @@ class _Batches:
         self.steps_per_pass = math.ceil(len(task.train) / self.options.batch_size)
         self.pending: list[Ids] = []
         self._draw_neighbours()
+        self.steps = self._steps(method._samples_outputs)
+
+    def _steps(self, is_sampled: bool) -> int:
+        """Return the number of steps in an epoch."""
+        if self.options.batches != "auto":
+            return self.options.batches or self.steps_per_pass
+        nodes, width = self.rows.shape
+        is_sparse = is_sampled and self.rows[:, : width // 2].nnz <= _FEW_WORDS * nodes
+        return _SPARSE_STEPS if is_sparse else _STEPS
 
     def _draw_neighbours(self) -> None:
         graph, nodes, fanout = self.task.graph, self.task.train.nodes, self.options.fanout
@@ -169,7 +234,7 @@ class _Batches:
         self.degrees = graph.degrees[nodes].clip(max=fanout or graph.size)
 
     def __iter__(self) -> Iterator[ReGNNBatch]:
-        for _ in range(self.options.batches or self.steps_per_pass):
+        for _ in range(self.steps):
             if not self.pending:
                 shuffled = self.rng.permutation(len(self.task.train))
                 self.pending = np.array_split(shuffled, self.steps_per_pass)

@@ -9,7 +9,7 @@ from engine.nn.sparse import Matrix
 
 _BLOCK_OUTPUTS = 1000
 """A batch's logits for this many outputs fit in the CPU cache."""
-_MIN_LOGIT = -60.0
+MIN_LOGIT = -60.0
 """Logits are clamped here: softplus and its derivative are about 0, and σ would soon underflow."""
 
 
@@ -45,7 +45,7 @@ class _SummedSoftplus(torch.autograd.Function):
         for start in range(0, len(weight), _BLOCK_OUTPUTS):
             block = slice(start, start + _BLOCK_OUTPUTS)
             # softplus(x) = x − log σ(x), so one buffer can hold x, σ(x) and log σ(x) in turn.
-            logits = torch.addmm(bias[block], hidden, weight[block].T).clamp_(min=_MIN_LOGIT)
+            logits = torch.addmm(bias[block], hidden, weight[block].T).clamp_(min=MIN_LOGIT)
             linear = logits.sum(1)
             slopes = logits.sigmoid_()
             d_hidden.addmm_(slopes, weight[block])

@@ -14,6 +14,8 @@ from engine.nn.sparse import Matrix, SparseMatrix, as_dense, as_matrix
 
 _BAG_OF_WORDS_BELOW = 0.2
 """Positive features with a smaller share of nonzeros are treated as word counts."""
+_SAMPLED_AT_ONCE = 2**15
+"""The temporary arrays for this many outputs fit in the CPU cache."""
 
 
 class Kind(IntEnum):
@@ -126,11 +128,15 @@ class Likelihood(nn.Module):
         # A mean of k draws is 0 or at least 1/k. One scaled draw has the same expectation.
         draws = np.column_stack([np.ones(count), degrees]).astype(np.float32).reshape(-1, 1)
         probs = output.sigmoid().cpu().numpy().reshape(-1, width)
-        # Raw bits are several times cheaper than uniform floats.
-        bits = rng.bit_generator.random_raw(probs.size // 2).view(np.uint32)
-        hits = np.flatnonzero(
-            bits.reshape(probs.shape).astype(np.float32) < probs * (draws * 2**32)
-        )
+        is_hit = np.empty(probs.shape, bool)
+        step = 2 * max(1, _SAMPLED_AT_ONCE // output.shape[1])
+        for start in range(0, len(probs), step):
+            part = slice(start, start + step)
+            limits = probs[part] * (draws[part] * 2**32)
+            # Raw bits are several times cheaper than uniform floats.
+            bits = rng.bit_generator.random_raw(limits.size // 2).view(np.uint32)
+            np.less(bits.reshape(limits.shape).astype(np.float32), limits, out=is_hit[part])
+        hits = np.flatnonzero(is_hit)
         values = np.maximum(probs.ravel()[hits], 1 / draws[hits // width, 0])
         indptr = np.searchsorted(hits, np.arange(count + 1) * 2 * width)
         parts = values, (hits % (2 * width)).astype(np.int32), indptr.astype(np.int32)

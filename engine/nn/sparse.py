@@ -91,6 +91,11 @@ def project(x: Matrix, weight: Tensor) -> Tensor:
     return x @ weight
 
 
+def transposed(matrix: Matrix) -> Matrix:
+    """Return the transpose of a sparse or dense matrix."""
+    return matrix.transposed if isinstance(matrix, SparseMatrix) else matrix.T
+
+
 def scale_rows(matrix: Matrix, scales: Tensor) -> Matrix:
     """Return diag(scales)·matrix. Products with the result are differentiable in `scales`."""
     if isinstance(matrix, SparseMatrix):

@@ -24,6 +24,7 @@ class Added(NamedTuple):
 
 
 ADDED: dict[str, Added] = {
+    "sampled_outputs": Added(0, beside=("prior_scale", "separate_cvae")),
     "sketch": Added(0, beside=("class_balance", "expansion", "drift")),
     "pass_layers": Added(True, beside=("backbone", "backbone_args")),
     "match_nodes": Added("auto", beside=("parent",)),

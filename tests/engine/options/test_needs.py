@@ -26,7 +26,9 @@ CASES = [
     ("cat", {"encoder_width": 4}, {"encoders": 0}, {"encoders": 2}),
     ("regnn", {"latent": 4}, {"replay": False}, {}),
     ("regnn", {"noise": 3.0}, {"likelihood": "bernoulli"}, {"likelihood": "gaussian"}),
+    ("regnn", {"sampled_outputs": 8}, {"likelihood": "gaussian"}, {}),
     ("ridge", {"drift": 99.0}, {"graph": "constant"}, {}),
+    ("ridge", {"sketch": 8}, {"hops": 0}, {}),
 ]
 
 

@@ -1,0 +1,74 @@
+"""ReGNN with a sampled reconstruction loss, and the exact loss that it leaves in place."""
+
+import pytest
+import torch
+
+from engine.config.resolution import resolve, resolve_stored
+from engine.errors import UsageError
+from engine.methods.context import Context
+from tests.support.graphs import Outcome, stream_of, synthetic
+
+
+def run(dataset, **values):
+    return Outcome(dataset, **{"method": "regnn", "protocol": "regnn", "epochs": 2} | values)
+
+
+def same_weights(first, second):
+    pairs = zip(first.method.model.parameters(), second.method.model.parameters(), strict=True)
+    return all(torch.equal(*pair) for pair in pairs)
+
+
+@pytest.mark.parametrize("ablation", [{}, {"separate_cvae": True}, {"replay": False}])
+def test_a_sampled_run_resumes_and_has_the_curves_of_an_exact_one(small, ablation):
+    values = {"sampled_outputs": 16, "batches": 3} | ablation
+    unbroken, exact = run(small, **values), run(small, **values | {"sampled_outputs": 0})
+    assert not same_weights(unbroken, exact)
+    assert list(unbroken.tasks[0].losses) == list(exact.tasks[0].losses)
+    for name, curve in exact.tasks[0].losses.items():
+        assert unbroken.tasks[0].losses[name] == pytest.approx(curve, rel=0.1)
+    resumed = run(small, resume=(1, unbroken.tasks[0].checkpoint), **values)
+    assert same_weights(resumed, unbroken)
+
+
+@pytest.mark.slow
+def test_sampled_replay_prevents_forgetting():
+    values = {"sampled_outputs": 16, "epochs": 15, "batches": 10, "hidden": 64}
+    dataset = synthetic(each=60)
+    whole, ablated = run(dataset, **values), run(dataset, replay=False, **values)
+    assert whole.metrics().fap > ablated.metrics().fap + 25
+
+
+def test_with_few_features_the_defaults_are_the_exact_path(small):
+    assert same_weights(run(small), run(small, sampled_outputs=0, batches=10))
+
+
+@pytest.mark.parametrize(
+    ("features", "values", "steps"),
+    [
+        (600, {}, 5),
+        (1800, {}, 10),
+        (600, {"sampled_outputs": 0}, 10),
+        (600, {"sampled_outputs": 300}, 10),
+        (600, {"likelihood": "gaussian"}, 10),
+        (600, {"batches": 7}, 7),
+    ],
+)
+def test_only_a_sampled_loss_on_few_words_halves_the_steps(features, values, steps):
+    dataset = synthetic(classes=2, features=features)
+    # Of the features of two classes, 23% are nonzero. Half of the nonzeros are removed here.
+    dataset.graph.features.data[::2] = 0
+    dataset.graph.features.eliminate_zeros()
+    method = run(dataset, epochs=1, **{"sampled_outputs": 64} | values).method
+    assert len([*method.batches(stream_of(dataset).task(0), Context(0, 0))]) == steps
+
+
+@pytest.mark.parametrize("batches", [-1, 1.5, True, "many"])
+def test_batches_is_auto_or_a_count(batches):
+    with pytest.raises(UsageError, match="auto, or a whole number from 0"):
+        resolve({"method": "regnn", "batches": batches})
+
+
+def test_a_config_from_before_the_sampling_is_exact():
+    stored = resolve({"method": "regnn", "batches": 10}).flat()
+    assert stored.pop("sampled_outputs") > 0
+    assert resolve_stored(stored).options.sampled_outputs == 0

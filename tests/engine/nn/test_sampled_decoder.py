@@ -1,0 +1,59 @@
+"""The sampled reconstruction loss, against the exact one."""
+
+import pytest
+import scipy.sparse as sp
+import torch
+
+from engine.nn.decoder import Decoder
+from engine.nn.sampled_decoder import SAMPLED_NODES, sampled_cross_entropy
+from engine.nn.sparse import SparseMatrix
+
+OUTPUTS, DRAWS = 60, 300
+
+
+def problem(nodes, sparse=True):
+    """Return a decoder, two encodings, a target, weights that do not sum to 1, and labels."""
+    torch.manual_seed(0)
+    decoder, hidden = Decoder(5, OUTPUTS), torch.randn(2, nodes, 5, requires_grad=True)
+    decoder.bias.data.normal_(-2)
+    target = torch.rand(nodes, OUTPUTS) * (torch.rand(nodes, OUTPUTS) < 0.1)
+    given = SparseMatrix(sp.csr_array(target.numpy()), target.device) if sparse else target
+    return decoder, hidden, given, torch.rand(nodes) ** 2, torch.randint(4, (nodes,))
+
+
+def with_gradients(losses, decoder, hidden):
+    total = losses @ torch.tensor([0.3, 2.0])
+    return losses.detach(), *torch.autograd.grad(total, [hidden, *decoder.parameters()])
+
+
+def exact(decoder, hidden, target, weights):
+    losses = torch.stack([decoder.cross_entropy(each, target, weights) for each in hidden])
+    return with_gradients(losses, decoder, hidden)
+
+
+def sampled(decoder, hidden, *rest):
+    return with_gradients(sampled_cross_entropy(decoder, hidden, *rest), decoder, hidden)
+
+
+@pytest.mark.parametrize(("nodes", "sparse"), [(40, True), (40, False), (3, True)])
+def test_the_loss_and_each_gradient_are_unbiased(nodes, sparse):
+    *given, labels = problem(nodes, sparse)
+    draws = [sampled(*given, labels, 12) for _ in range(DRAWS)]
+    for truth, *estimates in zip(exact(*given), *draws, strict=True):
+        stacked = torch.stack(estimates)
+        error, deviation = (stacked.mean(0) - truth).abs(), stacked.std(0)
+        assert deviation.max() > 0
+        assert (error <= 4.5 * deviation / DRAWS**0.5 + 1e-4).all()
+
+
+def test_a_sample_of_everything_is_exact():
+    decoder, hidden, target, _, labels = problem(SAMPLED_NODES)
+    given = decoder, hidden, target, torch.ones(SAMPLED_NODES)
+    torch.testing.assert_close(sampled(*given, labels, 10**5), exact(*given), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("bias", [-1e4, 1e4])
+def test_extreme_logits_stay_finite(bias):
+    decoder, *rest = problem(40)
+    decoder.bias.data.fill_(bias)
+    assert all(part.isfinite().all() for part in sampled(decoder, *rest, 12))
