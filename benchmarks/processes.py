@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import pty
 import subprocess
 import sys
@@ -57,6 +58,15 @@ def measure(*command: object, on_terminal: bool = False) -> Measured:
         raise SystemExit(f"This failed: {' '.join(map(str, command))}")
     peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return Measured(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak, printed)
+
+
+def processor() -> str:
+    """Return the processor's name, with its family and model where Linux gives them."""
+    with suppress(OSError, KeyError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        facts = {key.strip(): value for key, _, value in (line.partition(": ") for line in lines)}
+        return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+    return platform.processor() or platform.machine()
 
 
 def print_row(cells: Sequence[object], *, is_header: bool = False) -> None:
