@@ -204,3 +204,10 @@ class QueueSettings(SQLModel, table=True):
     """How many of its workers take runs, while the supervisor is connected to it."""
     notices: list[str] = Field(default_factory=_new_list, sa_type=JSON)
     """Messages that say why the cluster, or some of its workers, cannot take runs."""
+
+
+class Preference(SQLModel, table=True):
+    """A choice that the user keeps with the store, such as a named filter."""
+
+    key: str = Field(primary_key=True)
+    value: Any = Field(sa_type=JSON)

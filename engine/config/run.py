@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from engine.data.options import GENERATOR_OPTIONS, data_options, is_file_name
+from engine.data.options import DATA_KEYS, GENERATOR_OPTIONS, data_options, is_file_name
 from engine.data.paths import typed_path
 from engine.options import Options
 from engine.options.added import upgraded
@@ -109,6 +109,13 @@ class RunConfig:
         """Return every value, defaults included. `resolve` turns the result back into a config."""
         parts = self.run, self.data, self.protocol, self.options, self.lineage or Options()
         return {key: value for part in parts for key, value in part.model_dump().items()}
+
+
+def section_of(key: str) -> str:
+    """Return the heading under which a stored config's option `key` is listed."""
+    if key in RunOptions.model_fields or key in Lineage.model_fields:
+        return "Run"
+    return "Protocol" if key in Protocol.model_fields else "Data" if key in DATA_KEYS else "Method"
 
 
 def sources_of(config: Mapping[str, Any]) -> list[Source]:

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import zipfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -16,10 +18,20 @@ from engine.data.options import data_options, is_file_name
 from engine.errors import DataError, UsageError, unknown
 from engine.options import Options
 
-__all__ = ["SOURCES", "Notify", "dataset_names", "fetch_dataset", "load_dataset", "prepared_folder"]
+__all__ = [
+    "SOURCES",
+    "Notify",
+    "dataset_names",
+    "fetch_dataset",
+    "is_quick_to_load",
+    "load_dataset",
+    "prepared_folder",
+]
 
 # These are generated faster than they are read from disk, and are run with many different options.
 _NEVER_CACHED = ("csbm",)
+_TABLE_FILE = re.compile(r"(?i)\.(csv|tsv|txt|parquet|graphml|edges|edgelist)(\.gz)?$")
+_LARGE = 100_000
 
 
 def dataset_names() -> list[str]:
@@ -34,6 +46,13 @@ def prepared_folder(name: str, options: Options | None = None) -> Path:
     return data_dir() / "prepared" / f"{name}.v{prepared.FORMAT}"
 
 
+def is_quick_to_load(name: str, options: Options | None = None) -> bool:
+    """Return whether a data set can be loaded with no download, and no large graph to generate."""
+    source = SOURCES.get(name)
+    is_small = source is None or (source.remote is None and source.nodes <= _LARGE)
+    return is_small or prepared_folder(name, options).exists()
+
+
 def load_dataset(
     name: str, notify: Notify = lambda _: None, options: Options | None = None
 ) -> Dataset:
@@ -42,10 +61,15 @@ def load_dataset(
     A named data set is downloaded or generated on first use, and `notify` receives progress
     messages. `options` are those of a generator.
     """
-    if is_file_name(name):
-        return read_npz(Path(name))
     if name not in SOURCES and name in imported_names():
         return load_imported(name)
+    if _TABLE_FILE.search(name) and not (is_file_name(name) and zipfile.is_zipfile(name)):
+        raise UsageError(
+            f"{name} is not a data set yet. Import it first, with `ngil data import NAME --edges "
+            "FILE --nodes FILE`, or with I in the dashboard, and then use that name."
+        )
+    if is_file_name(name):
+        return read_npz(Path(name))
     return _prepared(name, options, notify, must_save=False)
 
 
@@ -119,7 +143,7 @@ def _can_add_split(source: Source, cached: Dataset, folder: Path, may_download: 
 
 def _build(name: str, source: Source, options: Options, notify: Notify) -> Dataset:
     raw = fetch(source.remote, notify) if source.remote else None
-    if source.nodes > 100_000:
+    if source.nodes > _LARGE:
         notify(f"Preparing {name}. This is done once.")
     dataset = source.build(raw or options)
     found = dataset.graph.size, dataset.graph.feature_count, len(dataset.class_names)

@@ -1,11 +1,13 @@
 """Score a model on a task that it has not learnt yet, for `forward` and `unknown_auroc`."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from engine.data.graph import Floats, Graph, Ids
+from engine.evaluation.heads import mask_heads
 from engine.evaluation.metrics import Ahead, Score
-from engine.evaluation.scoring import Predict, task_score
+from engine.evaluation.scoring import Predict, row_of, task_score
 from engine.evaluation.views import HELD_OUT, view_graphs
 from engine.scenario.plan import Role
 from engine.scenario.stream import Stream
@@ -34,16 +36,19 @@ def look_ahead(stream: Stream, predict: Predict, task: int) -> dict[str, Ahead]:
     """Score the model of the task before `task`, in the headline view with the nodes of `task`.
 
     Returns the results by split. All classes seen compete, even with a head for each task, because
-    a new node has no head yet.
+    a new node has no head yet. Only `on_arrival` scores the old nodes with their heads.
     """
     known, labels = stream.seen(task - 1), stream.labels
     if not known:
         return {}
     predicted, doubt = np.zeros(len(labels), np.int64), np.zeros(len(labels))
+    as_scored, heads = predicted.copy(), stream.heads(task - 1)
     for graph, nodes, stream_nodes in view_graphs(stream, stream.protocol.view, task):
         if len(nodes):
             logits = predict(graph, nodes)[:, :known]
             predicted[stream_nodes], doubt[stream_nodes] = logits.argmax(1), _doubt(logits)
+            masked = mask_heads(torch.as_tensor(logits), heads, stream.task_of[stream_nodes])
+            as_scored[stream_nodes] = masked.numpy().argmax(1)
 
     trained = labels[stream.nodes(0, task - 1, Role.TRAIN)]
     commonest = np.bincount(trained).argmax() if len(trained) else None
@@ -58,6 +63,7 @@ def look_ahead(stream: Stream, predict: Predict, task: int) -> dict[str, Ahead]:
             commonest=None if commonest is None else task_score(truth == commonest, truth, average),
             recurs=recurs,
             unknown_auroc=auroc(doubt[so_far[is_new]], doubt[so_far[~is_new]]),
+            on_arrival=row_of(stream, as_scored, role, task - 1)["scores"],
         )
     return found
 

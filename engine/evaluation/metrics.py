@@ -39,6 +39,8 @@ class Ahead(TypedDict):
     recurs: bool
     """Whether task t has nodes of an earlier class."""
     unknown_auroc: Score
+    on_arrival: NotRequired[list[Score]]
+    """The score on each earlier task, as `Row.on_arrival` is in the full view."""
 
 
 class Row(TypedDict):

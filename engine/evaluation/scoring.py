@@ -28,7 +28,7 @@ def score(stream: Stream, predict: Predict, task: int) -> tuple[Scores, dict[str
     for view in stream.protocol.scored_views:
         predicted = _classify(stream, predict, view_graphs(stream, view, task), task)
         for role in HELD_OUT:
-            row = scores[role.name.lower()][view] = _row(stream, predicted, role, task)
+            row = scores[role.name.lower()][view] = row_of(stream, predicted, role, task)
             row["confusion"] = _confusion(stream, predicted, role, task).packed()
             row["base_classes"] = stream.seen(0)
         if view == stream.protocol.view:
@@ -47,7 +47,7 @@ def score_on_arrival(stream: Stream, predict: Predict, task: int) -> dict[str, l
         return {}
     old, last = stream.nodes(0, task - 1, *HELD_OUT), task - 1
     predicted = _classify(stream, predict, [ViewGraph(stream.graph_so_far(task), old, old)], last)
-    return {role.name.lower(): _row(stream, predicted, role, last)["scores"] for role in HELD_OUT}
+    return {role.name.lower(): row_of(stream, predicted, role, last)["scores"] for role in HELD_OUT}
 
 
 def _classify(stream: Stream, predict: Predict, shown: list[ViewGraph], last: int) -> Ids:
@@ -65,7 +65,8 @@ def _classify(stream: Stream, predict: Predict, shown: list[ViewGraph], last: in
     return predicted
 
 
-def _row(stream: Stream, predicted: Ids, role: Role, last: int) -> Row:
+def row_of(stream: Stream, predicted: Ids, role: Role, last: int) -> Row:
+    """Score the nodes with `role` in tasks 0 to `last`, given a class for each node."""
     labels, average = stream.labels, stream.protocol.average
     nodes = stream.nodes(0, last, role)
     ends = np.searchsorted(stream.task_of[nodes], np.arange(last + 2))

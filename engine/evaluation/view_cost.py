@@ -75,6 +75,6 @@ def _probed(graph: Graph, is_member: NDArray[np.bool_], hops: int) -> ViewCost:
 
 def _at_hub(graph: Graph, is_member: NDArray[np.bool_]) -> ViewCost:
     """Count the pairs that meet at the node with the most neighbours."""
-    neighbours = graph.neighbours(graph.degrees.argmax(keepdims=True))
+    neighbours = graph.neighbours(np.array([graph.degrees.argmax()]))
     members = int(is_member[neighbours].sum())
     return ViewCost(members**2, members * len(neighbours))

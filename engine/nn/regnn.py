@@ -90,12 +90,17 @@ class ReGNNNetwork(Network):
         """Return `rows` [nodes, 2·features] and their first half, x_v, for the forward pass."""
         return as_matrix(rows, self.device), as_matrix(rows[:, : rows.shape[1] // 2], self.device)
 
-    @torch.no_grad()
     def infer(self, graph: Graph, nodes: Ids, *, represent: bool = False) -> Tensor:
-        """Return the logits, [nodes, classes], or the `represent` vectors, computed in chunks.
+        """Return the logits, [nodes, classes]. They are its `represent` vectors too."""
+        return self._in_chunks(graph, nodes, self.classifier)
 
-        Neighbours are projected to the hidden width before they are averaged, which saves memory.
-        """
+    def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the classifier's input: the sum of the two embeddings, [nodes, hidden]."""
+        return self._in_chunks(graph, nodes, nn.Identity())
+
+    @torch.no_grad()
+    def _in_chunks(self, graph: Graph, nodes: Ids, head: nn.Module) -> Tensor:
+        # Neighbours are projected to the hidden width before they are averaged, which saves memory.
         times, encoder = self.likelihood.read_product, self.graph_encoder
         w_own, w_around = encoder.weight.chunk(2)
         around, outputs = times(graph.features, w_around), []
@@ -106,13 +111,8 @@ class ReGNNNetwork(Network):
             if self.node_encoder:
                 node = self.node_encoder.add_bias(times(own, self.node_encoder.weight)).relu()
             hidden = embedding if node is None else embedding + node
-            outputs.append(hidden if represent else self.classifier(hidden))
+            outputs.append(head(hidden))
         return torch.cat(outputs)
-
-    def represent(self, inputs: tuple[Matrix, Matrix]) -> Tensor:
-        """Return the classifier's input: the sum of the two embeddings, [nodes, hidden]."""
-        graph, node = self.encode(*inputs)
-        return graph if node is None else graph + node
 
     def forward(self, inputs: tuple[Matrix, Matrix]) -> Tensor:
         """Return the logits, [nodes, classes]."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from engine.options import Options
 from engine.options.training import owner_of, preset_may_set
+from engine.scenario.protocol import Protocol
 from engine.scenario.settings import SETTINGS, foreign_options
 
 
@@ -19,6 +20,7 @@ class Preset:
     published_sizes: Mapping[str, list[int]] = field(default_factory=dict)
     method_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Defaults that replace those of a built-in method, by the name of the method's module."""
+    paper: str = ""
 
     def setting_for(self, values: Mapping[str, Any]) -> str:
         """Return the setting of a run with this preset and the user's `values`."""
@@ -64,22 +66,27 @@ PRESETS = {
         {"graph": "strict", "view": "detached"},
         {"backbone": "sage"},
         {"cora": [2, 2, 3], "citeseer": [2, 2, 2], "amazon-photo": [2, 3, 3]},
+        paper="Qi et al., Revealing an Overlooked Challenge in Class-Incremental Graph Learning",
     ),
     "sea-er": Preset(
         "The SEA-ER paper: task-incremental on a graph that grows.",
         {"setting": "task", "leftover": "drop"},
         # The paper names no weight decay, and it would weaken fine-tuning, the baseline.
         {"layers": 2, "readout": "sigmoid", "weight_decay": 0.0},
+        paper="On Learnability and Experience Replay Methods for Graph Incremental Learning on "
+        "Evolving Graphs",
     ),
     "cglb": Preset(
         "The CGLB benchmark, class-incremental, with no edges between tasks.",
         {**_BENCHMARK_AXES, "average": "macro"},
         {**_BENCHMARK_TRAINING, "balanced": True},
+        paper="Zhang et al. 2022, CGLB: Benchmark Tasks for Continual Graph Learning",
     ),
     "cat": Preset(
         "The CaT paper: as cglb, but micro-averaged and with an unweighted loss.",
         _BENCHMARK_AXES,
         {**_BENCHMARK_TRAINING, "balanced": False},
+        paper="Liu et al. 2023, CaT: Balanced Continual Graph Learning with Graph Condensation",
     ),
     "time": Preset("Tasks are periods of a growing graph, and classes recur.", {"setting": "time"}),
     "domain": Preset("The same classes, in one domain after another.", {"setting": "domain"}),
@@ -94,3 +101,17 @@ PRESETS = {
         {"epochs": 1},
     ),
 }
+
+
+def describe_preset(name: str) -> dict[str, Any]:
+    """Return a preset's summary, paper and defaults as plain data, for listings."""
+    preset = PRESETS[name]
+    return {
+        "name": name,
+        "summary": preset.summary,
+        "paper": preset.paper,
+        "axes": Protocol.pick(preset.axes_for("")).model_dump(),
+        "published_sizes": preset.published_sizes,
+        "training": preset.training,
+        "method_options": preset.method_options,
+    }

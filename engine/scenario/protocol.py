@@ -28,12 +28,23 @@ ALWAYS_SCORED = ("full", "detached")
 MOST_PERIODS = 1000
 PUBLIC = "public"
 STREAM_FANOUTS = [10, 5]
+_VIEWS = {
+    "full": "the graph of all nodes so far",
+    "detached": "the graph of the test nodes alone",
+    "local": "the subgraph of their own task",
+}
 
 
 def hops_of(view: str) -> int | None:
     """Return the k of a view named `k-hop`, or None for any other view."""
     match = re.fullmatch(r"([1-9][0-9]{0,2})-hop", view)
     return int(match[1]) if match else None
+
+
+def explain_view(view: str) -> str:
+    """Return a sentence that says in which graph `view` scores the test nodes."""
+    linked = f"the graph of the test nodes, linked if they are under {hops_of(view)} hops apart"
+    return f"The {view} view scores the test nodes in {_VIEWS.get(view, linked)}."
 
 
 def view_axes(view: str, walks: int) -> dict[str, Any]:

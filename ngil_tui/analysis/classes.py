@@ -65,6 +65,11 @@ def worst_first(
     return sorted(records, key=lambda each: (each["change"] is None, each["change"] or 0))
 
 
+def of_task(records: Sequence[Record], task: Mapping[str, Any]) -> list[Record]:
+    """Return those of `records` whose class has nodes in `task`."""
+    return [record for record in records if record["name"] in task["classes"]]
+
+
 def _lost(nodes: Mapping[str, list[Any]] | None) -> dict[str, int]:
     """Count the lost nodes of each class that has nodes with both predictions."""
     counts: Counter[str] = Counter()

@@ -15,7 +15,7 @@ from engine.evaluation.metrics import OWN_NAME, Metric, all_metrics, own_metric
 from engine.options.added import ADDED
 from ngil_tui.analysis.sorting import stored_metrics
 from ngil_tui.common.text import short_name, value_text
-from store import queries, selection
+from store import preferences, queries, selection
 from store.queries import Summary
 from store.references import find, label, storable
 from store.selection import Check, Condition, Selection, has_option
@@ -41,7 +41,7 @@ def matching_ids(
     A comma separates alternatives, and quotes keep text literal. With `among`, only those runs are
     looked at. With `check_keys`, a key that no run of the store has is an error.
     """
-    terms = [match for match in _TERM.finditer(text) if match[0]]
+    terms = [match for match in _TERM.finditer(expanded(session, text)) if match[0]]
     keys = dict.fromkeys([*_RUN_KEYS, *stored_metrics(session)])
     for key in (_key(term) for term in terms if term["key"] and check_keys):
         if key not in keys and _all_lack(session, key):
@@ -50,6 +50,20 @@ def matching_ids(
             raise UsageError(unknown("filter key", key, known, choices))
     runs = Selection(session, among)
     return runs.ids([_condition(runs, term) for term in terms])
+
+
+def expanded(session: Session, text: str) -> str:
+    """Return the filter `text` with each `@name` of a named filter replaced by its terms."""
+    named = {f"@{name}": each for name, each in preferences.filters(session).items()}
+    return _TERM.sub(lambda term: named.get(term[0], term[0]), text)
+
+
+def save_filter(session: Session, name: str, text: str) -> None:
+    """Check the filter `text` and keep it as `@name`. An empty text forgets the name."""
+    matching_ids(session, text, among=())
+    text = expanded(session, text).strip()
+    # An open quote would take in the terms that follow the name.
+    preferences.save_filter(session, name, text + '"' * (text.count('"') % 2))
 
 
 def _all_lack(session: Session, key: str) -> bool:
@@ -67,8 +81,8 @@ def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
     terms = [
         word
         for word in words
-        if _STARTS_AS_A_TERM.match(word)
-        and not queries.ids(session, col(Run.name) == storable(word.strip()))
+        if _STARTS_AS_A_TERM.match(word) or expanded(session, word) != word
+        if not queries.ids(session, col(Run.name) == storable(word.strip()))
     ]
     named = [run.id for run in find(session, [word for word in words if word not in terms])]
     if not terms:

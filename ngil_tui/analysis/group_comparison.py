@@ -48,6 +48,10 @@ class Section:
         """The groups other than the baseline."""
         return [group for group in self.groups if group is not self.baseline]
 
+    def sides(self, others: Sequence[Group] | None = None) -> dict[str, list[Report]]:
+        """Return the runs of the baseline, and then of `others` or all other groups, by title."""
+        return {group.title: group.runs for group in (self.baseline, *(others or self.others))}
+
     def differences(self, metric: Metric) -> dict[Group, paired.Difference]:
         """Return the paired test of each other group against the baseline, in `metric`."""
         others = [group.sample(metric).by_seed for group in self.others]

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlmodel import Session
 
+from engine.errors import UsageError
 from engine.evaluation import metrics as registry
 from engine.evaluation.metrics import Metric, Metrics, Row, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
@@ -15,13 +16,8 @@ from engine.options.added import upgraded
 from engine.scenario.checks import score_warnings
 from engine.scenario.protocol import view_axes
 from ngil_tui.analysis import coverage
-from ngil_tui.analysis.classes import (
-    Record,
-    class_records,
-    confusion_matrix,
-    node_columns,
-    worst_first,
-)
+from ngil_tui.analysis.classes import Record, class_records, confusion_matrix, node_columns
+from ngil_tui.analysis.diagnosis import Diagnosis, diagnose
 from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted, short_name
 from store import queries, untrusted_code
 from store.database import Store
@@ -106,6 +102,11 @@ class Report:
         return summarise(self.rows(view, split))
 
     @property
+    def has_evidence(self) -> bool:
+        """Whether the last finished task recorded its confusion counts."""
+        return bool(self.results) and "confusion" in self.rows()[-1]
+
+    @property
     def why_no_evidence(self) -> str:
         """A sentence for a run that has no confusion counts or predictions."""
         if not self.results:
@@ -124,10 +125,25 @@ class Report:
         """Return each class's scores on one split in `view`, or None if they were not recorded."""
         return class_records(self.run.tasks, self.rows(view, split))
 
-    def forgotten(self, store: Store, view: str | None = None) -> list[Record] | None:
-        """Return the classes in `view`, the most forgotten first, or None if not recorded."""
-        nodes = self.node_columns(store) if view in (None, self.headline_view) else None
-        return worst_first(self.run.tasks, self.rows(view), nodes)
+    def diagnosis(
+        self,
+        view: str | None = None,
+        task: int | None = None,
+        after: int | None = None,
+        store: Store | None = None,
+    ) -> Diagnosis:
+        """Diagnose `task`, or else the whole run, after task `after` or else the last finished one.
+
+        Tasks count from 1. With `store`, the lost nodes of each class are counted too.
+        """
+        done = len(self.results)
+        if wrong := [each for each in (task, after) if each is not None and not 1 <= each <= done]:
+            raise UsageError(f"{self.label} has {counted(done, 'finished task')}, not {wrong[0]}.")
+        if task and after and after < task:
+            raise UsageError(f"Task {task} was not yet learnt after task {after}. Swap the two.")
+        has_nodes = view in (None, self.headline_view) and after in (None, done)
+        nodes = self.node_columns(store) if store and has_nodes else None
+        return diagnose(self.run.tasks, self.rows(view)[:after], task and task - 1, nodes)
 
     def value(self, metric: Metric, view: str | None = None) -> Score:
         """Return `metric` after the last finished task, in `view` or the headline view."""
@@ -167,6 +183,7 @@ class Report:
             "tasks": [task | {"seconds": seconds.get(i)} for i, task in enumerate(run.tasks)],
             coverage.CACHE_KEY: coverage.describe([run]),
             "notes": self.notes,
+            "diagnosis": self.diagnosis().sentences,
             **{key: getattr(run, key) for key in _COPIED_TO_JSON},
             **{key: _iso(getattr(run, key)) for key in ("created_at", "started_at", "finished_at")},
         }

@@ -9,7 +9,16 @@ from engine.errors import DataError, EngineError, UsageError
 from ngil_tui.api._graphs import save_graph
 from ngil_tui.api._loop import Task, Tasks, stream
 from ngil_tui.api._models import Model, load_model
-from ngil_tui.api._results import Result, RunError, load_predictions, load_run, runs
+from ngil_tui.api._results import (
+    Result,
+    RunError,
+    compare_classes,
+    load_lost_nodes,
+    load_predictions,
+    load_run,
+    runs,
+    save_filter,
+)
 from ngil_tui.api._training import continue_run, run, run_grid
 from store.errors import RequestError, StoreError
 
@@ -24,13 +33,16 @@ __all__ = [
     "Task",
     "Tasks",
     "UsageError",
+    "compare_classes",
     "continue_run",
+    "load_lost_nodes",
     "load_model",
     "load_predictions",
     "load_run",
     "run",
     "run_grid",
     "runs",
+    "save_filter",
     "save_graph",
     "stream",
 ]

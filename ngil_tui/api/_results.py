@@ -1,5 +1,6 @@
 """Stored runs, as arrays and tables."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,13 +8,15 @@ from numpy.typing import NDArray
 
 from engine.errors import EngineError, UsageError, unknown
 from engine.evaluation.metrics import Score
-from ngil_tui.analysis import coverage
+from engine.training.inputs import Datasets
+from ngil_tui.analysis import class_comparison, coverage, filters
 from ngil_tui.analysis.classes import confusion_matrix, first_tasks
 from ngil_tui.analysis.filters import is_hidden_by_option, matching_ids
 from ngil_tui.analysis.report import Report, metric_values, reports_of
 from ngil_tui.analysis.sorting import stored_metrics
 from ngil_tui.api._common import Home, opened
 from ngil_tui.common.text import counted
+from ngil_tui.jobs.lost_nodes import lost_nodes
 from ngil_tui.render.runs import headline, title
 from store import queries
 from store.database import Store
@@ -66,6 +69,16 @@ class Result:
         self._check(view, split)
         records = self._report.classes(view, split)
         return pd.DataFrame(records).set_index("name") if records else None
+
+    def diagnose(
+        self, task: int | None = None, *, after: int | None = None, view: str | None = None
+    ) -> dict[str, Any]:
+        """Say what became of `task`, or else of the most forgotten one, after task `after`.
+
+        The keys are `diagnosis`, `task_change` and `forgotten`, as in `ngil show --classes --json`.
+        """
+        self._check(view, "test")
+        return self._report.diagnosis(view, task, after).as_json()
 
     def confusion(
         self, view: str | None = None, split: str = "test", *, after: int | None = None
@@ -137,6 +150,41 @@ def load_predictions(run: RunLike, *, home: Home = None) -> "pd.DataFrame | None
     if columns is None:
         return None
     return pd.DataFrame(columns).astype({"task": "Int64"}).set_index("id")
+
+
+def load_lost_nodes(run: RunLike, class_name: str, *, home: Home = None) -> "pd.DataFrame":
+    """Return the nodes of a class that were right and are now wrong, as `ngil show --lost` does."""
+    import pandas as pd
+
+    with opened(home) as store:
+        found = lost_nodes(store, report_of(store, run), class_name, Datasets())
+    for note in found["notes"]:
+        warnings.warn(note, stacklevel=2)
+    columns = ["id", "task", "final_label", "features", "neighbours"]
+    return pd.DataFrame(found["nodes"], columns=columns).set_index("id")
+
+
+def compare_classes(*runs: RunLike, view: str | None = None, home: Home = None) -> "pd.DataFrame":
+    """Return the table of `ngil compare --runs --classes`, indexed by class and run."""
+    import pandas as pd
+
+    with opened(home) as store:
+        reports = [report_of(store, run) for run in runs]
+    for report in reports:
+        Result(report)._check(view, "test")
+    rows = [
+        {"class": record["name"], "run": label_, **side}
+        for record in class_comparison.compare_classes({r.label: [r] for r in reports}, view)
+        for label_, side in record["sides"].items()
+    ]
+    columns = ["class", "run", "recall", "difference", "change", "went_to"]
+    return pd.DataFrame(rows, columns=columns).set_index(["class", "run"])
+
+
+def save_filter(name: str, where: str, *, home: Home = None) -> None:
+    """Keep the filter `where`, for use as `@name` in any filter. An empty one forgets it."""
+    with opened(home) as store, store.writing() as session:
+        filters.save_filter(session, name, where)
 
 
 def runs(where: str = "", *, home: Home = None) -> "pd.DataFrame":

@@ -26,6 +26,7 @@ from ngil_tui.cli.common import BAD_DATA, WRONG_USAGE, Home, open_store, say, wa
 from ngil_tui.cli.doctor import doctor
 from ngil_tui.cli.experiments import reproduce, study
 from ngil_tui.cli.tuning import tune
+from ngil_tui.common import job_messages
 from ngil_tui.common.stdout import prints_to_stderr
 from store.errors import RequestError, StoreError
 
@@ -41,6 +42,7 @@ class _Command(TyperCommand):
                 "on this command, which uses no store. NGIL_DATA_DIR sets where graphs are kept"
             )
             warn_unused(reason, {"--home": ctx.find_root().params["home"]})
+        job_messages.width()
         with prints_to_stderr():
             return super().invoke(ctx)
 
@@ -93,11 +95,11 @@ def ngil(
         os.environ["NGIL_HOME"] = str(home)
 
 
-def tui(home: Home = None) -> None:
+def tui(context: typer.Context, home: Home = None) -> None:
     """Open the dashboard."""
     from ngil_tui.dashboard.app import Dashboard
 
-    dashboard = Dashboard(open_store(home))
+    dashboard = Dashboard(open_store(home), context.find_root().command)
     if message := dashboard.run():
         say(message)
     raise typer.Exit(dashboard.return_code or 0)

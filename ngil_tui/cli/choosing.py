@@ -35,7 +35,7 @@ Against = Annotated[str | None, option("NAME", "The baseline: a method, a group'
 
 def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> list["Report"]:
     """Return the runs that `words` name or filter. Refuse no match, or a run that lacks `view`."""
-    from ngil_tui.analysis.filters import chosen_ids, selects_by_score
+    from ngil_tui.analysis.filters import chosen_ids, expanded, selects_by_score
     from ngil_tui.analysis.report import reports_of
     from store import queries
 
@@ -43,9 +43,10 @@ def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> lis
         raise UsageError("Name runs, as in run1-run9, or give filters, as in tag=paper.")
     with store.reading() as session:
         reports = reports_of(session, queries.runs(session, chosen_ids(session, words)))
+        is_by_score = any(selects_by_score(expanded(session, word)) for word in words)
     if not reports:
         raise UsageError(f"No run matches {' '.join(words)}. `ngil list` shows them.")
-    if any(map(selects_by_score, words)):
+    if is_by_score:
         warn("A filter on scores picks among the seeds, which biases means and tests.")
     check_view([report for report in reports if report.results], view)
     return reports

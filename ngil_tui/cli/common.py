@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from rich.console import Console, RenderableType
 
+from ngil_tui.common import job_messages
 from ngil_tui.common.stdout import results
 from ngil_tui.common.text import abbreviated
 from ngil_tui.render.text import plain
 from store.errors import RequestError, Unwritable
 
 if TYPE_CHECKING:
-    from engine.evaluation.metrics import Metric
     from ngil_tui.analysis.report import Report
+    from ngil_tui.render.columns import Column
     from store.database import Store
 
 RUN_FAILED, WRONG_USAGE, BAD_DATA, INTERRUPTED = 1, 2, 3, 130
@@ -46,7 +47,10 @@ class _Console(Console):
 def console(*, stderr: bool = False) -> Console:
     """Return a console for standard output or error. It does not interpret markup."""
     file = None if stderr else results()
-    made = _Console(file=file, stderr=stderr, markup=False, highlight=False, emoji=False)
+    width = job_messages.width()
+    of_job: dict[str, Any] = {"force_terminal": True, "force_interactive": False, "width": width}
+    plainly: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji"), False)
+    made = _Console(file=file, stderr=stderr, **plainly, **(of_job if width else {}))
     if not made.is_terminal:
         made.width = max(made.width, _PIPE_WIDTH)
     return made
@@ -135,10 +139,11 @@ def find_report(store: "Store", reference: str) -> "Report":
 
 
 def print_runs(
-    store: "Store", run_ids: Sequence[int], as_json: bool, extra: Sequence["Metric"] = ()
+    store: "Store", run_ids: Sequence[int], as_json: bool, columns: Sequence["Column"] = ()
 ) -> None:
-    """Print one line for each run, with columns for the `extra` metrics, or a JSON array."""
+    """Print one line for each run, with `columns` or else the default ones, or a JSON array."""
     from ngil_tui.analysis.report import load_reports
+    from ngil_tui.render.columns import default_columns
     from ngil_tui.render.listing import list_lines
     from store import queries
 
@@ -147,5 +152,7 @@ def print_runs(
     elif run_ids:
         with store.reading() as session:
             runs = queries.summaries_of(session, run_ids)
-        out = console()
-        out.print(list_lines(runs, out.width if out.is_terminal else None, extra), soft_wrap=True)
+        out, usual = console(), default_columns()
+        room = out.width if out.is_terminal else None
+        is_usual = {each.name for each in columns} >= {each.name for each in usual} or not columns
+        out.print(list_lines(runs, columns or usual, room, drop=is_usual), soft_wrap=True)

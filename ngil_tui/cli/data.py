@@ -7,9 +7,18 @@ import typer
 
 from engine.data.paths import typed_path
 from ngil_tui.cli import flags
-from ngil_tui.cli.common import AsJson, Yes, console, print_json, print_result, say, warn_unused
+from ngil_tui.cli.common import (
+    BAD_DATA,
+    AsJson,
+    Yes,
+    console,
+    print_json,
+    print_result,
+    say,
+    warn_unused,
+)
 from ngil_tui.cli.flags import items, option
-from ngil_tui.render.data import import_report, info_report
+from ngil_tui.render.data import import_report, info_report, preview_report
 from ngil_tui.render.text import plain
 
 app = typer.Typer(
@@ -80,7 +89,7 @@ def rm(
 
 
 _CHOICES, _FORMAT = "What to keep", "Where a file is ambiguous"
-_NOT_IN_REQUEST = ("name", "replace", "as_json")
+_NOT_IN_REQUEST = ("name", "replace", "dry_run", "as_json")
 Text = str | None
 
 
@@ -136,6 +145,9 @@ def import_(
     replace: Annotated[
         bool, typer.Option("--replace", help="Overwrite the imported graph of this name.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show what each column would become.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Import a graph from CSV, TSV, text, Parquet or GraphML files, which may be gzipped.
@@ -144,7 +156,7 @@ def import_(
     """
     # Every other parameter is a field of `Request`.
     given = {key: value for key, value in locals().items() if key not in _NOT_IN_REQUEST}
-    from engine.data.importing.assemble import import_graph
+    from engine.data.importing.assemble import import_graph, preview_import
     from engine.data.importing.request import Request
     from engine.data.info import describe_dataset
 
@@ -153,6 +165,9 @@ def import_(
     for key in ("columns", "ignore", "class_order", "unlabelled"):
         given[key] = items(given[key])
     request = Request(**{key: value for key, value in given.items() if value is not None})
+    if dry_run:
+        print_result(preview := preview_import(name, request, replace), as_json, preview_report)
+        raise typer.Exit(BAD_DATA if preview["error"] else 0)
     imported = import_graph(name, request, replace)
     described = {"name": name, **describe_dataset(imported.dataset), "notes": imported.notes}
     print_result(described, as_json, import_report)

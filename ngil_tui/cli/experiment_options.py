@@ -12,6 +12,7 @@ from engine.errors import UsageError
 from ngil_tui.cli.common import INTERRUPTED, AsJson, Home, say
 from ngil_tui.cli.grid_options import GridOptions
 from ngil_tui.cli.queue import Workers
+from ngil_tui.common import job_messages
 
 if TYPE_CHECKING:
     from ngil_tui.jobs.planning import Labels
@@ -40,10 +41,11 @@ def explain_interrupt() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        say(
-            "The queued runs keep training. Repeat the command to wait for them, or stop them with "
-            "`ngil queue cancel --all`."
-        )
+        if not job_messages.width():
+            say(
+                "The queued runs keep training. Repeat the command to wait for them, or stop them "
+                "with `ngil queue cancel --all`."
+            )
         raise typer.Exit(INTERRUPTED) from None
 
 

@@ -21,7 +21,7 @@ from ngil_tui.cli.grid_options import Value, with_grid_options
 from ngil_tui.cli.queue import set_workers
 from ngil_tui.common.text import counted, short_name
 from ngil_tui.render.tables import config_line, table
-from ngil_tui.render.text import plain, status_text
+from ngil_tui.render.text import bar, plain, status_text
 
 if TYPE_CHECKING:
     from ngil_tui.analysis.report import Report
@@ -140,25 +140,28 @@ def _list_runs(planned: "ExperimentRuns", store: "Store", as_json: bool) -> None
 
 
 def _train(planned: "ExperimentRuns", store: "Store", labels: "Labels") -> list["Report"]:
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from rich.console import Group
 
-    from ngil_tui.experiments.running import wait_for
+    from ngil_tui.cli.live import LiveReport, announce
+    from ngil_tui.experiments.running import PartialFindings, wait_for
     from ngil_tui.jobs import control
+    from ngil_tui.render.findings import findings_report
 
     if not (runs := planned.plan(labels)):
         return []
-    added = control.add(store, runs)
-    new, err = sum(each.is_new for each in added), console(stderr=True)
+    announce(added := control.add(store, runs))
+    new, run_ids = sum(each.is_new for each in added), [each.run.id for each in added]
     say(f"Queued {counted(new, 'run')}, and reusing {len(added) - new:,}.")
     warn_unused("on the runs that are reused", {"--note": new < len(added) and labels.note})
-    columns = BarColumn(), MofNCompleteColumn(), "runs", TimeElapsedColumn()
-    with (
-        explain_interrupt(),
-        Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress,
-    ):
-        bar = progress.add_task("", total=len(added))
-        run_ids = [each.run.id for each in added]
-        return wait_for(store, run_ids, lambda ended: progress.update(bar, completed=ended))
+    so_far, seeds = PartialFindings(planned, store, run_ids), len(planned.request.seeds)
+
+    def show(ended: float) -> None:
+        if live.is_shown:
+            progress = bar(ended / len(added), 30) + f" {int(ended):,}/{len(added):,} runs"
+            live.update(Group(progress, findings_report(live.console, so_far.read(), seeds)))
+
+    with explain_interrupt(), LiveReport() as live:
+        return wait_for(store, run_ids, show)
 
 
 def _print_findings(

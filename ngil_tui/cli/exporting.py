@@ -24,6 +24,7 @@ from ngil_tui.cli.common import (
     warn_unused,
 )
 from ngil_tui.cli.flags import option, output_option
+from ngil_tui.common import job_messages
 from ngil_tui.common.stdout import results
 from ngil_tui.common.text import counted
 
@@ -82,7 +83,7 @@ def export(
         raise UsageError(unknown("figure", figure, _FIGURES))
     if metric and form in _PICTURES and figure not in ("curves", "costs"):
         raise UsageError("Heatmaps have no --metric. Add --figure curves, or --figure costs.")
-    if form in _BINARY and output is None and results().isatty():
+    if form in _BINARY and output is None and (results().isatty() or job_messages.width()):
         raise UsageError(f"A terminal cannot show a {form} file. Name one with --output.")
     if form == "bundle":
         warn_unused("on a bundle", {"--groups": pooled, "--runs": pooled is False})

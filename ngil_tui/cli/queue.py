@@ -75,8 +75,10 @@ def set_workers(store: "Store", workers: int | None) -> None:
 
 def report_added(store: "Store", added: Sequence["Added"], as_json: bool) -> None:
     """Say which runs were queued and which already existed, and print them all."""
+    from ngil_tui.cli.live import announce
     from store.references import label
 
+    announce(added)
     for run in (entry.run for entry in added if not entry.is_new):
         result = f": FAP {score(run.metrics.get('fap'))}. `ngil show {label(run.id)}` has the rest"
         state = f"done{result}" if run.status == "done" else run.status

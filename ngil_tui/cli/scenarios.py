@@ -2,7 +2,7 @@
 
 from ngil_tui.cli.common import AsJson, console, print_json
 from ngil_tui.common.text import LOCAL_NOTE, MISSING
-from ngil_tui.render.catalog import options_table
+from ngil_tui.render.catalog import options_table, preset_overview
 from ngil_tui.render.tables import config_line, table
 from ngil_tui.render.text import plain
 
@@ -10,34 +10,16 @@ from ngil_tui.render.text import plain
 def protocols(as_json: AsJson = False) -> None:
     """List the protocol presets, and the axes that --set can change."""
     from engine.options import describe_options
-    from engine.scenario.presets import PRESETS
+    from engine.scenario.presets import PRESETS, describe_preset
     from engine.scenario.protocol import Protocol
 
-    described = [
-        {
-            "name": name,
-            "summary": preset.summary,
-            "axes": Protocol.pick(preset.axes_for("")).model_dump(),
-            "published_sizes": preset.published_sizes,
-            "training": preset.training,
-            "method_options": preset.method_options,
-        }
-        for name, preset in PRESETS.items()
-    ]
+    described = list(map(describe_preset, PRESETS))
     if as_json:
         print_json(described)
         return
     out = console()
-    for entry, preset in zip(described, PRESETS.values(), strict=True):
-        out.print(plain(str(entry["name"]), "bold"), plain(preset.summary), sep="  ")
-        sizes = {f"sizes on {name}": each for name, each in preset.published_sizes.items()}
-        axes = Protocol.pick(preset.axes_for("")).model_dump(exclude={"views", "order", "split"})
-        of_methods = {
-            f"{key} in {method}": value
-            for method, options in preset.method_options.items()
-            for key, value in options.items()
-        }
-        out.print(config_line({**axes, **sizes, **preset.training, **of_methods}), "")
+    for preset in described:
+        out.print(preset_overview(preset), "")
     out.print(options_table(describe_options(Protocol)), "", plain(LOCAL_NOTE, "dim"), sep="\n")
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tomli_w
 import typer
+from rich.console import Group
+from rich.table import Table
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import Metric
@@ -22,7 +24,8 @@ from ngil_tui.cli.flags import option, output_option
 from ngil_tui.cli.grid_options import with_grid_options
 from ngil_tui.cli.queue import set_workers
 from ngil_tui.common.text import counted
-from ngil_tui.render.tables import config_line
+from ngil_tui.render.tables import config_line, table
+from ngil_tui.render.text import bar, plain
 
 if TYPE_CHECKING:
     from engine.studies.search_space import SearchSpace
@@ -70,14 +73,7 @@ def tune(
         say(f"Searching {' '.join(ranges)}")
     set_workers(store, options.workers)
     search = Search(store, space, Datasets(say), options.labels("tune"), ranked_by)
-    ended: list[Trial] = []
-    with explain_interrupt():
-        for trial in search.trials(trials):
-            ended.append(trial)
-            say(_trial_line(trial, search.metric), "bold" if trial is _best(search, ended) else "")
-            if trial.status == "cancelled":
-                say("The search stops at a cancelled run. Repeat the command to resume it.")
-                raise typer.Exit(common.RUN_FAILED)
+    ended = _search(search, trials)
     if any(trial.is_reused for trial in ended):
         common.warn_unused("on the runs that are reused", {"--note": options.note})
     if skipped := search.refusals:
@@ -105,14 +101,53 @@ def _best(search: "Search", trials: list["Trial"]) -> "Trial | None":
     return max((t for t in trials if t.value is not None), key=search.merit, default=None)
 
 
-def _trial_line(trial: "Trial", metric: Metric) -> str:
+def _search(search: "Search", count: int) -> list["Trial"]:
+    """Run the trials, and show them as they end: in a table, or in a pipe as a line for each."""
+    from ngil_tui.cli.live import LiveReport, announce
+
+    ended: list[Trial] = []
+    search.on_added = announce
+    with explain_interrupt(), LiveReport() as live:
+        for trial in search.trials(count):
+            ended.append(trial)
+            if live.is_shown:
+                progress = bar(len(ended) / count, 30) + f" {len(ended):,}/{count:,} trials"
+                live.update(Group(progress, _table(search, ended)))
+            else:
+                say(_trial_line(trial, search.metric))
+            if trial.status == "cancelled":
+                break
+    if live.is_shown and ended:
+        live.console.print(_table(search, ended))
+    if ended and ended[-1].status == "cancelled":
+        say("The search stops at a cancelled run. Repeat the command to resume it.")
+        raise typer.Exit(common.RUN_FAILED)
+    return ended
+
+
+def _table(search: "Search", trials: list["Trial"]) -> Table:
+    """Return a table of `trials`, the best first."""
+    result = table(right=("trial", search.metric.label))
+    for heading in ("options", "runs"):
+        result.add_column(heading, overflow="fold")
+    for trial in sorted(trials, key=search.merit, reverse=True):
+        value = formatted(trial.value, search.metric.unit, 2)
+        outcome = plain(value if trial.status == "done" else trial.status, "bold")
+        result.add_row(str(trial.number), outcome, config_line(trial.point), plain(_runs(trial)))
+    return result
+
+
+def _runs(trial: "Trial") -> str:
     from store.references import label
 
-    result = f"{metric.label} {formatted(trial.value, metric.unit, 2):>6}"
     runs = ", ".join(map(label, trial.run_ids)) + (", reused" if trial.is_reused else "")
-    error = f": {trial.error}" if trial.error else ""
+    return f"({runs})" + (f": {trial.error}" if trial.error else "")
+
+
+def _trial_line(trial: "Trial", metric: Metric) -> str:
+    result = f"{metric.label} {formatted(trial.value, metric.unit, 2):>6}"
     outcome = result if trial.status == "done" else trial.status
-    return f"Trial {trial.number:>2}  {outcome}  {config_line(trial.point).plain}  ({runs}){error}"
+    return f"Trial {trial.number:>2}  {outcome}  {config_line(trial.point).plain}  {_runs(trial)}"
 
 
 def _as_json(trial: "Trial") -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The application: it polls the store, moves between screens, and holds the global keys."""
 
-from collections.abc import Callable, Iterable, Iterator
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pkgutil import resolve_name
@@ -12,10 +13,16 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.signal import Signal
 
+from engine.errors import UsageError
 from ngil_tui.common.text import counted, printable
+from ngil_tui.dashboard.commands.catalog import JOBS
+from ngil_tui.dashboard.commands.parameters import runs_text
+from ngil_tui.dashboard.commands.process import CommandProcess
+from ngil_tui.dashboard.commands.started import StartedJob
 from ngil_tui.dashboard.index import RunIndex
 from ngil_tui.dashboard.planner_client import PlannerClient
-from ngil_tui.dashboard.screens.dialogs import Help, described_bindings
+from ngil_tui.dashboard.screens.base import LiveScreen
+from ngil_tui.dashboard.screens.dialogs import Choose, Confirm, Help, described_bindings
 from ngil_tui.dashboard.themes import DARK, LIGHT
 from ngil_tui.jobs import control
 from store import locks
@@ -25,6 +32,11 @@ from store.references import label
 
 _POLL_SECONDS = 0.4
 _CHECK_SECONDS = 1.5
+_EXPLANATION_SECONDS = 3
+_FRAME_COLUMNS = 5
+"""The border, the padding and the scroll bar of a job's output."""
+_OF_SCREEN = ("view", "against")
+"""The fields of a job that belong to the runs it was opened on, and so are not kept."""
 
 
 def _on_first_use(path: str) -> Callable[..., Screen[Any]]:
@@ -41,13 +53,27 @@ class Dashboard(App[str]):
         "runs": _on_first_use("runs:RunsScreen"),
         "queue": _on_first_use("queue:QueueScreen"),
         "data": _on_first_use("data:DataScreen"),
+        "methods": _on_first_use("methods:MethodsScreen"),
+        "jobs": _on_first_use("jobs:JobsScreen"),
     }
     DEFAULT_MODE = "runs"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("1", "go('runs')", "Runs", show=False, tooltip="Go to the list of runs"),
         Binding("2", "go('queue')", "Queue", show=False, tooltip="Go to the queue"),
         Binding("3", "go('data')", "Data", show=False, tooltip="Go to the data sets"),
+        Binding(
+            "4", "go('methods')", "Methods", show=False, tooltip="Browse methods and protocols"
+        ),
+        Binding("5", "go('jobs')", "Jobs", show=False, tooltip="Go to the jobs and their output"),
         Binding("n", "new_run", "New", tooltip="Queue new runs from a form"),
+        Binding(
+            "colon", "choose_job", "Jobs", tooltip="Choose a job, such as an export or a search"
+        ),
+        *(
+            Binding(job.key, f"job({name!r})", job.title, show=False, tooltip=job.about)
+            for name, job in JOBS.items()
+            if job.key
+        ),
         Binding("T", "toggle_theme", "Theme", show=False, tooltip="Switch between dark and light"),
         Binding("question_mark", "help", "Help", tooltip="List the keys of this screen"),
         Binding("q", "quit", "Quit", tooltip="Leave the dashboard; runs keep training"),
@@ -55,8 +81,12 @@ class Dashboard(App[str]):
         Binding("ctrl+p", "command_palette", show=False, priority=True),
     ]
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, command_tree: Any) -> None:
+        """`command_tree` is Click's `ngil` command, from which the jobs' forms are made."""
         super().__init__()
+        self.command_tree, self.jobs = command_tree, list[StartedJob]()
+        self.drafts: dict[str, dict[str, str]] = {}
+        """What was last typed in each form, by its heading."""
         self.store, self.index, self.planner = store, RunIndex(store), PlannerClient(store)
         # Writes run on the thread that draws, so they must not wait for long.
         store.lock_timeout = locks.USUAL_WAIT
@@ -71,8 +101,8 @@ class Dashboard(App[str]):
         self.set_interval(_POLL_SECONDS, self.poll)
         self.set_interval(_CHECK_SECONDS, lambda: self.index.active and self._check_processes())
 
-    def on_unmount(self) -> None:
-        self.planner.close()
+    async def on_unmount(self) -> None:
+        await asyncio.gather(self.planner.close(), *(job.stop() for job in self.jobs))
 
     def poll(self) -> None:
         """Read the store's changes and notify the screens. Show a store error only once."""
@@ -101,24 +131,84 @@ class Dashboard(App[str]):
         severity: Any = "error" if failed else "information"
         self.notify(printable(message, lines=True), severity=severity, markup=False)
 
+    def explain(self, sentence: str) -> None:
+        """Show a short explanation, in place of any earlier notification."""
+        self.clear_notifications()
+        self.notify(sentence, timeout=_EXPLANATION_SECONDS, markup=False)
+
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Wrap a change to the store: show an error as a notification, and then refresh."""
         try:
             yield
-        except (RequestError, StoreError) as error:
+        except (RequestError, StoreError, UsageError) as error:
             self.tell(str(error), failed=True)
         self.poll()
 
-    def open(self, path: str, *arguments: Any) -> None:
-        """Open the screen that `path` names, as in `run:RunScreen`, with `arguments`."""
-        self.push_screen(_on_first_use(path)(*arguments))
+    def open(self, path: str, *arguments: Any, replace: bool = False) -> None:
+        """Open the screen that `path` names, as in `run:RunScreen`, with `arguments`.
+
+        With `replace`, it takes the place of the present screen.
+        """
+        screen = _on_first_use(path)(*arguments)
+        self.switch_screen(screen) if replace else self.push_screen(screen)
+
+    def action_choose_job(self) -> None:
+        """List the jobs, and open the form of the chosen one."""
+        names = {job.title: name for name, job in JOBS.items()}
+        choices = Choose("Jobs", {job.title: job.about for job in JOBS.values()})
+        self.push_screen(choices, lambda title: self.action_job(names[title]) if title else None)
+
+    def action_job(self, name: str) -> None:
+        """Open the form of a job, with what was last typed there and the runs of this screen."""
+        job, screen = JOBS[name], self.screen
+        values = {
+            key: text
+            for key, text in self.drafts.get(job.title, {}).items()
+            if key not in _OF_SCREEN
+        }
+        if isinstance(screen, LiveScreen):
+            values |= screen.job_values()
+            if job.runs and (run_ids := screen.targets()):
+                values[job.runs] = runs_text(run_ids)
+        self.open("job_form:JobForm", name, values)
+
+    def start_job(
+        self,
+        title: str,
+        words: list[str],
+        form: Sequence[Any] = (),
+        *,
+        replace: bool = False,
+        dataset: str | None = None,
+    ) -> None:
+        """Start `ngil WORDS` and show its output. `StartedJob` explains the other arguments."""
+        process = CommandProcess(words, self.store.home, self.size.width - _FRAME_COLUMNS)
+        self.jobs.append(job := StartedJob(title, process, form, dataset))
+        job.start(self._job_ended)
+        self.open("jobs:JobsScreen", replace=replace)
+
+    def _job_ended(self, job: StartedJob) -> None:
+        if self.is_running and self.screen_stack and self.screen.name != "jobs":
+            status = job.process.status
+            self.tell(f"{job.title}: {status}. Press 5 for its output.", failed=status == "failed")
+
+    @work
+    async def cancel_job(self, job: StartedJob) -> None:
+        """Stop `job`, and cancel the runs that it queued."""
+        await job.stop()
+        with self.changing():
+            self.poll()
+            active = [run_id for run_id in job.process.new_ids if run_id in self.index.active]
+            if stopped := control.cancel(self.store, active):
+                self.tell(f"Cancelled the job and {counted(len(stopped), 'run')}.")
 
     async def queue_runs(self, values: dict[str, str], name: str | None = None) -> dict[str, Any]:
         """Queue the grid in `values`, notify the user, and return the planner's reply."""
         reply = await self.planner.ask("queue", values=values, name=name)
         if "error" in reply:
             self.tell(reply["error"], failed=True)
+        if "new" not in reply:
             return reply
         self.poll()
         message = f"Queued {counted(len(reply['new']), 'run')}."
@@ -131,29 +221,33 @@ class Dashboard(App[str]):
         return reply
 
     @work
-    async def queue_first_run(self) -> None:
-        """Queue the example run that the empty list offers."""
-        self.tell("Starting ReGNN on digits…")
-        await self.queue_runs({"method": "regnn"})
+    async def queue_example(self, *, compare: bool) -> None:
+        """Queue the run, or the comparison, that the empty list offers."""
+        values = (
+            {"method": "bare,er-random,regnn", "seed": "0-2"} if compare else {"method": "regnn"}
+        )
+        self.tell(f"Starting {values['method'].replace(',', ', ')} on digits…")
+        reply = await self.queue_runs(values)
+        if compare and reply.get("new") and self.screen.name == "runs":
+            self.open("compare_groups:GroupsScreen", reply["new"])
 
     def show_queued(self, run_ids: list[int]) -> None:
         """Leave the form and show the run that it queued, or a list if there are several."""
         if len(run_ids) == 1:
-            self.switch_screen(_on_first_use("run:RunScreen")(run_ids[0]))
+            self.open("run:RunScreen", run_ids[0], replace=True)
         else:
             waiting = self.index.active.keys() & set(run_ids)
             self.call_later(self.action_go, "queue" if waiting else "runs")
 
     async def action_go(self, mode: str) -> None:
-        """Close all open screens and switch to `mode`: runs, queue or data."""
+        """Close all open screens and switch to `mode`, which is one of `MODES`."""
         while len(self.screen_stack) > 1:
             await self.pop_screen()
         await self.switch_mode(mode)
 
     def action_new_run(self) -> None:
-        """Open the form for new runs, unless it is open."""
-        if self.screen.name != "new":
-            self.open("new_run:NewRunScreen")
+        """Open the form for new runs, with what was last typed there."""
+        self.open("new_run:NewRunScreen", self.drafts.get("New run"))
 
     def action_toggle_theme(self) -> None:
         """Switch between the dark and the light theme."""
@@ -164,6 +258,14 @@ class Dashboard(App[str]):
         self.push_screen(Help(self.screen))
 
     async def action_quit(self) -> None:
+        running = counted(sum(job.is_running for job in self.jobs), "job")
+        if any(job.is_running for job in self.jobs) and not isinstance(self.screen, Confirm):
+            question = f"Quit, and stop {running}? The runs that are queued keep training."
+            self.push_screen(Confirm(question), lambda yes: self._leave() if yes else None)
+        else:
+            self._leave()
+
+    def _leave(self) -> None:
         self.poll()
         active = counted(len(self.index.active), "run")
         message = f"Quitting stops nothing: {active} still running or waiting."
@@ -173,3 +275,6 @@ class Dashboard(App[str]):
         for node, binding in described_bindings(screen):
             action = partial(self.run_action, binding.action, node)
             yield SystemCommand(binding.description, binding.tooltip, action)
+        for name, job in JOBS.items():
+            if not job.key:
+                yield SystemCommand(job.title, job.about, partial(self.action_job, name))

@@ -26,9 +26,12 @@ class RunIndex:
         self.filter, self._matching = "", set[int]()
         self.refresh()
 
-    def filter_by(self, text: str) -> None:
-        """Choose the runs that `filtered` returns. After a `UsageError`, the last filter stays."""
-        if text != self.filter:
+    def filter_by(self, text: str, *, again: bool = False) -> None:
+        """Choose the runs that `filtered` returns. After a `UsageError`, the last filter stays.
+
+        `again` applies an unchanged text too, because a named filter in it has changed.
+        """
+        if again or text != self.filter:
             with self.store.reading() as session:
                 self._matching = set(matching_ids(session, text) if text else ())
             self.filter = text
@@ -57,10 +60,19 @@ class RunIndex:
                 self.active[run.id] = run
         return bool(changed) or before.model_dump() != self.settings.model_dump()
 
+    def reports(self, run_ids: list[int]) -> list[Report]:
+        """Return several runs with their results, and load those not cached in one query."""
+        found = {run_id: self._reports.pop(run_id, None) for run_id in run_ids}
+        missing = [run_id for run_id, report in found.items() if report is None]
+        loaded = dict(
+            zip(missing, load_reports(self.store, missing) if missing else (), strict=True)
+        )
+        self._reports |= {run_id: report or loaded[run_id] for run_id, report in found.items()}
+        reports = [self._reports[run_id] for run_id in run_ids]
+        while len(self._reports) > _REPORTS_KEPT:
+            del self._reports[next(iter(self._reports))]
+        return reports
+
     def report(self, run_id: int) -> Report:
         """Return a run with its results. Recent ones are cached until the run changes."""
-        if run_id not in self._reports:
-            if len(self._reports) >= _REPORTS_KEPT:
-                del self._reports[next(iter(self._reports))]
-            self._reports[run_id] = load_reports(self.store, [run_id])[0]
-        return self._reports[run_id]
+        return self.reports([run_id])[0]

@@ -20,6 +20,7 @@ from store.errors import RequestError
 from store.tables import ACTIVE, Run, Status
 
 _POLL_SECONDS = 0.2
+_SHARE_FOR_ANALYSIS = 0.1
 
 
 class ExperimentRuns:
@@ -58,6 +59,26 @@ class ExperimentRuns:
             for condition, configs in self.conditions
         }
         return self.experiment.analyse(self.request, outcomes)
+
+
+class PartialFindings:
+    """The findings of an experiment while its runs, `run_ids`, are still training."""
+
+    def __init__(self, planned: ExperimentRuns, store: Store, run_ids: Sequence[int]) -> None:
+        self._planned, self._store, self._run_ids = planned, store, run_ids
+        self._last: tuple[int, Findings] | None = None
+        self._not_before = 0.0
+
+    def read(self) -> Findings:
+        """Return the findings of the finished runs. Slow analyses are repeated less often."""
+        with self._store.reading() as session:
+            runs = queries.summaries_of(session, self._run_ids)
+        done, start = sum(run.status == Status.DONE for run in runs), time.monotonic()
+        if self._last is None or (self._last[0] != done and start >= self._not_before):
+            reports = load_reports(self._store, self._run_ids)
+            self._last = done, self._planned.findings(self._store, reports)
+            self._not_before = start + (time.monotonic() - start) / _SHARE_FOR_ANALYSIS
+        return self._last[1]
 
 
 def _key(config: RunConfig) -> str:

@@ -9,7 +9,7 @@ import math
 import statistics
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -89,6 +89,8 @@ class Search:
             sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._seen: set[str] = set()
+        self.on_added: Callable[[list[control.Added]], None] = lambda _: None
+        """Called with the runs of each trial as it starts."""
         self.refusals: list[str] = []
         """Why each point that was skipped cannot run."""
 
@@ -151,6 +153,7 @@ class Search:
         for place, report in enumerate(load_reports(self.store, [a.run.id for a in added])):
             if self._predates_metric(report):
                 [added[place]] = control.add(self.store, [planned[place]], again=True)
+        self.on_added(added)
         is_reused = not any(each.is_new for each in added)
         return Trial(number, point, [each.run.id for each in added], is_reused)
 

@@ -2,7 +2,7 @@
 
 import signal
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -43,7 +43,7 @@ def execute(
     recorder: RunSink,
     run: Run,
     datasets: Datasets,
-    stored: Callable[[Event], None] = lambda _: None,
+    stored: Emit = lambda _: None,
 ) -> None:
     """Train `run` from its last finished task, and record its events and its final status.
 

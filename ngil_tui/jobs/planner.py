@@ -1,7 +1,8 @@
 """The dashboard's helper process, which loads torch so that the dashboard need not.
 
 It checks and queues requests with the same code that the commands use. Requests and replies
-are JSON, one on each line: `{"op": …, …}`, and then the result or `{"error": …}`.
+are JSON, one on each line: `{"op": …, …}`, and then the result or `{"error": …}`. A first line says
+that the process is ready.
 """
 
 import json
@@ -12,21 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from engine.config import grid
+from engine.config.overrides import overrides
 from engine.config.preview import describe_data
-from engine.config.run import RunOptions
+from engine.config.resolution import resolve_stored
+from engine.config.run import RunConfig, RunOptions
 from engine.data.info import list_datasets
 from engine.data.options import data_options
-from engine.data.sources import dataset_names
+from engine.data.sources import dataset_names, is_quick_to_load
 from engine.errors import EngineError
 from engine.methods.catalog import METHODS, describe_method
 from engine.options import describe_options
-from engine.scenario.presets import PRESETS
+from engine.scenario.presets import PRESETS, describe_preset
 from engine.scenario.protocol import Protocol
 from engine.training.inputs import Datasets
 from engine.training.runner import Runner
+from ngil_tui.analysis.report import load_reports
 from ngil_tui.common.stdout import prints_to_stderr, private_stdout, results
-from ngil_tui.common.text import value_text
+from ngil_tui.common.text import short_name, value_text
 from ngil_tui.jobs import control, devices
+from ngil_tui.jobs.lost_nodes import lost_nodes
 from ngil_tui.jobs.planning import Labels, plan_runs
 from store import locks
 from store.database import Store
@@ -49,12 +54,12 @@ class Planner:
             fields = _fields(values)
         except _EXPECTED as error:
             return {"error": str(error)}
-        reply: Reply = {"fields": fields}
+        reply: Reply = {"fields": fields, "methods": _methods(values)}
         try:
             configs = grid.expand(_parse({key: values[key] for key in values if key in fields}))
             reply["runs"] = len(configs)
-            # The user may still be typing, so previewing a name must not start a download.
-            if configs[0].run.dataset in (d["name"] for d in list_datasets() if not d["ready"]):
+            # The user may still be typing, so a preview must not download or generate a graph.
+            if not is_quick_to_load(configs[0].run.dataset, configs[0].data):
                 return reply
             devices.check(configs[0])
             runner = Runner(configs[0], self.datasets.load(configs[0]))
@@ -65,17 +70,45 @@ class Planner:
         return reply
 
     def queue(self, values: dict[str, str], name: str | None = None) -> Reply:
-        """Queue the runs in `values`, and return the ids of the new ones and the existing ones."""
-        runs = plan_runs(grid.expand(_parse(values)), self.datasets, Labels(name))
-        added = control.add(self.store, runs)
+        """Queue the runs in `values`, and return the ids of the new ones and the existing ones.
+
+        It leaves a graph that must first be downloaded or generated to a job, which can be stopped.
+        """
+        configs = grid.expand(_parse(values))
+        if not all(is_quick_to_load(config.run.dataset, config.data) for config in configs):
+            return {"needs_job": True}
+        added = control.add(self.store, plan_runs(configs, self.datasets, Labels(name)))
         return {
             "new": [entry.run.id for entry in added if entry.is_new],
             "existing": [entry.run.id for entry in added if not entry.is_new],
         }
 
+    def clone(self, run_id: int) -> Reply:
+        """Return the `values` with which the form asks for the config of a stored run."""
+        run = load_reports(self.store, [run_id])[0].run
+        config = resolve_stored(run.config)
+        own = config.run.model_dump(exclude_defaults=True) | overrides(config)
+        return {"values": {key: value_text(value) for key, value in own.items()}}
+
     def catalogue(self) -> Reply:
-        """Return the data sets and the protocols that there are."""
-        return {"datasets": list_datasets(), "protocols": list(PRESETS)}
+        """Return the data sets, methods and protocols that there are."""
+        datasets = [
+            entry | {"ready": entry["ready"] and is_quick_to_load(entry["name"])}
+            for entry in list_datasets()
+        ]
+        return {"datasets": datasets, "methods": list(METHODS), "protocols": list(PRESETS)}
+
+    def method(self, name: str) -> Reply:
+        """Return what `ngil methods NAME` prints."""
+        return describe_method(name)
+
+    def protocol(self, name: str) -> Reply:
+        """Return a preset, and the options of the protocol."""
+        return {"preset": describe_preset(name), "options": describe_options(Protocol)}
+
+    def lost(self, run_id: int, name: str) -> Reply:
+        """Return what `ngil show --lost` prints."""
+        return lost_nodes(self.store, load_reports(self.store, [run_id])[0], name, self.datasets)
 
     def describe(self, values: dict[str, str]) -> Reply:
         """Return what `ngil data info` prints for `values`."""
@@ -86,10 +119,31 @@ def _parse(values: dict[str, str]) -> grid.Grid:
     return grid.parse_assignments(f"{key}={text}" for key, text in values.items())
 
 
+def _with_defaults(values: dict[str, str]) -> list[RunConfig]:
+    """Return the configs of the chosen methods, data sets and protocols, with no other option."""
+    return grid.expand(_parse({key: values[key] for key in _CHOSEN_FIRST if key in values}))
+
+
+def _methods(values: dict[str, str]) -> list[Reply]:
+    names = dict.fromkeys(config.run.method for config in _with_defaults(values))
+    return [describe_method(name) | {"options": None} for name in names]
+
+
+def _whose_default(key: str, config: RunConfig) -> str:
+    """Return where the default of the option `key` in `config` comes from."""
+    run, preset = config.run, PRESETS[config.run.protocol]
+    if key in preset.axes or key in preset.training_for(type(config.options)):
+        return f"the protocol {run.protocol}"
+    if key == "sizes" and run.dataset in preset.published_sizes:
+        return f"the protocol {run.protocol}, for {run.dataset}"
+    if key in type(config.options).model_fields:
+        return f"the method {short_name(run.method)}"
+    return f"the data set {run.dataset}" if key in type(config.data).model_fields else "ngil"
+
+
 def _fields(values: dict[str, str]) -> dict[str, Reply]:
-    """Return each option's section, help and choices, and the defaults that it would get."""
-    chosen = {key: values[key] for key in _CHOSEN_FIRST if key in values}
-    configs = grid.expand(_parse(chosen))
+    """Return each option's section, help and choices, its defaults, and whose those are."""
+    configs = _with_defaults(values)
     sections = {"Run": describe_options(RunOptions), "Method": {}}
     for method in dict.fromkeys(config.run.method for config in configs):
         sections["Method"] = describe_method(method)["options"] | sections["Method"]
@@ -103,12 +157,17 @@ def _fields(values: dict[str, str]) -> dict[str, Reply]:
     flats, fields = [config.flat() for config in configs], {}
     for section, options in sections.items():
         for key, option in options.items():
-            defaults = (value_text(flat[key]) for flat in flats if flat.get(key) is not None)
+            defaults = dict.fromkeys(
+                (value_text(flat[key]), _whose_default(key, config))
+                for flat, config in zip(flats, configs, strict=True)
+                if flat.get(key) is not None
+            )
             fields[key] = {
                 "section": section,
                 "help": option["help"],
                 "choices": listed.get(key) or [value_text(c) for c in option["choices"] or []],
-                "default": " / ".join(dict.fromkeys(defaults)),
+                "default": " / ".join(dict.fromkeys(value for value, _ in defaults)),
+                "whose": "; ".join(f"{value}, from {owner}" for value, owner in defaults),
             }
     return fields
 
@@ -116,6 +175,7 @@ def _fields(values: dict[str, str]) -> dict[str, Reply]:
 def main(home: Path) -> None:
     """Answer requests from stdin until it closes."""
     planner = Planner(Store(home, lock_timeout=locks.USUAL_WAIT))
+    print("ready", file=results(), flush=True)
     for line in sys.stdin:
         request = json.loads(line)
         operation: Callable[..., Reply] = getattr(planner, request.pop("op"))

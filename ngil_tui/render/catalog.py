@@ -1,4 +1,4 @@
-"""Terminal descriptions of methods, and of options with their defaults."""
+"""Terminal descriptions of methods and protocols, and of options with their defaults."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from ngil_tui.common.text import value_text
+from ngil_tui.common.text import short_name, value_text
 from ngil_tui.render.tables import config_line, key_values, table
 from ngil_tui.render.text import plain, status_text
 
@@ -33,6 +33,17 @@ def _facts(method: dict[str, Any]) -> dict[str, str]:
     return {"  paper": method["paper"], "  stores": method["stores"], "  checked": checked}
 
 
+def method_summary(method: dict[str, Any]) -> Text:
+    """Return a method's name, summary, paper and what it stores, as a paragraph."""
+    facts = [method["paper"], method["stores"] and f"It stores {method['stores']}"]
+    rest = plain("".join(f" {fact}." for fact in facts if fact), "dim")
+    return (
+        plain(short_name(method["name"]), "bold")
+        + plain(f" {method['summary']}", "not bold")
+        + rest
+    )
+
+
 def method_overview(method: dict[str, Any]) -> Group:
     """Return a method's entry in the list of methods, given the result of `describe_method`."""
     defaults = {key: option["default"] for key, option in method["options"].items()}
@@ -45,6 +56,27 @@ def method_details(method: dict[str, Any]) -> Group:
     readings = {f"  reading {n}": text for n, text in enumerate(method["readings"], 1)}
     facts = key_values(_facts(method) | readings)
     return Group(_title(method), facts, "", options_table(method["options"]))
+
+
+def preset_overview(preset: dict[str, Any]) -> Group:
+    """Return a protocol's paper and the defaults that it sets, given `describe_preset`'s result."""
+    axes = {k: v for k, v in preset["axes"].items() if k not in ("views", "order", "split")}
+    sizes = {f"sizes on {name}": each for name, each in preset["published_sizes"].items()}
+    of_methods = {
+        f"{key} in {method}": value
+        for method, options in preset["method_options"].items()
+        for key, value in options.items()
+    }
+    paper = [plain(preset["paper"], "italic")] if preset["paper"] else []
+    return Group(
+        _title(preset), *paper, config_line(axes | sizes | preset["training"] | of_methods)
+    )
+
+
+def preset_details(preset: dict[str, Any], options: dict[str, dict[str, Any]]) -> Group:
+    """Return `preset_overview`, and the protocol's `options` with the preset's defaults."""
+    own = {key: option | {"default": preset["axes"][key]} for key, option in options.items()}
+    return Group(preset_overview(preset), "", options_table(own))
 
 
 def finding_line(finding: dict[str, str]) -> Text:

@@ -1,68 +1,160 @@
-"""The table of a run's classes: which were forgotten, and where their nodes went."""
+"""Reports on classes: which were forgotten, where their nodes went, and which nodes those are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
+from typing import Any
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ngil_tui.analysis.class_comparison import compare_classes, without_classes
 from ngil_tui.analysis.classes import Record
+from ngil_tui.analysis.diagnosis import Diagnosis
 from ngil_tui.analysis.report import Report
-from ngil_tui.common.text import MISSING, score
-from ngil_tui.render.tables import table
-from ngil_tui.render.text import plain
+from ngil_tui.common.text import MISSING, counted, score
+from ngil_tui.render.tables import key_values, table
+from ngil_tui.render.text import plain, sparkline
 
-_WORST_NAMED = _DESTINATIONS_SHOWN = 3
+_DESTINATIONS_SHOWN = 3
+_SPARKLINE_WIDTH = 12
 _LEGEND = (
     "Test nodes in the {view} view. learnt and final are the recall after the class's first task "
-    "and now. lost counts the nodes that were right when their task ended and are wrong at the "
-    "run's end, in its headline view."
+    "and after task {after}, and recall is its course. lost counts the nodes that were right when "
+    "their task ended and are wrong at the run's end, in its headline view."
+)
+NODES_LEGEND = (
+    "The top features are those that are the most standard deviations above their mean. Neighbours "
+    "are counted by their true class, in the whole graph."
 )
 
 
-def _destinations(record: Record, most: int) -> str:
-    wrong = islice(record["went_to"].items(), most)
-    return ", ".join(f"{name} {count / record['support']:.0%}" for name, count in wrong)
+def _shares(shares: Mapping[str, float], most: int | None = _DESTINATIONS_SHOWN) -> str:
+    return ", ".join(f"{name} {share:.0f}%" for name, share in islice(shares.items(), most))
 
 
-def _worst(records: Sequence[Record]) -> list[Text]:
-    forgotten = [each for each in records if (each["change"] or 0) < 0][:_WORST_NAMED]
-    if not forgotten:
-        return [Text("No class's recorded recall has fallen since it was learnt.")]
-    lines = [Text("Most forgotten", "bold")]
-    for each in forgotten:
-        name, count = next(iter(each["went_to"].items()))
-        lines.append(
-            plain(
-                f"{each['name']}: recall {score(each['recall_when_learnt'])} → "
-                f"{score(each['recall'])}; {count:,} of its {each['support']:,} test nodes went "
-                f"to {name}."
-            )
+def _went_to(record: Record) -> dict[str, float]:
+    return {name: 100 * count / record["support"] for name, count in record["went_to"].items()}
+
+
+def _number(text: str, style: str = "") -> Text:
+    return Text(text, style, justify="right")
+
+
+def class_cells(record: Record) -> dict[str, Text]:
+    """Return the cells of one of `Diagnosis.classes`, by column."""
+    recalls = [recall for recall in record["recalls"] if recall is not None]
+    return {
+        "class": plain(record["name"]),
+        "learnt": _number(score(record["recall_when_learnt"])),
+        "final": _number(score(record["recall"])),
+        "change": _number(score(record["change"], signed=True), "bold"),
+        "recall": Text(sparkline(recalls, _SPARKLINE_WIDTH, (0, 100)) if recalls else ""),
+        "went to": plain(_shares(_went_to(record))),
+        "task": _number(str(record["task"])),
+        "nodes": _number(f"{record['support']:,}"),
+        "lost": _number(MISSING if record["lost"] is None else f"{record['lost']:,}"),
+        "F1": _number(score(record["f1"])),
+    }
+
+
+def class_details(record: Record) -> Table:
+    """Return all that is known of one class, with nothing shortened."""
+    course = enumerate(record["recalls"], 1)
+    wrong = (f"{name} {count:,}" for name, count in record["went_to"].items())
+    lost = "" if record["lost"] is None else f", of which {record['lost']:,} were lost"
+    return key_values(
+        {
+            "class": f"{record['name']}, with {counted(record['support'], 'test node')}{lost}",
+            "went to": ", ".join(wrong) or "no other class",
+            "by task": "  ".join(f"{t}:\u00a0{score(r)}" for t, r in course if r is not None),
+        }
+    )
+
+
+def sentences(diagnosis: Diagnosis) -> Text:
+    """Return a diagnosis as a paragraph."""
+    return plain(" ".join(diagnosis.sentences))
+
+
+def classes_legend(view: str, after: int) -> Text:
+    """Return the explanation of the columns of `class_cells`."""
+    return Text(_LEGEND.format(view=view, after=after), "dim")
+
+
+def classes_report(report: Report, diagnosis: Diagnosis, view: str, after: int | None) -> Group:
+    """Return what `ngil show --classes` prints."""
+    if not diagnosis.classes:
+        return Group(
+            sentences(diagnosis), Text("" if report.has_evidence else report.why_no_evidence)
         )
-    return lines
+    rows, result = list(map(class_cells, diagnosis.classes)), table()
+    for column, cell in rows[0].items():
+        folds = column in ("class", "went to")
+        result.add_column(
+            column, justify=cell.justify or "left", overflow="fold", no_wrap=not folds
+        )
+    for row in rows:
+        result.add_row(*row.values())
+    legend = classes_legend(view, after or len(report.results))
+    return Group(sentences(diagnosis), "", result, legend)
 
 
-def _table(records: Sequence[Record]) -> Table:
-    result = table("class", right=("task", "nodes", "learnt", "final", "change", "lost", "F1"))
+def comparison_of_classes(
+    sides: Mapping[str, Sequence[Report]],
+    view: str | None,
+    after: int | None = None,
+    only: Sequence[str] | None = None,
+) -> Group:
+    """Return the table of `compare_classes`, for all classes or `only` those named."""
+    result = table("class", "", right=("recall", "Δ", "change"))
     result.add_column("went to", overflow="fold")
-    for each in records:
-        result.add_row(
-            plain(each["name"]),
-            str(each["task"]),
-            f"{each['support']:,}",
-            score(each["recall_when_learnt"]),
-            score(each["recall"]),
-            Text(score(each["change"], signed=True), "bold"),
-            MISSING if each["lost"] is None else f"{each['lost']:,}",
-            score(each["f1"]),
-            plain(_destinations(each, _DESTINATIONS_SHOWN)),
-        )
-    return result
+    for record in compare_classes(sides, view, after):
+        if only is None or record["name"] in only:
+            for place, (label, side) in enumerate(record["sides"].items()):
+                result.add_row(
+                    plain("" if place else record["name"], "bold"),
+                    plain(label, "dim"),
+                    Text(score(side["recall"]), "bold"),
+                    score(side["difference"], signed=True) if place else "",
+                    score(side["change"], signed=True),
+                    plain(_shares(side["went_to"], 2)),
+                )
+    mean = "mean " if any(len(reports) > 1 for reports in sides.values()) else ""
+    legend = (
+        f"The {mean}recall {f'after task {after}' if after else 'at the end'}, its difference Δ "
+        f"from {next(iter(sides))}, and its change since the class was learnt. The class that "
+        f"{next(iter(sides))} forgot most is first."
+    )
+    parts: list[RenderableType] = [result, plain(legend, "dim")] if result.row_count else []
+    return Group(*parts, *(plain(note, "dim") for note in without_classes(sides)[:3]))
 
 
-def classes_report(report: Report, records: Sequence[Record] | None, view: str) -> Group:
-    """Return what `ngil show --classes` prints. `records` is `report.forgotten` in `view`."""
-    if records is None:
-        return Group(Text(report.why_no_evidence))
-    return Group(*_worst(records), "", _table(records), Text(_LEGEND.format(view=view), "dim"))
+def node_cells(node: Record) -> dict[str, Text]:
+    """Return the cells of one of the nodes of `lost_nodes`, by column."""
+    features = (f"{name}={value:.3g}" for name, value in (node["features"] or {}).items())
+    neighbours = (f"{name} {count:,}" for name, count in (node["neighbours"] or {}).items())
+    none = MISSING if node["features"] is None else "none"
+    return {
+        "id": plain(node["id"]),
+        "now": plain(node["final_label"]),
+        "neighbours": plain(", ".join(neighbours) or none),
+        "top features": plain(", ".join(features) or none),
+    }
+
+
+def lost_sentence(found: Mapping[str, Any]) -> Text:
+    """Return how many nodes `lost_nodes` found, followed by its notes."""
+    count = counted(len(found["nodes"]), "test node")
+    sentence = f"Right when their task ended, and wrong at the end: {count} of {found['class']}."
+    return plain(" ".join([sentence, *found["notes"]]))
+
+
+def lost_report(found: Mapping[str, Any]) -> Group:
+    """Return what `ngil show --lost` prints, given the result of `lost_nodes`."""
+    if not (rows := list(map(node_cells, found["nodes"]))):
+        return Group(lost_sentence(found))
+    result = table(*rows[0])
+    for row in rows:
+        result.add_row(*row.values())
+    return Group(lost_sentence(found), "", result, Text(NODES_LEGEND, "dim"))

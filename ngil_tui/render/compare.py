@@ -24,13 +24,12 @@ def caption(report: Report) -> str:
     return f"{report.label} {method}" + (f" {run.name}" if run.name else "")
 
 
-def scores_table(comparison: Comparison, caption_width: int = 32) -> Table:
+def scores_table(comparison: Comparison) -> Table:
     """Return a table of each run's headline metrics, and their differences from the first run."""
     result = table(
         "run", right=[head for m in headline_metrics() for head in (m.list_heading, "Δ")]
     )
-    result.collapse_padding, captions = True, result.columns[0]
-    captions.no_wrap, captions.overflow, captions.max_width = True, "ellipsis", caption_width
+    result.collapse_padding = True
     changes = [None, *comparison.differences()]
     for report, change in zip(comparison.reports, changes, strict=True):
         cells: list[Text] = []

@@ -1,16 +1,31 @@
 """Terminal reports of a data set and its tasks."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 
 from ngil_tui.common.text import abbreviated
 from ngil_tui.render.tables import config_line, key_values, table
 from ngil_tui.render.text import plain
 
+_COUNTS = {
+    "nodes": "nodes",
+    "train": "train",
+    "validation": "val.",
+    "test": "test",
+    "edges": "edges\ninside",
+    "edges_to_earlier": "to\nearlier",
+    "edges_to_later": "to\nlater",
+}
+_ROOM_FOR_ONE_TABLE, _MOST_ALIKE = 90, 6
 
-def info_report(info: dict[str, Any]) -> RenderableType:
+
+def info_report(info: dict[str, Any], *, tasks_first: bool = False) -> RenderableType:
     """Return the report of `ngil data info`, given the result of `describe_data`."""
     title = plain(info["name"], "bold")
     if info["synthetic"]:
@@ -20,14 +35,45 @@ def info_report(info: dict[str, Any]) -> RenderableType:
         parts.append(plain(info["summary"]) + plain(f" {info['credit']}.", "dim"))
     if info["options"]:
         parts.append(config_line(info["options"]))
-    parts += ["", key_values(_facts(info))]
+    blocks: list[list[RenderableType]] = [[key_values(_facts(info))]]
     if info["tasks"]:
         axes = {key: info["axes"][key] for key in ("setting", "graph", "view")}
         heading = config_line({"protocol": info["protocol"], **axes, "seed": info["seed"]})
-        parts += ["", heading, _task_table(info["tasks"])]
+        blocks.insert(0 if tasks_first else 1, [heading, _TaskTables(info["tasks"])])
     if info["notes"]:
-        parts += ["", *(plain(note, "dim") for note in info["notes"])]
-    return Group(*parts)
+        blocks.append([plain(note, "dim") for note in info["notes"]])
+    return Group(*parts, *(part for block in blocks for part in ("", *block)))
+
+
+def unprepared_report(entry: dict[str, Any]) -> RenderableType:
+    """Return what is known of a data set without loading it, given its `list_datasets` entry."""
+    credit = plain(entry["credit"] and f" {entry['credit']}.", "dim")
+    sizes = {key: f"{entry[key]:,}" for key in ("nodes", "features", "classes") if entry[key]}
+    how = "" if entry["imported"] else "It is not prepared yet. Enter downloads or generates it."
+    title, about = plain(entry["name"], "bold"), plain(entry["summary"]) + credit
+    return Group(title, about, "", key_values(sizes), "", how)
+
+
+def preview_report(preview: dict[str, Any]) -> RenderableType:
+    """Return the report of `ngil data import --dry-run`, given the result of `preview_import`."""
+    parts: list[RenderableType] = [plain(preview["error"], "red")] if preview["error"] else []
+    for (role, file), columns in groupby(preview["columns"], itemgetter("table", "file")):
+        result = table(plain(f"{role}: {file}"), "becomes")
+        result.add_column("begins", ratio=1, no_wrap=True, overflow="ellipsis")
+        result.expand = True
+        for use, run in groupby(columns, itemgetter("use")):
+            alike = list(run)
+            shown = alike if len(alike) <= _MOST_ALIKE else alike[: _MOST_ALIKE - 1]
+            style = "dim" if use in (None, "not used") else "bold"
+            for each in shown:
+                values = plain(", ".join(each["values"]), "dim")
+                result.add_row(plain(each["column"]), plain(use or "?", style), values)
+            if more := len(alike) - len(shown):
+                result.add_row(plain(f"and {more:,} more", "dim"), plain(use or "?", style))
+        parts += [result, ""]
+    if "nodes" in preview:
+        parts.append(key_values(_facts(preview)))
+    return Group(*parts, *(plain(note, "dim") for note in preview.get("notes", ())))
 
 
 def import_report(imported: dict[str, Any]) -> RenderableType:
@@ -58,23 +104,24 @@ def _facts(info: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _task_table(tasks: list[dict[str, Any]]) -> Table:
-    texts = [key for key in ("period", "domain") if key in tasks[0]]
-    numbers = {
-        "nodes": "nodes",
-        "train": "train",
-        "validation": "val.",
-        "test": "test",
-        "edges": "edges\ninside",
-        "edges_to_earlier": "to\nearlier",
-        "edges_to_later": "to\nlater",
-    }
-    result = table("task", *texts, "classes", right=list(numbers.values()))
-    for number, task in enumerate(tasks, 1):
-        result.add_row(
-            str(number),
-            *(plain(task[key]) for key in texts),
-            plain(abbreviated(task["classes"])),
-            *(f"{task[key]:,}" for key in numbers),
-        )
-    return result
+@dataclass
+class _TaskTables:
+    """The classes and counts of the tasks: as one table, or as two if there is little room."""
+
+    tasks: list[dict[str, Any]]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        texts = [key for key in ("period", "domain", "classes") if key in self.tasks[0]]
+        if options.max_width >= _ROOM_FOR_ONE_TABLE:
+            yield self._table(texts, list(_COUNTS))
+        else:
+            yield from (self._table(texts, ["nodes"]), "", self._table([], list(_COUNTS)[1:]))
+
+    def _table(self, texts: Sequence[str], counts: list[str]) -> Table:
+        result = table("task", *texts, right=[_COUNTS[key] for key in counts])
+        result.columns[0].no_wrap = True
+        for number, task in enumerate(self.tasks, 1):
+            named = task | {"classes": ", ".join(task["classes"])}
+            numbers = (f"{task[key]:,}" for key in counts)
+            result.add_row(str(number), *(plain(named[key]) for key in texts), *numbers)
+        return result

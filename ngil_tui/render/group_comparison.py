@@ -22,7 +22,7 @@ from ngil_tui.analysis.wording import (
     difference_notes,
     formatted,
 )
-from ngil_tui.render.listing import mean_and_sd
+from ngil_tui.render.columns import mean_and_sd
 from ngil_tui.render.scatter import Scatter
 from ngil_tui.render.tables import table
 from ngil_tui.render.text import heading, plain

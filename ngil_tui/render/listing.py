@@ -4,69 +4,24 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from engine.evaluation.metrics import FAP, SECONDS, Metric, headline_metrics
-from engine.evaluation.seeds import Sample
+from engine.evaluation.metrics import headline_metrics
 from ngil_tui.analysis import coverage
-from ngil_tui.analysis.groups import cached_sample, finished_seeds
 from ngil_tui.analysis.report import caveats
-from ngil_tui.analysis.wording import WITH_SD, amount, formatted
 from ngil_tui.common import text
-from ngil_tui.render.tables import config_line
-from ngil_tui.render.text import plain, status_text
+from ngil_tui.render.columns import Column, run_cells
+from ngil_tui.render.text import plain
 from store.queries import Summary
-from store.references import label
 from store.tables import SLURM, QueueSettings, Status
 
 NOTICE = "#d99a00"
-
-
-def metric_columns() -> dict[str, Metric]:
-    """Return the metrics that a list of runs shows, by the heading of their column."""
-    return {metric.list_heading: metric for metric in headline_metrics()} | {"time": SECONDS}
-
-
-def column_of(metric: Metric) -> str:
-    """Return the heading of the column that shows `metric` in a list of runs."""
-    return "time" if metric is SECONDS else metric.list_heading or metric.name
-
-
-def _scores(extra: Sequence[Metric]) -> dict[str, Metric]:
-    """Return the metrics before the column of time, by heading."""
-    return {column_of(m): m for m in (*headline_metrics(), *extra) if m is not SECONDS}
-
-
-def _style(metric: Metric) -> str:
-    return "bold" if metric is FAP else ""
-
-
-def summary_cells(run: Summary, extra: Sequence[Metric] = ()) -> dict[str, Text]:
-    """Return a run's cells by column name, with a column for each of the `extra` metrics."""
-    config, mark = run.config, coverage.MARK if coverage.gaps_of(run) else ""
-    return {
-        "run": Text(label(run.id)),
-        "name": plain(run.name or ""),
-        "status": status_text(run.status),
-        "worker": plain(run.worker or "") if run.status == Status.RUNNING else Text(),
-        "method": plain(text.method_name(config, run.upper_bound) + mark),
-        "data": plain(text.short_name(config["dataset"])),
-        "protocol": plain(config["protocol"]),
-        "options": config_line(run.changes),
-        "tags": plain(", ".join(run.tags), "dim"),
-        "seed": Text(str(config["seed"])),
-        "tasks": Text(f"{run.tasks_done}/{run.task_count}" if run.task_count else ""),
-        **{
-            column: Text(formatted(run.metrics.get(m.name), m.unit), _style(m), justify="right")
-            for column, m in _scores(extra).items()
-        },
-        "time": Text(text.duration(run.seconds) if run.seconds else ""),
-    }
-
-
-_NUMBER_COLUMNS = ("#", "n", "seed", "tasks", *metric_columns())
 # The first two metrics are never dropped.
-_DROPPED_WHEN_NARROW = (*list(metric_columns())[2:], "tags", "tasks", "protocol")
-_CUT_WHEN_NARROW = ("name", "worker", "data", "method", "options")
-_LONGEST_CELL, _SHORTEST_CELL = 32, 6
+_LATER_METRICS = [metric.list_heading for metric in headline_metrics()[2:]]
+_DROPPED_WHEN_NARROW = (*_LATER_METRICS, "time", "tags", "tasks", "protocol")
+_CUT_WHEN_NARROW = (
+    *("name", "worker", "data", "method", "options", "note", "dataset"),
+    *("class", "went to", "id", "now", "neighbours", "top features", "command"),
+)
+_SHORT_ENOUGH, _SHORTEST_CELL = 32, 6
 
 
 def natural_widths(rows: Sequence[dict[str, Text]]) -> dict[str, int]:
@@ -74,11 +29,11 @@ def natural_widths(rows: Sequence[dict[str, Text]]) -> dict[str, int]:
     return {column: max(row[column].cell_len for row in rows) for column in rows[0]}
 
 
-def fit_widths(natural: dict[str, int], room: int | None) -> dict[str, int]:
+def fit_widths(natural: dict[str, int], room: int | None, *, drop: bool = True) -> dict[str, int]:
     """Return column widths that fit in `room`, or in any width if it is None.
 
-    Empty columns are always left out. If needed, the least important columns are left out too, and
-    then long text is shortened.
+    Empty columns are always left out. If needed, long text is shortened a little, then with `drop`
+    the least important columns are left out, and then text is shortened further.
     """
     widths = {column: max(width, len(column)) for column, width in natural.items() if width}
     if room is None:
@@ -87,16 +42,20 @@ def fit_widths(natural: dict[str, int], room: int | None) -> dict[str, int]:
     def excess() -> int:
         return sum(widths.values()) + 2 * (len(widths) - 1) - room
 
-    for column in widths.keys() & {"tags", *_CUT_WHEN_NARROW}:
-        widths[column] = min(widths[column], _LONGEST_CELL)
-    for column in _DROPPED_WHEN_NARROW:
+    def shorten(limit: int) -> None:
+        cut = [column for column in ("tags", *_CUT_WHEN_NARROW) if column in widths]
+        while (over := excess()) > 0 and cut:
+            longest, *others = sorted(cut, key=widths.__getitem__, reverse=True)
+            if widths[longest] <= limit:
+                break
+            second = widths[others[0]] - 1 if others else 0
+            widths[longest] = max(widths[longest] - over, second, limit)
+
+    shorten(_SHORT_ENOUGH)
+    for column in _DROPPED_WHEN_NARROW if drop else ():
         if excess() > 0:
             widths.pop(column, None)
-    cut = [column for column in _CUT_WHEN_NARROW if column in widths]
-    while (
-        excess() > 0 and cut and widths[widest := max(cut, key=widths.__getitem__)] > _SHORTEST_CELL
-    ):
-        widths[widest] -= 1
+    shorten(_SHORTEST_CELL)
     return widths
 
 
@@ -106,18 +65,18 @@ def row_line(cells: dict[str, Text], widths: dict[str, int]) -> Text:
     for column, width in widths.items():
         cell = cells[column].copy()
         cell.truncate(width, overflow="ellipsis")
-        cell.align("right" if column in _NUMBER_COLUMNS or cell.justify else "left", width)
+        cell.align("right" if cell.justify else "left", width)
         fitted.append(cell)
     return Text("  ").join(fitted)
 
 
 def list_lines(
-    runs: Sequence[Summary], room: int | None = None, extra: Sequence[Metric] = ()
+    runs: Sequence[Summary], columns: Sequence[Column], room: int | None, *, drop: bool = True
 ) -> Text:
     """Return a header and a line for each run. A Rich table takes a second for 1,000 rows."""
-    rows = [summary_cells(run, extra) for run in runs]
-    widths = fit_widths(natural_widths(rows), room)
-    header = {column: Text(column, "dim") for column in widths}
+    rows = [run_cells(run, columns) for run in runs]
+    widths = fit_widths(natural_widths(rows), room, drop=drop)
+    header = {column: Text(column, "dim", justify=rows[0][column].justify) for column in widths}
     lines = [row_line(row, widths) for row in [header, *rows]]
     notes = caveats(runs) + [coverage.MARK_NOTE] * any(map(coverage.gaps_of, runs))
     return Text("\n").join([*lines, *(Text(note, "dim") for note in notes)])
@@ -142,27 +101,3 @@ def _workers(settings: QueueSettings) -> Text:
     who = "cluster" if count is None else text.counted(count, "worker")
     where = settings.scheduler.rpartition("://")[2]
     return plain(f"{who} at {where}", NOTICE if settings.notices else "")
-
-
-def mean_and_sd(sample: Sample, style: str) -> Text:
-    """Return a cell with the mean in `style` and a dim ± sd, padded so that the means line up."""
-    has_sd = sample.sd is not None and sample.unit in WITH_SD
-    sd = f" ±{amount(sample.sd, sample.unit):>4}" if has_sd else " " * 6
-    mean = formatted(sample.mean, sample.unit)
-    return Text.assemble((mean, style), (sd, "not bold dim"), justify="right")
-
-
-def group_cells(runs: list[Summary], extra: Sequence[Metric] = ()) -> dict[str, Text]:
-    """Return the cells of one experiment's runs, with each score as mean ± sd over its seeds."""
-    group, cells = finished_seeds(runs), summary_cells(runs[0])
-    seconds = cached_sample(group, SECONDS).mean
-    return {
-        "run": Text(label(runs[0].id) + (f" +{len(runs) - 1}" if len(runs) > 1 else "")),
-        **{column: cells[column] for column in ("method", "data", "protocol", "options")},
-        "n": Text(str(len(group.by_seed))),
-        **{
-            column: mean_and_sd(cached_sample(group, m), _style(m))
-            for column, m in _scores(extra).items()
-        },
-        "time": Text("" if seconds is None else text.duration(seconds)),
-    }

@@ -9,6 +9,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 
 from engine.evaluation.metrics import Matrix, difference, forgetting
+from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report
 from ngil_tui.render.heatmap import Heatmap
 from ngil_tui.render.scales import ACCURACY, Scale
@@ -54,20 +55,28 @@ def kind_name(report: Report, kind: str) -> str:
     return report.score_name if kind == "accuracy" else kind
 
 
+def group_task_names(group: Group) -> list[str]:
+    """Return the name of each task of a group. With a shuffled class order they differ by seed."""
+    seeds = zip(*map(task_names, group.runs), strict=False)
+    return [names[0] if len(set(names)) == 1 else "differ by seed" for names in seeds]
+
+
 def run_panels(report: Report, view: str) -> list[Panel]:
     """Return the accuracy panel and the forgetting panel of a run in `view`."""
-    matrix, tasks = report.metrics(view).matrix, len(report.run.tasks)
+    matrix = [row["scores"] for row in report.rows(view)]
+    return _both_panels(report.score_name, matrix, task_names(report), view)
+
+
+def mean_panels(group: Group) -> list[Panel]:
+    """Return the accuracy panel and the forgetting panel of the means of a group's seeds."""
+    return _both_panels(group.first.score_name, group.matrix(), group_task_names(group), group.view)
+
+
+def _both_panels(score_name: str, matrix: Matrix, names: list[str], view: str) -> list[Panel]:
     [drops], scale = on_one_scale([matrix], "forgetting")
     return [
-        Panel(
-            report.score_name.capitalize(),
-            matrix,
-            tasks,
-            ACCURACY,
-            f"{view} view",
-            task_names(report),
-        ),
-        Panel("Forgetting", drops, tasks, scale),
+        Panel(score_name.capitalize(), matrix, len(names), ACCURACY, f"{view} view", names),
+        Panel("Forgetting", drops, len(names), scale),
     ]
 
 

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rich.columns import Columns
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from engine.config.run import section_of
 from engine.evaluation.metrics import (
     FAP,
     PARAMETERS,
@@ -16,6 +19,7 @@ from engine.evaluation.metrics import (
     summary_metrics,
 )
 from engine.scenario.checks import tasks_text
+from engine.scenario.protocol import explain_view
 from ngil_tui.analysis.report import Report, caveats
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
@@ -27,13 +31,19 @@ from store.references import label
 from store.tables import RESUMABLE, Run, Status, TaskResult
 
 
+def experiment(run: Run) -> Text:
+    """Return one line with what a run's seeds share: the method, data and changed options."""
+    return Text("  ").join([plain(_method_and_data(run), "not bold"), config_line(run.changes)])
+
+
+def _method_and_data(run: Run) -> str:
+    method, data = text.method_name(run.config, run.upper_bound), run.config["dataset"]
+    return f"{method} on {text.short_name(data)} · protocol {run.config['protocol']}"
+
+
 def title(run: Run) -> Text:
     """Return one line with a run's label, name, method, data, status and changed options."""
-    config = run.config
-    facts = (
-        f"{text.method_name(config, run.upper_bound)} on {text.short_name(config['dataset'])}"
-        f" · protocol {config['protocol']} · seed {config['seed']}"
-    )
+    facts = f"{_method_and_data(run)} · seed {run.config['seed']}"
     name = [plain(run.name, "bold")] if run.name else []
     parts = [Text(label(run.id), "bold"), *name, plain(facts), status_text(run.status)]
     return Text("  ").join([*parts, config_line(run.changes)] if run.changes else parts)
@@ -89,10 +99,12 @@ def run_notes(report: Report, view: str) -> list[str]:
 def views_table(report: Report) -> Table:
     """Return a table of the run's score metrics in every stored view, without undefined ones."""
     result = table("view", right=report.views)
+    result.columns[0].no_wrap = True
+    result.add_column(style="dim", overflow="fold")
     for m in (*score_metrics(), FAP.validation):
         values = [report.value(m, view) for view in report.views]
         if any(value is not None for value in values):
-            result.add_row(m.label, *(formatted(value, m.unit) for value in values))
+            result.add_row(m.label, *(formatted(value, m.unit) for value in values), m.full_name)
     return result
 
 
@@ -124,7 +136,7 @@ def facts(report: Report) -> Table:
             sizes = map(text.size, (last.model_bytes, last.memory_bytes))
             rows["state"] = "model {}, memory {}".format(*sizes)
         rows["cost"] = f"{text.duration(run.seconds)}, peak memory {text.size(peak)}"
-    if report.results and "confusion" not in report.rows()[-1]:
+    if report.results and not report.has_evidence:
         rows["classes"] = report.why_no_evidence
     rows |= {m.name: formatted(report.value(m), m.unit) for m in own_metrics(report.results)}
     if run.worker:
@@ -134,15 +146,31 @@ def facts(report: Report) -> Table:
     return key_values(rows)
 
 
-def detail_parts(report: Report, view: str | None) -> list[RenderableType]:
-    """Return what `details` adds to the overview: all views, the config, facts and tasks."""
+def options_parts(run: Run) -> list[RenderableType]:
+    """Return a run's options: those that depart from the defaults, and then the others by group."""
+    groups: dict[str, dict[str, Any]] = {"Changed from the defaults": run.changes}
+    for key, value in run.config.items():
+        if key not in run.changes and value is not None:
+            groups.setdefault(section_of(key), {})[key] = value
     parts: list[RenderableType] = []
+    for name, options in groups.items():
+        pairs = (config_line({key: value}) for key, value in options.items())
+        listed = Columns(pairs, padding=(0, 2)) if options else Text("No option was changed.")
+        parts += [Text(name, "bold"), Padding(listed, (0, 0, 0, 2), expand=False)]
+    return parts
+
+
+def detail_parts(report: Report, view: str | None) -> list[RenderableType]:
+    """Return what `details` adds to the overview: a diagnosis, options, views and tasks."""
+    said = report.diagnosis(view).sentences
+    parts: list[RenderableType] = [plain(" ".join(said)), ""] if said else []
+    parts += [*options_parts(report.run), ""]
     if report.results:
-        parts.append(views_table(report))
+        notes = [*map(explain_view, report.views)]
         if "local" in report.views and (view or report.headline_view) != "local":
-            parts.append(Text(text.LOCAL_NOTE, "dim"))
-        parts.append("")
-    parts += [config_line(report.run.config), "", facts(report)]
+            notes.append(text.LOCAL_NOTE)
+        parts += [views_table(report), Text(" ".join(notes), "dim"), ""]
+    parts.append(facts(report))
     if report.run.tasks:
         parts += ["", tasks_table(report.run.tasks, report.results)]
     return parts

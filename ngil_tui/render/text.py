@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import cycle
+from string import ascii_letters
 from typing import TypeVar
 
 from rich.text import Text
@@ -11,6 +12,7 @@ from ngil_tui.common.text import printable
 Curve = TypeVar("Curve")
 # Okabe and Ito's colours, without the two that are hard to see on white or on black.
 _CURVE_COLOURS = ("#3f9fdc", "#e69f00", "#00a67a", "#cc79a7", "#d55e00", "#8c8c8c")
+_CURVE_MARKERS = "●■▲◆▼✚✖" + ascii_letters
 _STATUS_STYLES = {
     "queued": ("○", "dim"),
     "running": ("▶", "#3b9ae1"),
@@ -39,7 +41,7 @@ def status_text(status: str) -> Text:
 
 def curve_styles(curves: Iterable[Curve]) -> list[tuple[Curve, str, str]]:
     """Return each curve with a colour and a marker, so that colour is not the only cue."""
-    return list(zip(curves, cycle(_CURVE_COLOURS), cycle("●■▲◆▼✚✖")))
+    return list(zip(curves, cycle(_CURVE_COLOURS), cycle(_CURVE_MARKERS)))
 
 
 def bar(share: float, width: int) -> Text:
@@ -50,10 +52,9 @@ def bar(share: float, width: int) -> Text:
     )
 
 
-def sparkline(values: list[float], width: int) -> str:
-    """Return `values` as at most `width` block characters, scaled to their range."""
-    shown = (
-        [values[i * len(values) // width] for i in range(width)] if len(values) > width else values
-    )
-    low, span = min(shown), (max(shown) - min(shown)) or 1
-    return "".join("▁▂▃▄▅▆▇█"[round(7 * (value - low) / span)] for value in shown)
+def sparkline(values: list[float], width: int, ends: tuple[float, float] | None = None) -> str:
+    """Return `values` as at most `width` block characters, scaled to `ends` or to their range."""
+    last = len(values) - 1
+    shown = [values[i * last // (width - 1)] for i in range(width)] if last >= width else values
+    low, high = ends or (min(shown), max(shown))
+    return "".join("▁▂▃▄▅▆▇█"[round(7 * (value - low) / ((high - low) or 1))] for value in shown)

@@ -8,26 +8,28 @@ from pathlib import Path
 
 import pytest
 
+from engine.methods.catalog import BUILT_IN
 from tests.support.graphs import synthetic, write_npz
 
 RELEASE = "f48cfff"
+METHODS = [name for name in BUILT_IN if name != "prototypes"]
 
 
 @pytest.mark.slow
-def test_regnn_and_ridge_on_wide_features_repeat_their_stored_runs(tmp_path, ngil):
+def test_every_method_on_wide_features_repeats_its_stored_run(tmp_path, ngil):
     archive, source, home = tmp_path / "old.zip", tmp_path / "old", tmp_path / "old-home"
     export = ["git", "archive", "--output", archive, RELEASE]
     if not shutil.which("git") or subprocess.run(export, cwd=Path(__file__).parents[2]).returncode:
         pytest.skip(f"needs a clone that has commit {RELEASE}")
     shutil.unpack_archive(archive, source)
     graph = write_npz(tmp_path / "wide.npz", synthetic(features=1400))
-    flags = ["--method", "regnn,ridge", "--dataset", graph, "--epochs", "1", "--threads", "1"]
+    shared = ["--dataset", graph, "--epochs", "2", "--hidden", "8", "--threads", "1"]
     settings = os.environ | {"PYTHONPATH": str(source), "NGIL_HOME": str(home)}
-    subprocess.run(
-        [sys.executable, "-P", "-m", "ngil_tui", "run", *flags], env=settings, check=True
-    )
+    for grid in ([",".join(METHODS)], ["regnn,glnn", "--set", "ssrm=10"]):
+        command = [sys.executable, "-P", "-m", "ngil_tui", "run", *shared, "--method", *grid]
+        subprocess.run(command, env=settings, check=True, capture_output=True)
 
-    for old in ("run1", "run2"):
+    for old in (f"run{number}" for number in range(1, len(METHODS) + 3)):
         new = ngil("rerun", old, "--home", home, "--json").json["name"]
         for command, flag in (("predict", "--probabilities"), ("show", "--losses")):
             then, now = (

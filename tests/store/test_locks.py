@@ -75,7 +75,7 @@ async def test_the_dashboard_names_the_holder_and_keeps_working(store, stop_a_wr
     with lifecycle.ownership(store) as owner:
         begin(store, owner)
         pid = stop_a_writer()
-        async with Dashboard(store).run_test() as pilot:
+        async with Dashboard(store, None).run_test() as pilot:
             while not told:
                 await pilot.pause(0.05)
             await pilot.press("x")

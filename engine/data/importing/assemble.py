@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from engine.data.datasets.named import SOURCES
 from engine.data.graph import UNLABELLED, Dataset, Graph, Times
 from engine.data.imported import check_name, save_imported
 from engine.data.importing import features
+from engine.data.importing.column_uses import UNUSED
 from engine.data.importing.edges import Ends, is_edge_header, read_edges
 from engine.data.importing.features import NamedMatrix
 from engine.data.importing.files import read_bytes
@@ -20,7 +22,8 @@ from engine.data.importing.nodes import NodeTable, find_columns, is_node_header
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, preview
 from engine.data.importing.times import read_times
-from engine.errors import UsageError
+from engine.data.info import describe_dataset
+from engine.errors import EngineError, UsageError
 
 _MIN_CLASS_SIZE = 3
 
@@ -35,20 +38,48 @@ class Imported:
 
 def import_graph(name: str, request: Request, replace: bool = False) -> Imported:
     """Read the files of `request`, and store the graph so that `--dataset NAME` finds it."""
-    if name in SOURCES:
-        raise UsageError(f"{name} is one of the named data sets. Choose another, as in my-{name}.")
-    check_name(name, replace)
+    _check_name(name, replace)
     imported = read_graph(request)
     save_imported(name, imported.dataset, replace)
     return imported
 
 
+def preview_import(name: str, request: Request, replace: bool = False) -> dict[str, Any]:
+    """Return what `import_graph` would do, and store nothing.
+
+    `columns` has the use of each column. Then there is the `error` that would stop the import, or
+    else the graph's description and the `notes`. Before an error, an undecided use is None.
+    """
+    request = dataclasses.replace(request)
+    try:
+        imported = _read(request)
+    except EngineError as error:
+        return {"name": name, "columns": request.uses.described(None), "error": str(error)}
+    found = {"name": name, "columns": request.uses.described(UNUSED), "notes": imported.notes}
+    try:
+        _check_name(name, replace)
+    except UsageError as error:
+        return found | {"error": str(error)}
+    return found | describe_dataset(imported.dataset) | {"error": None}
+
+
+def _check_name(name: str, replace: bool) -> None:
+    if name in SOURCES:
+        raise UsageError(f"{name} is one of the named data sets. Choose another, as in my-{name}.")
+    check_name(name, replace)
+
+
 def read_graph(request: Request) -> Imported:
     """Read the files of `request` into a data set, without storing it."""
-    notes: list[str] = []
     # The copy starts with no record of which options were used.
-    request = dataclasses.replace(request)
+    return _read(dataclasses.replace(request))
+
+
+def _read(request: Request) -> Imported:
+    notes: list[str] = []
     node_table, edge_table = _tables(request, notes)
+    request.uses.note("nodes", node_table, {})
+    request.uses.note("edges", edge_table, {})
     nodes = find_columns(node_table, request, edge_table.columns, notes)
     labels, class_names = read_labels(nodes.table, nodes.label, request, notes)
     ends, ids = read_edges(edge_table, nodes.ids, request, notes)

@@ -70,6 +70,7 @@ def read_edges(table: Table, ids: Texts, request: Request, notes: list[str]) -> 
         )
     if table.names is None:
         table = _below_unknown_header(table, columns, ids, notes)
+    request.uses.note("edges", table, dict(zip(columns, ("source", "target"), strict=True)))
     for column in columns:
         if (empty := is_empty(table.columns[column])).any():
             problem = f"{table.title(column)} is empty. Give the edge both ends, or delete it"

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from engine.data.graph import Features, Ids
 from engine.data.importing import files
+from engine.data.importing.column_uses import FEATURE, UNUSED
 from engine.data.importing.formats import GRAPHML_NODE, read_table
 from engine.data.importing.leaks import copied_columns, equal_columns, recoded_labels
 from engine.data.importing.nodes import ID_NAMES, NodeTable, without_repeats
@@ -82,6 +83,9 @@ def read_features(
         present = np.ones(len(nodes.table), bool)
     if block.listed:
         return block
+    role, numbers = "features" if request.features else "nodes", block.numbers
+    places = [] if numbers is None else (numbers - 1).tolist()
+    request.uses.change(role, dict.fromkeys(places, FEATURE))
     copies = dict(equal_columns(block.matrix, nodes, labels, present))
     is_kept = request.columns is not None
     for column, role in copies.items():
@@ -95,6 +99,7 @@ def read_features(
         )
     if is_kept or not copies:
         return block
+    request.uses.change(role, {places[column]: UNUSED for column in copies if places})
     return block.select(np.delete(np.arange(block.matrix.shape[1]), list(copies)))
 
 
@@ -287,6 +292,7 @@ def _read_table(
         notes.append(f"{path.name}: took {table.where(0)} as the header.")
         table = table.below_header(0)
     table = without_repeats(table, id_, notes)
+    request.uses.note("features", table, {id_: "id"})
     roles = copied_columns(table, id_, nodes, request)
     for column, role in roles.items():
         if column != id_ and request.columns is None:

@@ -81,6 +81,7 @@ def find_columns(
         notes.append(f"{table.path.name}: took {table.where(0)} as the header.")
         table = table.below_header(0)
     id_, width = id_column(table, request), len(table.columns)
+    request.uses.note("nodes", table, {id_: "id"})
     if request.label is None and width != 2 and not request.no_labels:
         known = f" Its columns are {preview(table.names, 12)}." if table.names else ""
         raise UsageError(
@@ -96,6 +97,10 @@ def find_columns(
                 f"In {table.path}, {table.title(label)} cannot hold both the {role} and the "
                 f"labels. Columns count from 1; check --label and {flag}."
             )
+    roles = {
+        column: use for column, use in ((time, "time"), (label, "class")) if column is not None
+    }
+    request.uses.change("nodes", roles)
     if (empty := is_empty(table.columns[id_])).any():
         raise table.error_at(
             int(empty.argmax()), f"{table.title(id_)} has no id. Fill it or check --id"

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from engine.data.importing.column_uses import ColumnUses
+
 _NO_LABELS = "no labels were read"
 _WHY_UNUSED = {
     "class_order": _NO_LABELS,
@@ -51,6 +53,7 @@ class Request:
     date_format: str | None = None
     encoding: str = "utf-8-sig"
     _used: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
+    uses: ColumnUses = field(default_factory=ColumnUses, init=False, repr=False, compare=False)
 
     def use(self, option: str) -> Any:
         """Return the value of `option`, and record that it applies to the files."""

@@ -72,6 +72,11 @@ class Table:
         columns = [column.filter(chosen) for column in self.columns]
         return replace(self, columns=columns, locations=self.locations[kept])
 
+    def head(self, rows: int) -> "Table":
+        """Return a copy of the first `rows` rows, which does not keep the others in memory."""
+        columns = [pa.array(column[:rows].to_pylist(), pa.string()) for column in self.columns]
+        return replace(self, columns=columns, locations=self.locations[:rows].copy())
+
     def below_header(self, row: int) -> "Table":
         """Return the rows below `row`, with the cells of `row` as the column names."""
         columns = [column[row + 1 :] for column in self.columns]

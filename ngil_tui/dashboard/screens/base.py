@@ -7,10 +7,10 @@ from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from ngil_tui.common.text import counted, value_text
 from ngil_tui.dashboard.screens.dialogs import Confirm, EditLabels
+from ngil_tui.dashboard.widgets.key_bar import KeyBar
 from ngil_tui.dashboard.widgets.top_bar import TopBar
 from ngil_tui.jobs import control
 from ngil_tui.render.listing import queue_state
@@ -21,7 +21,7 @@ from store.tables import ACTIVE, RESUMABLE
 if TYPE_CHECKING:
     from ngil_tui.dashboard.app import Dashboard
 
-_CLONED_AS_TYPED = ("method", "dataset", "protocol", "seed", "device")
+_CLONED_AS_TYPED = ("method", "dataset", "protocol", "seed")
 MOST_COMPARED = 50
 """How many runs can be compared one by one. More are compared as groups."""
 BACK = Binding("escape", "app.pop_screen", "Back", tooltip="Go back")
@@ -45,7 +45,7 @@ class LiveScreen(Screen[None]):
     def compose(self) -> ComposeResult:
         yield TopBar()
         yield from self.body()
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyBar()
 
     def body(self) -> ComposeResult:
         """Yield the widgets between the top bar and the footer."""
@@ -54,6 +54,14 @@ class LiveScreen(Screen[None]):
     def redraw(self) -> None:
         """Update the widgets. Called when the screen is shown, and when the store changes."""
         pass
+
+    def targets(self) -> list[int]:
+        """Return the ids of the runs that a key or a job acts on."""
+        return []
+
+    def job_values(self) -> dict[str, str]:
+        """Return what a job's form should take from this screen, such as its view, by field."""
+        return {}
 
     def on_mount(self) -> None:
         self.app.changed.subscribe(self, self._follow)
@@ -72,10 +80,6 @@ class ActsOnRuns(LiveScreen):
     """A screen with the actions of `RUN_KEYS`, and those that remove and restore runs."""
 
     _enabled: tuple[bool, bool] = (False, False)
-
-    def targets(self) -> list[int]:
-        """Return the ids of the runs that a key acts on."""
-        raise NotImplementedError
 
     def _targets_in(self, states: Sequence[str]) -> list[int]:
         runs = self.app.index.runs
@@ -97,7 +101,7 @@ class ActsOnRuns(LiveScreen):
             run = self.app.index.runs[targets[0]]
             chosen = {key: str(run.config[key]) for key in _CLONED_AS_TYPED}
             changes = {key: value_text(value) for key, value in run.changes.items()}
-            self.app.open("new_run:NewRunScreen", chosen | changes)
+            self.app.open("new_run:NewRunScreen", chosen | changes, run.id)
 
     def action_cancel(self) -> None:
         """Cancel the targets that are running or waiting."""

@@ -1,34 +1,48 @@
-"""The screen of one run's classes."""
+"""The screens that say why a run forgot: its classes, and the nodes that one class lost."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from textual.app import ComposeResult
+from rich.console import Group, RenderableType
+from rich.text import Text
+from textual import work
 from textual.binding import Binding, BindingType
-from textual.widgets import Static
+from textual.content import Content
 
-from ngil_tui.dashboard.screens.base import BACK, LiveScreen
-from ngil_tui.dashboard.widgets.basic import next_after, pane
-from ngil_tui.dashboard.widgets.preview import RunHeading
-from ngil_tui.render.classes import classes_report
+from ngil_tui.analysis.classes import Record
+from ngil_tui.common.text import printable
+from ngil_tui.dashboard.screens.table import TableScreen
+from ngil_tui.dashboard.widgets.basic import next_after
+from ngil_tui.render import classes as render
+from ngil_tui.render.columns import Cells
+from ngil_tui.render.compare import caption
+from ngil_tui.render.tables import key_values
+from ngil_tui.render.text import plain
+from store.references import label
 
 
-class ClassesScreen(LiveScreen):
-    """Shows which of a run's classes were forgotten and where their nodes went, as it trains."""
+class ClassesScreen(TableScreen):
+    """Diagnoses `task` after the task `after`, or else the whole run, and lists the classes."""
 
-    AUTO_FOCUS = "#classes"
     BINDINGS: ClassVar[list[BindingType]] = [
-        BACK,
+        Binding("enter", "nodes", "Lost nodes", tooltip="Show the nodes that this class lost"),
         Binding("v", "next_view", "View", tooltip="Show the classes in the next view"),
+        Binding("c", "all_classes", "All classes", tooltip="Show the classes of all tasks"),
     ]
 
-    def __init__(self, run_id: int, view: str | None) -> None:
+    def __init__(
+        self, run_id: int, view: str | None, task: int | None = None, after: int | None = None
+    ) -> None:
         super().__init__()
-        self.run_id, self.view = run_id, view
+        self.run_id, self.view, self.cell = run_id, view, (task, after)
+        self.records: list[Record] = []
         self._drawn: object = None
+        self._legend = Text()
 
-    def body(self) -> ComposeResult:
-        yield RunHeading()
-        yield pane("classes", "Classes")
+    def targets(self) -> list[int]:
+        return [self.run_id]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return action != "all_classes" or any(self.cell)
 
     def action_next_view(self) -> None:
         """Show the classes in the next stored view."""
@@ -36,10 +50,74 @@ class ClassesScreen(LiveScreen):
         self.view = next_after(views, self.view or views[0])
         self.redraw()
 
+    def action_all_classes(self) -> None:
+        """Show the classes of all tasks, after the last one."""
+        self.cell = None, None
+        self.refresh_bindings()
+        self.redraw()
+
+    def on_run_table_opened(self) -> None:
+        self.action_nodes()
+
+    def action_nodes(self) -> None:
+        """Open the lost nodes of the class under the cursor."""
+        if self.table.current is not None:
+            name = self.records[self.table.current]["name"]
+            self.app.push_screen(LostNodesScreen(self.run_id, name))
+
     def redraw(self) -> None:
         report = self.app.index.report(self.run_id)
-        view = self.view or report.headline_view
-        self.query_one(RunHeading).show(report, view)
-        if self._drawn != (state := (view, report.run.tasks_done, report.run.status)):
-            self._drawn, records = state, report.forgotten(self.app.store, view)
-            self.query_one("#classes Static", Static).update(classes_report(report, records, view))
+        view, done = self.view or report.headline_view, len(report.results)
+        if self._drawn == (state := (view, done, report.run.status, self.cell)):
+            return
+        if max(each or 0 for each in self.cell) > done:  # A resumed run can lose its last task.
+            self.cell = None, None
+        self._drawn, diagnosis = state, report.diagnosis(view, *self.cell, self.app.store)
+        self.records = diagnosis.classes or []
+        self._legend = render.classes_legend(view, self.cell[1] or done)
+        title = f"{caption(report)} · {view} view"
+        self.query_one("#intro").border_title = Content(printable(title))
+        lacking = [] if report.has_evidence else [report.why_no_evidence]
+        self.intro.update(plain(" ".join([*diagnosis.sentences, *lacking])))
+        self.show_rows(len(self.records))
+
+    def cells_of(self, row: int) -> Cells:
+        return render.class_cells(self.records[row])
+
+    def details_of(self, row: int) -> RenderableType:
+        return Group(render.class_details(self.records[row]), self._legend)
+
+
+class LostNodesScreen(TableScreen):
+    """Lists the nodes of the class `name` that were right and are now wrong."""
+
+    def __init__(self, run_id: int, name: str) -> None:
+        super().__init__()
+        self.run_id, self.class_name = run_id, name
+        self.found: list[dict[str, Any]] = []
+
+    def targets(self) -> list[int]:
+        return [self.run_id]
+
+    def on_mount(self) -> None:
+        self.query_one("#intro").border_title = f"Lost nodes of {label(self.run_id)}"
+        self.intro.update(Text("Reading the graph…", "dim"))
+        self.show_rows(0)
+        self.load()
+
+    @work
+    async def load(self) -> None:
+        """Ask the planner for the nodes. Leaving the screen cancels that."""
+        reply = await self.app.planner.ask("lost", run_id=self.run_id, name=self.class_name)
+        self.intro.update(
+            plain(reply["error"]) if "error" in reply else render.lost_sentence(reply)
+        )
+        self.found = reply.get("nodes", [])
+        self.show_rows(len(self.found))
+
+    def cells_of(self, row: int) -> Cells:
+        return render.node_cells(self.found[row])
+
+    def details_of(self, row: int) -> RenderableType:
+        texts = {column: cell.plain for column, cell in self.cells_of(row).items()}
+        return Group(key_values(texts), Text(render.NODES_LEGEND, "dim"))

@@ -8,30 +8,31 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
-from engine.evaluation.metrics import FAP, Metric, headline_metrics
+from engine.evaluation.metrics import FAP, headline_metrics
 from ngil_tui.analysis.group_comparison import GroupComparison, Section, caveats_of
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report, load_reports, metrics_of
+from ngil_tui.analysis.wording import explained
 from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import BACK, MOST_COMPARED
-from ngil_tui.dashboard.screens.compare import ComparisonScreen
-from ngil_tui.dashboard.screens.dialogs import ChooseMetric
+from ngil_tui.dashboard.screens.compare import CLASSES, ComparisonScreen
+from ngil_tui.dashboard.screens.dialogs import Choose, metric_choices
 from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
 from ngil_tui.dashboard.widgets.chart import Chart, Series
 from ngil_tui.dashboard.widgets.costs import Costs
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.render import group_comparison as render
-from ngil_tui.render.panels import Panel, difference_panel, kind_name, on_one_scale, task_names
+from ngil_tui.render.panels import (
+    Panel,
+    difference_panel,
+    group_task_names,
+    kind_name,
+    on_one_scale,
+)
 from ngil_tui.render.text import plain
 
-_MOST_CURVES = 12
-
-
-def _task_names(group: Group) -> list[str]:
-    """Return the name of each task. With a shuffled class order they differ by seed."""
-    seeds = zip(*map(task_names, group.runs), strict=False)
-    return [names[0] if len(set(names)) == 1 else "differ by seed" for names in seeds]
+_MOST_CURVES, _MOST_SIDES = 12, 4
 
 
 class GroupsScreen(ComparisonScreen):
@@ -40,6 +41,7 @@ class GroupsScreen(ComparisonScreen):
     AUTO_FOCUS = "#scores"
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
+        CLASSES,
         Binding("b", "next_baseline", "Baseline", tooltip="Make the next group the baseline"),
         Binding("o", "next_other", "Other", tooltip="Compare the next group with the baseline"),
         Binding("m", "next_metric", "Metric", tooltip="Test and plot the next headline metric"),
@@ -64,6 +66,7 @@ class GroupsScreen(ComparisonScreen):
         yield Pages(
             pane("scores", "Scores", subtitle="mean ± sd over n seeds"),
             HeatmapRow(3, cursor=True, id="heatmaps"),
+            pane("classes", "Classes"),
             Costs(id="costs", classes="pane"),
             Chart("", id="curves"),
         )
@@ -87,6 +90,13 @@ class GroupsScreen(ComparisonScreen):
         groups_needed = {"next_view": 1, "next_baseline": 2, "next_other": 3}
         return sections > 1 if action == "next_section" else groups >= groups_needed.get(action, 0)
 
+    def job_values(self) -> dict[str, str]:
+        return super().job_values() | ({"against": self._baseline} if self._baseline else {})
+
+    def on_pages_turned(self) -> None:
+        if self.comparison.sections and self.query_one(Pages).current == "classes":
+            self.draw()
+
     def action_next_baseline(self) -> None:
         """Make the next group the baseline."""
         self._baseline = next_after(self.section.groups, self.section.baseline).label
@@ -105,12 +115,13 @@ class GroupsScreen(ComparisonScreen):
     def action_choose_metric(self) -> None:
         """Ask which metric to test and plot."""
 
-        def show(metric: Metric | None) -> None:
-            self.metric = metric or self.metric
+        def show(name: str | None) -> None:
+            self.metric = metrics[name] if name else self.metric
             self.draw()
 
-        metrics = (each for each in metrics_of(self._scored()).values() if not each.is_cost)
-        self.app.push_screen(ChooseMetric(metrics, self.metric), show)
+        metrics = {name: m for name, m in metrics_of(self._scored()).items() if not m.is_cost}
+        choices = metric_choices(metrics.values())
+        self.app.push_screen(Choose("Metric", choices, self.metric.name), show)
 
     def action_next_section(self) -> None:
         """Show the next data set or protocol."""
@@ -151,7 +162,10 @@ class GroupsScreen(ComparisonScreen):
 
     def draw(self) -> None:
         sections = self.comparison.sections
-        self.query_one(Pages).visible = bool(sections)
+        pages = self.query_one(Pages)
+        if pages.visible != bool(sections):
+            pages.visible = bool(sections)
+            pages.turn_to(pages.current)
         self.refresh_bindings()
         show_texts(self, warnings=plain(" ".join(self.comparison.warnings())))
         if not sections:
@@ -167,10 +181,14 @@ class GroupsScreen(ComparisonScreen):
         scores = render.scores_table(section, [metric])
         tables = scores, Text(), render.differences_table(section, metric)
         notes = (
-            plain(note, "dim") for note in (*caveats_of([section]), *self.comparison.warnings())
+            plain(note, "dim")
+            for note in (explained([metric]), *caveats_of([section]), *self.comparison.warnings())
         )
         self.query_one("#scores Static", Static).update(Stack(*tables, *notes))
         self.query_one(HeatmapRow).show(self._panels())
+        self.draw_classes(
+            section.sides(None if len(section.groups) <= _MOST_SIDES else [self.other])
+        )
         self.query_one(Costs).show(section, metric)
         self._draw_curves()
 
@@ -196,7 +214,7 @@ class GroupsScreen(ComparisonScreen):
                 *(group.title, matrix, section.tasks, scale),
                 subtitle=f"{kind_name(group.first, self.kind)}, "
                 + counted(len(group.by_seed), "seed"),
-                task_names=_task_names(group),
+                task_names=group_task_names(group),
             )
             for group, matrix in zip(groups, matrices, strict=True)
         ]

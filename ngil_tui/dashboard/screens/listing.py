@@ -11,6 +11,8 @@ from ngil_tui.dashboard.screens.base import ActsOnRuns
 from ngil_tui.dashboard.widgets.preview import Preview
 from ngil_tui.dashboard.widgets.run_table import RunTable
 
+_MOST_AVERAGED = 20
+
 
 class ListingScreen(ActsOnRuns):
     """A table of runs with a preview. `EMPTY` is shown instead when there are no rows."""
@@ -41,6 +43,10 @@ class ListingScreen(ActsOnRuns):
         """Return the ids of the runs in the row `key`."""
         return [key]
 
+    def previewed(self, key: int) -> list[int]:
+        """Return the run to preview for the row `key`, or the seeds to average."""
+        return [key]
+
     def targets(self) -> list[int]:
         """Return the runs of the marked rows, or else those of the row under the cursor."""
         keys = self.table.marked or ([] if self.table.current is None else [self.table.current])
@@ -56,14 +62,13 @@ class ListingScreen(ActsOnRuns):
 
     def follow_cursor(self) -> None:
         """Update the preview and the footer for the row under the cursor."""
-        key = self.table.current
-        self.query_one(Preview).show(None if key is None else self.app.index.report(key))
+        run_ids = [] if self.table.current is None else self.previewed(self.table.current)
+        reports = self.app.index.reports(run_ids[:_MOST_AVERAGED])
+        self.query_one(Preview).show(reports, len(run_ids))
         self.update_footer()
 
     def on_run_table_moved(self) -> None:
-        # The cursor is drawn first, as the preview's heatmaps take longer than a frame.
-        self.update_footer()
-        self.call_after_refresh(self.follow_cursor)
+        self.follow_cursor()
 
     def on_run_table_opened(self) -> None:
         self.action_open()

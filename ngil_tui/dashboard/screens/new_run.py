@@ -1,134 +1,103 @@
 """The form for new runs. The helper process `jobs.planner` lists its fields and checks them."""
 
 import re
-import shlex
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import work
-from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical
-from textual.widgets import Static
+from textual.message import Message
+from textual.widget import Widget
 
 from ngil_tui.common.text import KEY_FLAGS, counted
-from ngil_tui.dashboard.screens.base import BACK, LiveScreen
-from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
+from ngil_tui.dashboard.screens.form import Described, FormScreen
 from ngil_tui.dashboard.widgets.form_field import FormField
+from ngil_tui.render.catalog import method_summary
 from ngil_tui.render.runs import tasks_table
 from ngil_tui.render.text import plain
 
+HEADING = "New run"
 _FIRST_FIELDS = ("method", "dataset", "protocol", "seed")
+_NAME = "name "
+"""The key of the runs' name among the fields. A plugin may have an option that is called name."""
 _GRID_HINT = "Commas make a grid; seeds take ranges, as in 0-4."
 
 
-def command_line(values: dict[str, str], name: str) -> str:
-    """Return the `ngil queue add` command that queues the same runs as the form."""
-    words = ["ngil", "queue", "add"]
-    for key, text in values.items():
-        flag = "--seeds" if key == "seed" else f"--{key}"
-        words += [flag, text] if key in KEY_FLAGS else ["--set", f"{key}={text}"]
-    return shlex.join([*words, "--name", name] if name else words)
+class NewRunScreen(FormScreen):
+    """The form for new runs, filled in with `values` and the rest of the options of `cloned`."""
 
+    @dataclass
+    class Checked(Message):
+        """The planner has answered."""
 
-class NewRunScreen(LiveScreen):
-    """The form for new runs, filled in with `values`."""
+        reply: dict[str, Any]
 
-    AUTO_FOCUS = "Input"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "queue", "Queue", priority=True, tooltip="Queue these runs"),
-        Binding("ctrl+n", "next_choice", "Next choice", tooltip="Step through a field's choices"),
-        Binding("ctrl+y", "copy", "Copy command", tooltip="Copy the equivalent command"),
-        Binding("up,shift+tab", "app.focus_previous", show=False, priority=True),
-        Binding("down,tab", "app.focus_next", show=False, priority=True),
-        Binding("f1", "app.help", "Help", tooltip="List the keys of this screen"),
-        BACK,
-    ]
+    def __init__(self, values: dict[str, str] | None = None, cloned: int | None = None) -> None:
+        super().__init__(HEADING, {"method": "regnn"} | (values or {}))
+        self._cloned, self._keys, self._queueing = cloned, list[str](), False
 
-    def __init__(self, values: dict[str, str] | None = None) -> None:
-        super().__init__("new")
-        values = {"method": "regnn"} | (values or {})
-        self.fields = {key: FormField(key, values.pop(key, "")) for key in _FIRST_FIELDS}
-        self.name_field = FormField(
-            "name", help_="Optional. In a grid, the varying values are appended."
-        )
-        self._remembered = values
-        """The values of hidden fields. They are restored when their method is chosen again."""
-        self._layout: list[str] = []
-        self._checking = self._queueing = False
-
-    def body(self) -> ComposeResult:
-        verdict, tasks = Static("Loading the options…", id="verdict"), Static(id="tasks")
-        with Horizontal():
-            yield pane("form", "New run", *self.fields.values(), self.name_field, can_focus=False)
-            with Vertical(id="side"):
-                yield pane("about", "Option", can_focus=False)
-                yield pane("plan", "Preview", verdict, tasks, can_focus=False)
-        yield pane("command-pane", "Command", Static(id="command"), can_focus=False)
+    def first_widgets(self) -> list[Widget]:
+        self.verdict.update("Loading the options…")
+        blank = {"section": "", "help": "", "choices": [], "default": ""}
+        name = blank | {"help": "Optional. In a grid, the varying values are appended."}
+        return self.widgets_for(dict.fromkeys(_FIRST_FIELDS, blank) | {_NAME: name})
 
     @property
-    def values(self) -> dict[str, str]:
-        """The text of each filled field. Until the form has loaded, it includes initial values."""
-        typed = {key: field.value for key, field in self.fields.items() if field.value}
-        return typed if self._layout else typed | self._remembered
+    def options(self) -> dict[str, str]:
+        """The options that are filled in. Until the form has loaded, they include initial ones."""
+        typed = self.values if self._keys else self.remembered | self.values
+        return {key: value for key, value in typed.items() if key != _NAME}
 
-    def on_mount(self) -> None:
+    def words(self) -> list[str]:
+        words = ["queue", "add"]
+        for key, text in self.options.items():
+            flag = "--seeds" if key == "seed" else f"--{key}"
+            words += [flag, text] if key in KEY_FLAGS else ["--set", f"{key}={text}"]
+        return [*words, "--name", name] if (name := self.values.get(_NAME)) else words
+
+    def hint_for(self, field: FormField) -> str:
+        return f"{super().hint_for(field)} {_GRID_HINT * (field.key in _FIRST_FIELDS)}".strip()
+
+    def edited(self) -> None:
         self.check()
 
-    def on_input_changed(self) -> None:
-        self.check()
+    async def _complete_clone(self) -> None:
+        """Add the options of the cloned run that its stored changes lack, such as `threads`."""
+        if self._cloned is not None:
+            reply = await self.app.planner.ask("clone", run_id=self._cloned)
+            if self._cloned is not None:
+                own = {k: v for k, v in reply.get("values", {}).items() if k not in _FIRST_FIELDS}
+                self._cloned, self.remembered = None, self.remembered | own
 
-    def on_descendant_focus(self) -> None:
-        if field := self._focused_field():
-            choices = f" One of {', '.join(field.choices)}." if field.choices else ""
-            about = plain(field.help) + plain(
-                f"{choices} {_GRID_HINT * (field.key in _FIRST_FIELDS)}", "dim"
-            )
-            self.query_one("#about Static", Static).update(about)
-
-    def _focused_field(self) -> FormField | None:
-        parent = self.focused and self.focused.parent
-        return parent if isinstance(parent, FormField) else None
-
-    @work
+    @work(exclusive=True, group="check")
     async def check(self) -> None:
-        """Check the form in the background, and repeat if it was edited in the meantime."""
-        self._show_command()
-        if self._checking:
-            return
-        self._checking = True
-        asked = None
-        while asked != (asked := self._remembered | self.values):
-            reply = await self.app.planner.ask("check", values=asked)
-            if "fields" in reply:
-                await self._show_fields(reply["fields"])
-            self._show_verdict(reply)
-        self._checking = False
+        """Check the form in the background. A later edit cancels that."""
+        await self._complete_clone()
+        values = self.remembered | self.options
+        self.post_message(self.Checked(await self.app.planner.ask("check", values=values)))
 
-    async def _show_fields(self, described: dict[str, dict[str, Any]]) -> None:
-        if list(described) != self._layout:
-            form = self.query_one("#form")
-            others = [key for key in self.fields if key not in _FIRST_FIELDS]
-            self._remembered |= {key: value for key, value in self.values.items() if key in others}
-            self._layout = list(described)
+    async def on_new_run_screen_checked(self, checked: Checked) -> None:
+        if "fields" in checked.reply:
+            await self._show_fields(checked.reply["fields"])
+        self._show_reply(checked.reply)
+
+    async def _show_fields(self, described: Described) -> None:
+        form, gone = self.query_one("#form"), []
+        if list(described) != self._keys:
+            self._keys = list(described)
+            others = [key for key in self.fields if key not in (*_FIRST_FIELDS, _NAME)]
+            self.remembered |= {key: value for key, value in self.values.items() if key in others}
             gone = [*form.query(".section"), *(self.fields.pop(key) for key in others)]
-            added: list[Static | FormField] = []
-            section = None
-            for key in sorted(described, key=lambda key: described[key]["section"] == "Run"):
-                if key not in self.fields:
-                    if section != (section := described[key]["section"]):
-                        added.append(Static(section, classes="section"))
-                    self.fields[key] = FormField(key, self._remembered.pop(key, ""))
-                    added.append(self.fields[key])
+        ordered = sorted(described.items(), key=lambda pair: pair[1]["section"] == "Run")
+        if added := self.widgets_for(dict(ordered)):
             async with form.batch():
                 await form.remove_children(gone)
                 await form.mount_all(added)
-        for key, field in self.fields.items():
-            field.describe(described[key])
-        self.on_descendant_focus()
+            self.narrow()
+        self.show_help()
 
-    def _show_verdict(self, reply: dict[str, Any]) -> None:
+    def _show_reply(self, reply: dict[str, Any]) -> None:
         error, tasks = reply.get("error", ""), reply.get("tasks", [])
         for key, field in self.fields.items():
             named = re.search(rf"\b{re.escape(key)} =|{re.escape(repr(field.value))}", error)
@@ -138,39 +107,33 @@ class NewRunScreen(LiveScreen):
         else:
             verdict = Text(counted(reply["runs"], "run"), "bold")
             whose = "the first has " if reply["runs"] > 1 else ""
-            about = whose + counted(len(tasks), "task") if tasks else "queueing fetches the graph"
+            about = whose + counted(len(tasks), "task") if tasks else "queueing prepares the graph"
             verdict.append(f" · {about}", "not bold")
-        self.query_one("#verdict", Static).set_class(bool(error), "-failed").update(verdict)
-        parts: list[RenderableType] = [tasks_table(tasks)] if tasks else []
+        self.show_verdict(verdict, failed=bool(error))
+        parts: list[RenderableType] = list(map(method_summary, reply.get("methods", ())))
+        if tasks:
+            parts += ["", tasks_table(tasks)]
         if reply.get("leftover"):
             parts.append(plain(f"Leftover: {', '.join(reply['leftover'])}", "dim"))
-        self.query_one("#tasks", Static).update(Group(*parts))
-        self._show_command()
+        self.preview.update(Group(*parts))
+        self.show_command()
 
-    def _show_command(self) -> None:
-        show_texts(self, command=plain(command_line(self.values, self.name_field.value)))
-
-    def action_next_choice(self) -> None:
-        """Fill the focused field with its next choice."""
-        if (field := self._focused_field()) and (choices := field.choices):
-            field.input.value = next_after(choices, field.value or field.input.placeholder)
-            field.input.action_end()
-
-    def action_copy(self) -> None:
-        """Copy the equivalent command to the clipboard."""
-        self.app.copy_to_clipboard(command_line(self.values, self.name_field.value))
-        self.app.tell("Copied the command, if the terminal allows it.")
+    def submit(self) -> None:
+        if not self._queueing:
+            self._queueing = True
+            self.queue()
 
     @work
-    async def action_queue(self) -> None:
+    async def queue(self) -> None:
         """Queue the runs and show them, or show why they were refused."""
-        if self._queueing:
-            return
-        self._queueing = True
-        self.query_one("#verdict", Static).update("Queueing…")
-        reply = await self.app.queue_runs(self.values, self.name_field.value or None)
+        self.show_verdict(Text("Queueing…"))
+        await self._complete_clone()
+        reply = await self.app.queue_runs(self.options, self.values.get(_NAME))
         self._queueing = False
         if "error" in reply:
-            self._show_verdict(reply)
+            self._show_reply(reply)
+        elif "needs_job" in reply:
+            form = "new_run:NewRunScreen", self.values
+            self.app.start_job("Queue", self.words(), form, replace=self.is_active)
         elif self.is_active:
             self.app.show_queued(reply["new"] + reply["existing"])

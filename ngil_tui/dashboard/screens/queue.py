@@ -11,10 +11,10 @@ from textual.widgets import Static
 from ngil_tui.dashboard.screens.base import RUN_KEYS
 from ngil_tui.dashboard.screens.listing import ListingScreen
 from ngil_tui.dashboard.widgets.basic import show_texts
-from ngil_tui.dashboard.widgets.run_table import Cells
 from ngil_tui.jobs import control
 from ngil_tui.jobs.cluster.slurm_options import SlurmOptions
-from ngil_tui.render.listing import NOTICE, summary_cells
+from ngil_tui.render.columns import FACTS, Cells, run_cells
+from ngil_tui.render.listing import NOTICE
 from ngil_tui.render.runs import progress
 from ngil_tui.render.text import plain
 from store import queue
@@ -66,10 +66,10 @@ class QueueScreen(ListingScreen):
 
     def _cells(self, run_id: int) -> Cells:
         run = self.app.index.runs[run_id]
-        cells = summary_cells(run)
+        cells = run_cells(run, FACTS.values())
         running = run.status == Status.RUNNING
         return {
-            "#": Text(str(self.places.get(run_id, "")), "dim"),
+            "#": Text(str(self.places.get(run_id, "")), "dim", justify="right"),
             **{column: cells[column] for column in _COLUMNS},
             "progress": progress(run, run.task_count, 8, terse=True) if running else cells["tasks"],
         }

@@ -10,6 +10,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Static
 
 from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE
+from engine.scenario.protocol import explain_view
 from ngil_tui.analysis.report import Report
 from ngil_tui.dashboard.screens.base import BACK, RUN_KEYS, ActsOnRuns
 from ngil_tui.dashboard.widgets.basic import next_after, pane
@@ -55,7 +56,7 @@ class RunScreen(ActsOnRuns):
         yield Pages(
             HeatmapRow(cursor=True, id="heatmaps"),
             pane("details", "Details"),
-            Horizontal(*(Chart(m.heading, id=m.name) for m in _CHARTS), id="curves"),
+            Horizontal(*(Chart(m.spelt_out, id=m.name) for m in _CHARTS), id="curves"),
             Chart("Losses", logarithmic=True, id="losses"),
             pane("log", "Log"),
         )
@@ -67,11 +68,18 @@ class RunScreen(ActsOnRuns):
         """Show the scores of the next stored view."""
         views = self.app.index.report(self.run_id).views
         self.view = next_after(views, self.view or views[0])
+        self.app.explain(explain_view(self.view))
         self.redraw()
 
     def action_classes(self) -> None:
         """Open the table of the run's classes, in the view that is shown."""
         self.app.open("classes:ClassesScreen", self.run_id, self.view)
+
+    def on_heatmap_row_opened(self, cell: HeatmapRow.Opened) -> None:
+        self.app.open("classes:ClassesScreen", self.run_id, self.view, cell.task, cell.after)
+
+    def job_values(self) -> dict[str, str]:
+        return {"view": self.view} if self.view else {}
 
     def redraw(self) -> None:
         report = self.app.index.report(self.run_id)

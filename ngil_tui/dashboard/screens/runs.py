@@ -1,45 +1,29 @@
 """The screen that lists all runs."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
-from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.widgets import Input
+from textual.widgets import Input, Static
 
 from engine.errors import UsageError
-from engine.evaluation.metrics import FAF, FAP, Metric
+from engine.evaluation.metrics import FAF, FAP
+from ngil_tui.analysis.filters import save_filter
 from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_several_seeds
 from ngil_tui.analysis.sorting import stored_metrics
-from ngil_tui.common.text import counted, short_name
+from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS
-from ngil_tui.dashboard.screens.dialogs import ChooseMetric
+from ngil_tui.dashboard.screens.dialogs import Choose, ChooseSeveral, NamedFilters, metric_choices
 from ngil_tui.dashboard.screens.listing import ListingScreen
 from ngil_tui.dashboard.widgets.basic import next_after, show_texts
-from ngil_tui.dashboard.widgets.run_table import Cells, RunTable
-from ngil_tui.render.listing import column_of, group_cells, metric_columns, summary_cells
+from ngil_tui.dashboard.widgets.run_table import RunTable
+from ngil_tui.render import columns
+from ngil_tui.render.columns import Cells, Column
 from ngil_tui.render.text import plain
+from store import preferences
 from store.errors import StoreError
 from store.queries import Summary
 
-_METRICS = metric_columns()
-
-
-def _cached(name: str) -> Callable[[Summary], Any]:
-    return lambda run: run.metrics.get(name)
-
-
-_SORT_KEYS: dict[str, Callable[[Summary], Any]] = {
-    "run": lambda run: run.id,
-    **{column: _cached(metric.name) for column, metric in _METRICS.items()},
-    "method": lambda run: short_name(run.config["method"]),
-    "data": lambda run: short_name(run.config["dataset"]),
-    "protocol": lambda run: run.config["protocol"],
-    "seed": lambda run: run.config["seed"],
-    "status": lambda run: run.status,
-    "name": lambda run: run.name,
-}
 _MOST_GROUPED = 2000
 
 
@@ -55,6 +39,8 @@ class RunsScreen(ListingScreen):
         Binding("s", "sort_next", "Sort", show=False, tooltip="Sort by the next column"),
         Binding("S", "reverse", "Reverse", show=False, tooltip="Reverse the order"),
         Binding("M", "choose_metric", "Metric", show=False, tooltip="Show and sort by any metric"),
+        Binding("C", "choose_columns", "Columns", show=False, tooltip="Choose the list's columns"),
+        Binding("F", "named_filters", "Filters", show=False, tooltip="Keep or use a named filter"),
         Binding("g", "group", "Group", tooltip="Group by seed, as mean ± sd"),
         Binding("d", "remove", "Remove", show=False, tooltip="Remove runs, after asking"),
         Binding("u", "undo", "Undo", show=False, tooltip="Restore the runs that were removed last"),
@@ -63,8 +49,10 @@ class RunsScreen(ListingScreen):
     ]
     EMPTY = (
         "[b]No runs yet[/]\n\n"
-        "[b $primary]enter[/]  watch ReGNN learn handwritten digits; it needs no network\n"
-        "[b $primary]n[/]  choose a method and a graph yourself\n\n"
+        "[b $primary]c[/]  compare three methods on handwritten digits; it needs no network\n"
+        "[b $primary]enter[/]  watch ReGNN learn them\n"
+        "[b $primary]n[/]  choose a method and a graph yourself\n"
+        "[b $primary]I[/]  import a graph of your own\n\n"
         f"[dim]Runs are scored by {FAP.spelt_out}\nand {FAF.spelt_out}.[/]"
     )
 
@@ -72,31 +60,34 @@ class RunsScreen(ListingScreen):
         super().__init__("runs")
         self.filter = Input(placeholder="method=regnn fap>70", id="filter", compact=True)
         self.filter.cursor_blink = False
-        self.column, self.descending = "run", True
+        self.columns, self.sorted_by = columns.default_columns(), columns.FACTS["run"]
+        self.descending = True
         self.groups: dict[int, list[Summary]] | None = None
-        self.extra: list[Metric] = []
-        """The metric that the user added as a column, if any."""
         self._filter_error = ""
         self._first_run_asked = False
         self._drawn_revision = 0
 
     def above_table(self) -> ComposeResult:
         yield self.filter
+        yield Static(id="filter-error")
+
+    def on_mount(self) -> None:
+        with self.app.store.reading() as session:
+            if names := preferences.columns(session):
+                self._use_columns(columns.find_columns(session, names, strict=False))
 
     def runs_of(self, key: int) -> list[int]:
         return [run.id for run in self.groups[key]] if self.groups else [key]
 
-    @property
-    def _metrics(self) -> dict[str, Metric]:
-        return _METRICS | {column_of(metric): metric for metric in self.extra}
+    def previewed(self, key: int) -> list[int]:
+        finished = finished_seeds(self.groups[key]).runs if self.groups else []
+        return [run.id for run in finished] or [key]
 
     def redraw(self) -> None:
-        known = self.app.index.runs
-        self.set_empty(not known)
-        self._first_run_asked &= not known
-        runs = self._filtered()
-        metric = self._metrics.get(self.column)
-        value_of = _SORT_KEYS.get(self.column) or _cached(self.column)
+        index = self.app.index
+        self.set_empty(not index.runs)
+        self._first_run_asked &= not index.runs
+        runs, value_of, metric = self._filtered(), self.sorted_by.value, self.sorted_by.metric
         if self.groups is None:
             values = {run.id: value_of(run) for run in runs}
         else:
@@ -107,16 +98,19 @@ class RunsScreen(ListingScreen):
                 else value_of(group[0])
                 for key, group in self.groups.items()
             }
+        self.table.keep_marks(index.runs if self.groups is None else self.groups)
+        arrows = {self.sorted_by.heading: "▼" if self.descending else "▲"}
+        revised = [run.id for run in index.runs.values() if run.revision > self._drawn_revision]
+        is_partial = self.groups is None and self._drawn_revision
+        self.table.show(self._ranked(values), self._cells, arrows, revised if is_partial else None)
+        self._drawn_revision = index.revision if self.groups is None else 0
+        self.follow_cursor()
+
+    def _ranked(self, values: dict[int, Any]) -> list[int]:
+        """Return the keys in the order of their values. Those without one come last."""
         ranked = [key for key, value in values.items() if value is not None]
         ranked.sort(key=values.__getitem__, reverse=self.descending)
-        blank = [key for key, value in values.items() if value is None]
-        self.table.keep_marks(known if self.groups is None else self.groups)
-        arrows = {self.column: "▼" if self.descending else "▲"}
-        revised = [run.id for run in known.values() if run.revision > self._drawn_revision]
-        is_partial = self.groups is None and self._drawn_revision
-        self.table.show(ranked + blank, self._cells, arrows, revised if is_partial else None)
-        self._drawn_revision = self.app.index.revision if self.groups is None else 0
-        self.follow_cursor()
+        return ranked + [key for key, value in values.items() if value is None]
 
     def _filtered(self) -> list[Summary]:
         """Apply the filter. While it is invalid, as when half typed, apply the last valid one."""
@@ -129,8 +123,8 @@ class RunsScreen(ListingScreen):
 
     def _cells(self, key: int) -> Cells:
         if self.groups:
-            return group_cells(self.groups[key], self.extra)
-        return summary_cells(self.app.index.runs[key], self.extra)
+            return columns.group_cells(self.groups[key], self.columns)
+        return columns.run_cells(self.app.index.runs[key], self.columns)
 
     def follow_cursor(self) -> None:
         super().follow_cursor()
@@ -142,22 +136,30 @@ class RunsScreen(ListingScreen):
         marked = f" · {len(self.table.marked):,} marked" if self.table.marked else ""
         if marked and (hidden := len(self.table.marked.keys() - set(self.table.keys))):
             marked += f", {hidden:,} of them hidden"
-        line = Text(f"{state}{marked} · s sorts · † upper bound · ‡ lost test nodes")
-        show_texts(self, status=plain(self._filter_error, "bold") if self._filter_error else line)
+        hint = "s sorts · C columns · † upper bound · ‡ lost test nodes"
+        line = plain(f"{state}{marked} · {self.sorted_by.about if self.sorted_by.metric else hint}")
+        show_texts(self, status=line, **{"filter-error": plain(self._filter_error)})
 
     def action_open(self) -> None:
         """Open a run, or compare a group's runs. With no runs at all, queue an example."""
         key = self.table.current
-        if not self.app.index.runs and not self._first_run_asked:
-            self._first_run_asked = True
-            self.app.queue_first_run()
+        if not self.app.index.runs:
+            self._queue_example(compare=False)
         elif key is not None and len(members := self.runs_of(key)) > 1:
             self.app.open("compare:CompareScreen", members[:MOST_COMPARED])
         else:
             super().action_open()
 
+    def _queue_example(self, *, compare: bool) -> None:
+        if not self._first_run_asked:
+            self._first_run_asked = True
+            self.app.queue_example(compare=compare)
+
     def action_compare(self) -> None:
         """Compare the marked runs, as groups if they are many or include several seeds."""
+        if not self.app.index.runs:
+            self._queue_example(compare=True)
+            return
         targets, current = self.targets(), self.table.current
         if len(targets) == 1 and current not in (None, *targets):
             targets += self.runs_of(current or 0)
@@ -179,8 +181,30 @@ class RunsScreen(ListingScreen):
         self.redraw()
 
     def on_input_submitted(self) -> None:
-        self.filter.set_class(bool(self.filter.value), "-in-use")
-        self.set_focus(self.table)
+        self._filtered()
+        if not self._filter_error:
+            self.filter.set_class(bool(self.filter.value), "-in-use")
+            self.set_focus(self.table)
+
+    def action_named_filters(self) -> None:
+        """List the named filters, to apply one or to keep the present filter."""
+
+        def save(name: str, text: str) -> bool:
+            with self.app.changing():
+                with self.app.store.writing() as session:
+                    save_filter(session, name, text)
+                self.app.index.filter_by(self.app.index.filter, again=True)
+                return True
+            return False
+
+        def apply(name: str | None) -> None:
+            if name:
+                self.filter.value = f"@{name}"
+                self.on_input_submitted()
+
+        with self.app.store.reading() as session:
+            named = preferences.filters(session)
+        self.app.push_screen(NamedFilters(named, self.filter.value.strip(), save), apply)
 
     def action_clear(self) -> None:
         """Clear the filter and the marks."""
@@ -188,37 +212,62 @@ class RunsScreen(ListingScreen):
         self.on_input_submitted()
         self.redraw()
 
-    def _sort(self, column: str) -> None:
-        same = column == self.column
-        self.descending = not self.descending if same else column in ("run", *self._metrics)
-        self.column = column
+    def _sort(self, column: Column) -> None:
+        same = column.name == self.sorted_by.name
+        self.descending = (
+            not self.descending if same else bool(column.metric) or column.name == "run"
+        )
+        self.sorted_by = column
         self.redraw()
         self.table.move_to(0)
 
     def action_sort_next(self) -> None:
-        """Sort by the next column."""
-        self._sort(next_after(list(_SORT_KEYS | self._metrics), self.column))
+        """Sort by the next column: by the id, then by the metrics, and then by the others."""
+        ordered = sorted(self.columns, key=lambda each: each.name != "run" and not each.metric)
+        by_name = {column.name: column for column in ordered}
+        self._sort(by_name[next_after(list(by_name), self.sorted_by.name)])
+
+    def _use_columns(self, chosen: list[Column]) -> None:
+        usual = {column.name for column in columns.default_columns()}
+        self.table.may_drop = usual <= {column.name for column in chosen}
+        # With no revision drawn, every row is built again.
+        self.columns, self._drawn_revision = chosen, 0
+
+    def action_choose_columns(self) -> None:
+        """Let the user choose the columns, and keep the choice in the store."""
+
+        def use(names: list[str]) -> None:
+            with self.app.changing(), self.app.store.writing() as session:
+                preferences.save_columns(session, names)
+                self._use_columns(columns.find_columns(session, names, strict=False))
+
+        with self.app.store.reading() as session:
+            known = {c.name: c for c in self.columns} | columns.all_columns(session)
+        choices = {name: column.about for name, column in known.items() if name != "run"}
+        chosen = [column.name for column in self.columns]
+        self.app.push_screen(ChooseSeveral("Columns", choices, chosen, use))
 
     def action_choose_metric(self) -> None:
         """Ask for a metric, add it as a column, and sort by it."""
 
-        def show(metric: Metric | None) -> None:
-            if metric:
-                # With no revision drawn, every row is built again.
-                self.extra, self.column, self._drawn_revision = [metric], "", 0
-                self._sort(column_of(metric))
+        def show(name: str | None) -> None:
+            if name:
+                self._use_columns(columns.with_metric(self.columns, metrics[name]))
+                self.sorted_by = columns.FACTS["run"]
+                self._sort(columns.metric_column(metrics[name]))
 
         with self.app.store.reading() as session:
-            metrics = stored_metrics(session).values()
-        self.app.push_screen(ChooseMetric(metrics, self._metrics.get(self.column)), show)
+            metrics = stored_metrics(session)
+        choices = metric_choices(metrics.values())
+        self.app.push_screen(Choose("Metric", choices, self.sorted_by.name), show)
 
     def action_reverse(self) -> None:
         """Reverse the sort order."""
-        self._sort(self.column)
+        self._sort(self.sorted_by)
 
     def on_run_table_header_clicked(self, click: RunTable.HeaderClicked) -> None:
-        if click.column in _SORT_KEYS | self._metrics:
-            self._sort(click.column)
+        if column := next((each for each in self.columns if each.heading == click.column), None):
+            self._sort(column)
 
     def action_group(self) -> None:
         """Switch between a row for each run and a row for each group of seeds."""

@@ -1,14 +1,31 @@
 """A labelled input on one line."""
 
+import asyncio
+import glob
+import os
+from collections.abc import Mapping
 from typing import Any
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.suggester import SuggestFromList
+from textual.suggester import Suggester, SuggestFromList
 from textual.widgets import Input, Label
 
 from ngil_tui.common.text import printable
 from ngil_tui.render.text import plain
+
+
+class _Paths(Suggester):
+    """Suggests the first file or folder that starts with what is typed."""
+
+    def __init__(self) -> None:
+        super().__init__(use_cache=False, case_sensitive=True)
+
+    async def get_suggestion(self, value: str) -> str | None:
+        """Return `value` with the rest of that path."""
+        start = os.path.expanduser(value)
+        found = await asyncio.to_thread(glob.glob, glob.escape(start) + "*")
+        return value + printable(min(found)[len(start) :]) if found else None
 
 
 class FormField(Horizontal):
@@ -18,6 +35,8 @@ class FormField(Horizontal):
         super().__init__()
         self.key, self.help, self._given = key, help_, value
         self.choices: list[str] = []
+        self.whose = ""
+        """The defaults, each with the method or protocol that it comes from."""
         self.input = Input(printable(value), compact=True)
         self.input.cursor_blink = False
 
@@ -31,11 +50,14 @@ class FormField(Horizontal):
         typed = self.input.value
         return self._given if typed == printable(self._given) else typed.strip()
 
-    def describe(self, field: dict[str, Any]) -> None:
-        """Set the help, the choices and the default from the planner's description."""
+    def describe(self, field: Mapping[str, Any]) -> None:
+        """Set the help, the choices and the default from a description of the option."""
         self.help, self.choices = field["help"], field["choices"]
+        self.whose = field.get("whose", "")
         self.input.placeholder = printable(field["default"])
-        self.input.suggester = SuggestFromList(map(printable, self.choices))
+        self.input.suggester = (
+            _Paths() if field.get("is_path") else SuggestFromList(map(printable, self.choices))
+        )
 
     def on_descendant_focus(self) -> None:
         self.add_class("-here")

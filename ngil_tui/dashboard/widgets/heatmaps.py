@@ -95,8 +95,16 @@ class HeatmapRow(Widget):
         Binding("down,j", "move(1, 0)", show=False),
         Binding("left,h", "move(0, -1)", show=False),
         Binding("right,l", "move(0, 1)", show=False),
+        Binding("enter", "open", "Why", tooltip="Show the classes of the cell's task"),
         Binding("z", "zoom", "Zoom", tooltip="Maximise the heatmaps, or restore their size"),
     ]
+
+    @dataclass
+    class Opened(Message):
+        """The cell under the cursor was chosen. Tasks count from 1."""
+
+        task: int
+        after: int
 
     def __init__(self, most: int = 2, *, cursor: bool = False, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -139,6 +147,11 @@ class HeatmapRow(Widget):
         if self.cursor:
             self.cursor = self.cursor[0] + down, self.cursor[1] + right
             self.show(self._panels)
+
+    def action_open(self) -> None:
+        """Ask the screen for the classes of the cell under the cursor."""
+        if self.cursor:
+            self.post_message(self.Opened(self.cursor[1] + 1, self.cursor[0] + 1))
 
     def action_zoom(self) -> None:
         """Maximise the heatmaps, or restore their size."""

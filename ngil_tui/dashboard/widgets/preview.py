@@ -1,15 +1,21 @@
 """A run's heading, and the preview that is shown beside a list of runs."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
 
+from engine.evaluation.metrics import summary_metrics
+from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report
+from ngil_tui.common.text import counted
 from ngil_tui.dashboard.widgets.basic import show_texts
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.render import runs as render
-from ngil_tui.render.panels import run_panels
+from ngil_tui.render.columns import mean_and_sd
+from ngil_tui.render.panels import mean_panels, run_panels
 from ngil_tui.render.text import plain
 from store.tables import Status
 
@@ -40,18 +46,36 @@ class RunHeading(Vertical):
             caveats=plain(" ".join(render.run_notes(report, view)), "dim"),
         )
 
+    def show_mean(self, group: Group, seeds: int) -> None:
+        """Show the means of `group`, which holds all or some of an experiment's `seeds`."""
+        run, scores = group.first.run, Text()
+        for metric in summary_metrics(run.config):
+            scores += Text(f"{metric.label} ", "dim") + mean_and_sd(group.sample(metric), "bold")
+            scores += "   "
+        some = f"{len(group.by_seed)} of " if len(group.by_seed) < seeds else ""
+        title = Text(f"Mean of {some}{counted(seeds, 'seed')}  ", "bold") + render.experiment(run)
+        notes = plain(" ".join(render.run_notes(group.first, group.view)), "dim")
+        show_texts(self, title=title, scores=scores, error=Text(), caveats=notes)
+
 
 class Preview(Vertical):
-    """A run's heading and its two heatmaps."""
+    """A run's heading, its two heatmaps and, where there is room, what it forgot."""
 
     def compose(self) -> ComposeResult:
         yield RunHeading()
         yield HeatmapRow()
+        yield Static(id="why")
 
-    def show(self, report: Report | None) -> None:
-        """Show a run in its headline view, or hide the preview if there is none."""
-        self.visible = report is not None
-        if report:
-            view = report.headline_view
+    def show(self, reports: Sequence[Report], seeds: int = 1) -> None:
+        """Show a run in its headline view, or the mean of several seeds, or nothing."""
+        self.visible, said = bool(reports), []
+        if len(reports) > 1:
+            group = Group(dict(enumerate(reports)), reports[0].headline_view)
+            self.query_one(RunHeading).show_mean(group, seeds)
+            self.query_one(HeatmapRow).show(mean_panels(group))
+        elif reports:
+            report, view = reports[0], reports[0].headline_view
             self.query_one(RunHeading).show(report, view)
             self.query_one(HeatmapRow).show(run_panels(report, view))
+            said = report.diagnosis().sentences if self.query_one("#why").display else []
+        self.query_one("#why", Static).update(plain(" ".join(said)), layout=False)

@@ -13,9 +13,10 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from ngil_tui.render.columns import Cells
 from ngil_tui.render.listing import fit_widths, natural_widths, row_line
+from ngil_tui.render.text import plain
 
-Cells = dict[str, Text]
 _GUTTER = 2
 
 
@@ -27,6 +28,8 @@ class RunTable(ScrollView, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "step(-1)", show=False),
         Binding("down,j", "step(1)", show=False),
+        Binding("left,h", "shift_columns(-1)", show=False),
+        Binding("right,l", "shift_columns(1)", show=False),
         Binding("pageup", "page(-1)", show=False),
         Binding("pagedown", "page(1)", show=False),
         Binding("home", "jump(-1)", show=False),
@@ -56,6 +59,10 @@ class RunTable(ScrollView, can_focus=True):
         self._natural: dict[str, int] = {}
         self._widths: dict[str, int] = {}
         self._arrows: dict[str, str] = {}
+        self.may_drop = True
+        """Whether the less important columns make way for the others where there is no room."""
+        self._skipped, self._has_more = 0, False
+        self._right_aligned: set[str] = set()
 
     @property
     def current(self) -> int | None:
@@ -125,6 +132,12 @@ class RunTable(ScrollView, can_focus=True):
         """Move the cursor to the last row (1) or the first (-1)."""
         self.action_step(direction * len(self.keys))
 
+    def action_shift_columns(self, step: int) -> None:
+        """Scroll the columns after the first, to bring those that are cut or left out into view."""
+        if step < 0 or self._has_more:
+            self._skipped = max(self._skipped + step, 0)
+            self._fit_columns()
+
     def on_click(self, event: events.Click) -> None:
         if event.y == 0:
             edge = _GUTTER
@@ -165,19 +178,33 @@ class RunTable(ScrollView, can_focus=True):
             natural = natural_widths(rows)
             before = self._natural if natural.keys() == self._natural.keys() else {}
             self._natural = {c: max(width, before.get(c, 0)) for c, width in natural.items()}
+            self._right_aligned = {column for column, cell in rows[0].items() if cell.justify}
         headed = {
             c: w and max(w, len(c + self._arrows.get(c, ""))) for c, w in self._natural.items()
         }
-        if (widths := fit_widths(headed, self.size.width - _GUTTER - 1)) != self._widths:
+        filled = [column for column, width in headed.items() if width]
+        self._skipped = min(self._skipped, max(len(filled) - 2, 0))
+        shown = {column: headed[column] for column in filled[:1] + filled[1 + self._skipped :]}
+        room = self.size.width - _GUTTER - 1
+        widths = fit_widths(shown, room, drop=self.may_drop and not self._skipped)
+        is_cut = widths != shown or sum(widths.values()) + 2 * (len(widths) - 1) > room
+        self._has_more = is_cut and len(shown) > 2
+        if widths != self._widths:
             self._widths, self._lines = widths, {}
         self.refresh()
+
+    def _header(self) -> Text:
+        """Return the headings, after arrows towards the columns that are out of view."""
+        names = {column: plain(column + self._arrows.get(column, "")) for column in self._widths}
+        for column in self._right_aligned & names.keys():
+            names[column].justify = "right"
+        arrows = ("←" if self._skipped else " ") + ("→" if self._has_more else " ")
+        return Text(arrows) + row_line(names, self._widths)
 
     def render_line(self, y: int) -> Strip:
         row, part, line = self.scroll_offset.y + y - 1, None, Strip([])
         if y == 0:
-            names = {column: Text(column + self._arrows.get(column, "")) for column in self._widths}
-            part = "header"
-            line = Strip((Text("  ") + row_line(names, self._widths)).render(self.app.console))
+            part, line = "header", Strip(self._header().render(self.app.console))
         elif row < len(self.keys):
             key, here = self.keys[row], row == self.cursor
             part = "cursor" if here else "marked" if key in self.marked else None

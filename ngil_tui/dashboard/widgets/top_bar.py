@@ -9,7 +9,8 @@ _DESTINATIONS = {
     "runs": ("1 Runs", "go('runs')"),
     "queue": ("2 Queue", "go('queue')"),
     "data": ("3 Data", "go('data')"),
-    "new": ("n New", "new_run"),
+    "methods": ("4 Methods", "go('methods')"),
+    "jobs": ("5 Jobs", "go('jobs')"),
 }
 
 

@@ -180,7 +180,8 @@ def _fits(row: Row, task: int) -> bool:
 
 def _is_in_range(row: Row) -> bool:
     ahead: dict[str, Any] = dict(row.get("ahead", {}))
-    before = (*row.get("on_arrival", ()), *map(ahead.get, ("score", "commonest", "unknown_auroc")))
+    arrivals = (*row.get("on_arrival", ()), *ahead.get("on_arrival", ()))
+    before = (*arrivals, *map(ahead.get, ("score", "commonest", "unknown_auroc")))
     scores = (score or 0 for score in (*row["scores"], *before))
     counts = (*row["hits"], *row["counts"], row.get("base_classes", 0))
     return all(0 <= score <= 100.001 for score in scores) and all(0 <= n < 2**62 for n in counts)

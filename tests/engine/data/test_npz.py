@@ -40,7 +40,7 @@ def test_gaps_in_labels_and_times_and_a_graph_without_features(tmp_path, small):
         assert np.array_equal(dataset.time, days, equal_nan=True)
         assert dataset.graph.feature_count == 0
     with pytest.raises(DataError, match="no array attr_data"):
-        read(tmp_path, edges | {"labels": small.labels, "x": np.eye(120)})
+        read(tmp_path, edges | {"labels": small.labels, "words": np.eye(120)})
     with pytest.raises(DataError, match="for each of 120 nodes"):
         read(tmp_path, npz_arrays(small) | {"time": [2020]})
 

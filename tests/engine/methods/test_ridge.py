@@ -123,14 +123,15 @@ def test_working_in_small_parts_changes_nothing(monkeypatch, features):
 
 @pytest.mark.parametrize("protocol", PRESETS)
 def test_it_learns_and_resumes_under_each_protocol_in_each_view(small, protocol):
-    dataset = replace(small, time=np.arange(small.graph.size))
+    places = np.arange(small.graph.size)
+    dataset = replace(small, time=places, domain=(places % 2).astype(str))
     values = {"protocol": protocol, "views": ["local", "3-hop"], "split": [60, 10, 30]}
     unbroken = run(dataset, **values)
     for view in ("full", "detached", "local", "3-hop"):
         assert unbroken.metrics(view).accuracy > 60, view
     resumed = run(dataset, resume=(1, unbroken.tasks[0].checkpoint), **values)
     assert [task.scores for task in resumed.tasks] == [task.scores for task in unbroken.tasks[1:]]
-    assert torch.equal(resumed.method.memory["weights"], unbroken.method.memory["weights"])
+    torch.testing.assert_close(resumed.method.memory, unbroken.method.memory, rtol=0, atol=0)
 
 
 def test_the_state_grows_with_neither_the_features_nor_the_nodes():

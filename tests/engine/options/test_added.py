@@ -16,19 +16,19 @@ from engine.methods.bare import Bare
 
 class Mine(Bare):
     class Options(Bare.Options):
-        shots: int = 7
+        rounds: int = 7
 """
 
 
 @pytest.fixture
-def add_shots(own_data):
-    """Give the protocol a new axis, `shots`, whose old behaviour is 0."""
+def add_rounds(own_data):
+    """Give the protocol a new axis, `rounds`, whose old behaviour is 0."""
     with pytest.MonkeyPatch.context() as patch:
 
         def add(default=0, old_value=0):
-            model = create_model("Later", shots=(int | None, Field(default, description="Later.")))
-            patch.setitem(Protocol.model_fields, "shots", model.model_fields["shots"])
-            patch.setitem(ADDED, "shots", Added(old_value, is_axis=True))
+            model = create_model("Later", rounds=(int | None, Field(default, description="Later.")))
+            patch.setitem(Protocol.model_fields, "rounds", model.model_fields["rounds"])
+            patch.setitem(ADDED, "rounds", Added(old_value, is_axis=True))
             Protocol.model_rebuild(force=True)
 
         yield add
@@ -40,79 +40,79 @@ def groups(ngil):
     return sorted(group["runs"] for group in found)
 
 
-def test_old_and_new_seeds_form_one_group(ngil, quick, add_shots):
+def test_old_and_new_seeds_form_one_group(ngil, quick, add_rounds):
     old = ngil("run", "-m", "bare", *quick, "--json").json
-    add_shots()
+    add_rounds()
     new = ngil("run", "-m", "bare", *quick, "--seed", 1, "--json").json
-    assert "shots" not in old["config"]
-    assert new["config"]["shots"] == 0
+    assert "rounds" not in old["config"]
+    assert new["config"]["rounds"] == 0
     assert new["fingerprint"] == old["fingerprint"]
     assert groups(ngil) == [["run1", "run2"]]
     assert ngil("compare", "run1", "run2", "--json").json["options"] == {"seed": [0, 1]}
-    assert len(ngil("list", "shots=0", "--json").json) == 2
+    assert len(ngil("list", "rounds=0", "--json").json) == 2
 
 
-def test_the_queue_finds_an_equal_run_from_before_the_option(ngil, quick, add_shots):
+def test_the_queue_finds_an_equal_run_from_before_the_option(ngil, quick, add_rounds):
     ngil("run", "-m", "bare", *quick)
-    add_shots()
+    add_rounds()
     ngil("queue", "pause")
     ngil("queue", "add", "-m", "bare", *quick)
     assert ngil("queue", "list", "--json").json == []
-    ngil("queue", "add", "-m", "bare", *quick, "--set", "shots=3")
+    ngil("queue", "add", "-m", "bare", *quick, "--set", "rounds=3")
     assert len(ngil("queue", "list", "--json").json) == 1
 
 
 @pytest.mark.slow
-def test_old_runs_keep_the_old_value_when_the_default_changes(ngil, quick, small_npz, add_shots):
+def test_old_runs_keep_the_old_value_when_the_default_changes(ngil, quick, small_npz, add_rounds):
     old = ngil("run", "-m", "bare", *quick, "--json").json
-    add_shots(default=5)
+    add_rounds(default=5)
     new = ngil("run", "-m", "bare", *quick, "--seed", 1, "--json").json
-    assert new["axes"] == old["axes"] | {"shots": 5}
+    assert new["axes"] == old["axes"] | {"rounds": 5}
     assert new["fingerprint"] != old["fingerprint"]
     assert groups(ngil) == [["run1"], ["run2"]]
-    assert ngil("compare", "run1", "run2", "--json").json["options"]["shots"] == [0, 5]
+    assert ngil("compare", "run1", "run2", "--json").json["options"]["rounds"] == [0, 5]
 
     again = ngil("rerun", "run1", "--json").json
-    assert (again["config"]["shots"], again["fingerprint"]) == (0, old["fingerprint"])
+    assert (again["config"]["rounds"], again["fingerprint"]) == (0, old["fingerprint"])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("has_version", [True, False])
 def test_a_shown_config_repeats_its_run_after_the_default_changes(
-    ngil, quick, add_shots, has_version
+    ngil, quick, add_rounds, has_version
 ):
     old = ngil("run", "-m", "bare", *quick, "--json").json
     text = ngil("show", "run1", "--config").out
     assert tomllib.loads(text)["ngil"]["version"] == __version__
     lines = [line for line in text.splitlines() if has_version or not line.startswith("ngil.")]
     Path("shown.toml").write_text("\n".join(lines))
-    add_shots(default=5)
+    add_rounds(default=5)
     again = ngil("run", "--config", "shown.toml", "--json").json
-    assert again["config"] == old["config"] | {"shots": 0}
+    assert again["config"] == old["config"] | {"rounds": 0}
 
 
-def test_a_short_config_file_takes_the_present_default(ngil, quick, add_shots):
-    add_shots(default=5)
+def test_a_short_config_file_takes_the_present_default(ngil, quick, add_rounds):
+    add_rounds(default=5)
     Path("short.toml").write_text('method = "bare"')
-    assert ngil("run", "--config", "short.toml", *quick, "--json").json["config"]["shots"] == 5
+    assert ngil("run", "--config", "short.toml", *quick, "--json").json["config"]["rounds"] == 5
 
 
-def test_a_shown_config_keeps_an_option_that_was_none(ngil, quick, add_shots):
-    add_shots(default=5)
-    ngil("run", "-m", "bare", *quick, "--set", "shots=none")
+def test_a_shown_config_keeps_an_option_that_was_none(ngil, quick, add_rounds):
+    add_rounds(default=5)
+    ngil("run", "-m", "bare", *quick, "--set", "rounds=none")
     Path("shown.toml").write_text(ngil("show", "run1", "--config").out)
-    assert ngil("run", "--config", "shown.toml", "--json").json["config"]["shots"] is None
+    assert ngil("run", "--config", "shown.toml", "--json").json["config"]["rounds"] is None
 
 
-def test_a_plugin_keeps_its_own_option_of_the_same_name(ngil, quick, add_shots):
+def test_a_plugin_keeps_its_own_option_of_the_same_name(ngil, quick, add_rounds):
     Path("mine.py").write_text(PLUGIN)
-    old = ngil("run", "-m", "mine.py", *quick, "--set", "shots=2", "--json").json
-    add_shots(default=5)
-    new = ngil("run", "-m", "mine.py", *quick, "--set", "shots=2", "--seed", 1, "--json").json
-    assert (new["config"]["shots"], new["fingerprint"]) == (2, old["fingerprint"])
+    old = ngil("run", "-m", "mine.py", *quick, "--set", "rounds=2", "--json").json
+    add_rounds(default=5)
+    new = ngil("run", "-m", "mine.py", *quick, "--set", "rounds=2", "--seed", 1, "--json").json
+    assert (new["config"]["rounds"], new["fingerprint"]) == (2, old["fingerprint"])
     assert groups(ngil) == [["run1", "run2"]]
     config = resolve({"method": "mine.py"})
-    assert (config.options.shots, config.protocol.shots) == (7, 0)
+    assert (config.options.rounds, config.protocol.rounds) == (7, 0)
 
 
 def test_an_option_of_some_methods_is_added_to_their_configs_only(monkeypatch):

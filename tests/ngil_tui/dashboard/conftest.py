@@ -3,7 +3,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 from textual.events import Key
+from typer.main import get_command
 
+from ngil_tui.cli.app import app
 from ngil_tui.dashboard.app import Dashboard
 
 
@@ -49,7 +51,9 @@ class User:
 def dashboard(store):
     @asynccontextmanager
     async def opened(size=(80, 24)):
-        async with Dashboard(store).run_test(size=size, notifications=True) as pilot:
+        async with Dashboard(store, get_command(app)).run_test(
+            size=size, notifications=True
+        ) as pilot:
             await pilot.pause()
             yield User(pilot)
 

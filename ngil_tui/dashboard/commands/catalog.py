@@ -1,0 +1,86 @@
+"""The jobs. To add one, add an entry: its form is made from the command's own flags."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from engine.studies.catalog import STUDIES, TABLES
+
+
+@dataclass(frozen=True)
+class Job:
+    """A command that has a form. Fields are named as the flags are, without the dashes."""
+
+    title: str
+    about: str
+    command: tuple[str, ...]
+    first: tuple[str, ...]
+    """The fields to list first."""
+    key: str = ""
+    """The key that opens the form."""
+    runs: str = ""
+    """The field that is filled with the marked runs."""
+    fixed: tuple[str, ...] = ()
+    """Flags that are always given, and have no field."""
+    named: Mapping[str, str] = field(default_factory=dict)
+    """The choices of the field `name`, each with its description."""
+    preview: tuple[str, ...] = ()
+    """The fields that a preview needs. Once they are filled, `--dry-run` follows each edit."""
+
+
+_EXPERIMENT = ("name", "method", "dataset", "seeds", "set")
+JOBS = {
+    "export": Job(
+        "Export",
+        "Write the marked runs as a table, a figure, a report or a bundle",
+        ("export",),
+        ("output", "runs"),
+        key="E",
+        runs="runs",
+    ),
+    "import": Job(
+        "Import a graph",
+        "Import a graph from CSV and other files, with a preview of its columns",
+        ("data", "import"),
+        ("name", "edges", "nodes", "label"),
+        key="I",
+        preview=("edges",),
+    ),
+    "tune": Job(
+        "Search",
+        "Search for a method's best options (tune)",
+        ("tune",),
+        ("method", "dataset", "protocol", "trials", "metric", "lr", "hidden", "set"),
+    ),
+    "reproduce": Job(
+        "Reproduce",
+        "Run a paper's table beside its published figures",
+        ("reproduce",),
+        _EXPERIMENT,
+        named=TABLES,
+    ),
+    "study": Job(
+        "Study",
+        "Run the experiment behind a paper's figure",
+        ("study",),
+        _EXPERIMENT,
+        named=STUDIES,
+    ),
+    "predict": Job(
+        "Predict",
+        "Label nodes with the model of the run under the cursor",
+        ("predict",),
+        ("output", "run", "dataset"),
+        runs="run",
+    ),
+    "continue": Job(
+        "Continue",
+        "Train the marked runs' models on the next batch of nodes",
+        ("continue",),
+        ("dataset", "runs"),
+        runs="runs",
+        fixed=("--queue",),
+    ),
+    "bundle": Job(
+        "Import a bundle", "Add the runs of a bundle from another store", ("import",), ("bundle",)
+    ),
+}

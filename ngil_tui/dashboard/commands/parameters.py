@@ -1,0 +1,102 @@
+"""Turn a command's flags into the fields of a form, and what is typed there into its words."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from engine.errors import UsageError
+from ngil_tui.dashboard.commands.catalog import Job
+from store.references import label
+
+_WITHOUT_FIELD = ("--json", "--home")
+_SWITCH = {"yes": True, "true": True, "no": False, "false": False}
+
+
+class CommandFields:
+    """The parameters of the command of `job`, by field. `root` is the `ngil` command of Click."""
+
+    def __init__(self, root: Any, job: Job) -> None:
+        self.job, self.command = job, root
+        for word in job.command:
+            self.command = self.command.commands[word]
+        hidden = (*_WITHOUT_FIELD, *job.fixed, *(["--dry-run"] if job.preview else []))
+        found = {p.opts[0].lstrip("-"): p for p in self.command.params if p.opts[0] not in hidden}
+        self.parameters = {key: found[key] for key in (*job.first, *found)}
+
+    def described(self) -> dict[str, dict[str, Any]]:
+        """Return each field's section, help, choices and default, as `FormField` takes them."""
+        fields = {}
+        for key, parameter in self.parameters.items():
+            panel, default = parameter.rich_help_panel or "Options", parameter.default
+            spaces = " Separate several with spaces." if _is_list(parameter) else ""
+            is_shown = not (_is_switch(parameter) or default is None)
+            fields[key] = {
+                "section": "" if key in self.job.first else panel,
+                "help": f"{parameter.help or ''}{spaces}",
+                "choices": self._choices(key),
+                "default": "required" if parameter.required else str(default) if is_shown else "",
+                "is_path": parameter.metavar == "FILE",
+            }
+        sections = list(dict.fromkeys(each["section"] for each in fields.values()))
+        return dict(sorted(fields.items(), key=lambda pair: sections.index(pair[1]["section"])))
+
+    def _choices(self, key: str) -> list[str]:
+        parameter = self.parameters[key]
+        if _is_switch(parameter):
+            return ["yes", "no"]
+        if key == "name" or key == "dataset":
+            # Listing the data sets imports SciPy, so the form asks the planner for them.
+            return list(self.job.named) if key == "name" else []
+        context = self.command.context_class(self.command)
+        return [each.value for each in parameter.shell_complete(context, "") if each.value]
+
+    def missing(self, values: Mapping[str, str]) -> list[str]:
+        """Return the required fields that `values` lack."""
+        required = (k for k, p in self.parameters.items() if p.required)
+        return [key for key in (*required, *["name"] * bool(self.job.named)) if key not in values]
+
+    def words(self, values: Mapping[str, str], *extra: str) -> list[str]:
+        """Return the words after `ngil`. Raise a `UsageError` for a field that cannot be read."""
+        arguments, flags = list[str](), list[str]()
+        for parameter in self.command.params:
+            flag = parameter.opts[0]
+            if (text := values.get(key := flag.lstrip("-"))) is None:
+                continue
+            if _is_switch(parameter):
+                if (is_on := _SWITCH.get(text.lower())) is None:
+                    raise UsageError(f"{key} must be yes or no, and is {text!r}.")
+                flags += [flag] if is_on else parameter.secondary_opts[:1]
+            elif flag.startswith("-"):
+                flags += [word for each in _split(key, text, parameter) for word in (flag, each)]
+            else:
+                arguments += _split(key, text, parameter)
+        flags += [*self.job.fixed, *extra]
+        if any(each.startswith("-") for each in arguments):
+            return [*self.job.command, *flags, "--", *arguments]
+        return [*self.job.command, *arguments, *flags]
+
+
+def _is_switch(parameter: Any) -> bool:
+    return getattr(parameter, "is_bool_flag", False)
+
+
+def _is_list(parameter: Any) -> bool:
+    return parameter.multiple or parameter.nargs == -1
+
+
+def _split(key: str, text: str, parameter: Any) -> list[str]:
+    try:
+        return shlex.split(text) if _is_list(parameter) else [text]
+    except ValueError:
+        raise UsageError(f"{key} has an open quote, or ends in a backslash: {text!r}.") from None
+
+
+def runs_text(run_ids: Iterable[int]) -> str:
+    """Return the runs as they are typed, in order and with ranges: `run1-run3 run7`."""
+    spans: list[list[int]] = []
+    for run_id in sorted(run_ids):
+        if spans and spans[-1][1] == run_id - 1:
+            spans[-1][1] = run_id
+        else:
+            spans.append([run_id, run_id])
+    return " ".join("-".join(map(label, dict.fromkeys(span))) for span in spans)
