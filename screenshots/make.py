@@ -15,12 +15,14 @@ from pathlib import Path
 
 import resvg_py
 from textual.pilot import Pilot
+from typer.main import get_command
 
+from ngil_tui.cli.app import app as commands
 from ngil_tui.dashboard.app import Dashboard
 from store.database import Store
 
 FOLDER = Path(__file__).parent
-LARGE, WIDE, SMALL = (160, 48), (200, 44), (80, 24)
+LARGE, WIDE, MEDIUM, SMALL = (160, 48), (200, 44), (120, 34), (80, 24)
 FINISHED = [
     "run -m bare,joint,er-random,sea-er -d cora,citeseer --seeds 0-2",
     "run -m regnn -d cora --seeds 0-2",
@@ -34,6 +36,10 @@ LIVE = "queue add -m regnn,sea-er,er-random -d coauthor-cs --seeds 1-3 --threads
 def ngil(command: str) -> None:
     words = [sys.executable, "-m", "ngil_tui", *shlex.split(command)]
     subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+
+
+def dashboard() -> Dashboard:
+    return Dashboard(Store(), get_command(commands))
 
 
 async def photograph(pilot: Pilot, name: str, folder: Path = FOLDER) -> None:
@@ -53,20 +59,26 @@ async def until(pilot: Pilot, condition: Callable[[], object]) -> None:
 
 
 async def finished_runs() -> None:
-    async with Dashboard(Store()).run_test(size=WIDE) as pilot:
+    async with dashboard().run_test(size=WIDE) as pilot:
         await pilot.press("down", "down")
         await photograph(pilot, "runs")
         await pilot.press("g", "s", "T")
         await photograph(pilot, "groups-light")
-    async with Dashboard(Store()).run_test(size=LARGE) as pilot:
+    async with dashboard().run_test(size=LARGE) as pilot:
         await pilot.press("down", "space", "home", "space", "c")
         await photograph(pilot, "compare")
         await pilot.press("escape", "escape", "slash", *"dataset=cora", "enter", "S", "a", "c")
         await photograph(pilot, "compare-groups")
-    async with Dashboard(Store()).run_test(size=SMALL) as pilot:
+    async with dashboard().run_test(size=SMALL) as pilot:
         await pilot.press("enter")
         await photograph(pilot, "small")
-    async with Dashboard(Store()).run_test(size=(120, 34)) as pilot:
+    async with dashboard().run_test(size=MEDIUM) as pilot:
+        await pilot.press("down", "enter", "c")
+        await photograph(pilot, "classes")
+        await pilot.press("escape", "escape", "slash", *"dataset=cora", "enter", "a", "E")
+        await pilot.press(*"table.tex")
+        await photograph(pilot, "export")
+    async with dashboard().run_test(size=MEDIUM) as pilot:
         await pilot.press("3")
         await until(pilot, lambda: pilot.app.screen.names.option_count)
         await pilot.press("down")
@@ -82,7 +94,7 @@ async def finished_runs() -> None:
 
 
 async def live_runs() -> None:
-    app = Dashboard(Store())
+    app = dashboard()
     first = min(app.index.active)
     async with app.run_test(size=WIDE) as pilot:
         await pilot.press("2")

@@ -28,8 +28,8 @@ from engine.scenario.extent import Extent
 from engine.scenario.task import Task
 
 _LOSSES = "classifier", "reconstruction", "kl", "node_ae"
-_STEPS, _SPARSE_STEPS, _FEW_WORDS = 10, 5, 128
-"""In validation, half the steps sufficed with 18 to 60 nonzeros a node, and not with 259."""
+_STEPS, _FEWEST_STEPS, _FEW_WORDS = 10, 5, 128
+"""In validation, fewer steps sufficed with 18 to 60 nonzeros a node, and not with 259."""
 
 _REPLAY = Needs.true("replay")
 _GAUSSIAN = Needs("a Gaussian likelihood", lambda o, _: o.likelihood != "bernoulli")
@@ -71,9 +71,9 @@ class ReGNN(GradientMethod):
         batch_size: int = Field(64, ge=1, description="Real nodes per step, and replayed ones.")
         batches: int | Literal["auto"] = Field(
             "auto",
-            description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS}, or "
-            f"{_SPARSE_STEPS} if the loss is sampled and nodes have at most {_FEW_WORDS} nonzeros "
-            "on average.",
+            description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS}. If the loss is "
+            f"sampled and nodes average at most {_FEW_WORDS} nonzeros, it is half a pass, within "
+            f"{_FEWEST_STEPS} to {_STEPS}.",
         )
         prior_scale: Annotated[float, _REPLAY] = Field(
             16.0, gt=0, description="Length of each class's prior mean."
@@ -225,7 +225,7 @@ class _Batches:
             return self.options.batches or self.steps_per_pass
         nodes, width = self.rows.shape
         is_sparse = is_sampled and self.rows[:, : width // 2].nnz <= _FEW_WORDS * nodes
-        return _SPARSE_STEPS if is_sparse else _STEPS
+        return min(max(self.steps_per_pass // 2, _FEWEST_STEPS), _STEPS) if is_sparse else _STEPS
 
     def _draw_neighbours(self) -> None:
         graph, nodes, fanout = self.task.graph, self.task.train.nodes, self.options.fanout

@@ -12,7 +12,7 @@ from ngil_tui.analysis.report import Report
 def compare_classes(
     sides: Mapping[str, Sequence[Report]], view: str | None = None, after: int | None = None
 ) -> list[Record]:
-    """Return a record for each class, starting with the one that the first side forgot most.
+    """Return a record for each class, starting with the one that any side forgot most.
 
     `sides` has the runs to average, by label. A record has the class's `name`, and under `sides`
     each side's mean `recall`, its mean `change` since the class was learnt, the `difference` of its
@@ -27,12 +27,7 @@ def compare_classes(
         for each in means.values():
             each["difference"] = difference(each["recall"], first)
         records.append({"name": name, "sides": means})
-
-    def first_change(record: Record) -> tuple[bool, float]:
-        change = next(iter(record["sides"].values()))["change"]
-        return change is None, change or 0
-
-    return sorted(records, key=first_change)
+    return sorted(records, key=lambda each: min(s["change"] or 0 for s in each["sides"].values()))
 
 
 def without_classes(sides: Mapping[str, Sequence[Report]]) -> list[str]:

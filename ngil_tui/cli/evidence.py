@@ -46,7 +46,7 @@ def print_compared(
         print_json([compare_classes(sides, view) for sides in tables])
         return
     for place, sides in enumerate(tables):
-        console().print(Group(*titles[place : place + 1], comparison_of_classes(sides, view)))
+        console().print(Group(*titles[place : place + 1], *comparison_of_classes(sides, view)))
 
 
 def print_lost(store: Store, report: Report, name: str, as_json: bool) -> None:

@@ -39,7 +39,7 @@ def method_summary(method: dict[str, Any]) -> Text:
     rest = plain("".join(f" {fact}." for fact in facts if fact), "dim")
     return (
         plain(short_name(method["name"]), "bold")
-        + plain(f" {method['summary']}", "not bold")
+        + plain(f": {method['summary']}", "not bold")
         + rest
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
@@ -16,7 +16,7 @@ from ngil_tui.common.text import MISSING, counted, score
 from ngil_tui.render.tables import key_values, table
 from ngil_tui.render.text import plain, sparkline
 
-_DESTINATIONS_SHOWN = 3
+_DESTINATIONS_SHOWN = _MOST_NOTES = 3
 _SPARKLINE_WIDTH = 12
 _LEGEND = (
     "Test nodes in the {view} view. learnt and final are the recall after the class's first task "
@@ -105,29 +105,30 @@ def comparison_of_classes(
     view: str | None,
     after: int | None = None,
     only: Sequence[str] | None = None,
-) -> Group:
-    """Return the table of `compare_classes`, for all classes or `only` those named."""
-    result = table("class", "", right=("recall", "Δ", "change"))
-    result.add_column("went to", overflow="fold")
+) -> list[Text]:
+    """Return the lines of `compare_classes`, for all classes or `only` those named."""
+    width = max(plain(label).cell_len for label in sides)
+    lines = [Text(f"{'':{width + 2}}{'recall':>8}{'Δ':>8}{'change':>8}  went to", "dim")]
     for record in compare_classes(sides, view, after):
         if only is None or record["name"] in only:
+            lines.append(plain(record["name"], "bold"))
             for place, (label, side) in enumerate(record["sides"].items()):
-                result.add_row(
-                    plain("" if place else record["name"], "bold"),
-                    plain(label, "dim"),
-                    Text(score(side["recall"]), "bold"),
-                    score(side["difference"], signed=True) if place else "",
-                    score(side["change"], signed=True),
-                    plain(_shares(side["went_to"], 2)),
+                (name := plain(label, "dim")).align("left", width)
+                gap = score(side["difference"], signed=True) if place else ""
+                numbers = (
+                    f"{score(side['recall']):>8}{gap:>8}{score(side['change'], signed=True):>8}"
+                )
+                lines.append(
+                    Text.assemble("  ", name, numbers, "  ", plain(_shares(side["went_to"], 2)))
                 )
     mean = "mean " if any(len(reports) > 1 for reports in sides.values()) else ""
     legend = (
         f"The {mean}recall {f'after task {after}' if after else 'at the end'}, its difference Δ "
-        f"from {next(iter(sides))}, and its change since the class was learnt. The class that "
-        f"{next(iter(sides))} forgot most is first."
+        f"from {next(iter(sides))}, and its change since the class was learnt. The most "
+        "forgotten class is first."
     )
-    parts: list[RenderableType] = [result, plain(legend, "dim")] if result.row_count else []
-    return Group(*parts, *(plain(note, "dim") for note in without_classes(sides)[:3]))
+    notes = [plain(note, "dim") for note in without_classes(sides)[:_MOST_NOTES]]
+    return [*notes, *lines, plain(legend, "dim")] if len(lines) > 1 else notes
 
 
 def node_cells(node: Record) -> dict[str, Text]:

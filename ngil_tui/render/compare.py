@@ -11,10 +11,11 @@ from ngil_tui.common import text
 from ngil_tui.common.text import score
 from ngil_tui.render.panels import Panel, kind_name, on_one_scale, panel_rows, task_names
 from ngil_tui.render.tables import config_line, table
-from ngil_tui.render.text import plain
+from ngil_tui.render.text import curve_styles, plain
 
 _NARROWEST_HEATMAP = 30
 _MOST_HEATMAPS = 8
+_LONGEST_SHORT_NAME = 12
 
 
 def caption(report: Report) -> str:
@@ -24,19 +25,32 @@ def caption(report: Report) -> str:
     return f"{report.label} {method}" + (f" {run.name}" if run.name else "")
 
 
-def scores_table(comparison: Comparison) -> Table:
-    """Return a table of each run's headline metrics, and their differences from the first run."""
+def short_caption(report: Report) -> str:
+    """Return a run's caption, without its name if that is long."""
+    whole, name = caption(report), report.run.name or ""
+    return whole if len(name) <= _LONGEST_SHORT_NAME else whole.removesuffix(f" {name}")
+
+
+def scores_table(comparison: Comparison, *, with_markers: bool = False) -> Table:
+    """Return a table of each run's headline metrics, and their differences from the first run.
+
+    `with_markers` puts the marker of its curve before each run.
+    """
     result = table(
         "run", right=[head for m in headline_metrics() for head in (m.list_heading, "Δ")]
     )
     result.collapse_padding = True
     changes = [None, *comparison.differences()]
-    for report, change in zip(comparison.reports, changes, strict=True):
+    for (report, colour, marker), change in zip(
+        curve_styles(comparison.reports), changes, strict=True
+    ):
         cells: list[Text] = []
         for m in headline_metrics():
             cells.append(Text(formatted(report.value(m, comparison.view), m.unit), "bold"))
             cells.append(Text(score(change[m.name], signed=True) if change else ""))
-        result.add_row(plain(caption(report)), *cells)
+        result.add_row(
+            Text.assemble((f"{marker} " * with_markers, colour), plain(caption(report))), *cells
+        )
     return result
 
 

@@ -16,7 +16,17 @@ from store.tables import SLURM, QueueSettings, Status
 NOTICE = "#d99a00"
 # The first two metrics are never dropped.
 _LATER_METRICS = [metric.list_heading for metric in headline_metrics()[2:]]
-_DROPPED_WHEN_NARROW = (*_LATER_METRICS, "time", "tags", "tasks", "protocol")
+_DROPPED_WHEN_NARROW = (
+    *_LATER_METRICS,
+    "time",
+    "tags",
+    "tasks",
+    "protocol",
+    "F1",
+    "lost",
+    "nodes",
+    "task",
+)
 _CUT_WHEN_NARROW = (
     *("name", "worker", "data", "method", "options", "note", "dataset"),
     *("class", "went to", "id", "now", "neighbours", "top features", "command"),

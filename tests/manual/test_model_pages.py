@@ -51,5 +51,5 @@ def test_the_examples_of_the_api(ngil):
     for _, code in blocks((DOCS / "api.md").read_text()):
         exec(code, names)
     runs = ngil("list", "--json").json
-    assert [run["status"] for run in runs] == ["done"] * 6
+    assert [run["status"] for run in runs] == ["done"] * 10
     assert runs[-1]["config"]["method"] == "loop:my-gcn"

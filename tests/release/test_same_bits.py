@@ -30,7 +30,7 @@ def test_every_method_on_wide_features_repeats_its_stored_run(tmp_path, ngil):
         subprocess.run(command, env=settings, check=True, capture_output=True)
 
     for old in (f"run{number}" for number in range(1, len(METHODS) + 3)):
-        new = ngil("rerun", old, "--home", home, "--json").json["name"]
+        new = ngil("rerun", old, "--home", home, "--json").json["id"]
         for command, flag in (("predict", "--probabilities"), ("show", "--losses")):
             then, now = (
                 ngil(command, run, flag, "--home", home, "--json").json for run in (old, new)

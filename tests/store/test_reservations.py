@@ -57,7 +57,7 @@ def test_a_parent_that_waits_to_be_continued_is_kept(ngil, quick, tmp_path, afte
     ngil("run", "-m", "bare", *quick, "--seeds", "0-1")
     results = after_the_first_run("rm 2 -y", "store prune 2 -y")
     batch = write_npz(tmp_path / "next.npz", synthetic(seed=1))
-    ngil("continue", "run1", "run2", "-d", batch)
+    ngil("continue", "run1", "run2", "-d", batch, "--set", "match_nodes=all-new")
     assert len(results) == 2 and are_refused(results)
     results = after_the_first_run("rm 2 -y", "store prune 2 -y")
     ngil("rerun", "run3", "run4")

@@ -19,9 +19,11 @@ from ngil_tui.dashboard.screens.base import BACK, LiveScreen
 from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
 from ngil_tui.dashboard.widgets.chart import Chart, metric_series
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
+from ngil_tui.dashboard.widgets.lines import Lines
 from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.render import compare as render
 from ngil_tui.render.classes import comparison_of_classes
+from ngil_tui.render.compare import short_caption
 from ngil_tui.render.panels import Panel, difference_panel
 from ngil_tui.render.text import plain
 from store.tables import Status
@@ -67,9 +69,9 @@ class ComparisonScreen(LiveScreen):
         task, after = self.cell or (0, None)
         tasks = (r.run.tasks[task - 1 : task] for reports in sides.values() for r in reports)
         only = [name for own in tasks for each in own for name in each["classes"]] if task else None
-        box = self.query_one("#classes")
+        box = self.query_one("#classes", Lines)
         box.border_title = f"Classes of task {task}, after task {after}" if task else "Classes"
-        box.query_one(Static).update(comparison_of_classes(sides, self.view, after, only))
+        box.show(comparison_of_classes(sides, self.view, after, only))
 
     def switch_view(self, reports: Sequence[Report]) -> None:
         """Switch to the next view that all of `reports` have."""
@@ -114,7 +116,7 @@ class CompareScreen(ComparisonScreen):
         yield Static(id="warnings", classes="notes")
         yield Pages(
             HeatmapRow(_MOST_PANELS, cursor=True, id="heatmaps"),
-            pane("classes", "Classes"),
+            Lines(id="classes"),
             Horizontal(*(Chart(m.spelt_out, id=m.name) for m in (FAP, FAF)), id="curves"),
             pane("options", "Scores, and the options that differ"),
         )
@@ -158,7 +160,7 @@ class CompareScreen(ComparisonScreen):
         self._drawn, (first, second, *_) = state, comparison.reports
 
         change = comparison.differences()[0]
-        verdict = plain(f"{render.caption(second)} against {render.caption(first)}:")
+        verdict = plain(f"{short_caption(second)} against {short_caption(first)}:")
         for m in (FAP, FAF):
             verdict.append(f"  {m.label} ", "dim")
             verdict.append(score(change[m.name], signed=True), "bold")
@@ -169,12 +171,16 @@ class CompareScreen(ComparisonScreen):
         tasks = max(len(report.run.tasks) for report in comparison.reports)
         for m in (FAP, FAF):
             series = [
-                metric_series(render.caption(r), m.history(r.results, self.view or r.headline_view))
+                metric_series(short_caption(r), m.history(r.results, self.view or r.headline_view))
                 for r in comparison.reports
             ]
             self.query_one(f"#{m.name}", Chart).show(series, tasks)
-        self.draw_classes({render.caption(report): [report] for report in (first, second)})
-        tables = render.scores_table(comparison), Text(), render.options_table(comparison)
+        self.draw_classes({short_caption(report): [report] for report in (first, second)})
+        tables = (
+            render.scores_table(comparison, with_markers=True),
+            Text(),
+            render.options_table(comparison),
+        )
         all_notes = (plain(note, "dim") for note in notes)
         self.query_one("#options Static", Static).update(Group(*tables, Text(), *all_notes))
 

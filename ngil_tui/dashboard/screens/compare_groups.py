@@ -21,6 +21,7 @@ from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
 from ngil_tui.dashboard.widgets.chart import Chart, Series
 from ngil_tui.dashboard.widgets.costs import Costs
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
+from ngil_tui.dashboard.widgets.lines import Lines
 from ngil_tui.dashboard.widgets.pages import Pages
 from ngil_tui.render import group_comparison as render
 from ngil_tui.render.panels import (
@@ -66,7 +67,7 @@ class GroupsScreen(ComparisonScreen):
         yield Pages(
             pane("scores", "Scores", subtitle="mean ± sd over n seeds"),
             HeatmapRow(3, cursor=True, id="heatmaps"),
-            pane("classes", "Classes"),
+            Lines(id="classes"),
             Costs(id="costs", classes="pane"),
             Chart("", id="curves"),
         )
@@ -94,8 +95,14 @@ class GroupsScreen(ComparisonScreen):
         return super().job_values() | ({"against": self._baseline} if self._baseline else {})
 
     def on_pages_turned(self) -> None:
-        if self.comparison.sections and self.query_one(Pages).current == "classes":
-            self.draw()
+        if self.comparison.sections:
+            self._draw_classes()
+
+    def _draw_classes(self) -> None:
+        section = self.section
+        self.draw_classes(
+            section.sides(None if len(section.groups) <= _MOST_SIDES else [self.other])
+        )
 
     def action_next_baseline(self) -> None:
         """Make the next group the baseline."""
@@ -179,16 +186,21 @@ class GroupsScreen(ComparisonScreen):
         verdict = render.verdict(section, self.other, metric)
         show_texts(self, protocol=Text(place) + render.title(section), verdict=verdict)
         scores = render.scores_table(section, [metric])
-        tables = scores, Text(), render.differences_table(section, metric)
+        # The line above the panes is cut where the protocol's description is long.
+        is_cut = render.title(section).cell_len + len(place) + 2 > self.size.width
+        tables = (
+            *[render.title(section)] * is_cut,
+            scores,
+            Text(),
+            render.differences_table(section, metric),
+        )
         notes = (
             plain(note, "dim")
             for note in (explained([metric]), *caveats_of([section]), *self.comparison.warnings())
         )
         self.query_one("#scores Static", Static).update(Stack(*tables, *notes))
         self.query_one(HeatmapRow).show(self._panels())
-        self.draw_classes(
-            section.sides(None if len(section.groups) <= _MOST_SIDES else [self.other])
-        )
+        self._draw_classes()
         self.query_one(Costs).show(section, metric)
         self._draw_curves()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
-from rich.text import Text
+from rich.table import Column, Table
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
@@ -132,17 +132,22 @@ class Choose(Dialog[str]):
     def on_mount(self) -> None:
         self.list_choices(self._current)
 
-    def line(self, name: str) -> Text:
-        """Return the line of the choice `name`."""
-        width = min(max(map(len, self.choices)), _WIDEST_NAME) + 2
-        return plain(f"{name}  ".ljust(width)) + plain(self.choices[name], "dim")
+    def label(self, name: str) -> str:
+        """Return how the choice `name` is written."""
+        return name
+
+    def _line(self, name: str, width: int) -> Table:
+        line = Table.grid(Column(width=width, overflow="fold"), Column(), padding=(0, 2, 0, 0))
+        line.add_row(plain(self.label(name)), plain(self.choices[name], "dim"))
+        return line
 
     def list_choices(self, current: str | None = None) -> None:
         """List the choices that match the search, those that start with it first."""
         typed = self.search.value.strip().casefold()
         shown = [n for n, about in self.choices.items() if typed in f"{n} {about}".casefold()]
         self._shown = sorted(shown, key=lambda name: not name.casefold().startswith(typed))
-        self.options.set_options(map(self.line, self._shown))
+        width = min(max(map(len, map(self.label, self.choices)), default=0), _WIDEST_NAME) + 2
+        self.options.set_options(self._line(name, width) for name in self._shown)
         if self._shown:
             self.options.highlighted = self._shown.index(current) if current in shown else 0
 
@@ -193,8 +198,8 @@ class ChooseSeveral(Choose):
         super().__init__(title, choices)
         self._chosen, self._changed = chosen, changed
 
-    def line(self, name: str) -> Text:
-        return Text("● " if name in self._chosen else "  ") + super().line(name)
+    def label(self, name: str) -> str:
+        return f"{'●' if name in self._chosen else ' '} {name}"
 
     def choose(self) -> None:
         if (name := self.highlighted) is not None:

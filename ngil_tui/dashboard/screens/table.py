@@ -25,7 +25,6 @@ class TableScreen(LiveScreen):
     def __init__(self) -> None:
         super().__init__()
         self.table, self.intro, self.details = RunTable(), Static(), Static()
-        self.table.may_drop = False
 
     def body(self) -> ComposeResult:
         yield pane("intro", "", self.intro)

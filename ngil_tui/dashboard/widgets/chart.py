@@ -73,6 +73,7 @@ class Chart(Widget):
         super().__init__(classes="pane", **arguments)
         self.border_title, self.border_subtitle = title, "task"
         self.series: list[Series] = []
+        self._styles: object = None
         self._logarithmic, self._tasks = logarithmic, 0
         self._plot = PlotWidget(allow_pan_and_zoom=False)
         self._plot.can_focus = False
@@ -88,12 +89,13 @@ class Chart(Widget):
 
     def show(self, series: Sequence[Series], tasks: int) -> None:
         """Draw `series` over an x axis of `tasks` tasks, unless they are already drawn."""
-        series = [each for each in series if each.points]
-        if (series, tasks) == (self.series, self._tasks):
+        styles = [style for style in curve_styles(series) if style[0].points]
+        series = [each for each, *_ in styles]
+        if (styles, tasks) == (self._styles, self._tasks):
             return
         self.series, self._tasks, plot = series, tasks, self._plot
         plot.clear()
-        styles = curve_styles(series)
+        self._styles = styles
         # The first series is drawn last, so that none hides it.
         for place, (each, colour, marker) in reversed(list(enumerate(styles))):
             x, y = zip(*each.points, strict=True)
@@ -101,7 +103,10 @@ class Chart(Widget):
             every = math.ceil(len(x) / 5) if len(x) > _MOST_MARKERS else 1
             marked = slice(every * place // len(styles), None, every)
             plot.scatter(x[marked], y[marked], marker=marker, marker_style=colour)
-        key = (Text(f"{marker} ", colour) + plain(each.name) for each, colour, marker in styles)
+        key = (
+            Text.assemble((f"{marker} ", colour), plain(each.name))
+            for each, colour, marker in styles
+        )
         self.query_one("#key", Static).update(Text("  ").join(key))
 
         values = [y for each in series for _, y in each.points] or [0]

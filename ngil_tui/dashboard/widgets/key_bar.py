@@ -7,10 +7,11 @@ from textual.widget import Widget
 _GAP = 2
 # These apply only to some runs, so they must not be the first to be left out.
 _FIRST = ("cancel", "resume")
+_LAST = ("Jobs", "Help")
 
 
 class KeyBar(Widget):
-    """Lists the shown keys. The help's key is always last, and lists those that do not fit."""
+    """Lists the shown keys. The keys for jobs and help always fit, and the help lists all others."""
 
     ALLOW_SELECT = False
 
@@ -23,7 +24,7 @@ class KeyBar(Widget):
             for each in self.screen.active_bindings.values()
             if each.binding.show and each.enabled
         }
-        last = [self._entry(shown.pop("Help"))] if "Help" in shown else []
+        last = [self._entry(shown.pop(name)) for name in _LAST if name in shown]
         ordered = sorted(shown.values(), key=lambda each: each.binding.action not in _FIRST)
         entries = list(map(self._entry, ordered))
         while (

@@ -185,7 +185,7 @@ class RunTable(ScrollView, can_focus=True):
         filled = [column for column, width in headed.items() if width]
         self._skipped = min(self._skipped, max(len(filled) - 2, 0))
         shown = {column: headed[column] for column in filled[:1] + filled[1 + self._skipped :]}
-        room = self.size.width - _GUTTER - 1
+        room = self.size.width - _GUTTER - 2
         widths = fit_widths(shown, room, drop=self.may_drop and not self._skipped)
         is_cut = widths != shown or sum(widths.values()) + 2 * (len(widths) - 1) > room
         self._has_more = is_cut and len(shown) > 2
@@ -194,12 +194,13 @@ class RunTable(ScrollView, can_focus=True):
         self.refresh()
 
     def _header(self) -> Text:
-        """Return the headings, after arrows towards the columns that are out of view."""
+        """Return the headings, with arrows towards the columns that are out of view."""
         names = {column: plain(column + self._arrows.get(column, "")) for column in self._widths}
         for column in self._right_aligned & names.keys():
             names[column].justify = "right"
-        arrows = ("←" if self._skipped else " ") + ("→" if self._has_more else " ")
-        return Text(arrows) + row_line(names, self._widths)
+        line = Text("← " if self._skipped else "  ") + row_line(names, self._widths)
+        line.truncate(max(self.scrollable_content_region.width - 1, 0), pad=True)
+        return line + ("→" if self._has_more else "")
 
     def render_line(self, y: int) -> Strip:
         row, part, line = self.scroll_offset.y + y - 1, None, Strip([])

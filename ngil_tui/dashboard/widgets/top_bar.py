@@ -5,6 +5,8 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Static
 
+from ngil_tui.dashboard.widgets.basic import show_texts
+
 _DESTINATIONS = {
     "runs": ("1 Runs", "go('runs')"),
     "queue": ("2 Queue", "go('queue')"),
@@ -32,8 +34,14 @@ class TopBar(Horizontal):
             yield Destination(
                 caption, name=name, classes="-here" if name == self.screen.name else ""
             )
-        yield Static(id="queue-state")
+        yield Static(id="queue-state", classes="line")
 
     def show(self, queue_state: Text) -> None:
-        """Show the queue's state."""
-        self.query_one("#queue-state", Static).update(queue_state, layout=False)
+        """Show the queue's state. If it is long, the other screens show only their key."""
+        captions = {name: caption for name, (caption, _) in _DESTINATIONS.items()}
+        needed = sum(len(each) + 2 for each in ("ngil ", *captions.values(), queue_state.plain))
+        for link in self.query(Destination):
+            is_whole = needed <= self.app.size.width or link.name == self.screen.name
+            if link.content != (caption := captions[str(link.name)][: None if is_whole else 1]):
+                link.update(caption)
+        show_texts(self, **{"queue-state": queue_state})

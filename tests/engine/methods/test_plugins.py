@@ -37,6 +37,9 @@ def write(tmp_path):
 def test_the_example_in_the_docs_is_short_and_passes_every_check(ngil, write):
     assert len(EXAMPLE.splitlines()) < 40
     findings = ngil("methods", "--check", write(EXAMPLE), "--set", "epochs=2", "--json").json
+    online = [finding for finding in findings if "stream_batch" in finding["case"]]
+    findings = [finding for finding in findings if finding not in online]
+    assert {finding["outcome"] for finding in online} == {"refused"}
     assert {finding["outcome"] for finding in findings} == {"passed"}
     assert {f["check"] for f in findings} == {"resume", "leak", "learn", "repeat", "seed", "budget"}
 

@@ -280,6 +280,5 @@ def test_the_newer_protocols_keep_it_too(ngil, protocol):
     expected = {"few-shot": {"forward"}, "domain": {"unknown_auroc", "new_accuracy"}}
     assert undefined == expected.get(protocol, set())
     assert "went to" in ngil("show", "1", "--classes").out
-    assert ("new accuracy" in ngil("show", "1").out.partition("view ")[0]) == (
-        protocol == "few-shot"
-    )
+    headline = next(line for line in ngil("show", "1").out.splitlines() if line.startswith("FAP"))
+    assert ("new accuracy" in headline) == (protocol == "few-shot")
