@@ -11,7 +11,7 @@ _LAST = ("Jobs", "Help")
 
 
 class KeyBar(Widget):
-    """Lists the shown keys. The keys for jobs and help always fit, and the help lists all others."""
+    """Lists the shown keys. Those for jobs and help always fit, and the help lists all."""
 
     ALLOW_SELECT = False
 

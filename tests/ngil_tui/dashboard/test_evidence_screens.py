@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.runs import add_run
 from tests.support.seeds import add_numbered
 
@@ -8,9 +10,10 @@ async def test_a_runs_classes_are_a_key_away(dashboard, store, ngil, quick):
     worst = ngil("show", "2", "--classes", "--json").json["forgotten"][0]
     async with dashboard() as user:
         await user.press("enter", "c")
-        await user.sees("Most forgotten", f"{worst['name']}: recall", "in the full view")
+        await user.sees("most forgotten class", "full view")
+        assert worst["name"] in user.line_with("▌")
         await user.press("v")
-        await user.sees("in the detached view")
+        await user.sees("detached view")
         await user.press("escape", "escape", "down", "enter", "c")
         await user.sees("Not recorded: run1")
 
@@ -28,3 +31,33 @@ async def test_any_metric_sorts_the_list_and_is_tested(dashboard, store):
         await user.sees("0.005 ±0.001")
         await user.press("a", "c", "M", "home", "enter")
         await user.sees("lwf against bare:  my_error -0.003", "lower")
+
+
+@pytest.mark.slow
+async def test_a_cell_leads_to_its_classes_and_on_to_their_lost_nodes(dashboard, ngil, quick):
+    ngil("run", "-m", "bare", *quick, "--epochs", 20, "--lr", 0.05)
+    cell = ngil("show", "1", "--classes", "--task", 2, "--json").json
+    name = cell["forgotten"][0]["name"]
+    nodes = ngil("show", "1", "--lost", name, "--json").json["nodes"]
+    async with dashboard((160, 48)) as user:
+        await user.press("enter", "right", "enter")
+        await user.sees(cell["diagnosis"][0])
+        assert [each["name"] for each in user.app.screen.records] == [
+            each["name"] for each in cell["forgotten"]
+        ]
+        await user.press("enter")
+        await user.sees(f"{len(nodes)} test node", "top features")
+        assert nodes[0]["final_label"] in user.line_with("▌")
+        await user.press("escape", "c")
+        assert len(user.app.screen.records) == 6
+
+
+@pytest.mark.slow
+async def test_two_runs_compare_class_by_class(dashboard, ngil, quick):
+    ngil("run", "-m", "bare,joint", *quick)
+    async with dashboard() as user:
+        await user.press("a", "c", "c")
+        await user.sees("went to", "class 0", "class 4", "run1 bare")
+        await user.press("shift+tab", "right", "enter")
+        await user.sees("Classes of task 2, after task 3", "class 2", "class 3")
+        assert "class 0" not in user.text

@@ -1,0 +1,47 @@
+"""The columns of `ngil list`, and named filters."""
+
+from ngil_tui import api
+from tests.support.runs import add_run
+
+
+def ids(ngil, *terms):
+    return [run["id"] for run in ngil("list", *terms, "--json").json]
+
+
+def test_any_metric_or_option_is_a_column(ngil, store):
+    add_run(store, lr=0.25)
+    add_run(store, method="ridge")
+    lines = ngil("list", "--columns", "method,lr,AF,hops").out.splitlines()
+    assert [line.split() for line in lines] == [
+        ["run", "method", "lr", "af", "hops"],
+        ["run1", "bare", "0.25", "-40.0"],
+        ["run2", "ridge", "-40.0", "4"],
+    ]
+    assert "Did you mean" in ngil("list", "--columns", "epoch", code=2).err
+    assert "no effect" in ngil("list", "--columns", "lr", "--json").err
+
+
+def test_a_named_filter_works_wherever_a_filter_does(ngil, store):
+    for method, seed in (("bare", 0), ("lwf", 0), ("lwf", 1)):
+        add_run(store, method=method, seed=seed, note="@home")
+    assert ids(ngil, "method=lwf", "--save", "mine") == ["run2", "run3"]
+    assert ids(ngil, "@mine", "seed=1") == ["run3"]
+    assert ids(ngil, "@home") == ["run1", "run2", "run3"]
+    assert [run["id"] for run in ngil("compare", "@mine", "--json").json["runs"]] == [
+        "run2",
+        "run3",
+    ]
+    api.save_filter("high", "@mine fap>10")
+    assert list(api.runs("@high").index) == ["run2", "run3"]
+    assert "biases" in ngil("compare", "@high").err
+    assert ngil("list", "--forget", "mine", "--json").json == {"high": "method=lwf fap>10"}
+    assert "@high" in ngil("list", "--saved").out
+
+
+def test_a_filter_that_cannot_be_kept_is_refused(ngil, store):
+    add_run(store)
+    assert "needs a number" in ngil("list", "fap>", "--save", "a", code=2).err
+    assert "cannot name" in ngil("list", "fap>1", "--save", "a b", code=2).err
+    assert "no filter to keep" in ngil("list", "--save", "a", code=2).err
+    assert "No filter is named a" in ngil("list", "--forget", "a", code=2).err
+    assert ngil("list", "--saved", "--json").json == {}
