@@ -43,7 +43,7 @@ class Ridge(FixedRows):
             description="Most entries in a node's row. The state is about 2·width² bytes.",
         )
         penalty: float | Literal["auto"] = Field(
-            1.0, description="The L2 penalty λ, or auto to estimate it from the running sums."
+            2.0, description="The L2 penalty λ, or auto to estimate it from the running sums."
         )
         expansion: int = Field(
             1024,

@@ -93,6 +93,8 @@ PRESETS = {
     "few-shot": Preset(
         "Many labels in the first task, and a few for each later class.",
         {"base_classes": "auto", "shots": 5},
+        # Unweighted, joint training would all but ignore the classes that have few labels.
+        {"balanced": True},
         method_options={"ridge": {"class_balance": 1.0, "penalty": 30.0}},
     ),
     "online": Preset(
