@@ -97,6 +97,8 @@ def ngil(
 
 def tui(context: typer.Context, home: Home = None) -> None:
     """Open the dashboard."""
+    # Textual draws a change at its next frame, which at the default rate can be 17 ms away.
+    os.environ.setdefault("TEXTUAL_FPS", "250")
     from ngil_tui.dashboard.app import Dashboard
 
     dashboard = Dashboard(open_store(home), context.find_root().command)

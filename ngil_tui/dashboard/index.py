@@ -1,5 +1,8 @@
 """The dashboard's in-memory copy of the runs, updated by reading only what changed."""
 
+from collections.abc import Iterator
+from itertools import takewhile
+
 from ngil_tui.analysis.filters import matching_ids
 from ngil_tui.analysis.report import Report, load_reports
 from store import queries, queue
@@ -36,9 +39,17 @@ class RunIndex:
                 self._matching = set(matching_ids(session, text) if text else ())
             self.filter = text
 
+    def matches(self, run: Summary) -> bool:
+        """Return whether `run` matches the filter."""
+        return not self.filter or run.id in self._matching
+
     def filtered(self) -> list[Summary]:
-        """Return the runs that match the filter."""
-        return [run for run in self.runs.values() if not self.filter or run.id in self._matching]
+        """Return the runs that match the filter, oldest first."""
+        return [run for _, run in sorted(self.runs.items()) if self.matches(run)]
+
+    def changed_since(self, revision: int) -> Iterator[Summary]:
+        """Yield the runs that changed after `revision`, the latest first."""
+        return takewhile(lambda run: run.revision > revision, reversed(self.runs.values()))
 
     def refresh(self) -> bool:
         """Read the runs that changed since the last call. Return whether anything changed."""
@@ -48,12 +59,12 @@ class RunIndex:
             if self.filter and (ids := {run.id for run in changed}):
                 matching = matching_ids(session, self.filter, ids, check_keys=False)
                 self._matching = self._matching.difference(ids).union(matching)
-        for run in changed:
+        # `runs` stays in the order of the revisions.
+        for run in sorted(changed, key=lambda each: each.revision):
             self.revision = max(self.revision, run.revision)
-            for known in (self.active, self._reports):
+            for known in (self.runs, self.active, self._reports):
                 known.pop(run.id, None)
             if run.removal is not None:
-                self.runs.pop(run.id, None)
                 continue
             self.runs[run.id] = run
             if run.status in ACTIVE:

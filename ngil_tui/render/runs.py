@@ -146,31 +146,31 @@ def facts(report: Report) -> Table:
     return key_values(rows)
 
 
-def options_parts(run: Run) -> list[RenderableType]:
-    """Return a run's options: those that depart from the defaults, and then the others by group."""
-    groups: dict[str, dict[str, Any]] = {"Changed from the defaults": run.changes}
+def _options(heading: str, options: dict[str, Any]) -> Group:
+    pairs = (config_line({key: value}) for key, value in options.items())
+    listed = Columns(pairs, padding=(0, 2)) if options else Text("Nothing.")
+    return Group(Text(heading, "bold"), Padding(listed, (0, 0, 0, 2), expand=False))
+
+
+def _unchanged_options(run: Run) -> list[Group]:
+    groups: dict[str, dict[str, Any]] = {}
     for key, value in run.config.items():
         if key not in run.changes and value is not None:
             groups.setdefault(section_of(key), {})[key] = value
-    parts: list[RenderableType] = []
-    for name, options in groups.items():
-        pairs = (config_line({key: value}) for key, value in options.items())
-        listed = Columns(pairs, padding=(0, 2)) if options else Text("No option was changed.")
-        parts += [Text(name, "bold"), Padding(listed, (0, 0, 0, 2), expand=False)]
-    return parts
+    return [_options(heading, options) for heading, options in groups.items()]
 
 
 def detail_parts(report: Report, view: str | None) -> list[RenderableType]:
     """Return what `details` adds to the overview: a diagnosis, options, views and tasks."""
     said = report.diagnosis(view).sentences
     parts: list[RenderableType] = [plain(" ".join(said)), ""] if said else []
-    parts += [*options_parts(report.run), ""]
+    parts += [_options("Changed from the defaults", report.run.changes), ""]
     if report.results:
         notes = [*map(explain_view, report.views)]
         if "local" in report.views and (view or report.headline_view) != "local":
             notes.append(text.LOCAL_NOTE)
         parts += [views_table(report), Text(" ".join(notes), "dim"), ""]
-    parts.append(facts(report))
+    parts += [facts(report), "", *_unchanged_options(report.run)]
     if report.run.tasks:
         parts += ["", tasks_table(report.run.tasks, report.results)]
     return parts

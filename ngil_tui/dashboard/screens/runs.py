@@ -66,6 +66,10 @@ class RunsScreen(ListingScreen):
         self._filter_error = ""
         self._first_run_asked = False
         self._drawn_revision = 0
+        """The index's revision that is drawn, or 0 if all rows must be built again."""
+        self._state: object = None
+        self._runs: dict[int, Summary] = {}
+        self._listed: set[int] = set()
 
     def above_table(self) -> ComposeResult:
         yield self.filter
@@ -87,24 +91,46 @@ class RunsScreen(ListingScreen):
         index = self.app.index
         self.set_empty(not index.runs)
         self._first_run_asked &= not index.runs
-        runs, value_of, metric = self._filtered(), self.sorted_by.value, self.sorted_by.metric
-        if self.groups is None:
-            values = {run.id: value_of(run) for run in runs}
+        self._apply_filter()
+        revised = list(index.changed_since(self._drawn_revision))
+        state = self.sorted_by.name, self.descending, index.filter, len(index.runs)
+        # While runs train, their progress changes several times a second, and their order rarely.
+        if self._drawn_revision and state == self._state and not any(map(self._moves, revised)):
+            keys = self.table.keys
         else:
-            self.groups = {group[0].id: group for group in by_experiment(runs)}
-            values = {
-                key: cached_sample(finished_seeds(group), metric).mean
-                if metric
-                else value_of(group[0])
-                for key, group in self.groups.items()
-            }
+            keys, self._state = self._ranked(self._values()), state
         self.table.keep_marks(index.runs if self.groups is None else self.groups)
         arrows = {self.sorted_by.heading: "▼" if self.descending else "▲"}
-        revised = [run.id for run in index.runs.values() if run.revision > self._drawn_revision]
-        is_partial = self.groups is None and self._drawn_revision
-        self.table.show(self._ranked(values), self._cells, arrows, revised if is_partial else None)
-        self._drawn_revision = index.revision if self.groups is None else 0
+        is_partial = self._drawn_revision and (self.groups is None or keys is self.table.keys)
+        changed = [run.id for run in revised] if is_partial else None
+        self.table.show(keys, self._cells, arrows, changed)
+        self._drawn_revision = index.revision
         self.follow_cursor()
+
+    def _place(self, run: Summary) -> object:
+        """Return all that decides where `run` is listed."""
+        group = (run.status, run.fingerprint, run.metrics_json) if self.groups is not None else None
+        return self.sorted_by.value(run), group
+
+    def _moves(self, run: Summary) -> bool:
+        before = self._runs.get(run.id)
+        if before is None or self._place(before) != self._place(run):
+            return True
+        return self.app.index.matches(run) != (run.id in self._listed)
+
+    def _values(self) -> dict[int, Any]:
+        """Return the value to sort each row by, and find the groups if they are shown."""
+        runs, column = self.app.index.filtered(), self.sorted_by
+        self._runs, self._listed = dict(self.app.index.runs), {run.id for run in runs}
+        if self.groups is None:
+            return {run.id: column.value(run) for run in runs}
+        self.groups = {group[0].id: group for group in by_experiment(runs)}
+        return {
+            key: cached_sample(finished_seeds(group), column.metric).mean
+            if column.metric
+            else column.value(group[0])
+            for key, group in self.groups.items()
+        }
 
     def _ranked(self, values: dict[int, Any]) -> list[int]:
         """Return the keys in the order of their values. Those without one come last."""
@@ -112,14 +138,13 @@ class RunsScreen(ListingScreen):
         ranked.sort(key=values.__getitem__, reverse=self.descending)
         return ranked + [key for key, value in values.items() if value is None]
 
-    def _filtered(self) -> list[Summary]:
+    def _apply_filter(self) -> None:
         """Apply the filter. While it is invalid, as when half typed, apply the last valid one."""
         try:
             self.app.index.filter_by(self.filter.value)
             self._filter_error = ""
         except (UsageError, StoreError) as error:
             self._filter_error = str(error)
-        return self.app.index.filtered()
 
     def _cells(self, key: int) -> Cells:
         if self.groups:
@@ -181,7 +206,7 @@ class RunsScreen(ListingScreen):
         self.redraw()
 
     def on_input_submitted(self) -> None:
-        self._filtered()
+        self._apply_filter()
         if not self._filter_error:
             self.filter.set_class(bool(self.filter.value), "-in-use")
             self.set_focus(self.table)
@@ -194,6 +219,7 @@ class RunsScreen(ListingScreen):
                 with self.app.store.writing() as session:
                     save_filter(session, name, text)
                 self.app.index.filter_by(self.app.index.filter, again=True)
+                self._drawn_revision = 0
                 return True
             return False
 
@@ -209,6 +235,7 @@ class RunsScreen(ListingScreen):
     def action_clear(self) -> None:
         """Clear the filter and the marks."""
         self.filter.value, self.table.marked = "", {}
+        self.table.refresh()
         self.on_input_submitted()
         self.redraw()
 
@@ -230,7 +257,6 @@ class RunsScreen(ListingScreen):
     def _use_columns(self, chosen: list[Column]) -> None:
         usual = {column.name for column in columns.default_columns()}
         self.table.may_drop = usual <= {column.name for column in chosen}
-        # With no revision drawn, every row is built again.
         self.columns, self._drawn_revision = chosen, 0
 
     def action_choose_columns(self) -> None:
@@ -272,5 +298,6 @@ class RunsScreen(ListingScreen):
     def action_group(self) -> None:
         """Switch between a row for each run and a row for each group of seeds."""
         self.groups, self.table.marked = {} if self.groups is None else None, {}
+        self._drawn_revision = 0
         self.redraw()
         self.table.action_step(0)

@@ -43,22 +43,32 @@ class HeatmapView(Widget):
         self.panel: Panel | None = None
         self.heatmap = Heatmap([], 0, ACCURACY)
         self._left = self._top = 0
-        self._style = Style()
+        self._style, self._width = Style(), 0
+        self._titles: tuple[str, str] | None = None
+        self._lines: list[list[Segment]] = []
 
     def show(self, panel: Panel, cursor: Cell | None) -> None:
         """Draw `panel` with the cursor. If only the cursor moved, redraw only its lines."""
         if panel != self.panel:
             self.panel, self.heatmap.cursor = panel, cursor
-            self.border_title = Content(printable(panel.title))
-            self.border_subtitle = Content(printable(panel.subtitle))
-            self.on_resize()
+            if (panel.title, panel.subtitle) != self._titles:
+                self._titles = panel.title, panel.subtitle
+                self.border_title = Content(printable(panel.title))
+                self.border_subtitle = Content(printable(panel.subtitle))
+            self._lay_out()
         elif cursor != self.heatmap.cursor:
             before = self.heatmap.cursor_line()
             self.heatmap.cursor = cursor
             for line in {before, self.heatmap.cursor_line()} - {None}:
-                self.refresh(Region(0, self._top + (line or 0), self.size.width, 1))
+                if (y := self._top + (line or 0)) < len(self._lines):
+                    self._lines[y] = self._segments(y)
+                    self.refresh(Region(0, y, self.size.width, 1))
 
     def on_resize(self) -> None:
+        self._lay_out()
+        self.refresh()
+
+    def _lay_out(self) -> None:
         if not (panel := self.panel):
             return
         width, height = self.size
@@ -69,7 +79,17 @@ class HeatmapView(Widget):
         )
         self._left = (width - self.heatmap.drawn_width) // 2
         self._top = max(height - self.heatmap.drawn_height, 0) // 2
-        self.refresh()
+        # Most lines stay the same from one run to the next, and drawing them is the slow part.
+        before, self._lines = self._lines, [self._segments(y) for y in range(height)]
+        for y, line in enumerate(self._lines):
+            if before[y : y + 1] != [line]:
+                self.refresh(Region(0, y, width, 1))
+
+    def _segments(self, y: int) -> list[Segment]:
+        is_drawn = (
+            self.panel and self.panel.tasks and 0 <= y - self._top < self.heatmap.drawn_height
+        )
+        return [Segment(" " * self._left), *self.heatmap.line(y - self._top)] if is_drawn else []
 
     def on_click(self, event: events.Click) -> None:
         place = event.get_content_offset(self)
@@ -77,14 +97,12 @@ class HeatmapView(Widget):
             self.post_message(self.Picked(cell))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._style = self.rich_style
+        self._style, self._width = self.rich_style, self.size.width
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        style, y = self._style, y - self._top
-        drawn = self.panel and self.panel.tasks and 0 <= y < self.heatmap.drawn_height
-        line = Strip([Segment(" " * self._left), *(self.heatmap.line(y) if drawn else [])])
-        return line.apply_style(style).adjust_cell_length(self.size.width, style)
+        line = Strip(self._lines[y] if y < len(self._lines) else [])
+        return line.apply_style(self._style).adjust_cell_length(self._width, self._style)
 
 
 class HeatmapRow(Widget):

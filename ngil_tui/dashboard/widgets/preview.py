@@ -78,4 +78,5 @@ class Preview(Vertical):
             self.query_one(RunHeading).show(report, view)
             self.query_one(HeatmapRow).show(run_panels(report, view))
             said = report.diagnosis().sentences if self.query_one("#why").display else []
-        self.query_one("#why", Static).update(plain(" ".join(said)), layout=False)
+        if (why := self.query_one("#why", Static)).content != (text := plain(" ".join(said))):
+            why.update(text, layout=False)

@@ -61,7 +61,7 @@ class RunTable(ScrollView, can_focus=True):
         self._arrows: dict[str, str] = {}
         self.may_drop = True
         """Whether the less important columns make way for the others where there is no room."""
-        self._skipped, self._has_more = 0, False
+        self._scrolled, self._has_more = 0, False
         self._right_aligned: set[str] = set()
 
     @property
@@ -86,18 +86,26 @@ class RunTable(ScrollView, can_focus=True):
         rebuilt.
         """
         kept, line = self.current, self.cursor - self.scroll_offset.y
+        is_steady = keys is self.keys and changed is not None and self._arrows == (arrows or {})
         self._cells_of, self._arrows = cells_of, arrows or {}
-        for key in list(self._cells) if changed is None else changed:
+        stale = set(self._cells if changed is None else changed)
+        for key in stale:
             self._cells.pop(key, None)
             self._lines.pop(key, None)
-        if keys != self.keys:
+        if keys is not self.keys and keys != self.keys:
             self.keys = keys
             self.cursor = (
                 keys.index(kept) if kept in keys else max(min(self.cursor, len(keys) - 1), 0)
             )
             self.virtual_size = Size(0, len(keys) + 1)
             self.scroll_to(y=self.cursor - line, animate=False, immediate=True, force=True)
+        if is_steady and not stale.intersection(self._keys_in_view()):
+            return
         self._fit_columns()
+
+    def _keys_in_view(self) -> list[int]:
+        top = self.scroll_offset.y
+        return self.keys[top : top + self._visible_rows]
 
     def move_to(self, row: int) -> None:
         """Put the cursor on the row at index `row`, and scroll to it."""
@@ -135,7 +143,7 @@ class RunTable(ScrollView, can_focus=True):
     def action_shift_columns(self, step: int) -> None:
         """Scroll the columns after the first, to bring those that are cut or left out into view."""
         if step < 0 or self._has_more:
-            self._skipped = max(self._skipped + step, 0)
+            self._scrolled = max(self._scrolled + step, 0)
             self._fit_columns()
 
     def on_click(self, event: events.Click) -> None:
@@ -173,8 +181,7 @@ class RunTable(ScrollView, can_focus=True):
 
     def _fit_columns(self) -> None:
         """Fit the columns to the visible rows. They never shrink, so scrolling is steady."""
-        top = self.scroll_offset.y
-        if rows := [self._row(key) for key in self.keys[top : top + self._visible_rows]]:
+        if rows := list(map(self._row, self._keys_in_view())):
             natural = natural_widths(rows)
             before = self._natural if natural.keys() == self._natural.keys() else {}
             self._natural = {c: max(width, before.get(c, 0)) for c, width in natural.items()}
@@ -182,23 +189,30 @@ class RunTable(ScrollView, can_focus=True):
         headed = {
             c: w and max(w, len(c + self._arrows.get(c, ""))) for c, w in self._natural.items()
         }
-        filled = [column for column, width in headed.items() if width]
-        self._skipped = min(self._skipped, max(len(filled) - 2, 0))
-        shown = {column: headed[column] for column in filled[:1] + filled[1 + self._skipped :]}
-        room = self.size.width - _GUTTER - 2
-        widths = fit_widths(shown, room, drop=self.may_drop and not self._skipped)
-        is_cut = widths != shown or sum(widths.values()) + 2 * (len(widths) - 1) > room
-        self._has_more = is_cut and len(shown) > 2
+        widths = self._widths_within({column: width for column, width in headed.items() if width})
         if widths != self._widths:
             self._widths, self._lines = widths, {}
         self.refresh()
+
+    def _widths_within(self, whole: dict[str, int]) -> dict[str, int]:
+        """Return the widths to draw. Once the columns are scrolled, only the first one is cut."""
+        room, names = self.size.width - _GUTTER - 2, list(whole)
+        self._scrolled = min(self._scrolled, max(len(names) - 1, 0))
+        if self._scrolled:
+            key = {names[0]: min(whole[names[0]], room // 3)}
+            widths = whole = key | {column: whole[column] for column in names[self._scrolled :]}
+        else:
+            widths = fit_widths(whole, room, drop=self.may_drop)
+        is_cut = widths != whole or sum(widths.values()) + 2 * (len(widths) - 1) > room
+        self._has_more = is_cut and self._scrolled < len(names) - 1
+        return widths
 
     def _header(self) -> Text:
         """Return the headings, with arrows towards the columns that are out of view."""
         names = {column: plain(column + self._arrows.get(column, "")) for column in self._widths}
         for column in self._right_aligned & names.keys():
             names[column].justify = "right"
-        line = Text("← " if self._skipped else "  ") + row_line(names, self._widths)
+        line = Text("← " if self._scrolled else "  ") + row_line(names, self._widths)
         line.truncate(max(self.scrollable_content_region.width - 1, 0), pad=True)
         return line + ("→" if self._has_more else "")
 

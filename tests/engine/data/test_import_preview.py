@@ -7,7 +7,7 @@ import pytest
 from engine.data.imported import imported_names
 
 NODES = "id,title,size,copy,year,kind\n" + "".join(
-    f"n{i},text {i},{i % 5},{i % 3},{2000 + i},{i % 3}\n" for i in range(12)
+    f"n{i},text {i},{i % 5},{i % 3},{2000 + i},{i % 3}\n" for i in range(60)
 )
 
 
@@ -39,7 +39,7 @@ def test_it_says_what_each_column_becomes_and_stores_nothing(ngil, files):
 
 
 def test_features_from_another_table_are_shown_there(ngil, files):
-    Path("more.csv").write_text("id,a,b\n" + "".join(f"n{i},{i % 4},x\n" for i in range(12)))
+    Path("more.csv").write_text("id,a,b\n" + "".join(f"n{i},{i % 4},x\n" for i in range(60)))
     result = ngil(*files, "--label", "kind", "--features", "more.csv", "--json")
     assert uses(result, "features") == {"id": "id", "a": "feature", "b": "not used"}
     assert uses(result, "nodes")["size"] == "not used"

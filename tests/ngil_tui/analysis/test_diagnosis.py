@@ -74,14 +74,16 @@ def test_the_command_and_the_api_give_one_diagnosis(ngil, small_npz):
 
 
 def test_runs_and_groups_compare_class_by_class(ngil, store, small_npz):
-    runs = ngil("run", *FORGETFUL, "-m", "bare,joint", "-d", small_npz, "--seeds", "0-1", "--json")
+    runs = ngil(
+        "run", *FORGETFUL[2:], "-m", "bare,joint", "-d", small_npz, "--seeds", "0-1", "--json"
+    )
     recalls = [{each["name"]: each["recall"] for each in run["classes"]} for run in runs.lines]
     [single] = ngil("compare", "1", "3", "--classes", "--json").json
     [means] = ngil("compare", "run1-run4", "--classes", "--json").json
     table = api.compare_classes(1, 3)
     for one, mean in ((one, next(m for m in means if m["name"] == one["name"])) for one in single):
         own = [each[one["name"]] for each in recalls]
-        assert one["sides"]["run3 joint"]["difference"] == own[2] - own[0]
+        assert one["sides"]["run3 joint†"]["difference"] == own[2] - own[0]
         assert table.loc[one["name"], "run3"].recall == own[2]
         assert mean["sides"]["bare"]["recall"] == pytest.approx(np.mean(own[:2]))
         assert sum(one["sides"]["run1 bare"]["went_to"].values()) == pytest.approx(100 - own[0])

@@ -91,6 +91,8 @@ async def test_one_run_has_a_cursor_views_curves_details_and_its_log(dashboard, 
         await user.press("v")
         await user.sees("detached view", "Accuracy 35.0")
         await user.press("v", "tab")
+        await user.sees("lost the most", "Changed from the defaults")
+        await user.press("end")
         await user.sees("epochs=100")
         await user.press("tab")
         await user.sees("● FAF")

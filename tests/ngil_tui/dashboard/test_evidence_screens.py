@@ -60,4 +60,4 @@ async def test_two_runs_compare_class_by_class(dashboard, ngil, quick):
         await user.sees("went to", "class 0", "class 4", "run1 bare")
         await user.press("shift+tab", "right", "enter")
         await user.sees("Classes of task 2, after task 3", "class 2", "class 3")
-        assert "class 0" not in user.text
+        assert "│ class 0" not in user.text

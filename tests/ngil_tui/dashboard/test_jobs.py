@@ -177,7 +177,7 @@ async def test_a_large_graph_is_generated_only_by_a_job_that_can_be_cancelled(da
     control.configure(store, paused=True)
     async with dashboard() as user:
         await user.press("3")
-        await user.sees("1,797")
+        await user.sees("protocol=default")
         await user.press("end")
         await user.sees("synthetic-products", "not prepared yet")
         await user.press("e")

@@ -114,7 +114,9 @@ async def test_the_queue_screen(dashboard, store):
 async def test_the_data_screen(dashboard):
     async with dashboard() as user:
         await user.press("3")
-        await user.sees("1,797", "homophily", "protocol=default")
+        await user.sees("protocol=default")
+        await user.press("tab", "end")
+        await user.sees("1,797", "homophily")
         await user.press("p")
         await user.sees("protocol=regnn")
         await user.press("e")

@@ -23,7 +23,7 @@ async def test_the_form_shows_long_values_and_keeps_them_when_it_is_left(dashboa
         await user.sees("3 runs", "Fine-tunes on each task")
         assert "bare,regnn,er-gnn" in user.line_with("│ method")
         await user.press("down", "down", *"cat", "ctrl+f", *"epochs", "enter")
-        await user.sees("200, from the protocol", "epochs")
+        await user.sees("Default: 200, from", "the protocol cat", "method regnn")
         await user.press("7", "escape", "n")
         await user.sees("--method bare,regnn,er-gnn --protocol cat --epochs 7")
         await user.press("ctrl+r")
