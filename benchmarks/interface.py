@@ -130,6 +130,17 @@ def key_times(runs: int) -> dict[str, Sequence[float]]:
             terminal.drain(2)
             # Only the preview's title spells out the seed.
             rows = [terminal.press("j", "▌", f"· seed {(runs - i) // 2}") for i in range(60)]
+            marks = [terminal.press(" ", f"{count} marked")[0] for count in range(1, 21)]
+            terminal.press("\x1b")
+            terminal.drain(1)
+            sorts = [terminal.press("S", arrow)[0] for arrow in "▲▼" * 10]
+            terminal.press("j")
+            opened = []
+            for _ in range(10):
+                opened += terminal.press("\r", "Task 1 after")
+                terminal.drain(1)
+                terminal.press("\x1b", "✓ done")
+                terminal.drain(0.5)
             terminal.press("\r", "Task 1 after")
             terminal.drain(2)
             moves = [("l", 2), ("l", 3), ("h", 2), ("h", 1)] * 15
@@ -138,7 +149,14 @@ def key_times(runs: int) -> dict[str, Sequence[float]]:
         seconds_of([NGIL, "queue", "cancel", "--all"])
         seconds_of([NGIL, "queue", "wait"])
     cursor, preview = zip(*rows, strict=True)
-    return {"next row of the list": cursor, "its preview": preview, "next cell of a heatmap": cells}
+    return {
+        "next row of the list": cursor,
+        "its preview": preview,
+        "marking a row": marks,
+        "reversing the order": sorts,
+        "next cell of a heatmap": cells,
+        "opening a run": opened,
+    }
 
 
 def main() -> None:

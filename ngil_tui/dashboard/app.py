@@ -1,7 +1,7 @@
 """The application: it polls the store, moves between screens, and holds the global keys."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pkgutil import resolve_name
@@ -16,13 +16,10 @@ from textual.signal import Signal
 from engine.errors import UsageError
 from ngil_tui.common.text import counted, printable
 from ngil_tui.dashboard.commands.catalog import JOBS
-from ngil_tui.dashboard.commands.parameters import runs_text
-from ngil_tui.dashboard.commands.process import CommandProcess
-from ngil_tui.dashboard.commands.started import StartedJob
+from ngil_tui.dashboard.commands.started import Jobs
 from ngil_tui.dashboard.index import RunIndex
 from ngil_tui.dashboard.planner_client import PlannerClient
-from ngil_tui.dashboard.screens.base import LiveScreen
-from ngil_tui.dashboard.screens.dialogs import Choose, Confirm, Help, described_bindings
+from ngil_tui.dashboard.screens.dialogs import Confirm, Help, described_bindings
 from ngil_tui.dashboard.themes import DARK, LIGHT
 from ngil_tui.jobs import control
 from store import locks
@@ -33,10 +30,6 @@ from store.references import label
 _POLL_SECONDS = 0.4
 _CHECK_SECONDS = 1.5
 _EXPLANATION_SECONDS = 3
-_FRAME_COLUMNS = 5
-"""The border, the padding and the scroll bar of a job's output."""
-_OF_SCREEN = ("view", "against")
-"""The fields of a job that belong to the runs it was opened on, and so are not kept."""
 
 
 def _on_first_use(path: str) -> Callable[..., Screen[Any]]:
@@ -84,7 +77,7 @@ class Dashboard(App[str]):
     def __init__(self, store: Store, command_tree: Any) -> None:
         """`command_tree` is Click's `ngil` command, from which the jobs' forms are made."""
         super().__init__()
-        self.command_tree, self.jobs = command_tree, list[StartedJob]()
+        self.command_tree, self.jobs = command_tree, Jobs(self)
         self.drafts: dict[str, dict[str, str]] = {}
         """What was last typed in each form, by its heading."""
         self.store, self.index, self.planner = store, RunIndex(store), PlannerClient(store)
@@ -102,7 +95,7 @@ class Dashboard(App[str]):
         self.set_interval(_CHECK_SECONDS, lambda: self.index.active and self._check_processes())
 
     async def on_unmount(self) -> None:
-        await asyncio.gather(self.planner.close(), *(job.stop() for job in self.jobs))
+        await asyncio.gather(self.planner.close(), *(job.stop() for job in self.jobs.running))
 
     def poll(self) -> None:
         """Read the store's changes and notify the screens. Show a store error only once."""
@@ -155,53 +148,11 @@ class Dashboard(App[str]):
 
     def action_choose_job(self) -> None:
         """List the jobs, and open the form of the chosen one."""
-        names = {job.title: name for name, job in JOBS.items()}
-        choices = Choose("Jobs", {job.title: job.about for job in JOBS.values()})
-        self.push_screen(choices, lambda title: self.action_job(names[title]) if title else None)
+        self.jobs.choose()
 
     def action_job(self, name: str) -> None:
-        """Open the form of a job, with what was last typed there and the runs of this screen."""
-        job, screen = JOBS[name], self.screen
-        values = {
-            key: text
-            for key, text in self.drafts.get(job.title, {}).items()
-            if key not in _OF_SCREEN
-        }
-        if isinstance(screen, LiveScreen):
-            values |= screen.job_values()
-            if job.runs and (run_ids := screen.targets()):
-                values[job.runs] = runs_text(run_ids)
-        self.open("job_form:JobForm", name, values)
-
-    def start_job(
-        self,
-        title: str,
-        words: list[str],
-        form: Sequence[Any] = (),
-        *,
-        replace: bool = False,
-        dataset: str | None = None,
-    ) -> None:
-        """Start `ngil WORDS` and show its output. `StartedJob` explains the other arguments."""
-        process = CommandProcess(words, self.store.home, self.size.width - _FRAME_COLUMNS)
-        self.jobs.append(job := StartedJob(title, process, form, dataset))
-        job.start(self._job_ended)
-        self.open("jobs:JobsScreen", replace=replace)
-
-    def _job_ended(self, job: StartedJob) -> None:
-        if self.is_running and self.screen_stack and self.screen.name != "jobs":
-            status = job.process.status
-            self.tell(f"{job.title}: {status}. Press 5 for its output.", failed=status == "failed")
-
-    @work
-    async def cancel_job(self, job: StartedJob) -> None:
-        """Stop `job`, and cancel the runs that it queued."""
-        await job.stop()
-        with self.changing():
-            self.poll()
-            active = [run_id for run_id in job.process.new_ids if run_id in self.index.active]
-            if stopped := control.cancel(self.store, active):
-                self.tell(f"Cancelled the job and {counted(len(stopped), 'run')}.")
+        """Open the form of the job `name`."""
+        self.jobs.open_form(name)
 
     async def queue_runs(self, values: dict[str, str], name: str | None = None) -> dict[str, Any]:
         """Queue the grid in `values`, notify the user, and return the planner's reply."""
@@ -258,8 +209,8 @@ class Dashboard(App[str]):
         self.push_screen(Help(self.screen))
 
     async def action_quit(self) -> None:
-        running = counted(sum(job.is_running for job in self.jobs), "job")
-        if any(job.is_running for job in self.jobs) and not isinstance(self.screen, Confirm):
+        running = counted(len(self.jobs.running), "job")
+        if self.jobs.running and not isinstance(self.screen, Confirm):
             question = f"Quit, and stop {running}? The runs that are queued keep training."
             self.push_screen(Confirm(question), lambda yes: self._leave() if yes else None)
         else:

@@ -20,7 +20,7 @@ _DESTINATIONS_SHOWN = _MOST_NOTES = 3
 _SPARKLINE_WIDTH = 12
 _LEGEND = (
     "Test nodes in the {view} view. learnt and final are the recall after the class's first task "
-    "and after task {after}, and recall is its course. lost counts the nodes that were right when "
+    "and after task {after}, and the bars are the recall after each task. lost counts the nodes that were right when "
     "their task ended and are wrong at the run's end, in its headline view."
 )
 NODES_LEGEND = (
@@ -88,16 +88,16 @@ def classes_report(report: Report, diagnosis: Diagnosis, view: str, after: int |
         return Group(
             sentences(diagnosis), Text("" if report.has_evidence else report.why_no_evidence)
         )
-    rows, result = list(map(class_cells, diagnosis.classes)), table()
-    for column, cell in rows[0].items():
-        folds = column in ("class", "went to")
-        result.add_column(
-            column, justify=cell.justify or "left", overflow="fold", no_wrap=not folds
-        )
+    rows, takers = list(map(class_cells, diagnosis.classes)), table("class", "went to")
+    scores = table(
+        "class", right=[column for column in rows[0] if column not in ("class", "went to")]
+    )
     for row in rows:
-        result.add_row(*row.values())
+        if went_to := row.pop("went to"):
+            takers.add_row(row["class"], went_to)
+        scores.add_row(*row.values())
     legend = classes_legend(view, after or len(report.results))
-    return Group(sentences(diagnosis), "", result, legend)
+    return Group(sentences(diagnosis), "", scores, legend, "", takers)
 
 
 def comparison_of_classes(

@@ -1,12 +1,26 @@
-"""The jobs that were started in this dashboard."""
+"""Open, start and cancel the jobs of a dashboard."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ngil_tui.common.text import counted
+from ngil_tui.dashboard.commands.catalog import JOBS
+from ngil_tui.dashboard.commands.parameters import runs_text
 from ngil_tui.dashboard.commands.process import CommandProcess
+from ngil_tui.dashboard.screens.base import LiveScreen
+from ngil_tui.dashboard.screens.choose import Choose
+from ngil_tui.jobs import control
 from store.tables import Status
+
+if TYPE_CHECKING:
+    from ngil_tui.dashboard.app import Dashboard
+
+_FRAME_COLUMNS = 5
+"""The border, the padding and the scroll bar of a job's output."""
+_OF_SCREEN = ("view", "against")
+"""The fields of a job that belong to the runs it was opened on, and so are not kept."""
 
 
 @dataclass(eq=False)
@@ -38,3 +52,64 @@ class StartedJob:
             await asyncio.wait([self._task])
         if self.is_running:  # It was stopped before its process had started.
             self.process.status = Status.CANCELLED
+
+
+class Jobs:
+    """The jobs of `app`. `started` has them all, oldest first."""
+
+    def __init__(self, app: "Dashboard") -> None:
+        self._app, self.started = app, list[StartedJob]()
+
+    @property
+    def running(self) -> list[StartedJob]:
+        """The jobs that have not ended."""
+        return [job for job in self.started if job.is_running]
+
+    def choose(self) -> None:
+        """List the jobs, and open the form of the chosen one."""
+        names = {job.title: name for name, job in JOBS.items()}
+        choices = Choose("Jobs", {job.title: job.about for job in JOBS.values()})
+        self._app.push_screen(
+            choices, lambda title: self.open_form(names[title]) if title else None
+        )
+
+    def open_form(self, name: str) -> None:
+        """Open the form of a job, with what was last typed there and the runs of this screen."""
+        job, screen = JOBS[name], self._app.screen
+        draft = self._app.drafts.get(job.title, {})
+        values = {key: text for key, text in draft.items() if key not in _OF_SCREEN}
+        if isinstance(screen, LiveScreen):
+            values |= screen.job_values()
+            if job.runs and (run_ids := screen.targets()):
+                values[job.runs] = runs_text(run_ids)
+        self._app.open("job_form:JobForm", name, values)
+
+    def start(
+        self,
+        title: str,
+        words: list[str],
+        form: Sequence[Any] = (),
+        *,
+        replace: bool = False,
+        dataset: str | None = None,
+    ) -> None:
+        """Start `ngil WORDS`, and show its output in place of the present screen if `replace`."""
+        app = self._app
+        process = CommandProcess(words, app.store.home, app.size.width - _FRAME_COLUMNS)
+        self.started.append(job := StartedJob(title, process, form, dataset))
+        job.start(self._ended)
+        app.open("jobs:JobsScreen", replace=replace)
+
+    def _ended(self, job: StartedJob) -> None:
+        app, status = self._app, job.process.status
+        if app.is_running and app.screen_stack and app.screen.name != "jobs":
+            app.tell(f"{job.title}: {status}. Press 5 for its output.", failed=status == "failed")
+
+    async def cancel(self, job: StartedJob) -> None:
+        """Stop `job`, and cancel the runs that it queued."""
+        await job.stop()
+        self._app.poll()
+        with self._app.changing():
+            active = [run_id for run_id in job.process.new_ids if run_id in self._app.index.active]
+            if stopped := control.cancel(self._app.store, active):
+                self._app.tell(f"Cancelled the job and {counted(len(stopped), 'run')}.")

@@ -15,8 +15,8 @@ from ngil_tui.analysis.report import Report, load_reports, metrics_of
 from ngil_tui.analysis.wording import explained
 from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import BACK, MOST_COMPARED
+from ngil_tui.dashboard.screens.choose import Choose, metric_choices
 from ngil_tui.dashboard.screens.compare import CLASSES, ComparisonScreen
-from ngil_tui.dashboard.screens.dialogs import Choose, metric_choices
 from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts
 from ngil_tui.dashboard.widgets.chart import Chart, Series
 from ngil_tui.dashboard.widgets.costs import Costs

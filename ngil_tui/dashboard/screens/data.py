@@ -43,7 +43,7 @@ class DataScreen(BrowseScreen):
     def on_option_list_option_selected(self) -> None:
         if not (self.entry["ready"] or self.entry["imported"]):
             name = self.entry["name"]
-            self.app.start_job("Prepare", ["data", "fetch", name], dataset=name)
+            self.app.jobs.start("Prepare", ["data", "fetch", name], dataset=name)
 
     async def describe(self) -> None:
         if not (entry := self.entry)["ready"]:

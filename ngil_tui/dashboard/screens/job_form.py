@@ -95,4 +95,4 @@ class JobForm(FormScreen):
             return
         form = "job_form:JobForm", self.job_name, self.values
         made = self.values["name"] if self.job.command == ("data", "import") else None
-        self.app.start_job(self.job.title, words, form, replace=True, dataset=made)
+        self.app.jobs.start(self.job.title, words, form, replace=True, dataset=made)

@@ -48,7 +48,7 @@ class JobsScreen(LiveScreen):
     @property
     def job(self) -> StartedJob | None:
         """The job under the cursor."""
-        return None if self.table.current is None else self.app.jobs[self.table.current]
+        return None if self.table.current is None else self.app.jobs.started[self.table.current]
 
     def body(self) -> ComposeResult:
         yield from (Static(_EMPTY, id="empty"), self.table, self.output)
@@ -73,7 +73,7 @@ class JobsScreen(LiveScreen):
         return bool(applies.get(action, True))
 
     def redraw(self) -> None:
-        jobs, known = self.app.jobs, len(self.table.keys)
+        jobs, known = self.app.jobs.started, len(self.table.keys)
         self.query_one("#empty").display = not jobs
         self.table.display = self.output.display = bool(jobs)
         if known != len(jobs) or self._drawn != self._state() or any(j.is_running for j in jobs):
@@ -88,11 +88,11 @@ class JobsScreen(LiveScreen):
             self.refresh_bindings()
 
     def _state(self) -> object:
-        statuses = [job.process.status for job in self.app.jobs]
+        statuses = [job.process.status for job in self.app.jobs.started]
         return self.job and (self.job, self.job.process.revision, statuses, len(self.targets()))
 
     def _cells(self, key: int) -> Cells:
-        job = self.app.jobs[key]
+        job = self.app.jobs.started[key]
         end = time.monotonic() if job.is_running else job.process.ended
         return {
             "job": plain(job.title),
@@ -116,7 +116,7 @@ class JobsScreen(LiveScreen):
     def action_cancel(self) -> None:
         """Stop the job under the cursor, and the runs that it queued."""
         if self.job:
-            self.app.cancel_job(self.job)
+            self.app.run_worker(self.app.jobs.cancel(self.job))
 
     def action_edit(self) -> None:
         """Open the form of the job under the cursor, as it was filled in."""

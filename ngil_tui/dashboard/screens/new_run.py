@@ -134,6 +134,6 @@ class NewRunScreen(FormScreen):
             self._show_reply(reply)
         elif "needs_job" in reply:
             form = "new_run:NewRunScreen", self.values
-            self.app.start_job("Queue", self.words(), form, replace=self.is_active)
+            self.app.jobs.start("Queue", self.words(), form, replace=self.is_active)
         elif self.is_active:
             self.app.show_queued(reply["new"] + reply["existing"])

@@ -13,7 +13,7 @@ from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seed
 from ngil_tui.analysis.sorting import stored_metrics
 from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS
-from ngil_tui.dashboard.screens.dialogs import Choose, ChooseSeveral, NamedFilters, metric_choices
+from ngil_tui.dashboard.screens.choose import Choose, ChooseSeveral, NamedFilters, metric_choices
 from ngil_tui.dashboard.screens.listing import ListingScreen
 from ngil_tui.dashboard.widgets.basic import next_after, show_texts
 from ngil_tui.dashboard.widgets.run_table import RunTable
