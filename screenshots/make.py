@@ -82,9 +82,7 @@ async def finished_runs() -> None:
         await pilot.press("3")
         await until(pilot, lambda: pilot.app.screen.names.option_count)
         await pilot.press("down")
-        await pilot.app.workers.wait_for_complete(
-            [w for w in pilot.app.workers if not w.is_cancelled]
-        )
+        await until(pilot, lambda: "Neural_Networks" in pilot.app.export_screenshot())
         await photograph(pilot, "data")
         await pilot.press("e")
         await until(pilot, lambda: "epochs" in pilot.app.screen.fields)

@@ -23,8 +23,7 @@ def describe_nodes(dataset: Dataset, nodes: Ids) -> list[dict[str, Any]]:
     means, deviations = _moments(graph.features)
     described = []
     for node in nodes.tolist():
-        row = graph.features[[node]]
-        values = (row.toarray() if sp.issparse(row) else row)[0]
+        values = features_of(dataset, node)
         above = (values - means) / np.where(deviations > 0, deviations, np.inf)
         top = [c for c in np.argsort(-above, kind="stable")[:TOP_FEATURES] if above[c] > 0]
         names = (dataset.feature_names[c] if dataset.feature_names else str(c) for c in top)
@@ -36,6 +35,12 @@ def describe_nodes(dataset: Dataset, nodes: Ids) -> list[dict[str, Any]]:
             }
         )
     return described
+
+
+def features_of(dataset: Dataset, node: int) -> np.ndarray:
+    """Return one node's features as a dense vector."""
+    row = dataset.graph.features[[node]]
+    return (row.toarray() if sp.issparse(row) else row)[0]
 
 
 def _moments(features: Features) -> tuple[np.ndarray, np.ndarray]:

@@ -16,18 +16,23 @@ def compare_classes(
 
     `sides` has the runs to average, by label. A record has the class's `name`, and under `sides`
     each side's mean `recall`, its mean `change` since the class was learnt, the `difference` of its
-    recall from the first side's, and `went_to`, the percent of its nodes that each wrong class got.
+    recall from the baseline's, and `went_to`, the percent of its nodes that each wrong class got.
     With `after`, only so many tasks count.
     """
     found = {label: _by_class(reports, view, after) for label, reports in sides.items()}
     records = []
     for name in dict.fromkeys(name for each in found.values() for name in each):
         means = {label: _averaged(each.get(name, [])) for label, each in found.items()}
-        first = next(iter(means.values()))["recall"]
+        first = means[baseline_of(sides)]["recall"]
         for each in means.values():
             each["difference"] = difference(each["recall"], first)
         records.append({"name": name, "sides": means})
     return sorted(records, key=lambda each: min(s["change"] or 0 for s in each["sides"].values()))
+
+
+def baseline_of(sides: Mapping[str, Sequence[Report]]) -> str:
+    """Return the label of the first side that recorded its classes, or else of the first."""
+    return min(sides, key=lambda label: not any(report.has_evidence for report in sides[label]))
 
 
 def without_classes(sides: Mapping[str, Sequence[Report]]) -> list[str]:

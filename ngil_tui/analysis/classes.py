@@ -1,6 +1,6 @@
 """A run's results by class and by test node, from the evidence that it stored."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +9,10 @@ from engine.evaluation.metrics import Row, confusion_of, difference
 
 Tasks = Sequence[Mapping[str, Any]]
 Record = dict[str, Any]
+RECUR_NOTE = (
+    "Classes recur, so each class's recall covers its test nodes of all tasks so far, and its "
+    "change does not measure forgetting."
+)
 NODE_COLUMNS = ("id", "task", "true_label", "label_when_learnt", "final_label")
 
 
@@ -63,6 +67,40 @@ def worst_first(
         record["change"] = difference(record["recall"], record["recall_when_learnt"])
         record["lost"], record["went_to"] = lost.get(name), dict(wrong.most_common())
     return sorted(records, key=lambda each: (each["change"] is None, each["change"] or 0))
+
+
+def classes_recur(tasks: Tasks) -> bool:
+    """Return whether some class has nodes in more than one task."""
+    return sum(len(task["classes"]) for task in tasks) > len(first_tasks(tasks))
+
+
+def from_nodes(
+    records: Sequence[Record], nodes: Mapping[str, list[Any]], task: int | None
+) -> list[Record] | None:
+    """Return `worst_first` again, with both recalls on the same nodes: those of `task`, or all.
+
+    Where classes recur, the confusion counts cover more nodes after each task, so they cannot show
+    what was forgotten. `task` counts from 1. The result is None until the run is done.
+    """
+    pairs = defaultdict(list)
+    for _, own, true, then, now in zip(*(nodes[key] for key in NODE_COLUMNS), strict=True):
+        if None not in (then, now) and task in (None, own):
+            pairs[true].append((then, now))
+    found = []
+    for record in (record for record in records if record["name"] in pairs):
+        name, own = record["name"], pairs[record["name"]]
+        learnt, final = (100 * labels.count(name) / len(own) for labels in zip(*own, strict=True))
+        changed = {
+            "support": len(own),
+            "recall_when_learnt": learnt,
+            "recall": final,
+            "change": final - learnt,
+            "lost": sum(then == name != now for then, now in own),
+            "went_to": dict(Counter(now for _, now in own if now != name).most_common()),
+        }
+        of_all_tasks = {"recalls": [], "precision": None, "f1": None} if task else {}
+        found.append(record | changed | of_all_tasks)
+    return sorted(found, key=lambda each: each["change"]) or None
 
 
 def of_task(records: Sequence[Record], task: Mapping[str, Any]) -> list[Record]:

@@ -5,10 +5,20 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from engine.evaluation.metrics import Row, Score, difference
-from ngil_tui.analysis.classes import Record, Tasks, of_task, worst_first
-from ngil_tui.common.text import abbreviated, score
+from ngil_tui.analysis.classes import (
+    RECUR_NOTE,
+    Record,
+    Tasks,
+    classes_recur,
+    from_nodes,
+    of_task,
+    worst_first,
+)
+from ngil_tui.common.text import class_name, score
 
-_CLASSES_NAMED = 4
+_LONGEST_TITLE = 60
+_LEAST_NAMED = 0.5
+"""A class whose recall fell by fewer points is not called forgotten."""
 _LEAST_PRINTED = 0.05
 
 
@@ -68,11 +78,18 @@ class Diagnosis:
     classes: list[Record] | None
     """The most forgotten class is first. It is None if the run did not record its classes."""
     sentences: list[str]
+    notes: list[str]
+    """What to know before reading `classes`."""
 
     def as_json(self) -> dict[str, Any]:
         """Return the keys that `ngil show --classes --json` has for it."""
         change = self.change and asdict(self.change) | {"change": self.change.change}
-        return {"diagnosis": self.sentences, "task_change": change, "forgotten": self.classes}
+        return {
+            "diagnosis": self.sentences,
+            "task_change": change,
+            "forgotten": self.classes,
+            "notes": self.notes,
+        }
 
 
 def diagnose(
@@ -91,26 +108,29 @@ def diagnose(
         change = min(earlier, key=lambda each: each.change, default=None)
     else:
         change, classes = task_change(rows, task), classes and of_task(classes, tasks[task])
+    notes = []
+    if classes and classes_recur(tasks):
+        same_nodes = nodes and from_nodes(classes, nodes, None if task is None else task + 1)
+        classes, notes = (same_nodes, []) if same_nodes else (classes, [RECUR_NOTE])
     sentences = _task_sentences(tasks, change, is_worst=task is None) if change else []
-    if classes and (classes[0]["change"] or 0) < 0:
-        sentences.append(f"The most forgotten class is {class_sentence(classes[0])}")
-    return Diagnosis(change, classes, sentences)
+    if classes and not notes and (classes[0]["change"] or 0) <= -_LEAST_NAMED:
+        sentences.append(_class_sentence(classes[0]))
+    return Diagnosis(change, classes, sentences, notes)
 
 
-def class_sentence(record: Record) -> str:
-    """Return the name of a class that has wrong nodes, its recall, and the class that took most."""
+def _class_sentence(record: Record) -> str:
     name, count = next(iter(record["went_to"].items()))
+    course = f"from {score(record['recall_when_learnt'])} to {score(record['recall'])}"
     return (
-        f"{record['name']}: recall {score(record['recall_when_learnt'])} → "
-        f"{score(record['recall'])}; {count:,} of its {record['support']:,} test nodes went "
-        f"to {name}."
+        f"The most forgotten class is {class_name(record['name'])}: its recall fell {course}, and "
+        f"{count:,} of its {record['support']:,} test nodes went to {class_name(name)}."
     )
 
 
 def _named(tasks: Tasks, number: int) -> str:
     task = tasks[number - 1]
-    title = task.get("period") or task.get("domain")
-    return f"{number} ({title or abbreviated(task['classes'], _CLASSES_NAMED)})"
+    title = task.get("period") or task.get("domain") or ", ".join(map(class_name, task["classes"]))
+    return f"{number} ({title})" if len(title) <= _LONGEST_TITLE else str(number)
 
 
 def _task_sentences(tasks: Tasks, found: TaskChange, *, is_worst: bool) -> list[str]:
@@ -118,14 +138,14 @@ def _task_sentences(tasks: Tasks, found: TaskChange, *, is_worst: bool) -> list[
     if found.after == found.task:
         return [f"{task} scored {score(found.learnt)} when it was learnt."]
     if is_worst and found.change > -_LEAST_PRINTED:
-        return ["No task scores lower than when it was learnt."]
+        return ["No task as a whole scores lower than when it was learnt."]
     course = f"from {score(found.learnt)} to {score(found.now)} after task {found.after}"
     sentences = [f"{task} {'lost the most: it went' if is_worst else 'went'} {course}."]
     if found.steepest and found.change < 0 and found.after > found.task + 1:
         points, during = score(-found.steepest_change), _named(tasks, found.steepest)
         sentences.append(f"Its largest fall, {points} points, came with task {during}.")
     if found.structure is None:
-        return [*sentences, "The share of new nodes in this change was not recorded in this view."]
+        return [*sentences, "How much of that is due to the graph was not recorded in this view."]
     weights, graph = (score(part, signed=True) for part in (found.parameters, found.structure))
     causes = f"Training the weights changed it by {weights} points, and new nodes in the graph by"
     return [*sentences, f"{causes} {graph}."]

@@ -138,7 +138,9 @@ class Report:
         """
         done = len(self.results)
         if wrong := [each for each in (task, after) if each is not None and not 1 <= each <= done]:
-            raise UsageError(f"{self.label} has {counted(done, 'finished task')}, not {wrong[0]}.")
+            raise UsageError(
+                f"{self.label} has no task {wrong[0]}. It has finished {counted(done, 'task')}."
+            )
         if task and after and after < task:
             raise UsageError(f"Task {task} was not yet learnt after task {after}. Swap the two.")
         has_nodes = view in (None, self.headline_view) and after in (None, done)

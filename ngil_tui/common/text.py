@@ -60,6 +60,11 @@ def abbreviated(names: list[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + more
 
 
+def class_name(name: str) -> str:
+    """Return a class's name for a sentence. One that is a number gets the word class before it."""
+    return f"class {name}" if re.fullmatch(r"[-+.\d]+", name) else name
+
+
 def value_text(value: Any) -> str:
     """Format an option's value in the syntax that `--set` accepts."""
     if isinstance(value, list):

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from textual import work
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.events import Event
 from textual.screen import Screen
 from textual.signal import Signal
 
@@ -18,6 +19,7 @@ from ngil_tui.common.text import counted, printable
 from ngil_tui.dashboard.commands.catalog import JOBS
 from ngil_tui.dashboard.commands.started import Jobs
 from ngil_tui.dashboard.index import RunIndex
+from ngil_tui.dashboard.key_order import KeyOrder
 from ngil_tui.dashboard.planner_client import PlannerClient
 from ngil_tui.dashboard.screens.dialogs import Confirm, Help, described_bindings
 from ngil_tui.dashboard.themes import DARK, LIGHT
@@ -78,6 +80,7 @@ class Dashboard(App[str]):
         """`command_tree` is Click's `ngil` command, from which the jobs' forms are made."""
         super().__init__()
         self.command_tree, self.jobs = command_tree, Jobs(self)
+        self._key_order = KeyOrder(self)
         self.drafts: dict[str, dict[str, str]] = {}
         """What was last typed in each form, by its heading."""
         self.store, self.index, self.planner = store, RunIndex(store), PlannerClient(store)
@@ -90,7 +93,12 @@ class Dashboard(App[str]):
         self.theme = DARK.name
         self._store_error = ""
 
+    async def on_event(self, event: Event) -> None:
+        if not self._key_order.holds(event):
+            await super().on_event(event)
+
     def on_mount(self) -> None:
+        self.run_worker(self._key_order.deliver(), group="keys")
         self.set_interval(_POLL_SECONDS, self.poll)
         self.set_interval(_CHECK_SECONDS, lambda: self.index.active and self._check_processes())
 

@@ -1,12 +1,13 @@
 """Find the test nodes that a run got right and then wrong, and describe them from its graph."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from engine.config.run import sources_of
 from engine.data.graph import Dataset
-from engine.data.nodes import describe_nodes
+from engine.data.nodes import describe_nodes, features_of
 from engine.errors import EngineError, UsageError, unknown
 from engine.training.inputs import Datasets
 from ngil_tui.analysis.classes import Record, first_tasks
@@ -24,7 +25,8 @@ def lost_nodes(store: Store, report: Report, name: str, datasets: Datasets) -> d
     """
     if report.run.status != Status.DONE:
         raise UsageError(
-            f"{report.label} is {report.run.status}. Lost nodes are known once a run is done."
+            f"Lost nodes are known once a run is done, and "
+            f"{report.label} has the status {report.run.status}."
         )
     if name not in (classes := first_tasks(report.run.tasks)):
         raise UsageError(unknown(f"class of {report.label}", name, classes))
@@ -36,29 +38,53 @@ def lost_nodes(store: Store, report: Report, name: str, datasets: Datasets) -> d
         if name == true == then and now not in (name, None)
     ]
     notes: list[str] = []
-    with store.reading() as session:
-        pins = pins_of(session, report.run)
-    for source, pin in zip(sources_of(report.run.config), pins, strict=True):
-        if not (left := [node for node in nodes if node["features"] is None]):
-            break
-        try:
-            dataset = datasets.find(source, pin, is_ancestor=pin is not pins[0])[0]
-        except EngineError as error:
-            notes.append(f"{error} So its features and neighbours cannot be shown.")
-            continue
-        if dataset.node_ids or "parent" not in report.run.config:
-            _describe(left, dataset)
-        else:
-            notes.append(f"{source.name} has no node ids to find a continued run's nodes by.")
+    own, *earlier = _graphs(store, report, datasets, notes) if nodes else [None]
+    inherited = report.run.config.get("parent_tasks", 0)
+    # Equal ids in two batches need not be one node, so each is looked up in its own batch.
+    _describe([node for node in nodes if node["task"] > inherited], [own], name, notes)
+    _describe([node for node in nodes if node["task"] <= inherited], earlier or [own], name, notes)
     return {"class": name, "nodes": nodes, "notes": notes}
 
 
-def _describe(nodes: list[Record], dataset: Dataset) -> None:
-    if dataset.node_ids:
-        row_of = {id_: row for row, id_ in enumerate(dataset.node_ids)}
-    else:
-        row_of = {node["id"]: int(node["id"]) for node in nodes}
-    present = [node for node in nodes if node["id"] in row_of]
-    rows = np.array([row_of[node["id"]] for node in present], np.int64)
-    for node, described in zip(present, describe_nodes(dataset, rows), strict=True):
-        node |= described
+def _graphs(
+    store: Store, report: Report, datasets: Datasets, notes: list[str]
+) -> list[Dataset | None]:
+    """Return the run's graph and then its ancestors'. None stands for one that cannot be used."""
+    with store.reading() as session:
+        pins = pins_of(session, report.run)
+    found: list[Dataset | None] = []
+    for source, pin in zip(sources_of(report.run.config), pins, strict=True):
+        dataset: Dataset | None = None
+        try:
+            dataset = datasets.find(source, pin, is_ancestor=bool(found))[0]
+        except EngineError as error:
+            notes.append(f"{error} So its features and neighbours cannot be shown.")
+        if dataset and not dataset.node_ids and "parent" in report.run.config:
+            notes.append(f"{source.name} has no node ids to find a continued run's nodes by.")
+            dataset = None
+        found.append(dataset)
+    return found
+
+
+def _describe(
+    nodes: list[Record], graphs: list[Dataset | None], name: str, notes: list[str]
+) -> None:
+    """Describe each node from the newest of `graphs` that has it, unless two of them disagree."""
+    holders = defaultdict(list)
+    for dataset in (each for each in graphs if each and nodes and name in each.class_names):
+        rows = np.flatnonzero(dataset.labels == dataset.class_names.index(name))
+        for id_, row in zip(dataset.ids_of(rows), rows.tolist(), strict=True):
+            holders[id_].append((dataset, row))
+    chosen, in_doubt = defaultdict(list), 0
+    for node in (node for node in nodes if node["id"] in holders):
+        (dataset, row), *others = holders[node["id"]]
+        if all(np.array_equal(features_of(dataset, row), features_of(*each)) for each in others):
+            chosen[dataset].append((node, row))
+        else:
+            in_doubt += 1
+    for dataset, pairs in chosen.items():
+        described = describe_nodes(dataset, np.array([row for _, row in pairs]))
+        for (node, _), facts in zip(pairs, described, strict=True):
+            node |= facts
+    if in_doubt:
+        notes.append(f"Not described: {in_doubt:,}, whose ids have other features in each batch.")

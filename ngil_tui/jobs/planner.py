@@ -162,6 +162,8 @@ def _fields(values: dict[str, str]) -> dict[str, Reply]:
                 for flat, config in zip(flats, configs, strict=True)
                 if flat.get(key) is not None
             )
+            if key in _CHOSEN_FIRST:
+                defaults = dict.fromkeys([(option["default"], "ngil")] if option["default"] else [])
             fields[key] = {
                 "section": section,
                 "help": option["help"],

@@ -8,20 +8,20 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from ngil_tui.analysis.class_comparison import compare_classes, without_classes
-from ngil_tui.analysis.classes import Record
+from ngil_tui.analysis.class_comparison import baseline_of, compare_classes, without_classes
+from ngil_tui.analysis.classes import RECUR_NOTE, Record, classes_recur
 from ngil_tui.analysis.diagnosis import Diagnosis
 from ngil_tui.analysis.report import Report
-from ngil_tui.common.text import MISSING, counted, score
+from ngil_tui.common.text import MISSING, class_name, counted, score
 from ngil_tui.render.tables import key_values, table
 from ngil_tui.render.text import plain, sparkline
 
 _DESTINATIONS_SHOWN = _MOST_NOTES = 3
 _SPARKLINE_WIDTH = 12
 _LEGEND = (
-    "Test nodes in the {view} view. learnt and final are the recall after the class's first task "
-    "and after task {after}, and the bars are the recall after each task. lost counts the nodes that were right when "
-    "their task ended and are wrong at the run's end, in its headline view."
+    "Test nodes in the {view} view. learnt is a class's recall when it was learnt, final its recall "
+    "after task {after}, and the bars its recall after each task. lost counts the nodes that were "
+    "right when their task ended and are wrong at the run's end, in its headline view."
 )
 NODES_LEGEND = (
     "The top features are those that are the most standard deviations above their mean. Neighbours "
@@ -30,7 +30,9 @@ NODES_LEGEND = (
 
 
 def _shares(shares: Mapping[str, float], most: int | None = _DESTINATIONS_SHOWN) -> str:
-    return ", ".join(f"{name} {share:.0f}%" for name, share in islice(shares.items(), most))
+    return ", ".join(
+        f"{class_name(name)} {share:.0f}%" for name, share in islice(shares.items(), most)
+    )
 
 
 def _went_to(record: Record) -> dict[str, float]:
@@ -41,8 +43,8 @@ def _number(text: str, style: str = "") -> Text:
     return Text(text, style, justify="right")
 
 
-def class_cells(record: Record) -> dict[str, Text]:
-    """Return the cells of one of `Diagnosis.classes`, by column."""
+def class_cells(record: Record, takers: int = _DESTINATIONS_SHOWN) -> dict[str, Text]:
+    """Return the cells of one of `Diagnosis.classes`, by column, with so many `takers`."""
     recalls = [recall for recall in record["recalls"] if recall is not None]
     return {
         "class": plain(record["name"]),
@@ -50,7 +52,7 @@ def class_cells(record: Record) -> dict[str, Text]:
         "final": _number(score(record["recall"])),
         "change": _number(score(record["change"], signed=True), "bold"),
         "recall": Text(sparkline(recalls, _SPARKLINE_WIDTH, (0, 100)) if recalls else ""),
-        "went to": plain(_shares(_went_to(record))),
+        "went to": plain(_shares(_went_to(record), takers)),
         "task": _number(str(record["task"])),
         "nodes": _number(f"{record['support']:,}"),
         "lost": _number(MISSING if record["lost"] is None else f"{record['lost']:,}"),
@@ -61,7 +63,7 @@ def class_cells(record: Record) -> dict[str, Text]:
 def class_details(record: Record) -> Table:
     """Return all that is known of one class, with nothing shortened."""
     course = enumerate(record["recalls"], 1)
-    wrong = (f"{name} {count:,}" for name, count in record["went_to"].items())
+    wrong = (f"{class_name(name)} ({count:,})" for name, count in record["went_to"].items())
     lost = "" if record["lost"] is None else f", of which {record['lost']:,} were lost"
     return key_values(
         {
@@ -74,7 +76,7 @@ def class_details(record: Record) -> Table:
 
 def sentences(diagnosis: Diagnosis) -> Text:
     """Return a diagnosis as a paragraph."""
-    return plain(" ".join(diagnosis.sentences))
+    return plain(" ".join([*diagnosis.sentences, *diagnosis.notes]))
 
 
 def classes_legend(view: str, after: int) -> Text:
@@ -107,14 +109,15 @@ def comparison_of_classes(
     only: Sequence[str] | None = None,
 ) -> list[Text]:
     """Return the lines of `compare_classes`, for all classes or `only` those named."""
+    baseline = baseline_of(sides)
     width = max(plain(label).cell_len for label in sides)
     lines = [Text(f"{'':{width + 2}}{'recall':>8}{'Δ':>8}{'change':>8}  went to", "dim")]
     for record in compare_classes(sides, view, after):
         if only is None or record["name"] in only:
             lines.append(plain(record["name"], "bold"))
-            for place, (label, side) in enumerate(record["sides"].items()):
+            for label, side in record["sides"].items():
                 (name := plain(label, "dim")).align("left", width)
-                gap = score(side["difference"], signed=True) if place else ""
+                gap = score(side["difference"], signed=True) if label != baseline else ""
                 numbers = (
                     f"{score(side['recall']):>8}{gap:>8}{score(side['change'], signed=True):>8}"
                 )
@@ -124,17 +127,21 @@ def comparison_of_classes(
     mean = "mean " if any(len(reports) > 1 for reports in sides.values()) else ""
     legend = (
         f"The {mean}recall {f'after task {after}' if after else 'at the end'}, its difference Δ "
-        f"from {next(iter(sides))}, and its change since the class was learnt. The most "
+        f"from {baseline}, and its change since the class was learnt. The most "
         "forgotten class is first."
     )
     notes = [plain(note, "dim") for note in without_classes(sides)[:_MOST_NOTES]]
+    if any(classes_recur(report.run.tasks) for reports in sides.values() for report in reports):
+        notes.append(plain(RECUR_NOTE, "dim"))
     return [*notes, *lines, plain(legend, "dim")] if len(lines) > 1 else notes
 
 
 def node_cells(node: Record) -> dict[str, Text]:
     """Return the cells of one of the nodes of `lost_nodes`, by column."""
     features = (f"{name}={value:.3g}" for name, value in (node["features"] or {}).items())
-    neighbours = (f"{name} {count:,}" for name, count in (node["neighbours"] or {}).items())
+    neighbours = (
+        f"{class_name(name)} ({count:,})" for name, count in (node["neighbours"] or {}).items()
+    )
     none = MISSING if node["features"] is None else "none"
     return {
         "id": plain(node["id"]),
@@ -147,7 +154,7 @@ def node_cells(node: Record) -> dict[str, Text]:
 def lost_sentence(found: Mapping[str, Any]) -> Text:
     """Return how many nodes `lost_nodes` found, followed by its notes."""
     count = counted(len(found["nodes"]), "test node")
-    sentence = f"Right when their task ended, and wrong at the end: {count} of {found['class']}."
+    sentence = f"Right when their task ended, and wrong at the end: {count} of {class_name(found['class'])}."
     return plain(" ".join([sentence, *found["notes"]]))
 
 

@@ -31,6 +31,7 @@ _CUT_WHEN_NARROW = (
     *("name", "worker", "data", "method", "options", "note", "dataset"),
     *("class", "went to", "id", "now", "neighbours", "top features", "command"),
 )
+_CUT_AT_THE_START = ("class", "went to", "now")
 _SHORT_ENOUGH, _SHORTEST_CELL = 32, 6
 
 
@@ -74,6 +75,9 @@ def row_line(cells: dict[str, Text], widths: dict[str, int]) -> Text:
     fitted = []
     for column, width in widths.items():
         cell = cells[column].copy()
+        # Classes often share the start of a path, as in Databases/Relational.
+        if column in _CUT_AT_THE_START and cell.cell_len > width:
+            cell = Text("…") + cell[len(cell) - width + 1 :]
         cell.truncate(width, overflow="ellipsis")
         cell.align("right" if cell.justify else "left", width)
         fitted.append(cell)

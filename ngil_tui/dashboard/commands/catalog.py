@@ -18,7 +18,7 @@ class Job:
     key: str = ""
     """The key that opens the form."""
     runs: str = ""
-    """The field that is filled with the marked runs."""
+    """The field that is filled with the marked runs, or with one run if it is named `run`."""
     fixed: tuple[str, ...] = ()
     """Flags that are always given, and have no field."""
     named: Mapping[str, str] = field(default_factory=dict)

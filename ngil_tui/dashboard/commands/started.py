@@ -80,7 +80,8 @@ class Jobs:
         values = {key: text for key, text in draft.items() if key not in _OF_SCREEN}
         if isinstance(screen, LiveScreen):
             values |= screen.job_values()
-            if job.runs and (run_ids := screen.targets()):
+            run_ids = screen.main_target() if job.runs == "run" else screen.targets()
+            if job.runs and run_ids:
                 values[job.runs] = runs_text(run_ids)
         self._app.open("job_form:JobForm", name, values)
 

@@ -29,9 +29,7 @@ RUN_KEYS = [
     Binding("e", "clone", "Clone", tooltip="Open the form with this run's options"),
     Binding("x", "cancel", "Cancel", tooltip="Stop; finished tasks are kept"),
     Binding("r", "resume", "Resume", tooltip="Queue again from the last finished task"),
-    Binding(
-        "t", "label", "Label", show=False, priority=True, tooltip="Edit the name, tags and note"
-    ),
+    Binding("t", "label", "Label", show=False, tooltip="Edit the name, tags and note"),
 ]
 
 
@@ -58,6 +56,10 @@ class LiveScreen(Screen[None]):
     def targets(self) -> list[int]:
         """Return the ids of the runs that a key or a job acts on."""
         return []
+
+    def main_target(self) -> list[int]:
+        """Return the one run that a job for a single run acts on, if there is any."""
+        return self.targets()[:1]
 
     def job_values(self) -> dict[str, str]:
         """Return what a job's form should take from this screen, such as its view, by field."""

@@ -78,11 +78,11 @@ class ClassesScreen(TableScreen):
         title = f"{caption(report)} · {view} view"
         self.query_one("#intro").border_title = Content(printable(title))
         lacking = [] if report.has_evidence else [report.why_no_evidence]
-        self.intro.update(plain(" ".join([*diagnosis.sentences, *lacking])))
+        self.intro.update(plain(" ".join([*diagnosis.sentences, *diagnosis.notes, *lacking])))
         self.show_rows(len(self.records))
 
     def cells_of(self, row: int) -> Cells:
-        return render.class_cells(self.records[row])
+        return render.class_cells(self.records[row], takers=1)
 
     def details_of(self, row: int) -> RenderableType:
         return Group(render.class_details(self.records[row]), self._legend)

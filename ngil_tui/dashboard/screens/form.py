@@ -46,6 +46,8 @@ class FormScreen(LiveScreen):
         Binding("f1", "app.help", "Help", tooltip="List the keys of this screen"),
     ]
 
+    why_no_match = "no field matches"
+
     def __init__(self, heading: str, values: Mapping[str, str]) -> None:
         super().__init__("form")
         self.heading = heading
@@ -161,6 +163,7 @@ class FormScreen(LiveScreen):
         for heading in self.query(".section"):
             heading.display = not typed
         found = [field for field in fields if field.display]
+        self.query_one("#form").border_subtitle = "" if found else self.why_no_match
         return sorted(found, key=lambda f: (f.key != typed, typed not in f.key))
 
     def _end_search(self, field: FormField | None) -> None:

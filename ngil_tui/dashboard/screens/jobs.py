@@ -42,7 +42,6 @@ class JobsScreen(LiveScreen):
     def __init__(self) -> None:
         super().__init__("jobs")
         self.table, self.output = RunTable(), Lines(id="output")
-        self.table.may_drop = False
         self._drawn: object = None
 
     @property

@@ -52,6 +52,9 @@ class ListingScreen(ActsOnRuns):
         keys = self.table.marked or ([] if self.table.current is None else [self.table.current])
         return [run_id for key in keys for run_id in self.runs_of(key)]
 
+    def main_target(self) -> list[int]:
+        return [] if self.table.current is None else [self.table.current]
+
     def set_empty(self, empty: bool) -> None:
         """Show the `EMPTY` message, or else the table."""
         body = self.query_one("#body")

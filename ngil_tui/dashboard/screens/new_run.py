@@ -33,6 +33,8 @@ class NewRunScreen(FormScreen):
 
         reply: dict[str, Any]
 
+    why_no_match = "the options are still loading"
+
     def __init__(self, values: dict[str, str] | None = None, cloned: int | None = None) -> None:
         super().__init__(HEADING, {"method": "regnn"} | (values or {}))
         self._cloned, self._keys, self._queueing = cloned, list[str](), False
@@ -85,7 +87,7 @@ class NewRunScreen(FormScreen):
     async def _show_fields(self, described: Described) -> None:
         form, gone = self.query_one("#form"), []
         if list(described) != self._keys:
-            self._keys = list(described)
+            self._keys, self.why_no_match = list(described), FormScreen.why_no_match
             others = [key for key in self.fields if key not in (*_FIRST_FIELDS, _NAME)]
             self.remembered |= {key: value for key, value in self.values.items() if key in others}
             gone = [*form.query(".section"), *(self.fields.pop(key) for key in others)]

@@ -32,10 +32,7 @@ class RunsScreen(ListingScreen):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("c", "compare", "Compare", tooltip="Compare the marked runs"),
-        # With priority, keys that are typed or pasted right after the slash reach the filter.
-        Binding(
-            "slash", "filter", "Filter", priority=True, tooltip="Filter, as in method=regnn fap>70"
-        ),
+        Binding("slash", "filter", "Filter", tooltip="Filter, as in method=regnn fap>70"),
         Binding("s", "sort_next", "Sort", show=False, tooltip="Sort by the next column"),
         Binding("S", "reverse", "Reverse", show=False, tooltip="Reverse the order"),
         Binding("M", "choose_metric", "Metric", show=False, tooltip="Show and sort by any metric"),
@@ -255,8 +252,6 @@ class RunsScreen(ListingScreen):
         self._sort(by_name[next_after(list(by_name), self.sorted_by.name)])
 
     def _use_columns(self, chosen: list[Column]) -> None:
-        usual = {column.name for column in columns.default_columns()}
-        self.table.may_drop = usual <= {column.name for column in chosen}
         self.columns, self._drawn_revision = chosen, 0
 
     def action_choose_columns(self) -> None:

@@ -8,6 +8,8 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+_INDENT = 4
+
 
 class Lines(ScrollView, can_focus=True):
     """Shows lines, and wraps those that are too long."""
@@ -25,10 +27,15 @@ class Lines(ScrollView, can_focus=True):
     def on_resize(self) -> None:
         width, self._lines = max(self.size.width - 1, 1), []
         for line in self._given:
-            fits = len(line) <= width // 2 or line.cell_len <= width
-            self._lines += [line] if fits else line.wrap(self.app.console, width)
+            self._lines += [line] if line.cell_len <= width else self._wrapped(line, width)
         self.virtual_size = Size(0, len(self._lines))
         self.refresh()
+
+    def _wrapped(self, line: Text, width: int) -> list[Text]:
+        """Wrap `line`. If it is indented, the rest is indented further."""
+        indent = _INDENT if line.plain.startswith(" ") and width > 4 * _INDENT else 0
+        first, *rest = line.wrap(self.app.console, width - indent)
+        return [first, *(Text(" " * indent) + each for each in rest)]
 
     def render_line(self, y: int) -> Strip:
         line = self._lines[self.scroll_offset.y + y :][:1]

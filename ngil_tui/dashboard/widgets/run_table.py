@@ -59,8 +59,6 @@ class RunTable(ScrollView, can_focus=True):
         self._natural: dict[str, int] = {}
         self._widths: dict[str, int] = {}
         self._arrows: dict[str, str] = {}
-        self.may_drop = True
-        """Whether the less important columns make way for the others where there is no room."""
         self._scrolled, self._has_more = 0, False
         self._right_aligned: set[str] = set()
 
@@ -202,7 +200,7 @@ class RunTable(ScrollView, can_focus=True):
             key = {names[0]: min(whole[names[0]], room // 3)}
             widths = whole = key | {column: whole[column] for column in names[self._scrolled :]}
         else:
-            widths = fit_widths(whole, room, drop=self.may_drop)
+            widths = fit_widths(whole, room)
         is_cut = widths != whole or sum(widths.values()) + 2 * (len(widths) - 1) > room
         self._has_more = is_cut and self._scrolled < len(names) - 1
         return widths

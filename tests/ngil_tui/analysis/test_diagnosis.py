@@ -1,5 +1,7 @@
 """Why a run forgot: the change of a task, the classes of two runs, and the lost nodes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -41,7 +43,9 @@ def test_what_was_not_recorded_or_scored_is_not_made_up():
     assert "not recorded" in diagnose(TASKS, rows).sentences[-1]
     assert task_change([{"scores": [90.0]}, {"scores": [None, 70.0]}], 0) is None
     steady = [{"scores": [50.0]}, {"scores": [55.0, 70.0]}]
-    assert diagnose(TASKS, steady).sentences == ["No task scores lower than when it was learnt."]
+    assert diagnose(TASKS, steady).sentences == [
+        "No task as a whole scores lower than when it was learnt."
+    ]
 
 
 @pytest.mark.parametrize("setting", ["class", "task"])
@@ -68,7 +72,7 @@ def test_the_command_and_the_api_give_one_diagnosis(ngil, small_npz):
     assert change["change"] == run["matrix"][1][0] - run["matrix"][0][0]
     assert change["structure"] + change["parameters"] == pytest.approx(change["change"])
     assert api.load_run(1).diagnose(1, after=2).items() <= cell.items()
-    assert "3 finished tasks, not 4" in ngil("show", "1", "--classes", "--task", 4, code=2).err
+    assert "has no task 4" in ngil("show", "1", "--classes", "--task", 4, code=2).err
     assert "not yet" in ngil("show", "1", "--classes", "--task", 2, "--after", 1, code=2).err
     assert "--task has no effect" in ngil("show", "1", "--task", 1).err
 
@@ -127,3 +131,35 @@ def test_a_continued_run_finds_its_lost_nodes_in_the_earlier_graph(ngil, own_dat
     ngil("continue", "1", "-d", "new")
     found = ngil("show", "2", "--lost", "class 0", "--json").json
     assert found["nodes"] and all(node["features"] for node in found["nodes"])
+
+
+def test_an_equal_id_in_a_later_batch_is_not_taken_for_the_lost_node(ngil, own_data):
+    graph = synthetic()
+    save_imported("old", named(part(graph, [0, 1])))
+    save_imported("new", named(part(graph, [2, 3])))
+    ngil("run", *FORGETFUL, "-d", "old")
+    ngil("continue", "1", "-d", "new", "--set", "match_nodes=all-new")
+    nodes = ngil("show", "2", "--lost", "class 0", "--json").json["nodes"]
+    assert {name for node in nodes for name in node["neighbours"]} == {"class 0", "class 1"}
+
+
+def test_where_classes_recur_a_task_is_diagnosed_on_its_own_nodes(ngil, own_data):
+    graph = synthetic(each=40)
+    save_imported("shop", replace(graph, domain=np.array(["a", "b", "c"] * 80)))
+    ngil("run", *FORGETFUL, "-d", "shop", "--protocol", "domain")
+    nodes = api.load_predictions(1)
+    for flags, own in (([], nodes), (["--task", 2], nodes[nodes.task == 2])):
+        shown = ngil("show", "1", "--classes", *flags, "--json").json
+        assert len(shown["forgotten"]) == 6 and not shown["notes"]
+        for each in shown["forgotten"]:
+            of_class = own[own.true_label == each["name"]]
+            learnt, final = (
+                100 * (of_class[key] == each["name"]).mean() for key in own.columns[2:]
+            )
+            assert (each["support"], each["change"]) == (
+                len(of_class),
+                pytest.approx(final - learnt),
+            )
+    other = ngil("show", "1", "--classes", "--task", 2, "--view", "detached", "--json").json
+    assert "Classes recur" in other["notes"][0]
+    assert "most forgotten class" not in " ".join(other["diagnosis"])

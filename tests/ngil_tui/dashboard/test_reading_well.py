@@ -145,3 +145,14 @@ async def test_a_request_that_nobody_waits_for_does_not_hold_up_the_next(store, 
     stuck.cancel()
     assert (await asyncio.wait_for(planner.ask("method", name="bare"), 120))["name"] == "bare"
     await planner.close()
+
+
+async def test_keys_that_are_typed_ahead_reach_the_screen_they_are_meant_for(dashboard, store):
+    add_run(store)
+    async with dashboard() as user:
+        await user.burst("E", *"dt", "ctrl+f", *"view", "enter", *"full")
+        await user.sees("ngil export run1 --output dt --view full")
+        await user.burst("escape", "C", *"af", "enter", "escape", "colon", *"study", "enter")
+        await user.sees("ngil study")
+        assert user.app.screen_stack[0].columns[-1].name == "af"
+    assert fetch(store, 1).name is None
