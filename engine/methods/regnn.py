@@ -28,8 +28,9 @@ from engine.scenario.extent import Extent
 from engine.scenario.task import Task
 
 _LOSSES = "classifier", "reconstruction", "kl", "node_ae"
-_STEPS, _FEWEST_STEPS, _FEW_WORDS = 10, 5, 128
-"""In validation, fewer steps sufficed with 18 to 60 nonzeros a node, and not with 259."""
+_STEPS, _FEWEST_STEPS = 10, 5
+_OUTPUTS, _FEW_WORDS = 512, 128
+"""In validation, sampling and fewer steps sufficed with 18 to 60 nonzeros a node, not with 259."""
 
 _REPLAY = Needs.true("replay")
 _GAUSSIAN = Needs("a Gaussian likelihood", lambda o, _: o.likelihood != "bernoulli")
@@ -71,9 +72,8 @@ class ReGNN(GradientMethod):
         batch_size: int = Field(64, ge=1, description="Real nodes per step, and replayed ones.")
         batches: int | Literal["auto"] = Field(
             "auto",
-            description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS}. If the loss is "
-            f"sampled and nodes average at most {_FEW_WORDS} nonzeros, it is half a pass, within "
-            f"{_FEWEST_STEPS} to {_STEPS}.",
+            description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS} or, if the loss "
+            f"is sampled, half a pass within {_FEWEST_STEPS} to {_STEPS}.",
         )
         prior_scale: Annotated[float, _REPLAY] = Field(
             16.0, gt=0, description="Length of each class's prior mean."
@@ -90,22 +90,24 @@ class ReGNN(GradientMethod):
             False, description="Share no CVAE layers (ablation: true)."
         )
         replay: bool = Field(True, description="Train the CVAE and replay (ablation: false).")
-        sampled_outputs: Annotated[int, _BERNOULLI, _DECODER] = Field(
-            512,
-            ge=0,
+        sampled_outputs: Annotated[int | Literal["auto"], _BERNOULLI, _DECODER] = Field(
+            "auto",
             description="Outputs sampled for the Bernoulli reconstruction loss, if there are over "
-            "twice as many features; 0 is exact.",
+            f"twice as many features; 0 is exact. auto is {_OUTPUTS} in a task whose nodes average "
+            f"at most {_FEW_WORDS} nonzeros, and otherwise 0.",
         )
 
-        @field_validator("batches", mode="before")
+        @field_validator("batches", "sampled_outputs", mode="before")
         @classmethod
-        def _check_batches(cls, batches: Any) -> Any:
-            if batches == "auto" or (type(batches) is int and batches >= 0):
-                return batches
+        def _check_count(cls, count: Any) -> Any:
+            if count == "auto" or (type(count) is int and count >= 0):
+                return count
             raise ValueError("it must be auto, or a whole number from 0")
 
     options: Options
     model: ReGNNNetwork
+    _sampled = 0
+    """The number of outputs that are sampled in the present task."""
     needs_tasks = "it generates replay with the model from the end of the previous task"
     paper = "Qi et al., Revealing an Overlooked Challenge in Class-Incremental Graph Learning"
     readings = (
@@ -116,9 +118,9 @@ class ReGNN(GradientMethod):
         "It trains with Adam, for `batches` steps per epoch whatever the task's size. To train as "
         "in the paper, set `optimiser=sgd lr=0.01 epochs=100 batches=0 batch_size=128 "
         "sampled_outputs=0`.",
-        "With over 1,024 Bernoulli features, the reconstruction loss and its gradients are "
-        "unbiased estimates from a sample of outputs and nodes. `sampled_outputs=0` makes them "
-        "exact, and gives the results of version 0.1.0 bit for bit.",
+        "With over 1,024 Bernoulli features of which a node has few, the reconstruction loss and "
+        "its gradients are unbiased estimates from a sample of outputs and nodes. "
+        "`sampled_outputs=0` makes them exact, and gives the results of version 0.1.0 bit for bit.",
         "Each step adds one replayed batch, weighted by the share of old classes.",
         "Replayed features are samples, not means, with degrees drawn from the current task.",
         "The likelihood is chosen on the first task. Binary features and sparse counts are "
@@ -177,19 +179,21 @@ class ReGNN(GradientMethod):
         losses |= self._distances(decoded, batch)
         return {name: losses[name] for name in _LOSSES if name in losses}
 
-    @property
-    def _samples_outputs(self) -> bool:
-        """Whether the reconstruction loss is sampled. With fewer features that saves no time."""
-        is_wide = 0 < 2 * self.options.sampled_outputs < self.features
-        return is_wide and self.model.likelihood.is_bernoulli
+    def _outputs_to_sample(self, words: float) -> int:
+        """Return how many outputs to sample, or 0, if nodes have `words` nonzeros on average."""
+        outputs = self.options.sampled_outputs
+        if outputs == "auto":
+            outputs = _OUTPUTS if words <= _FEW_WORDS else 0
+        # With fewer features, sampling saves no time.
+        return outputs if 2 * outputs < self.features and self.model.likelihood.is_bernoulli else 0
 
     def _distances(
         self, decoded: dict[str, tuple[Decoder, Tensor]], batch: ReGNNBatch
     ) -> dict[str, Tensor]:
         """Return the reconstruction loss of each named pair of a decoder and its input."""
-        likelihood, outputs = self.model.likelihood, self.options.sampled_outputs
+        likelihood, outputs = self.model.likelihood, self._sampled
         target = batch.rows, batch.weights
-        if not self._samples_outputs:
+        if not outputs:
             return {name: likelihood.distance(*pair, *target) for name, pair in decoded.items()}
         by_decoder: dict[Decoder, dict[str, Tensor]] = defaultdict(dict)
         for name, (decoder, hidden) in decoded.items():
@@ -217,15 +221,19 @@ class _Batches:
         self.steps_per_pass = math.ceil(len(task.train) / self.options.batch_size)
         self.pending: list[Ids] = []
         self._draw_neighbours()
-        self.steps = self._steps(method._samples_outputs)
+        method._sampled = method._outputs_to_sample(self._mean_nonzeros())
+        self.steps = self._steps(bool(method._sampled))
+
+    def _mean_nonzeros(self) -> float:
+        nodes, width = self.rows.shape
+        own = self.rows[:, : width // 2]
+        return (own.nnz if sp.issparse(own) else np.count_nonzero(own)) / max(nodes, 1)
 
     def _steps(self, is_sampled: bool) -> int:
         """Return the number of steps in an epoch."""
         if self.options.batches != "auto":
             return self.options.batches or self.steps_per_pass
-        nodes, width = self.rows.shape
-        is_sparse = is_sampled and self.rows[:, : width // 2].nnz <= _FEW_WORDS * nodes
-        return min(max(self.steps_per_pass // 2, _FEWEST_STEPS), _STEPS) if is_sparse else _STEPS
+        return min(max(self.steps_per_pass // 2, _FEWEST_STEPS), _STEPS) if is_sampled else _STEPS
 
     def _draw_neighbours(self) -> None:
         graph, nodes, fanout = self.task.graph, self.task.train.nodes, self.options.fanout

@@ -98,7 +98,7 @@ def from_nodes(
             "lost": sum(then == name != now for then, now in own),
             "went_to": dict(Counter(now for _, now in own if now != name).most_common()),
         }
-        of_all_tasks = {"recalls": [], "precision": None, "f1": None} if task else {}
+        of_all_tasks: Record = {"recalls": [], "precision": None, "f1": None} if task else {}
         found.append(record | changed | of_all_tasks)
     return sorted(found, key=lambda each: each["change"]) or None
 

@@ -108,7 +108,7 @@ def diagnose(
         change = min(earlier, key=lambda each: each.change, default=None)
     else:
         change, classes = task_change(rows, task), classes and of_task(classes, tasks[task])
-    notes = []
+    notes: list[str] = []
     if classes and classes_recur(tasks):
         same_nodes = nodes and from_nodes(classes, nodes, None if task is None else task + 1)
         classes, notes = (same_nodes, []) if same_nodes else (classes, [RECUR_NOTE])

@@ -38,7 +38,7 @@ def lost_nodes(store: Store, report: Report, name: str, datasets: Datasets) -> d
         if name == true == then and now not in (name, None)
     ]
     notes: list[str] = []
-    own, *earlier = _graphs(store, report, datasets, notes) if nodes else [None]
+    own, *earlier = _graphs(store, report, datasets, notes)
     inherited = report.run.config.get("parent_tasks", 0)
     # Equal ids in two batches need not be one node, so each is looked up in its own batch.
     _describe([node for node in nodes if node["task"] > inherited], [own], name, notes)

@@ -19,9 +19,9 @@ from ngil_tui.render.text import plain, sparkline
 _DESTINATIONS_SHOWN = _MOST_NOTES = 3
 _SPARKLINE_WIDTH = 12
 _LEGEND = (
-    "Test nodes in the {view} view. learnt is a class's recall when it was learnt, final its recall "
-    "after task {after}, and the bars its recall after each task. lost counts the nodes that were "
-    "right when their task ended and are wrong at the run's end, in its headline view."
+    "Test nodes in the {view} view. learnt is a class's recall when it was learnt, final its "
+    "recall after task {after}, and the bars its recall after each task. lost counts the nodes "
+    "that were right when their task ended and are wrong at the end, in the headline view."
 )
 NODES_LEGEND = (
     "The top features are those that are the most standard deviations above their mean. Neighbours "
@@ -154,7 +154,8 @@ def node_cells(node: Record) -> dict[str, Text]:
 def lost_sentence(found: Mapping[str, Any]) -> Text:
     """Return how many nodes `lost_nodes` found, followed by its notes."""
     count = counted(len(found["nodes"]), "test node")
-    sentence = f"Right when their task ended, and wrong at the end: {count} of {class_name(found['class'])}."
+    name = class_name(found["class"])
+    sentence = f"Right when their task ended, and wrong at the end: {count} of {name}."
     return plain(" ".join([sentence, *found["notes"]]))
 
 

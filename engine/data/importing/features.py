@@ -83,9 +83,9 @@ def read_features(
         present = np.ones(len(nodes.table), bool)
     if block.listed:
         return block
-    role, numbers = "features" if request.features else "nodes", block.numbers
+    source, numbers = "features" if request.features else "nodes", block.numbers
     places = [] if numbers is None else (numbers - 1).tolist()
-    request.uses.change(role, dict.fromkeys(places, FEATURE))
+    request.uses.change(source, dict.fromkeys(places, FEATURE))
     copies = dict(equal_columns(block.matrix, nodes, labels, present))
     is_kept = request.columns is not None
     for column, role in copies.items():
@@ -99,7 +99,7 @@ def read_features(
         )
     if is_kept or not copies:
         return block
-    request.uses.change(role, {places[column]: UNUSED for column in copies if places})
+    request.uses.change(source, {places[column]: UNUSED for column in copies if places})
     return block.select(np.delete(np.arange(block.matrix.shape[1]), list(copies)))
 
 

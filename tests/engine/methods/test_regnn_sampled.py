@@ -38,22 +38,25 @@ def test_sampled_replay_prevents_forgetting():
     assert whole.metrics().fap > ablated.metrics().fap + 25
 
 
-def test_with_few_features_the_defaults_are_the_exact_path(small):
-    assert same_weights(run(small), run(small, sampled_outputs=0, batches=10))
+@pytest.mark.parametrize("features", [48, 1800])
+def test_with_few_features_or_many_nonzeros_the_defaults_are_the_exact_path(features):
+    dataset = synthetic(classes=4, features=features)
+    assert same_weights(run(dataset), run(dataset, sampled_outputs=0, batches=10))
 
 
 @pytest.mark.parametrize(
     ("features", "values", "steps"),
     [
         (600, {}, 5),
-        (1800, {}, 10),
+        (1060, {"sampled_outputs": "auto"}, 5),
+        (1800, {"sampled_outputs": "auto"}, 10),
         (600, {"sampled_outputs": 0}, 10),
         (600, {"sampled_outputs": 300}, 10),
         (600, {"likelihood": "gaussian"}, 10),
         (600, {"batches": 7}, 7),
     ],
 )
-def test_only_a_sampled_loss_on_few_words_halves_the_steps(features, values, steps):
+def test_only_a_sampled_loss_takes_fewer_steps(features, values, steps):
     dataset = synthetic(classes=2, features=features)
     # Of the features of two classes, 23% are nonzero. Half of the nonzeros are removed here.
     dataset.graph.features.data[::2] = 0
@@ -70,5 +73,5 @@ def test_batches_is_auto_or_a_count(batches):
 
 def test_a_config_from_before_the_sampling_is_exact():
     stored = resolve({"method": "regnn", "batches": 10}).flat()
-    assert stored.pop("sampled_outputs") > 0
+    assert stored.pop("sampled_outputs") == "auto"
     assert resolve_stored(stored).options.sampled_outputs == 0

@@ -20,7 +20,6 @@ from store.tables import Run
 from tests.support.batches import named, part
 from tests.support.graphs import synthetic
 from tests.support.runs import add_run
-from tests.support.seeds import squeezed
 
 pytestmark = pytest.mark.usefixtures("own_data")
 NEW_KEYS = ("macro_f1", "classes", "confusion", "forward", "unknown_auroc", "base_accuracy")
@@ -129,11 +128,9 @@ def test_show_names_the_forgotten_classes_and_where_they_went(ngil, train):
     assert worst["went_to"] == wrong.final_label.value_counts().to_dict()
     assert worst["lost"] == (wrong.label_when_learnt == worst["name"]).sum()
     destination, count = next(iter(worst["went_to"].items()))
-    sentence = squeezed(ngil("show", "1", "--classes").out)[3]
-    assert (
-        sentence.startswith(worst["name"])
-        and f"{count} of its 8 test nodes went to {destination}" in sentence
-    )
+    shown = " ".join(ngil("show", "1", "--classes").out.split())
+    assert f"The most forgotten class is {worst['name']}:" in shown
+    assert f"{count} of its 8 test nodes went to {destination}" in shown
 
     result = api.load_run(1)
     assert result.confusion().values.tolist() == run["confusion"] == found["confusions"]["test"][-1]

@@ -125,7 +125,7 @@ async def test_label_remove_and_undo(dashboard, store):
         await user.sees("The name '7'", "a,b")
         await user.press("up", *"mine")
         user.app.clear_notifications()
-        await user.burst("enter", "enter")
+        await user.burst("enter", "enter", "escape")
         await user.sees("mine", "a, b")
         await user.press("d", "n")
         assert fetch(store, 1).removal is None
