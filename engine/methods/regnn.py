@@ -72,8 +72,9 @@ class ReGNN(GradientMethod):
         batch_size: int = Field(64, ge=1, description="Real nodes per step, and replayed ones.")
         batches: int | Literal["auto"] = Field(
             "auto",
-            description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS} or, if the loss "
-            f"is sampled, half a pass within {_FEWEST_STEPS} to {_STEPS}.",
+            description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS}. If the loss is "
+            f"sampled, it is half a pass or one step for each old class, within {_FEWEST_STEPS} to "
+            f"{_STEPS}.",
         )
         prior_scale: Annotated[float, _REPLAY] = Field(
             16.0, gt=0, description="Length of each class's prior mean."
@@ -233,7 +234,9 @@ class _Batches:
         """Return the number of steps in an epoch."""
         if self.options.batches != "auto":
             return self.options.batches or self.steps_per_pass
-        return min(max(self.steps_per_pass // 2, _FEWEST_STEPS), _STEPS) if is_sampled else _STEPS
+        # In validation, tasks that are large or that replay many classes needed all the steps.
+        needed = max(_FEWEST_STEPS, self.steps_per_pass // 2, self.known)
+        return min(needed, _STEPS) if is_sampled else _STEPS
 
     def _draw_neighbours(self) -> None:
         graph, nodes, fanout = self.task.graph, self.task.train.nodes, self.options.fanout
