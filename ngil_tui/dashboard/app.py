@@ -99,11 +99,17 @@ class Dashboard(App[str]):
 
     def on_mount(self) -> None:
         self.run_worker(self._key_order.deliver(), group="keys")
+        self.set_timer(_CHECK_SECONDS, self._import_charts)
         self.set_interval(_POLL_SECONDS, self.poll)
         self.set_interval(_CHECK_SECONDS, lambda: self.index.active and self._check_processes())
 
     async def on_unmount(self) -> None:
         await asyncio.gather(self.planner.close(), *(job.stop() for job in self.jobs.running))
+
+    @work(thread=True)
+    def _import_charts(self) -> None:
+        """Import the run's screen while the user reads the list, so that it then opens quickly."""
+        resolve_name("ngil_tui.dashboard.screens.run")
 
     def poll(self) -> None:
         """Read the store's changes and notify the screens. Show a store error only once."""

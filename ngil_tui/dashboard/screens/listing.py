@@ -83,8 +83,7 @@ class ListingScreen(ActsOnRuns):
 
     def action_mark(self) -> None:
         """Mark or unmark the row under the cursor, and move down."""
-        self.table.toggle_mark()
-        self.table.action_step(1)
+        self.table.toggle_mark(1)
 
     def action_mark_all(self) -> None:
         """Mark all rows, or clear the marks if there are any."""

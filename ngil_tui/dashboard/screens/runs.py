@@ -156,7 +156,7 @@ class RunsScreen(ListingScreen):
         else:
             state = f"{rows:,} of {total}" if self.app.index.filter else total
         marked = f" · {len(self.table.marked):,} marked" if self.table.marked else ""
-        if marked and (hidden := len(self.table.marked.keys() - set(self.table.keys))):
+        if marked and (hidden := len(self._hidden_marks())):
             marked += f", {hidden:,} of them hidden"
         hint = "s sorts · C columns · † upper bound · ‡ lost test nodes"
         line = plain(f"{state}{marked} · {self.sorted_by.about if self.sorted_by.metric else hint}")
@@ -171,6 +171,9 @@ class RunsScreen(ListingScreen):
             self.app.open("compare:CompareScreen", members[:MOST_COMPARED])
         else:
             super().action_open()
+
+    def _hidden_marks(self) -> list[int]:
+        return [key for key in self.table.marked if key not in self._listed]
 
     def _queue_example(self, *, compare: bool) -> None:
         if not self._first_run_asked:

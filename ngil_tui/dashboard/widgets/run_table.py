@@ -118,13 +118,13 @@ class RunTable(ScrollView, can_focus=True):
         """Drop the marks of rows that are not in `existing`."""
         self.marked = {key: None for key in self.marked if key in existing}
 
-    def toggle_mark(self) -> None:
-        """Mark or unmark the row under the cursor."""
+    def toggle_mark(self, step: int = 0) -> None:
+        """Mark or unmark the row under the cursor, and move down by `step`."""
         if (key := self.current) in self.marked:
             del self.marked[key]
         elif key is not None:
             self.marked[key] = None
-        self.move_to(self.cursor)
+        self.action_step(step)
 
     def action_step(self, rows: int) -> None:
         """Move the cursor down by `rows`, or up if it is negative."""
