@@ -37,11 +37,8 @@ def method_summary(method: dict[str, Any]) -> Text:
     """Return a method's name, summary, paper and what it stores, as a paragraph."""
     facts = [method["paper"], method["stores"] and f"It stores {method['stores']}"]
     rest = plain("".join(f" {fact}." for fact in facts if fact), "dim")
-    return (
-        plain(short_name(method["name"]), "bold")
-        + plain(f": {method['summary']}", "not bold")
-        + rest
-    )
+    name = plain(short_name(method["name"]), "bold")
+    return Text.assemble(name, plain(f": {method['summary']}"), rest)
 
 
 def method_overview(method: dict[str, Any]) -> Group:
