@@ -114,7 +114,7 @@ def comparison_of_classes(
     lines = [Text(f"{'':{width + 2}}{'recall':>8}{'Δ':>8}{'change':>8}  went to", "dim")]
     for record in compare_classes(sides, view, after):
         if only is None or record["name"] in only:
-            lines.append(plain(record["name"], "bold"))
+            lines.append(plain(class_name(record["name"]), "bold"))
             for label, side in record["sides"].items():
                 (name := plain(label, "dim")).align("left", width)
                 gap = score(side["difference"], signed=True) if label != baseline else ""
