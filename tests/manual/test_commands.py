@@ -55,7 +55,8 @@ def quickly(inline_queue, tmp_path, monkeypatch):
     def stand_in(name, *arguments, **options):
         if name == "csbm":
             return prepared(name, *arguments, **options)
-        return small_graph(seed=list(sources.SOURCES).index(name))
+        graph = small_graph(seed=list(sources.SOURCES).index(name))
+        return replace(graph, class_names=["Neural_Networks", *graph.class_names[1:]])
 
     monkeypatch.setattr(sources, "_prepared", stand_in)
     monkeypatch.setattr(Context, "steps", lambda self, count: steps(self, min(count, 3)))
