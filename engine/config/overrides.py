@@ -2,18 +2,20 @@
 
 from typing import Any
 
+from engine.config.resolution import training_defaults
 from engine.config.run import RunConfig
 from engine.options import Options
 from engine.scenario.presets import PRESETS
 
 
 def overrides(config: RunConfig) -> dict[str, Any]:
-    """Return the data set's, protocol's and method's options that are set and not the default."""
-    preset, options = PRESETS[config.run.protocol], config.options
+    """Return the recipe, and the data set's, protocol's and method's options that were changed."""
+    run = config.run
     return (
-        _changed(config.data, {})
-        | _changed(config.protocol, preset.axes_for(config.run.dataset))
-        | _changed(options, preset.training_for(type(options)))
+        ({"recipe": run.recipe} if run.recipe else {})
+        | _changed(config.data, {})
+        | _changed(config.protocol, PRESETS[run.protocol].axes_for(run.dataset))
+        | _changed(config.options, training_defaults(run, type(config.options)))
     )
 
 

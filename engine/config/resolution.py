@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from engine.config.recipes import recipe_options
 from engine.config.run import Lineage, RunConfig, RunOptions
 from engine.data.options import DATA_KEYS, GENERATOR_OPTIONS, data_options
 from engine.errors import UsageError, unknown
@@ -89,7 +90,7 @@ def refuse_own_loop(method: str) -> None:
 
 
 def resolve(values: Mapping[str, Any]) -> RunConfig:
-    """Check `values` and fill in the rest: the method's own defaults, then the preset's."""
+    """Check `values` and fill in the rest: the method's defaults, the preset's, the recipe's."""
     refuse_own_loop(name := method_of(values))
     method = load_method(name)
     own = method.Options.model_fields.keys()
@@ -109,11 +110,19 @@ def resolve(values: Mapping[str, Any]) -> RunConfig:
             f"{name} has the option {min(taken)!r}, which the protocol {run.protocol} sets. "
             "Rename it."
         )
-    options = method.Options.pick(PRESETS[run.protocol].training_for(method.Options) | {**values})
+    options = method.Options.pick(training_defaults(run, method.Options) | {**values})
     if reason := method.refusal(options, protocol):
         raise UsageError(f"{name} cannot run this way: {reason}.")
     lineage = Lineage.pick(values) if "parent" in values else None
     return RunConfig(run, protocol, options, data_options(run.dataset).pick(shared), lineage)
+
+
+def training_defaults(run: RunOptions, model: type[Options]) -> dict[str, Any]:
+    """Return what the run's preset, and then its recipe, set in the method's options `model`."""
+    of_recipe = (
+        recipe_options(run.recipe, load_method(run.method)) if run.recipe is not None else {}
+    )
+    return PRESETS[run.protocol].training_for(model) | of_recipe
 
 
 def resolve_stored(config: Mapping[str, Any]) -> RunConfig:

@@ -30,6 +30,11 @@ class RunOptions(Options):
     method: str = Field(description="The learner; `ngil methods` lists them.")
     dataset: str = Field("digits", description="A name from `ngil datasets`, or an npz file.")
     protocol: str = Field("default", description="A preset; `ngil protocols` lists them.")
+    recipe: str | None = Field(
+        None,
+        description="Train as a benchmark's own code does; `ngil protocols` lists the values.",
+        examples=["cglb", "cat"],
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split and the training.")
     threads: int = Field(0, ge=0, le=1024, description="CPU threads; 0 takes all cores, up to 8.")
     device: str = Field("cpu", description="Where to train: cpu, cuda, cuda:N or auto.")

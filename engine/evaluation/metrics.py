@@ -60,6 +60,8 @@ class Row(TypedDict):
     """The number of classes of the first task."""
     ahead: NotRequired[Ahead]
     """Only in the headline view, from the second task on."""
+    task_given: NotRequired[bool]
+    """Whether the method was told which of the scored nodes share a task."""
 
 
 Scores = dict[str, dict[str, Row]]

@@ -11,26 +11,34 @@ from engine.errors import DivergedError
 from engine.evaluation.evidence import Confusion, NodePredictions
 from engine.evaluation.heads import mask_heads
 from engine.evaluation.metrics import Row, Score, Scores
-from engine.evaluation.views import HELD_OUT, ViewGraph, view_graphs
+from engine.evaluation.views import HELD_OUT, ViewGraph, task_by_task, view_graphs
 from engine.scenario.plan import Role
 from engine.scenario.stream import Stream
 
 Predict = Callable[[Graph, Ids], Floats]
 
 
-def score(stream: Stream, predict: Predict, task: int) -> tuple[Scores, dict[str, str]]:
+def score(
+    stream: Stream, predict: Predict, task: int, of_one_task: Predict | None = None
+) -> tuple[Scores, dict[str, str]]:
     """Score tasks 0 to `task` in every view, for test and validation nodes.
 
+    `of_one_task`, if given, predicts in the `local` view, with each task's nodes apart.
     Returns the scores, and the headline view's `TaskFinished.predictions`.
     """
     scores: Scores = {role.name.lower(): {} for role in HELD_OUT}
     kept = {}
     for view in stream.protocol.scored_views:
-        predicted = _classify(stream, predict, view_graphs(stream, view, task), task)
+        if pooling := of_one_task if view == "local" else None:
+            predicted = _classify(stream, pooling, task_by_task(stream, task), task)
+        else:
+            predicted = _classify(stream, predict, view_graphs(stream, view, task), task)
         for role in HELD_OUT:
             row = scores[role.name.lower()][view] = row_of(stream, predicted, role, task)
             row["confusion"] = _confusion(stream, predicted, role, task).packed()
             row["base_classes"] = stream.seen(0)
+            if pooling:
+                row["task_given"] = True
         if view == stream.protocol.view:
             kept["learnt"] = _test_nodes(stream, predicted, task, task).packed()
             if task == len(stream) - 1:

@@ -8,6 +8,8 @@ from typing import Generic, Protocol, TypeVar
 
 from engine.evaluation.metrics import FinishedTask, Matrix, Metric, Score, Unit
 
+UPPER_BOUND, TASK_GIVEN = "†", "§"
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -56,7 +58,8 @@ class SeedGroup(Generic[Member]):
     by_seed: dict[int, Member]
     view: str
     label: str = ""
-    upper_bound: bool = False
+    mark: str = ""
+    """`UPPER_BOUND` or `TASK_GIVEN` if the scores do not compete with the others', or no text."""
     unrecorded: Collection[Metric] = ()
     """The metrics that the members' results do not record. Their samples are empty."""
     _samples: dict[Metric, Sample] = field(default_factory=dict, init=False, repr=False)
@@ -73,8 +76,8 @@ class SeedGroup(Generic[Member]):
 
     @property
     def title(self) -> str:
-        """The label, with a dagger if the method is an upper bound."""
-        return self.label + "†" * self.upper_bound
+        """The label with its mark."""
+        return self.label + self.mark
 
     def measure(self, read: Callable[[Member], Score], unit: Unit = "%") -> Sample:
         """Return the value that `read` gives for each member."""

@@ -46,6 +46,16 @@ def view_graphs(stream: Stream, view: str, task: int) -> list[ViewGraph]:
     return detached
 
 
+def task_by_task(stream: Stream, task: int) -> list[ViewGraph]:
+    """Return the `local` view in pieces: the test and the validation nodes of each task apart."""
+    pieces = []
+    for each in range(task + 1):
+        graph = stream.induced(members := stream.nodes(each, each))
+        for nodes in (stream.nodes(each, each, role) for role in HELD_OUT):
+            pieces.append(ViewGraph(graph, nodes - members[0], nodes))
+    return pieces
+
+
 def links_within(graph: Graph, nodes: Ids, hops: int) -> Csr:
     """Return an adjacency over `nodes` that links those at most `hops` apart in `graph`."""
     identity = sp.eye_array(graph.size, dtype=bool, format="csr")

@@ -7,23 +7,26 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from engine.methods.bare import Batch
 from engine.methods.context import Context
 from engine.methods.parts.own_classes import OwnClassesFirst
 from engine.nn.gradients import gradients, trainable
+from engine.nn.layers import padded
 from engine.nn.network import Network
 from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, Task
 
+_OF_BATCHES = "squared_batch_gradient"
 Strength = Annotated[float, Field(ge=0, description="Weight of the quadratic penalty.")]
 Samples = Annotated[
     int,
     Field(ge=1, description="Most nodes used to estimate the weights' importance."),
     Needs.positive("strength"),
+    Needs("squared_batch_gradient=false", lambda o, _: not getattr(o, _OF_BATCHES, False)),
 ]
 
 
@@ -54,13 +57,6 @@ def at_most(nodes: Labelled, count: int, rng: np.random.Generator) -> Labelled:
     return nodes.take(rng.permutation(len(nodes))[:count])
 
 
-def _padded(tensor: Tensor, like: Tensor) -> Tensor:
-    """Pad the last axis of `tensor` with zeros to match `like`, which may have gained classes."""
-    if tensor.shape != like.shape:
-        tensor = nn.functional.pad(tensor, (0, like.shape[-1] - tensor.shape[-1]))
-    return tensor.to(like.device)
-
-
 class Anchor:
     """The penalty Σ importance × (θ − centre)² on a model's weights θ. Call it for its value.
 
@@ -70,8 +66,8 @@ class Anchor:
 
     def __init__(self, model: Network, importance: list[Tensor], centres: list[Tensor]) -> None:
         self.parameters = trainable(model)
-        self.importance = list(map(_padded, importance, self.parameters))
-        self.centres = list(map(_padded, centres, self.parameters))
+        self.importance = list(map(padded, importance, self.parameters))
+        self.centres = list(map(padded, centres, self.parameters))
 
     def __call__(self) -> Tensor:
         parts = zip(self.importance, self.parameters, self.centres, strict=True)
@@ -138,3 +134,48 @@ class Anchored(OwnClassesFirst):
 
     def consolidate(self, task: Task, context: Context) -> None:
         self.memory["anchor"] = self.anchor.joined(self.importance(task, context))
+
+
+class BenchmarkAnchored(Anchored):
+    """`Anchored` with the options that give the penalties of the CGLB and CaT benchmarks' code."""
+
+    class Options(Anchored.Options):
+        squared_batch_gradient: Annotated[bool, Needs.positive("strength")] = Field(
+            False, description="The importance is the square of a whole batch's gradient."
+        )
+        latest_anchor: Annotated[bool, Needs.positive("strength")] = Field(
+            False,
+            description="Anchor only at the last task's weights, with the tasks' importance "
+            "averaged by their numbers of nodes.",
+        )
+
+    options: Options
+
+    def batch_mean(
+        self, task: Task, context: Context, importance: Callable[[Batch], list[Tensor]]
+    ) -> list[Tensor]:
+        """Return the mean of `importance` over one epoch's batches of `task`."""
+        totals, count = [torch.zeros_like(p) for p in trainable(self.model)], 0
+        for batch in self.epoch_of(self.terms(task, context), context):
+            totals, count = list(map(torch.add, totals, importance(batch))), count + 1
+        return [total / count for total in totals]
+
+    def squared_gradient(self, value: Tensor) -> list[Tensor]:
+        """Return (∂ value / ∂θ)² for each trainable parameter θ."""
+        return [each.square() for each in gradients(value, trainable(self.model))]
+
+    def task_loss(self, batch: Batch, task: Task) -> Tensor:
+        """Return the cross-entropy of `batch`, without any penalty."""
+        return self.losses_from(self.model(batch.inputs), batch, task)["task"]
+
+    def consolidate(self, task: Task, context: Context) -> None:
+        if not self.options.latest_anchor:
+            super().consolidate(task, context)
+            return
+        self.memory["nodes"] = self.memory.get("nodes", 0) + len(task.train)
+        share = len(task.train) / self.memory["nodes"]
+        pairs = zip(self.anchor.importance, self.importance(task, context), strict=True)
+        self.memory["anchor"] = {
+            "importance": [old.lerp(new, share).cpu() for old, new in pairs],
+            "centres": [parameter.detach().cpu().clone() for parameter in trainable(self.model)],
+        }

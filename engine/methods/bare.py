@@ -51,8 +51,9 @@ class Bare(GradientMethod):
     reads_whole_task: ClassVar[bool] = False
     """Whether it passes over a whole task at once even with mini-batches, for `working_bytes`."""
     readings: ClassVar[tuple[str, ...]] = (
-        "The output layer grows as classes arrive, and the optimiser restarts at each task. In the "
-        "task setting, the output layer has no weight decay, which would erase old heads.",
+        "The output layer grows as classes arrive, and by default the optimiser restarts at each "
+        "task. In the task setting, the output layer has no weight decay, which would erase old "
+        "heads.",
     )
     checked = "docs/results.md compares its scores with those in the ReGNN paper."
 

@@ -122,6 +122,20 @@ class Method(ABC):
         Classes are numbered in order of arrival. `graph` may differ from the training graph.
         """
 
+    def predict_one_task(self, graph: Graph, nodes: Ids) -> Tensor:
+        """Return the logits of `nodes`, which are known to be of one task, though not of which.
+
+        If a method defines this, the `local` view calls it in place of `predict`, once for each
+        task's test nodes. The method's scores in that view then lean on the test graph, and tables
+        mark them with §.
+        """
+        return self.predict(graph, nodes)
+
+    @classmethod
+    def pools_test_nodes(cls) -> bool:
+        """Return whether the method defines `predict_one_task`."""
+        return cls.predict_one_task is not Method.predict_one_task
+
     def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
         """Return the vectors from which `predict` computes its logits, [nodes, width].
 

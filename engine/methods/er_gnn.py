@@ -8,9 +8,9 @@ from pydantic import Field
 from engine.data.graph import Features, Ids
 from engine.methods.bare import Term
 from engine.methods.context import Context
-from engine.methods.replay.base import Replay
+from engine.methods.replay.by_class import ReplayByClass
 from engine.methods.replay.influence import helpfulness
-from engine.methods.replay.selection import best_by_class, nearness_to_class_mean
+from engine.methods.replay.selection import nearness_to_class_mean
 from engine.options.needs import Needs
 from engine.scenario.task import Task
 
@@ -19,28 +19,32 @@ _CHUNK_ROWS = 4096
 
 _VECTORS = Needs("selector=mean or coverage", lambda o, _: o.selector != "influence")
 _COVERAGE = Needs("selector=coverage", lambda o, _: o.selector == "coverage")
+_QUANTILE = Needs("coverage_distance to be unset", lambda o, _: o.coverage_distance is None)
 _INFLUENCE = Needs("selector=influence", lambda o, _: o.selector == "influence")
 
 
-class ErGnn(Replay):
+class ErGnn(ReplayByClass):
     """Replays nodes selected by nearness to the class mean, by coverage or by influence.
 
     The loss is β·new + (1 − β)·buffer, where β = buffer nodes / (buffer nodes + new nodes) (Zhou
     and Cao 2021).
     """
 
-    class Options(Replay.Options):
+    class Options(ReplayByClass.Options):
         selector: Literal["mean", "coverage", "influence"] = Field(
             "mean", description="How the stored nodes are selected."
         )
         space: Annotated[Literal["features", "embeddings"], _VECTORS] = Field(
             "features", description="The vectors that the mean and coverage selectors compare."
         )
-        radius: Annotated[float, _COVERAGE] = Field(
+        radius: Annotated[float, _COVERAGE, _QUANTILE] = Field(
             0.5,
             gt=0,
             lt=1,
             description="Coverage radius, as a quantile of between-class distances.",
+        )
+        coverage_distance: Annotated[float | None, _COVERAGE] = Field(
+            None, gt=0, description="Coverage radius as a distance, in place of the quantile."
         )
         damping: Annotated[float, _INFLUENCE] = Field(
             0.01, gt=0, description="Hessian damping, for selector=influence."
@@ -65,38 +69,50 @@ class ErGnn(Replay):
         options, train = self.options, task.train
         if options.selector == "influence":
             scores = helpfulness(self.model, task, options.damping).cpu().numpy()
-            return best_by_class(scores, train.labels, count)
+            return self.best(scores, task, count)
         if options.space == "features":
             vectors = task.graph.features[train.nodes]
         else:
             vectors = self.represent(task.graph, train.nodes)
         if options.selector == "mean":
-            return best_by_class(nearness_to_class_mean(vectors, train.labels), train.labels, count)
+            return self.best(nearness_to_class_mean(vectors, train.labels), task, count)
         rng = context.rng("select")
-        crowding = rivals_within(vectors, train.labels, options.radius, rng)
-        return best_by_class(rng.random(len(train)) - crowding, train.labels, count)
+        crowding = rivals_within(
+            vectors, train.labels, options.radius, rng, options.coverage_distance
+        )
+        return self.best(rng.random(len(train)) - crowding, task, count)
 
     def terms(self, task: Task, context: Context) -> list[Term]:
         """Weight the new nodes by β, and all buffers together by 1 − β."""
-        new, *replayed = super().terms(task, context)
-        if not (stored := sum(len(term.nodes) for term in replayed)):
-            return [new]
+        new, *replayed = terms = super().terms(task, context)
+        if self.options.train_on == "memory" or not replayed:
+            return terms
+        stored = sum(len(term.nodes) for term in replayed)
         beta = stored / (stored + len(new.nodes))
-        return [
-            new._replace(weights=beta * new.weights),
-            *(t._replace(weights=(1 - beta) * len(t.nodes) / stored * t.weights) for t in replayed),
-        ]
+        if self.options.train_on == "task+memory":
+            replayed = [t._replace(weights=(1 - beta) * t.weights) for t in replayed]
+        else:
+            replayed = [
+                t._replace(weights=(1 - beta) * len(t.nodes) / stored * t.weights) for t in replayed
+            ]
+        return [new._replace(weights=beta * new.weights), *replayed]
 
 
-def rivals_within(vectors: Features, labels: Ids, quantile: float, rng: np.random.Generator) -> Ids:
+def rivals_within(
+    vectors: Features,
+    labels: Ids,
+    quantile: float,
+    rng: np.random.Generator,
+    radius: float | None = None,
+) -> Ids:
     """Count, for each row of `vectors`, the rows of other classes within a radius, [rows].
 
-    The radius is the given `quantile` of the distances between rows of different classes. With more
-    than 2,048 rows, each is compared with a random sample of that size.
+    Unless it is given, the radius is the `quantile` of the distances between rows of different
+    classes. With more than 2,048 rows, each is compared with a random sample of that size.
     """
     from sklearn.metrics.pairwise import euclidean_distances
 
-    counts, radius = np.zeros(len(labels), np.int64), None
+    counts = np.zeros(len(labels), np.int64)
     order = rng.permutation(len(labels))
     sample = order[:_SAMPLE_ROWS]
     for rows in np.array_split(order, -(-len(labels) // _CHUNK_ROWS)):

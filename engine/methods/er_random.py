@@ -28,6 +28,8 @@ class RandomReplay(Replay):
     def refusal(cls, options: Any, protocol: Protocol) -> str | None:
         if protocol.stream_batch and options.reweight:
             return "reweight compares the graphs of two tasks, and an online run has no tasks"
+        if protocol.stream_batch and isinstance(options.budget, str):
+            return "an online run samples its nodes whatever their class. Give a share or a number"
         return super().refusal(options, protocol)
 
     def select(self, task: Task, count: int, context: Context) -> Ids:

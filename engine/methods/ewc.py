@@ -5,20 +5,20 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from engine.methods.anchoring import Anchored, Samples, Strength, at_most, per_node_mean
+from engine.methods.anchoring import BenchmarkAnchored, Samples, Strength, at_most, per_node_mean
 from engine.methods.context import Context
 from engine.methods.parts import own_classes
 from engine.scenario.task import Task
 
 
-class Ewc(Anchored):
+class Ewc(BenchmarkAnchored):
     """Penalises changes to each weight in proportion to its Fisher information on old tasks.
 
     The importance of a weight θ is the mean of (∂ loss(v) / ∂θ)² over a sample of the task's
     training nodes v (Kirkpatrick et al. 2017).
     """
 
-    class Options(Anchored.Options):
+    class Options(BenchmarkAnchored.Options):
         strength: Strength = 1e5
         samples: Samples = 256
 
@@ -32,5 +32,9 @@ class Ewc(Anchored):
     )
 
     def importance(self, task: Task, context: Context) -> list[Tensor]:
+        if self.options.squared_batch_gradient:
+            return self.batch_mean(
+                task, context, lambda batch: self.squared_gradient(self.task_loss(batch, task))
+            )
         nodes = at_most(task.train, self.options.samples, context.rng("importance"))
         return per_node_mean(self.model, nodes, partial(self.node_losses, task=task), torch.square)

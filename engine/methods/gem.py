@@ -29,6 +29,12 @@ class Gem(RandomReplay):
         margin: float = Field(
             50.0, ge=0, description="Least weight of each buffer's gradient in a projection."
         )
+        project_update: bool = Field(
+            True, description="Project the optimiser's update too, and not only the gradient."
+        )
+        old_classes_only: bool = Field(
+            False, description="A buffer's loss leaves out the classes that came after its own."
+        )
 
     options: Options
     paper = "Lopez-Paz and Ranzato 2017, Gradient Episodic Memory for Continual Learning"
@@ -46,6 +52,7 @@ class Gem(RandomReplay):
         """Return batches of the new nodes only. The buffers serve as constraints in `step`."""
         new, *old = self.terms(task, context)
         self.episodes = [self.epoch_of([term], context) for term in old]
+        self._classes_then = [int(term.nodes.labels.max()) + 1 for term in old]
         return self.epoch_of([new], context)
 
     def step(self, optimisers: list[Optimiser], task: Task) -> None:
@@ -54,14 +61,24 @@ class Gem(RandomReplay):
             super().step(optimisers, task)
             return
         parameters = trainable(self.model)
-        losses = (self.losses(next(iter(e)), task)["replay"] for e in self.episodes)
+        buffers = zip(self.episodes, self._classes_then, strict=True)
+        losses = (self._buffer_loss(next(iter(each)), seen, task) for each, seen in buffers)
         slopes = torch.stack([flat_gradient(loss, parameters) for loss in losses])
         with torch.no_grad():
             gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
             _assign(gradients, project(flatten(gradients), slopes, self.options.margin))
             before = flatten(parameters)
             super().step(optimisers, task)
-            _assign(parameters, before - project(before - flatten(parameters), slopes, 0.0))
+            if self.options.project_update:
+                _assign(parameters, before - project(before - flatten(parameters), slopes, 0.0))
+
+    def _buffer_loss(self, batch: Batch, classes: int, task: Task) -> Tensor:
+        """Return the loss on a `batch` of one buffer, whose labels are below `classes`."""
+        if not self.options.old_classes_only:
+            return self.losses(batch, task)["replay"]
+        is_later = torch.arange(task.seen, device=self.device) >= classes
+        logits = self.model(batch.inputs).masked_fill(is_later, -torch.inf)
+        return self.losses_from(logits, batch, task)["replay"]
 
 
 def _assign(tensors: list[Tensor], flat: Tensor) -> None:

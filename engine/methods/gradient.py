@@ -59,9 +59,9 @@ class GradientMethod(Method):
             step(optimisers, task)
         consolidate(task, context)
 
-    The optimisers are new for each task. The model is in training mode during the epochs, and in
-    evaluation mode in `prepare`, `batches` and `consolidate`. The loop also implements early
-    stopping (`patience`) and SSRM's penalty (`ssrm`).
+    The optimisers are new for each task, unless `keep_optimiser`. The model is in training mode
+    during the epochs, and in evaluation mode in `prepare`, `batches` and `consolidate`. The loop
+    also implements early stopping (`patience`) and SSRM's penalty (`ssrm`).
     """
 
     class Options(TrainingOptions, Method.Options):
@@ -126,6 +126,9 @@ class GradientMethod(Method):
         self.prepare(task, context)
         self.model.grow(task.seen)
         batches, optimisers = self.batches(task, context), self.optimisers(self.model, task)
+        carried = optimisers if self.options.keep_optimiser else []
+        for optimiser in carried:
+            optimiser.resume(self.model, self.memory.get("adam", {}))
         shift = None
         if self.options.ssrm and task.previous_graph is not None:
             graphs = task.previous_graph, task.graph
@@ -146,6 +149,8 @@ class GradientMethod(Method):
                     break
         if stopping:
             self.model.load_state_dict(stopping.best_weights)
+        for optimiser in carried:
+            self.memory["adam"] = self.memory.get("adam", {}) | optimiser.state(self.model)
         self.model.zero_grad()
         self.model.eval()
         self.consolidate(task, context)

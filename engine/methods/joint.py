@@ -1,5 +1,7 @@
 """Joint training on all tasks so far: the upper bound."""
 
+from pydantic import Field
+
 from engine.methods.bare import Bare
 from engine.methods.context import Context
 from engine.scenario.task import Task
@@ -8,6 +10,10 @@ from engine.scenario.task import Task
 class Joint(Bare):
     """Trains a new model on all labels so far at each task: an upper bound."""
 
+    class Options(Bare.Options):
+        retrain: bool = Field(True, description="Start each task from new weights.")
+
+    options: Options
     stores = "all training nodes so far"
     readings = (
         "With `graph=isolated` or `strict`, it trains on the disjoint union of the tasks' graphs.",
@@ -21,4 +27,5 @@ class Joint(Bare):
 
     def prepare(self, task: Task, context: Context) -> None:
         """Replace the model with a newly initialised one."""
-        self.model = self.build_model().to(self.device)
+        if self.options.retrain:
+            self.model = self.build_model().to(self.device)

@@ -3,20 +3,21 @@
 import torch
 from torch import Tensor
 
-from engine.methods.anchoring import Anchored, Samples, Strength, at_most, per_node_mean
+from engine.methods.anchoring import BenchmarkAnchored, Samples, Strength, at_most, per_node_mean
+from engine.methods.bare import Batch
 from engine.methods.context import Context
 from engine.methods.parts import own_classes
 from engine.scenario.task import Task
 
 
-class Mas(Anchored):
+class Mas(BenchmarkAnchored):
     """Penalises changes to each weight in proportion to its effect on the output's norm.
 
     The importance of a weight θ is the mean of |∂‖logits(v)‖² / ∂θ| over a sample of the task's
     training nodes v (Aljundi et al. 2018).
     """
 
-    class Options(Anchored.Options):
+    class Options(BenchmarkAnchored.Options):
         strength: Strength = 0.03
         samples: Samples = 256
 
@@ -32,5 +33,16 @@ class Mas(Anchored):
         def squared_norm(logits: Tensor, labels: Tensor) -> Tensor:
             return self.competing(logits, labels, task).nan_to_num(neginf=0).square().sum(1)
 
+        def of_batch(batch: Batch) -> list[Tensor]:
+            classes = (
+                len(task.classes)
+                if self.options.own_classes or task.heads is not None
+                else task.seen
+            )
+            norms = squared_norm(self.model(batch.inputs), batch.labels)
+            return self.squared_gradient(norms.mean() / classes)
+
+        if self.options.squared_batch_gradient:
+            return self.batch_mean(task, context, of_batch)
         nodes = at_most(task.train, self.options.samples, context.rng("importance"))
         return per_node_mean(self.model, nodes, squared_norm, torch.abs)

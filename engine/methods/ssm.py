@@ -8,8 +8,7 @@ from pydantic import Field, PositiveInt
 from engine.data.graph import Graph, Ids, extend
 from engine.methods.context import Context
 from engine.methods.replay import memory
-from engine.methods.replay.base import Replay
-from engine.methods.replay.selection import best_by_class
+from engine.methods.replay.by_class import ReplayByClass
 from engine.nn.sampling import sample_neighbours
 from engine.options.needs import Needs
 from engine.scenario.task import Labelled, Task
@@ -17,10 +16,10 @@ from engine.scenario.task import Labelled, Task
 _NEIGHBOURS = Needs("neighbours=true and a graph layer", lambda o, _: o.neighbours and o.hops)
 
 
-class Ssm(Replay):
+class Ssm(ReplayByClass):
     """Replays sampled nodes within sparsified copies of their neighbourhoods."""
 
-    class Options(Replay.Options):
+    class Options(ReplayByClass.Options):
         fanouts: Annotated[list[PositiveInt], _NEIGHBOURS] = Field(
             [10, 25], description="Neighbours kept for each node, at each hop."
         )
@@ -41,8 +40,7 @@ class Ssm(Replay):
     )
 
     def select(self, task: Task, count: int, context: Context) -> Ids:
-        scores = context.rng("select").random(len(task.train))
-        return best_by_class(scores, task.train.labels, count)
+        return self.best(context.rng("select").random(len(task.train)), task, count)
 
     def store(self, chosen: Labelled, task: Task, context: Context) -> memory.Stored:
         """Return a copy of `chosen` with at most `fanouts[k]` neighbours of each node at hop k."""

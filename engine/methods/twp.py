@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn.functional import leaky_relu
 
-from engine.methods.anchoring import Anchored, Strength
+from engine.methods.anchoring import BenchmarkAnchored, Strength
 from engine.methods.bare import Batch
 from engine.methods.context import Context
 from engine.methods.parts import own_classes
@@ -17,14 +18,14 @@ from engine.scenario.protocol import Protocol
 from engine.scenario.task import Task
 
 
-class Twp(Anchored):
+class Twp(BenchmarkAnchored):
     """Penalises changes to the weights that the loss and the first layer's attention depend on.
 
     The importance of a weight θ is |∂loss/∂θ| + topology·|∂e/∂θ|, where e is the mean squared
     attention score. Its L1 norm is added to the loss (Liu et al. 2021).
     """
 
-    class Options(Anchored.Options):
+    class Options(BenchmarkAnchored.Options):
         strength: Strength = 100.0
         topology: float = Field(
             1.0, ge=0, description="Weight of the attention's gradient in the importance."
@@ -59,18 +60,22 @@ class Twp(Anchored):
         return losses
 
     def importance(self, task: Task, context: Context) -> list[Tensor]:
-        totals, count = [torch.zeros_like(p) for p in trainable(self.model)], 0
-        for batch in self.epoch_of(self.terms(task, context), context):
-            loss = self.losses_from(self.model(batch.inputs), batch, task)["task"]
-            parts = self._importance(loss, batch, differentiable=False)
-            totals, count = [a + b for a, b in zip(totals, parts, strict=True)], count + 1
-        return [total / count for total in totals]
+        def of_batch(batch: Batch) -> list[Tensor]:
+            return self._importance(self.task_loss(batch, task), batch, differentiable=False)
+
+        return self.batch_mean(task, context, of_batch)
 
     def _importance(self, loss: Tensor, batch: Batch, *, differentiable: bool) -> list[Tensor]:
-        scores = self.model.attention(batch.inputs)
-        attention = scores.square().sum() / max(scores.numel(), 1)
+        options, scores = self.options, self.model.attention(batch.inputs)
+        if options.squared_batch_gradient:
+            # The benchmarks' code takes the norm of the attention after its softmax.
+            scores = scores if options.backbone == "gat" else leaky_relu(scores, 0.2)
+            attention = options.topology**0.5 * batch.inputs.hops[0].softmax(scores).norm()
+        else:
+            attention = options.topology * (scores.square().sum() / max(scores.numel(), 1))
+        size = torch.square if options.squared_batch_gradient else torch.abs
         of_loss, of_attention = (
             gradients(value, trainable(self.model), differentiable=differentiable)
-            for value in (loss, self.options.topology * attention)
+            for value in (loss, attention)
         )
-        return [a.abs() + b.abs() for a, b in zip(of_loss, of_attention, strict=True)]
+        return [size(a) + size(b) for a, b in zip(of_loss, of_attention, strict=True)]

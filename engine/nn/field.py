@@ -58,6 +58,15 @@ class Hop:
         pairs = self.operator.csr.tocoo().coords
         return torch.as_tensor(np.array(pairs, np.int64), device=self.operator.device)
 
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Return the softmax of `scores`, [edges] or [edges, heads], over each target's edges."""
+        targets, scores = self.edges[0], scores if scores.dim() > 1 else scores[:, None]
+        zeros = scores.new_zeros(self.operator.shape[0], scores.shape[1])
+        rows = targets[:, None].expand_as(scores)
+        highest = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
+        weights = (scores - highest.index_select(0, targets)).exp()
+        return weights / zeros.index_add(0, targets, weights).index_select(0, targets)
+
 
 class Chain(Hop):
     """Several hops with no weights or activation between them, as in SGC.

@@ -50,6 +50,13 @@ class Linear(nn.Module):
         return output if self.bias is None else output.add_(self.bias)
 
 
+def padded(tensor: Tensor, like: Tensor) -> Tensor:
+    """Pad the last axis of `tensor` with zeros to match `like`, which may have gained outputs."""
+    if tensor.shape != like.shape:
+        tensor = nn.functional.pad(tensor, (0, like.shape[-1] - tensor.shape[-1]))
+    return tensor.to(like.device)
+
+
 class Layer(nn.Module):
     """The base of the graph layers. `layer(x, hop)` maps [sources, inputs] to [targets, outputs].
 
@@ -86,6 +93,19 @@ class GCNLayer(Layer):
     def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.neighbours = Linear(inputs, outputs, glorot=True)
+
+    def forward(self, x: Matrix, hop: Hop) -> Tensor:
+        return self.neighbours(x, hop)
+
+
+class SumLayer(Layer):
+    """The GCN layer of the CGLB benchmark, which has no normalisation and no bias: (A + I) x W."""
+
+    operator = SUM
+
+    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+        super().__init__(inputs, outputs, options)
+        self.neighbours = Linear(inputs, outputs, bias=False)
 
     def forward(self, x: Matrix, hop: Hop) -> Tensor:
         return self.neighbours(x, hop)
@@ -204,4 +224,5 @@ LAYERS: dict[str, type[Layer]] = {
     "gin": GINLayer,
     "sgc": GCNLayer,
     "mlp": MLPLayer,
+    "gcn-sum": SumLayer,
 }

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from engine.data.graph import Csr, Floats, Graph, Ids
+from engine.data.graph import Csr, Features, Floats, Graph, Ids
 from engine.nn.sampling import Sampler
+
+_MOST_ENTRIES = 2**26
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,23 @@ class Operator:
         if self.right:
             rows.data *= graph.derived(self._right_scales)[rows.indices]
         return rows
+
+    def power(self, graph: Graph, nodes: Ids, hops: int) -> Csr:
+        """Return the rows of `nodes` in the operator's power `hops`, [nodes, graph.size]."""
+        rows = _loops(graph, nodes)
+        for _ in range(hops):
+            reached = np.unique(rows.indices)
+            rows = rows[:, reached] @ self.rows(graph, reached)
+        return rows
+
+    def propagated(self, graph: Graph, nodes: Ids, hops: int) -> Features:
+        """Return the features of `nodes` after `hops` steps of the operator, [nodes, features]."""
+        step = max(1, _MOST_ENTRIES // graph.size)
+        parts = [
+            self.power(graph, nodes[start : start + step], hops) @ graph.features
+            for start in range(0, len(nodes), step)
+        ]
+        return sp.vstack(parts, "csr") if sp.issparse(graph.features) else np.vstack(parts)
 
     def _left_scales(self, adjacency: Csr) -> Floats:
         return self._scales(adjacency, self.left)

@@ -6,9 +6,11 @@ The classes of `torch.optim` import the compiler stack, which takes longer than 
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
+
+from engine.nn.layers import padded
 
 
 class Optimiser:
@@ -20,6 +22,21 @@ class Optimiser:
             p: (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=p.device))
             for p in (parameters if kind == "adam" else [])
         }
+
+    def state(self, model: nn.Module) -> dict[str, list[Tensor]]:
+        """Return Adam's two moments and its step count on the CPU, by their names in `model`."""
+        return {
+            name: [part.cpu() for part in self._moments[parameter]]
+            for name, parameter in model.named_parameters()
+            if parameter in self._moments
+        }
+
+    def resume(self, model: nn.Module, state: dict[str, list[Tensor]]) -> None:
+        """Continue from a result of `state`. Outputs that were added since have moments of 0."""
+        for name, parameter in model.named_parameters():
+            if name in state and parameter in self._moments:
+                for part, stored in zip(self._moments[parameter], state[name], strict=True):
+                    part.copy_(padded(stored, part))
 
     @torch.no_grad()
     def step(self) -> None:

@@ -21,6 +21,16 @@ class Added(NamedTuple):
     """
     is_axis: bool = False
     """Whether runs that differ in this option of the protocol must not be compared."""
+    methods: tuple[str, ...] = ()
+    """The methods that have the option, if `beside` cannot tell them from others.
+
+    Their plugins are not covered, so the option's default must stay its old value.
+    """
+
+    def belongs_in(self, config: Mapping[str, Any]) -> bool:
+        """Return whether a run with this stored config has the option today."""
+        is_of_method = not self.methods or config.get("method") in self.methods
+        return is_of_method and all(other in config for other in self.beside)
 
 
 ADDED: dict[str, Added] = {
@@ -34,6 +44,19 @@ ADDED: dict[str, Added] = {
     "stream_batch": Added(None, is_axis=True),
     "stream_fanouts": Added(None, is_axis=True),
     "memory_budget": Added(None),
+    "recipe": Added(None),
+    "keep_optimiser": Added(False, beside=("optimiser", "patience")),
+    "retrain": Added(True, methods=("joint",)),
+    "squared_batch_gradient": Added(False, methods=("ewc", "mas", "twp")),
+    "latest_anchor": Added(False, methods=("ewc", "mas", "twp")),
+    "project_update": Added(True, methods=("gem",)),
+    "old_classes_only": Added(False, methods=("gem",)),
+    "train_on": Added("task+old", methods=("er-gnn", "ssm")),
+    "proportional_budget": Added(False, methods=("er-gnn", "ssm", "cat")),
+    "coverage_distance": Added(None, methods=("er-gnn",)),
+    "own_features": Added(False, beside=("encoders", "feature_lr", "encoder_layers")),
+    "encoder_relu": Added(False, methods=("cat",)),
+    "weigh_classes": Added(True, methods=("cat",)),
 }
 
 
@@ -42,7 +65,7 @@ def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:
     lacking = (
         (key, added.old_value)
         for key, added in ADDED.items()
-        if key not in config and all(other in config for other in added.beside)
+        if key not in config and added.belongs_in(config)
     )
     return {**config, **dict(lacking)}
 

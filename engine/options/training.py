@@ -16,7 +16,7 @@ from pydantic import (
 from engine.options.base import Options
 from engine.options.needs import Needs
 
-BACKBONES = ("gcn", "sage", "gat", "gin", "sgc", "mlp")
+BACKBONES = ("gcn", "sage", "gat", "gin", "sgc", "mlp", "gcn-sum")
 
 
 Epochs = Annotated[int, Field(ge=1, le=1_000_000, description="Epochs per task.")]
@@ -52,6 +52,7 @@ def _is_sized_layer(path: str) -> bool:
     return depth.default is not depth.empty if depth else "hidden_channels" in accepted
 
 
+_ADAM = Needs("optimiser=adam", lambda o, _: o.optimiser == "adam")
 _IMPORTED = Needs("an imported backbone", lambda o, _: o.pass_layers or o.backbone not in BACKBONES)
 _HIDDEN_LAYER = Needs("a hidden layer", lambda o, _: o.has_hidden_layer)
 _WIDTH = Needs("a hidden layer", lambda o, _: o.has_hidden_layer or o.backbone == "gin")
@@ -68,7 +69,10 @@ class TrainingOptions(Options):
     epochs: Epochs = 100
     lr: LearningRate = 0.005
     weight_decay: WeightDecay = 5e-4
-    optimiser: Literal["adam", "sgd"] = Field("adam", description="Restarted at each task.")
+    optimiser: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD without momentum.")
+    keep_optimiser: Annotated[bool, _ADAM] = Field(
+        False, description="Carry Adam's moments from one task to the next, and do not restart it."
+    )
     balanced: Balanced = False
     patience: int = Field(
         0,

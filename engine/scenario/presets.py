@@ -21,6 +21,8 @@ class Preset:
     method_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Defaults that replace those of a built-in method, by the name of the method's module."""
     paper: str = ""
+    has_recipe: bool = False
+    """Whether its published tables need the recipe of the same name too."""
 
     def setting_for(self, values: Mapping[str, Any]) -> str:
         """Return the setting of a run with this preset and the user's `values`."""
@@ -81,12 +83,14 @@ PRESETS = {
         {**_BENCHMARK_AXES, "average": "macro"},
         {**_BENCHMARK_TRAINING, "balanced": True},
         paper="Zhang et al. 2022, CGLB: Benchmark Tasks for Continual Graph Learning",
+        has_recipe=True,
     ),
     "cat": Preset(
         "The CaT paper: as cglb, but micro-averaged and with an unweighted loss.",
         _BENCHMARK_AXES,
         {**_BENCHMARK_TRAINING, "balanced": False},
         paper="Liu et al. 2023, CaT: Balanced Continual Graph Learning with Graph Condensation",
+        has_recipe=True,
     ),
     "time": Preset("Tasks are periods of a growing graph, and classes recur.", {"setting": "time"}),
     "domain": Preset("The same classes, in one domain after another.", {"setting": "domain"}),

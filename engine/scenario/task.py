@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.data.graph import Graph, Ids
+from engine.data.graph import Floats, Graph, Ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,13 +16,16 @@ class Labelled:
     graph: Graph
     nodes: Ids
     labels: Ids
+    logits: Floats | None = None
+    """A model's outputs that are stored with the nodes, [nodes, classes]. NaN stands for none."""
 
     def __len__(self) -> int:
         return len(self.nodes)
 
     def take(self, positions: Ids) -> "Labelled":
         """Return the nodes at `positions` in this set, on the same graph."""
-        return Labelled(self.graph, self.nodes[positions], self.labels[positions])
+        logits = None if self.logits is None else self.logits[positions]
+        return Labelled(self.graph, self.nodes[positions], self.labels[positions], logits)
 
     @classmethod
     def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
@@ -34,7 +37,18 @@ class Labelled:
             graphs[0] if len(graphs) == 1 else Graph.disjoint_union(graphs),
             np.concatenate([part.nodes + offset[part.graph] for part in parts]),
             np.concatenate([part.labels for part in parts]),
+            _joined_logits(parts),
         )
+
+
+def _joined_logits(parts: Sequence[Labelled]) -> Floats | None:
+    if not (widths := [part.logits.shape[1] for part in parts if part.logits is not None]):
+        return None
+    blocks = [np.full((len(part), max(widths)), np.nan, np.float32) for part in parts]
+    for block, part in zip(blocks, parts, strict=True):
+        if part.logits is not None:
+            block[:, : part.logits.shape[1]] = part.logits
+    return np.concatenate(blocks)
 
 
 class MemoryBudget(NamedTuple):

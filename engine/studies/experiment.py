@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from engine.config.grid import MOST_RUNS, Grid, parse_assignments
@@ -11,7 +11,7 @@ from engine.config.run import RunConfig
 from engine.data.options import DATA_KEYS
 from engine.errors import UsageError
 from engine.evaluation.metrics import FinishedTask, Metric
-from engine.evaluation.seeds import SeedGroup
+from engine.evaluation.seeds import TASK_GIVEN, UPPER_BOUND, SeedGroup
 from engine.methods.catalog import load_method
 from engine.scenario.planning import plan_tasks
 from engine.scenario.protocol import Protocol
@@ -34,7 +34,7 @@ class Condition:
     @classmethod
     def of(cls, method: str, *assignments: str) -> "Condition":
         """Return the row of a method with `KEY=VALUE` options. An upper bound gets a dagger."""
-        name = method.rpartition("/")[2] + "†" * load_method(method).needs_history
+        name = method.rpartition("/")[2] + UPPER_BOUND * load_method(method).needs_history
         options = {key: value for key, [value] in parse_assignments(assignments).items()}
         return cls({"method": method, **options}, " ".join([name, *assignments]))
 
@@ -118,6 +118,10 @@ class Experiment(ABC):
     def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
         """Return the tables, plots and notes that the finished runs give."""
 
+    def expects_failure(self, error: str) -> bool:
+        """Return whether a run that fails with `error` is a result, and not a fault to report."""
+        return False
+
     def request(self, asked: Grid, datasets: Datasets) -> Request:
         """Return `asked` with the defaults added. Only the seed and `axes` may vary."""
         # Values are told apart by repr: a budget of 1 is one node, and 1.0 is all nodes.
@@ -150,10 +154,18 @@ class Experiment(ABC):
             for seed in request.seeds:
                 values = dict.fromkeys(self.seeded, seed) | shared | {"seed": seed}
                 configs.append(resolve(overlay(values, condition.options)))
-            planned.append((condition, configs))
+            planned.append((_marked(condition, configs[0]), configs))
         if conditions and (key := min(request.asked.keys() - used, default=None)):
             raise _refuse(key, conditions)
         return planned
+
+
+def _marked(condition: Condition, config: RunConfig) -> Condition:
+    """Return `condition`, with a mark after its method's name if it leans on the test graph."""
+    if config.protocol.view != "local" or not load_method(config.run.method).pools_test_nodes():
+        return condition
+    name, space, options = condition.row.partition(" ")
+    return replace(condition, row=name + TASK_GIVEN + space + options)
 
 
 def _applicable(values: Mapping[str, Any], condition: Condition) -> dict[str, Any]:

@@ -28,8 +28,8 @@ class Sheet:
     decimals: int = 1
     headings: Sequence[str] = ()
     """Optional headings, each over an equal block of columns, whose keys are `HEADING COLUMN`."""
-    upper_bounds: set[str] = field(default_factory=set)
-    """The rows that are set apart as upper bounds."""
+    marks: dict[str, str] = field(default_factory=dict)
+    """The rows that are set apart, such as upper bounds, each with the mark that ends its label."""
     best: set[tuple[str, str]] = field(default_factory=set)
     """The (row, column) of each cell that is printed in bold."""
     signs: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -54,6 +54,8 @@ class Curves:
     x_label: str
     y_label: str
     rows: Rows
+    positions: tuple[str, Rows] | None = None
+    """Another x axis, on a log scale, for a plot in a file: its label, and each cell's place."""
 
     @property
     def ticks(self) -> list[str]:

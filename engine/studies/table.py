@@ -12,7 +12,7 @@ from engine.studies.experiment import Condition, Experiment, Outcomes, Request
 from engine.studies.findings import Findings, Rows, Sheet
 
 _SAME_DATA = {"ogbn-arxiv": "arxiv"}
-_CHANGE_THE_PROBLEM = {"protocol", *Protocol.model_fields, *DATA_KEYS} - {"views"}
+_CHANGE_THE_PROBLEM = {"protocol", "recipe", *Protocol.model_fields, *DATA_KEYS} - {"views"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,8 @@ class Table(Experiment):
     views: Sequence[str] = ()
     options_on: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Further options by data set, so that another table can reuse the runs."""
+    memory_on: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """The paper's `budget` by row and data set. The user's own takes its place."""
     notes: Sequence[str] = ()
     axes: tuple[str, ...] = ("method", "dataset")
 
@@ -36,13 +38,22 @@ class Table(Experiment):
         hop_views = {"views": [v for v in self.views if v.endswith("-hop")]} if self.views else {}
         return [
             Condition(
-                {**row.options, "dataset": dataset, **self.options_on.get(dataset, hop_views)},
+                {
+                    **row.options,
+                    **self._memory(request, row.row, dataset),
+                    **self.options_on.get(dataset, hop_views),
+                    "dataset": dataset,
+                },
                 row.row,
                 dataset,
             )
             for dataset in map(str, request.grid["dataset"])
             for row in request.rows(self.published)
         ]
+
+    def _memory(self, request: Request, row: str, dataset: str) -> dict[str, int]:
+        budget = self.memory_on.get((row, _SAME_DATA.get(dataset, dataset)))
+        return {"budget": budget} if budget and "budget" not in request.asked else {}
 
     def analyse(self, request: Request, outcomes: Outcomes) -> Findings:
         metrics = [all_metrics()[name] for name in self.metrics]

@@ -8,8 +8,10 @@ from functools import cached_property
 import torch
 from threadpoolctl import threadpool_limits
 
+from engine.config.recipes import recipe_notes
 from engine.config.run import RunConfig
 from engine.data.graph import Dataset, Floats, Graph, Ids
+from engine.evaluation.scoring import Predict
 from engine.events import Emit, Logged
 from engine.methods.base import Method
 from engine.methods.catalog import load_method
@@ -78,7 +80,9 @@ class Runner:
         for key, value in options:
             if value != getattr(config.options, key):
                 emit(Logged(f"For a graph of this size, {key} is {value}."))
-        for warning in kind.option_warnings(options, config.protocol):
+        for warning in recipe_notes(config.run.recipe, kind) + kind.option_warnings(
+            options, config.protocol
+        ):
             emit(Logged(warning))
 
         stream = Stream(setup.dataset, config.protocol, setup.plan)
@@ -103,6 +107,14 @@ class _MethodLearner(Learner):
     @torch.no_grad()
     def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
         return self.method.predict(graph, nodes).cpu().numpy()
+
+    @property
+    def of_one_task(self) -> Predict | None:
+        @torch.no_grad()
+        def logits(graph: Graph, nodes: Ids) -> Floats:
+            return self.method.predict_one_task(graph, nodes).cpu().numpy()
+
+        return logits if self.method.pools_test_nodes() else None
 
     def seed(self, task: int) -> None:
         seed_generators(derive_seed(self.config.run.seed, task, "torch"), self.method.device)

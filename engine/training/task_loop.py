@@ -17,7 +17,7 @@ from engine.data.graph import Dataset, Floats, Graph, Ids
 from engine.errors import Cancelled
 from engine.evaluation.look_ahead import Remembering, look_ahead
 from engine.evaluation.metrics import Ahead, Score
-from engine.evaluation.scoring import score, score_on_arrival
+from engine.evaluation.scoring import Predict, score, score_on_arrival
 from engine.events import Emit, Logged, Started, TaskFinished
 from engine.methods.context import Context
 from engine.scenario.checks import require_test_nodes, score_warnings
@@ -69,6 +69,11 @@ class Learner(ABC):
     def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
         """Return the logits of `nodes`, with a column for each of `classes` or more."""
 
+    @property
+    def of_one_task(self) -> Predict | None:
+        """What predicts nodes that are known to share a task, if the model makes use of that."""
+        return None
+
     def seed(self, task: int) -> None:  # noqa: B027
         """Seed the random generators that this task will use."""
 
@@ -108,7 +113,8 @@ def each_task(
         else:
             yield (task := stream.task(index, learner.needs_history)), context
 
-        scores, predictions = score(stream, partial(learner.logits, stream.seen(index)), index)
+        predict = partial(learner.logits, stream.seen(index))
+        scores, predictions = score(stream, predict, index, learner.of_one_task)
         for split, row in arrival.items():
             scores[split]["full"]["on_arrival"] = row
         for split, found in ahead.items():

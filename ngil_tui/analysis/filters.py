@@ -192,7 +192,9 @@ def _any_value(runs: Selection, key: str, check: Check) -> Condition:
 
 def _predates(key: str) -> Condition:
     """Return the condition that a run is read with the old value of the later option `key`."""
-    return and_(~has_option(key), *map(has_option, ADDED[key].beside))
+    added = ADDED[key]
+    of_method = [col(Run.config)["method"].as_string().in_(added.methods)] if added.methods else []
+    return and_(~has_option(key), *map(has_option, added.beside), *of_method)
 
 
 def _contains(runs: Selection, text: str) -> Condition:

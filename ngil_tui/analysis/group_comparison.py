@@ -8,9 +8,9 @@ from typing import Any
 
 from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric
-from ngil_tui.analysis import coverage, naming, paired
+from ngil_tui.analysis import coverage, marks, naming, paired
 from ngil_tui.analysis.groups import Group, experiment_keys
-from ngil_tui.analysis.report import Report, caveats, metrics_of, unrecorded
+from ngil_tui.analysis.report import Report, metrics_of, unrecorded
 from ngil_tui.common.text import short_name
 from store.tables import Status
 
@@ -21,7 +21,7 @@ _MOST_NAMED = 6
 class Section:
     """The groups whose scores compare: one graph, protocol and set of test nodes.
 
-    Upper bounds come last.
+    Upper bounds and other marked groups come last.
     """
 
     heading: str
@@ -75,7 +75,8 @@ class Section:
                 "view": group.view,
                 "fingerprint": run.fingerprint,
                 coverage.CACHE_KEY: coverage.describe([report.run for report in group.runs]),
-                "upper_bound": group.upper_bound,
+                "upper_bound": run.upper_bound,
+                "task_given": marks.task_given(run, group.view),
                 "n": len(group.by_seed),
                 "seeds": list(group.by_seed),
                 "runs": [report.label for report in group.runs],
@@ -107,10 +108,10 @@ class GroupComparison:
             members.sort(key=lambda report: report.run.id)
             newest = {report.run.config["seed"]: report for report in members}
             group = Group(dict(sorted(newest.items())), view or members[0].headline_view)
-            group.upper_bound = group.first.run.upper_bound
+            group.mark = marks.mark(group.first.run, group.view)
             group.unrecorded = unrecorded(group.first.run.config)
             protocols[_axes_key(group), covered[group.first.run.id]].append(group)
-        ordered = [sorted(each, key=lambda g: g.upper_bound) for each in protocols.values()]
+        ordered = [sorted(each, key=lambda g: g.mark) for each in protocols.values()]
         naming.label_groups(ordered, named=not pooled)
         self.sections = [
             Section(heading, groups, groups[0])
@@ -198,7 +199,7 @@ def printed_notes(sections: Sequence[Section]) -> list[str]:
 def caveats_of(sections: Sequence[Section]) -> list[str]:
     """Return the notes to print with the scores of `sections`."""
     groups = [group for section in sections for group in section.groups]
-    return caveats([group.first.run for group in groups], [group.view for group in groups])
+    return marks.caveats([group.first.run for group in groups], [group.view for group in groups])
 
 
 def _axes_key(group: Group) -> str:

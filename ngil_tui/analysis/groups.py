@@ -8,7 +8,7 @@ from typing import Any
 
 from engine.evaluation.metrics import Metric
 from engine.evaluation.seeds import Sample, SeedGroup
-from engine.options.added import upgraded
+from engine.options.added import has_old_value, upgraded
 from ngil_tui.analysis.coverage import coverage_keys
 from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import short_name
@@ -35,7 +35,9 @@ def distinguishing(config: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=2**17)
 def _options(config_json: str) -> str:
-    return repr(sorted(distinguishing(json.loads(config_json)).items()))
+    options = distinguishing(json.loads(config_json)).items()
+    # A plugin's old runs may lack a later option that its new runs hold with the old value.
+    return repr(sorted(pair for pair in options if not has_old_value(*pair)))
 
 
 def experiment_keys(runs: Sequence[Summary | Run]) -> dict[int, Hashable]:

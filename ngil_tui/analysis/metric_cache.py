@@ -12,7 +12,7 @@ from typing import Any
 from sqlmodel import Session, update
 
 from engine.evaluation.metrics import all_metrics
-from ngil_tui.analysis import coverage
+from ngil_tui.analysis import coverage, marks
 from ngil_tui.analysis.report import metric_values
 from store import queries
 from store.database import Store
@@ -33,6 +33,8 @@ def cached_columns(config: dict[str, Any], results: Sequence[Any]) -> dict[str, 
     defined: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     if gaps := coverage.find_gaps(results, config["view"]):
         defined[coverage.CACHE_KEY] = gaps
+    if results and results[-1].scores["test"].get("local", {}).get("task_given"):
+        defined[marks.CACHE_KEY] = 1
     return {"metrics": defined, "metric_set": _metric_set()}
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from engine.config.recipes import recipe_keys
 from engine.options.added import upgraded
 from engine.scenario.protocol import view_axes
 from ngil_tui.analysis import coverage
@@ -43,8 +44,11 @@ def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
         for group in groups:
             configs[_method(group)].append(_options(group))
         unshared = _varying(config for own in configs.values() for config in own)
+        changed = {key for group in groups for key in group.first.run.changes}
         for method, own in configs.items():
-            shown[method] |= _varying(own)
+            # The recipe stands for the options that it sets, unless a run changed them.
+            by_recipe = recipe_keys() - changed if "recipe" in _varying(own) else set()
+            shown[method] |= _varying(own) - by_recipe
         for group in groups:
             shown[_method(group)] |= unshared & {*group.first.run.changes, "protocol", "dataset"}
     for groups in protocols:

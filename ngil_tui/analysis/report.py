@@ -15,13 +15,12 @@ from engine.events import OWN_LOOP
 from engine.options.added import upgraded
 from engine.scenario.checks import score_warnings
 from engine.scenario.protocol import view_axes
-from ngil_tui.analysis import coverage
+from ngil_tui.analysis import coverage, marks
 from ngil_tui.analysis.classes import Record, class_records, confusion_matrix, node_columns
 from ngil_tui.analysis.diagnosis import Diagnosis, diagnose
-from ngil_tui.common.text import LOCAL_NOTE, UPPER_BOUND_NOTE, counted, short_name
+from ngil_tui.common.text import counted, short_name
 from store import queries, untrusted_code
 from store.database import Store
-from store.queries import Summary
 from store.references import label
 from store.tables import Run, TaskResult
 
@@ -175,6 +174,8 @@ class Report:
             **self._scores_json("test"),
             "validation": self._scores_json("validation"),
             "upper_bound": run.upper_bound,
+            "task_given": marks.task_given(run),
+            "caveats": marks.caveats([run]),
             **{cost.name: self.value(cost) for cost in registry.cost_metrics()},
             **{own.name: self.value(own) for own in registry.own_metrics(self.results)},
             "state_bytes": last and last.model_bytes + last.memory_bytes,
@@ -194,13 +195,6 @@ class Report:
 def metrics_of(reports: Iterable[Report]) -> dict[str, Metric]:
     """Return every metric by name, including the numbers that these runs' methods recorded."""
     return all_metrics(result for report in reports for result in report.results)
-
-
-def caveats(runs: Sequence[Run | Summary], views: Sequence[str] | None = None) -> list[str]:
-    """Return the notes to print with these runs' scores, in `views` or their headline views."""
-    shown = views or [run.config["view"] for run in runs]
-    notes = [UPPER_BOUND_NOTE] if any(run.upper_bound for run in runs) else []
-    return [*notes, LOCAL_NOTE] if "local" in shown else notes
 
 
 def _iso(moment: float | None) -> str | None:

@@ -12,6 +12,7 @@ from engine.config.resolution import keys_of, resolve
 from engine.errors import UsageError
 from engine.events import Event, Logged, TaskFinished
 from engine.training.inputs import Datasets
+from ngil_tui.analysis import marks
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike, name_of
@@ -184,7 +185,7 @@ class _Logger:
     def ended(self, run_id: int) -> None:
         [report] = load_reports(self.store, [run_id])
         if report.run.status == Status.DONE:
-            for note in report.notes:
+            for note in [*report.notes, *marks.recipe_notes([report.run])]:
                 log.warning("%s: %s", report.label, note)
         elif self.count > 1:
             log.warning("%s", RunError(Result(report), report.run.error))

@@ -99,7 +99,7 @@ def _run_experiment(
     set_workers(store, options.workers)
     reports = _train(planned, store, options.labels(name))
     _print_findings(name, planned, store, reports, output, options.as_json)
-    _report_failures(reports)
+    _report_failures([r for r in reports if not experiment.expects_failure(r.run.error or "")])
 
 
 def _list_experiments(command: str, as_json: bool) -> None:
@@ -172,7 +172,7 @@ def _print_findings(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    from ngil_tui.analysis.report import caveats
+    from ngil_tui.analysis.marks import caveats
     from ngil_tui.render.findings import caption, findings_report
 
     findings, request, out = planned.findings(store, reports), planned.request, console()

@@ -14,6 +14,7 @@ from ngil_tui.cli.common import WRONG_USAGE, say, warn
 
 METHODS, DATASETS = "engine.methods.catalog:METHODS", "engine.data.sources:dataset_names"
 PROTOCOLS, BACKBONES = "engine.scenario.presets:PRESETS", "engine.options:BACKBONES"
+RECIPES = "engine.config.recipes:RECIPES"
 WHAT_TO_RUN = "What to run"
 
 

@@ -11,10 +11,11 @@ from rich.text import Text
 
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
 from engine.training.inputs import Datasets
+from ngil_tui.analysis.marks import method_name
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.cli import common
 from ngil_tui.cli.common import INTERRUPTED, RUN_FAILED, console, print_json, print_runs, say
-from ngil_tui.common.text import counted, method_name
+from ngil_tui.common.text import counted
 from ngil_tui.jobs.execute import termination_as_interrupt
 from ngil_tui.jobs.foreground import Forked, InProcess
 from ngil_tui.jobs.recorder import PROGRESS_SECONDS, task_line
@@ -136,7 +137,7 @@ class _LiveDisplay(_Lines):
         line.append(f" · run {self._place(run.id)}" if self.count > 1 else "", "dim")
         if self.at_once == 1:
             return line
-        method = plain(method_name(run.config, run.upper_bound))
+        method = plain(method_name(run))
         return Text("  ", no_wrap=True).join([Text(report.label, "bold"), line, method])
 
     def _draw(self) -> None:

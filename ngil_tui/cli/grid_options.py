@@ -38,6 +38,9 @@ class GridOptions:
     protocol: Annotated[
         Value, _what("NAME", "See `ngil protocols`.", "--protocol", "-p", offer=flags.PROTOCOLS)
     ] = None
+    recipe: Annotated[
+        Value, _what("NAME", "Train as a benchmark's code does: cglb or cat.", offer=flags.RECIPES)
+    ] = None
     seed: Annotated[Value, _what("N", "The seed for the split and the training.")] = None
     seeds: Annotated[Value, _what("0-4", "One run for each seed, both ends included.")] = None
     assignments: Annotated[
@@ -72,6 +75,8 @@ class GridOptions:
             merged, lower = overlay(merged, layer), merged
             if "protocol" in lower and merged["protocol"] != lower["protocol"]:
                 _warn_of_fixed_axes(merged.keys() - layer.keys())
+            if "recipe" in layer and layer["recipe"] != lower.get("recipe"):
+                _warn_of_fixed_training(merged.keys() - layer.keys())
         return merged
 
     def plan(self, datasets: "Datasets") -> list["Run"]:
@@ -89,6 +94,14 @@ def _warn_of_fixed_axes(keys: set[str]) -> None:
 
     if axes := ", ".join(key for key in Protocol.model_fields if key in keys):
         warn(f"The protocol does not change what a config file sets: {axes}.")
+
+
+def _warn_of_fixed_training(keys: set[str]) -> None:
+    """Warn that a recipe cannot set the options among `keys`, which a config file has set."""
+    from engine.config.recipes import recipe_keys
+
+    if fixed := ", ".join(sorted(keys & recipe_keys())):
+        warn(f"The recipe does not change what a config file sets: {fixed}.")
 
 
 def with_grid_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,12 +8,13 @@ from ngil_tui.render.text import plain
 
 
 def protocols(as_json: AsJson = False) -> None:
-    """List the protocol presets, and the axes that --set can change."""
+    """List the protocol presets, the recipes, and the axes that --set can change."""
+    from engine.config.recipes import describe_with_recipe
     from engine.options import describe_options
-    from engine.scenario.presets import PRESETS, describe_preset
+    from engine.scenario.presets import PRESETS
     from engine.scenario.protocol import Protocol
 
-    described = list(map(describe_preset, PRESETS))
+    described = list(map(describe_with_recipe, PRESETS))
     if as_json:
         print_json(described)
         return

@@ -5,9 +5,10 @@ from typing import Any
 
 MISSING = "–"
 UPPER_BOUND_NOTE = "† is an upper bound: it trains on all labels so far."
+TASK_GIVEN_NOTE = "§ leans on the test graph: it is told which test nodes share a task."
 LOCAL_NOTE = "The local view lets a model read the task id from the test graph."
 KEY_FLAGS = (
-    *("method", "dataset", "protocol", "seed", "seeds"),
+    *("method", "dataset", "protocol", "recipe", "seed", "seeds"),
     *("backbone", "hidden", "epochs", "lr", "threads", "device"),
 )
 """The options of a run that have a flag of their own. The others are given with `--set`."""
@@ -80,8 +81,3 @@ def value_text(value: Any) -> str:
 def short_name(name_or_path: str) -> str:
     """Return the last part of a path. A plain name is returned unchanged."""
     return name_or_path.rpartition("/")[2]
-
-
-def method_name(config: dict[str, Any], upper_bound: bool) -> str:
-    """Return the short name of the config's method, with † if it is an upper bound."""
-    return short_name(config["method"]) + ("†" if upper_bound else "")

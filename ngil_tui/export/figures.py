@@ -191,10 +191,10 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, _Sty
     groups = {g.title: g for section in sections for g in section.groups}
     pairs = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
     styles: _Styles = {}
-    for title, group in sorted(groups.items(), key=lambda item: item[1].upper_bound):
+    for title, group in sorted(groups.items(), key=lambda item: item[1].mark):
         colour, marker = next(pairs)
         styles[title] = {"color": colour, "marker": marker}
-        if group.upper_bound:
+        if group.mark:
             styles[title] |= {"color": "black", "linestyle": "--", "markerfacecolor": "white"}
     width = min(3.3 * across, _PAGE_INCHES)
     labels = [wrapped(title, 44) for title in styles]

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from engine.evaluation.metrics import FAF, FAP, Metric, cost_metrics, headline_metrics
 from ngil_tui import __version__
-from ngil_tui.analysis import coverage, wording
+from ngil_tui.analysis import coverage, marks, wording
 from ngil_tui.analysis.group_comparison import GroupComparison, Section
 from ngil_tui.common import text
 from ngil_tui.export import figures
@@ -39,6 +39,7 @@ def write(comparison: GroupComparison, metrics: Sequence[Metric]) -> str:
         printed_rows=printed_rows,
         columns=columns,
         headlines=headline_metrics(),
+        method_name=marks.method_name,
         lacking=coverage.describe,
         figure=figure,
         has_figures=figures.fits(comparison.sections),

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from pylatexenc.latexencode import get_builtin_uni2latex_dict
 
+from engine.evaluation.seeds import TASK_GIVEN, UPPER_BOUND
 from engine.studies.findings import Sheet
 from ngil_tui.common.text import MISSING, printable
 from ngil_tui.export.sheets import Cell, printed_rows
@@ -23,6 +24,7 @@ _SPELLINGS = {
     **{sign: f"{{{sign}}}" for sign in "[]*"},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_MARKS = {UPPER_BOUND: r"$^\dagger$", TASK_GIVEN: r"\textsuperscript{\S}"}
 _ARROWS = {"↑": "uparrow", "↓": "downarrow"}
 _FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 
@@ -55,8 +57,8 @@ def _cell(cell: Cell, room_for_sign: bool) -> str:
     return text + r"\phantom{$^\uparrow$}" * room_for_sign
 
 
-def _row(label: str, cells: list[Cell], signed: list[bool], upper_bound: bool) -> str:
-    name = escape(label.removesuffix("†")) + r"$^\dagger$" if upper_bound else escape(label)
+def _row(label: str, cells: list[Cell], signed: list[bool], mark: str) -> str:
+    name = escape(label.removesuffix(mark)) + "".join(_MARKS[sign] for sign in mark)
     return " & ".join([name, *map(_cell, cells, signed)]) + r" \\"
 
 
@@ -73,9 +75,10 @@ def _tabular(sheet: Sheet) -> list[str]:
     columns = [f"\\multicolumn{{1}}{{c}}{{{escape(name)}}}" for name in names]
     lines.append(" & ".join([sheet.corner.capitalize(), *columns * count]) + r" \\")
     signed = [any(cell.sign for cell in column) for column in zip(*rows.values(), strict=True)]
-    for is_bound in (False, True):
-        if labels := [label for label in rows if (label in sheet.upper_bounds) == is_bound]:
-            lines += [r"\midrule", *(_row(each, rows[each], signed, is_bound) for each in labels)]
+    for is_marked in (False, True):
+        if labels := [label for label in rows if (label in sheet.marks) == is_marked]:
+            lines.append(r"\midrule")
+            lines += (_row(each, rows[each], signed, sheet.marks.get(each, "")) for each in labels)
     return [*lines, r"\bottomrule", r"\end{tabular}}"]
 
 

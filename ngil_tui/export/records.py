@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from ngil_tui.analysis import marks
 from ngil_tui.analysis.group_comparison import GroupComparison
 from ngil_tui.analysis.report import Report, metric_values
 from ngil_tui.export.csv_text import as_csv
@@ -43,6 +44,7 @@ def _run_record(report: Report, view: str | None) -> dict[str, Any]:
         **{key: whole[key] for key in ("upper_bound", "fingerprint", "note")},
         "tags": ", ".join(run.tags),
         "missing_test_nodes": whole["missing_test_nodes"],
+        "task_given": marks.task_given(run, view),
     }
     # The prefix keeps a plugin's option from taking the name of another column.
     return record | {f"config.{key}": value for key, value in run.config.items()}

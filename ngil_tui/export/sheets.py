@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from engine.evaluation.metrics import FAF, FAP, Metric, summary_metrics
-from engine.evaluation.seeds import Sample
+from engine.evaluation.seeds import UPPER_BOUND, Sample
 from engine.studies.findings import Sheet
 from ngil_tui.analysis.group_comparison import GroupComparison, Section, printed_notes
 from ngil_tui.analysis.groups import Group
@@ -62,10 +62,10 @@ def sheets(comparison: GroupComparison, metrics: Sequence[Metric], *, tested: bo
 def sheet(sections: Sequence[Section], metrics: Sequence[Metric], *, tested: bool) -> Sheet:
     """Return one table with a row for each group, and `metrics` as each section's columns."""
     groups = [group for section in sections for group in section.groups]
-    groups.sort(key=lambda group: group.upper_bound)
+    groups.sort(key=lambda group: group.mark)
     counts = {len(group.by_seed) for group in groups}
     table = Sheet("", {group.title: {} for group in groups})
-    table.upper_bounds = {group.title for group in groups if group.upper_bound}
+    table.marks = {group.title: group.mark for group in groups if group.mark}
     table.headings = [section.heading for section in sections] if len(sections) > 1 else []
     for section in sections:
         prefix = f"{section.heading} " if table.headings else ""
@@ -80,7 +80,7 @@ def sheet(sections: Sequence[Section], metrics: Sequence[Metric], *, tested: boo
 
 def _add_metric(table: Sheet, column: str, section: Section, metric: Metric, tested: bool) -> None:
     table.add_column(column, {group.title: group.sample(metric) for group in section.groups})
-    means = {g.title: g.sample(metric).mean for g in section.groups if not g.upper_bound}
+    means = {g.title: g.sample(metric).mean for g in section.groups if not g.mark}
     if len(defined := [mean for mean in means.values() if mean is not None]) > 1:
         # Means are compared as they are printed, so that two which look equal are both bold.
         best = formatted((max if metric.higher_is_better else min)(defined), metric.unit)
@@ -101,7 +101,12 @@ def _caption(
         sentences.append(f"On {names}: {said}.")
     if has_best:
         best = "mean" if any(len(group.by_seed) > 1 for group in groups) else "value"
-        aside = ", leaving out upper bounds" * any(group.upper_bound for group in groups)
+        marks = {group.mark for group in groups} - {""}
+        aside = (
+            ", leaving out upper bounds"
+            if marks == {UPPER_BOUND}
+            else ", leaving out marked rows" * bool(marks)
+        )
         sentences.append(f"The best {best} of a column is in bold{aside}.")
     compared = [section for section in sections if tested and section.others]
     if compared and not all(metric.is_cost for metric in metrics):

@@ -6,13 +6,14 @@ import warnings
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from engine.studies.findings import Curves, Findings
 from ngil_tui.common.text import printable
 from ngil_tui.export.figures import CHANGE, COLOURS, MARKERS, draw_heatmaps, saved
 from ngil_tui.render.scales import Scale
 
-_MOST_TICKS = 20
+_MOST_TICKS = _LEGEND_LINES = 20
 _WIDTH_INCHES, _CURVES_INCHES, _HEATMAP_INCHES = 8.0, 4.0, 2.2
 
 
@@ -39,13 +40,21 @@ def _figure(findings: Findings, caption: str) -> Figure:
 
 def _draw_curves(axes: Axes, curves: Curves) -> None:
     ticks, drawn = curves.ticks, []
-    styles = zip(curves.rows.values(), itertools.cycle(COLOURS), itertools.cycle(MARKERS))
-    for row, colour, marker in styles:
-        known = {ticks.index(tick): cell for tick, cell in row.items() if cell.mean is not None}
+    x_label, places = curves.positions or (curves.x_label, {})
+    styles = zip(curves.rows.items(), itertools.cycle(COLOURS), itertools.cycle(MARKERS))
+    for (name, row), colour, marker in styles:
+        known = {tick: cell for tick, cell in row.items() if cell.mean is not None}
+        xs = [places[name][tick].mean or 0.0 if places else ticks.index(tick) for tick in known]
         means, sds = [c.mean or 0.0 for c in known.values()], [c.sd or 0.0 for c in known.values()]
-        drawn.append(axes.errorbar([*known], means, sds, c=colour, marker=marker, elinewidth=0.7))
-    every = math.ceil(len(ticks) / _MOST_TICKS) or 1
-    axes.set_xticks(range(0, len(ticks), every), ticks[::every])
-    axes.set(title=curves.title, xlabel=curves.x_label, ylabel=curves.y_label)
+        drawn.append(axes.errorbar(xs, means, sds, c=colour, marker=marker, elinewidth=0.7))
+    if places:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        every = math.ceil(len(ticks) / _MOST_TICKS) or 1
+        axes.set_xticks(range(0, len(ticks), every), ticks[::every])
+    axes.set(title=curves.title, xlabel=x_label, ylabel=curves.y_label)
     axes.grid(axis="y")
-    axes.legend(drawn, list(map(printable, curves.rows)), loc="upper left", bbox_to_anchor=(1, 1))
+    names, columns = list(map(printable, curves.rows)), math.ceil(len(drawn) / _LEGEND_LINES) or 1
+    axes.legend(drawn, names, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)

@@ -15,15 +15,16 @@ from typing import Any
 from engine.config import grid
 from engine.config.overrides import overrides
 from engine.config.preview import describe_data
+from engine.config.recipes import describe_with_recipe, recipe_options
 from engine.config.resolution import resolve_stored
 from engine.config.run import RunConfig, RunOptions
 from engine.data.info import list_datasets
 from engine.data.options import data_options
 from engine.data.sources import dataset_names, is_quick_to_load
 from engine.errors import EngineError
-from engine.methods.catalog import METHODS, describe_method
+from engine.methods.catalog import METHODS, describe_method, load_method
 from engine.options import describe_options
-from engine.scenario.presets import PRESETS, describe_preset
+from engine.scenario.presets import PRESETS
 from engine.scenario.protocol import Protocol
 from engine.training.inputs import Datasets
 from engine.training.runner import Runner
@@ -39,7 +40,7 @@ from store.errors import RequestError, StoreError
 
 Reply = dict[str, Any]
 _EXPECTED = (EngineError, RequestError, StoreError)
-_CHOSEN_FIRST = ("method", "dataset", "protocol")
+_CHOSEN_FIRST = ("method", "dataset", "protocol", "recipe")
 
 
 class Planner:
@@ -104,7 +105,7 @@ class Planner:
 
     def protocol(self, name: str) -> Reply:
         """Return a preset, and the options of the protocol."""
-        return {"preset": describe_preset(name), "options": describe_options(Protocol)}
+        return {"preset": describe_with_recipe(name), "options": describe_options(Protocol)}
 
     def lost(self, run_id: int, name: str) -> Reply:
         """Return what `ngil show --lost` prints."""
@@ -120,7 +121,7 @@ def _parse(values: dict[str, str]) -> grid.Grid:
 
 
 def _with_defaults(values: dict[str, str]) -> list[RunConfig]:
-    """Return the configs of the chosen methods, data sets and protocols, with no other option."""
+    """Return the configs of the chosen methods, data sets, protocols and recipes alone."""
     return grid.expand(_parse({key: values[key] for key in _CHOSEN_FIRST if key in values}))
 
 
@@ -132,6 +133,8 @@ def _methods(values: dict[str, str]) -> list[Reply]:
 def _whose_default(key: str, config: RunConfig) -> str:
     """Return where the default of the option `key` in `config` comes from."""
     run, preset = config.run, PRESETS[config.run.protocol]
+    if key in recipe_options(run.recipe, load_method(run.method)):
+        return f"the recipe {run.recipe}"
     if key in preset.axes or key in preset.training_for(type(config.options)):
         return f"the protocol {run.protocol}"
     if key == "sizes" and run.dataset in preset.published_sizes:

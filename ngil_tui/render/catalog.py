@@ -65,8 +65,18 @@ def preset_overview(preset: dict[str, Any]) -> Group:
         for key, value in options.items()
     }
     paper = [plain(preset["paper"], "italic")] if preset["paper"] else []
+    defaults = config_line(axes | sizes | preset["training"] | of_methods)
+    recipe = [_recipe(preset["recipe"], preset["training"])] if preset.get("recipe") else []
+    return Group(_title(preset), *paper, defaults, *recipe)
+
+
+def _recipe(recipe: dict[str, Any], training: dict[str, Any]) -> Group:
+    """Return the values that a recipe sets beyond its preset's `training`, by method."""
+    shared = {key: value for key, value in recipe["shared"].items() if training.get(key) != value}
+    rows = {"every method": shared} | {name: own for name, own in recipe["methods"].items() if own}
+    title = plain(f"--recipe {recipe['name']}", "bold") + plain(f"  {recipe['summary']}")
     return Group(
-        _title(preset), *paper, config_line(axes | sizes | preset["training"] | of_methods)
+        title, key_values({f"  {name}": config_line(own).plain for name, own in rows.items()})
     )
 
 

@@ -11,7 +11,7 @@ from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import FAP, SECONDS, Metric, headline_metrics
 from engine.evaluation.seeds import Sample
 from engine.options.added import upgraded
-from ngil_tui.analysis import coverage
+from ngil_tui.analysis import coverage, marks
 from ngil_tui.analysis.groups import cached_sample, finished_seeds
 from ngil_tui.analysis.sorting import stored_metrics
 from ngil_tui.analysis.wording import WITH_SD, amount, explained, formatted
@@ -61,7 +61,7 @@ def _right(content: object) -> Text:
 
 def _method(run: Summary) -> str:
     mark = coverage.MARK if coverage.gaps_of(run) else ""
-    return text.method_name(run.config, run.upper_bound) + mark
+    return marks.method_name(run) + mark
 
 
 FACTS = {

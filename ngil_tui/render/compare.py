@@ -5,7 +5,9 @@ from rich.table import Table
 from rich.text import Text
 
 from engine.evaluation.metrics import headline_metrics
-from ngil_tui.analysis.report import Comparison, Report, caveats
+from ngil_tui.analysis import marks
+from ngil_tui.analysis.marks import caveats
+from ngil_tui.analysis.report import Comparison, Report
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
 from ngil_tui.common.text import score
@@ -21,7 +23,7 @@ _LONGEST_SHORT_NAME = 12
 def caption(report: Report) -> str:
     """Return a run's label, method and name."""
     run = report.run
-    method = text.method_name(run.config, run.upper_bound)
+    method = marks.method_name(run)
     return f"{report.label} {method}" + (f" {run.name}" if run.name else "")
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _NARROWEST_HEATMAP, _HEATMAP_LINES = 36, 24
 _GAP = 2
-_NOT_LISTED = ("dataset", "protocol", "seed", "threads", "device")
+_NOT_LISTED = ("dataset", "protocol", "recipe", "seed", "threads", "device")
 
 Column = tuple[Text, list[Text]]
 
@@ -44,6 +44,7 @@ def caption(name: str, request: "Request") -> str:
     parts = [
         f"{name} on {', '.join(datasets)}",
         f"protocol {grid['protocol'][0]}",
+        f"recipe {grid['recipe'][0]}" if grid.get("recipe", [None])[0] else "",
         f"mean ± sd over seeds {listed}" if len(seeds) > 1 else f"seed {listed}",
         options,
     ]

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from engine.evaluation.metrics import headline_metrics
 from ngil_tui.analysis import coverage
-from ngil_tui.analysis.report import caveats
+from ngil_tui.analysis.marks import caveats
 from ngil_tui.common import text
 from ngil_tui.render.columns import Column, run_cells
 from ngil_tui.render.text import plain

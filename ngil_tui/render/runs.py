@@ -20,7 +20,9 @@ from engine.evaluation.metrics import (
 )
 from engine.scenario.checks import tasks_text
 from engine.scenario.protocol import explain_view
-from ngil_tui.analysis.report import Report, caveats
+from ngil_tui.analysis import marks
+from ngil_tui.analysis.marks import caveats
+from ngil_tui.analysis.report import Report
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
 from ngil_tui.render.panels import panel_rows, run_panels, task_name
@@ -37,7 +39,7 @@ def experiment(run: Run) -> Text:
 
 
 def _method_and_data(run: Run) -> str:
-    method, data = text.method_name(run.config, run.upper_bound), run.config["dataset"]
+    method, data = marks.method_name(run), run.config["dataset"]
     return f"{method} on {text.short_name(data)} · protocol {run.config['protocol']}"
 
 

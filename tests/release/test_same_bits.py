@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from engine.methods.catalog import BUILT_IN
 from tests.support.graphs import synthetic, write_npz
 
 RELEASE = "f48cfff"
-METHODS = [name for name in BUILT_IN if name != "prototypes"]
+METHODS = [
+    *("bare", "joint", "regnn", "sea-er", "ridge", "er-random", "er-deg", "er-rep", "er-infl"),
+    *("er-gnn", "er-mlp", "continual-gnn", "ewc", "mas", "twp", "lwf", "gem", "ssm", "cat"),
+    *("glnn", "nosmog", "ssrm"),
+]
 
 
 @pytest.mark.slow

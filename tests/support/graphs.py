@@ -19,7 +19,7 @@ from engine.scenario.stream import Stream
 from engine.trained.continuation import runner_for
 
 seeded = settings(derandomize=True, deadline=None, database=None)
-ONLINE_METHODS = {"bare", "er-random", "er-mlp", "ridge", "prototypes"}
+ONLINE_METHODS = {"bare", "er-random", "er-mlp", "der", "ridge", "prototypes"}
 MIRROR = os.environ.get("NGIL_DATA_MIRROR")
 needs_mirror = pytest.mark.skipif(
     not MIRROR, reason="needs real graphs: set NGIL_DATA_MIRROR to a folder of their raw files"

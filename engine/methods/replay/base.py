@@ -5,16 +5,17 @@ from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from engine.data.graph import Ids
 from engine.methods.bare import Bare, Term
 from engine.methods.context import Context
 from engine.methods.parts.state_size import bytes_of_node
 from engine.methods.replay import memory
+from engine.methods.replay.budget import Budget as Budget
+from engine.methods.replay.budget import buffer_size
 from engine.methods.replay.byte_budget import ByteBudget
 from engine.methods.replay.reweighting import Doubles, match_means
-from engine.methods.replay.selection import buffer_size
 from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.protocol import Protocol
@@ -23,19 +24,6 @@ from engine.scenario.task import Labelled, Task
 _REWEIGHTING = Needs.true("reweight")
 
 
-def _check_budget(budget: Any) -> Any:
-    is_share = type(budget) is float and 0 <= budget <= 1
-    if not is_share and not (type(budget) is int and budget >= 0):
-        raise ValueError("it must be a share from 0.0 to 1.0, or a whole number from 0")
-    return budget
-
-
-Budget = Annotated[
-    int | float,
-    BeforeValidator(_check_budget),
-    Field(description="Nodes stored from each task: a share (0.05) or a number (20)."),
-    Needs("memory_budget to be unset", lambda _, protocol: protocol.memory_budget is None),
-]
 Reweight = Annotated[
     bool, Field(description="Weight replayed nodes by kernel mean matching (SEA-ER, Eq. 6).")
 ]
@@ -135,6 +123,20 @@ class Replay(Bare):
             parts = np.split(beta.astype(np.float32), np.cumsum([len(b) for b in buffers])[:-1])
             weights = [mean * part for mean, part in zip(weights, parts, strict=True)]
         return [Term("replay", *pair) for pair in zip(buffers, weights, strict=True)]
+
+    def one_mean(self, terms: list[Term], weight: float = 1.0) -> list[Term]:
+        """Return `terms` with weights that give `weight` × one mean loss over all their nodes.
+
+        Each of `terms` is a mean of its own. Any weights β within it are kept.
+        """
+        if not terms:
+            return []
+        weights = weight * self.mean_weights(np.concatenate([t.nodes.labels for t in terms]))
+        parts = np.split(weights, np.cumsum([len(term.nodes) for term in terms])[:-1])
+        return [
+            term._replace(weights=part * (term.weights / self.mean_weights(term.nodes.labels)))
+            for term, part in zip(terms, parts, strict=True)
+        ]
 
     def importance(self, nodes: Ids, task: Task, context: Context) -> Doubles:
         """Return the weight β of each stored node (SEA-ER, Eq. 6), [nodes].

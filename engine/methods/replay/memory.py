@@ -6,23 +6,25 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from engine.data.graph import Csr, Graph
+from engine.data.graph import Csr, Features, Graph, Ids
 from engine.scenario.task import Labelled
 
 Stored = dict[str, Any]
-"""A buffer entry: the tensors "nodes" and "labels", and in a copy "edges" and "features"."""
+"""A buffer entry: the tensors "nodes", "labels" and any "logits", and in a copy "edges" and
+"features"."""
 
 
 def by_id(chosen: Labelled) -> Stored:
     """Return an entry with the ids and labels of `chosen`, for nodes that stay in the graph."""
-    return {"nodes": torch.tensor(chosen.nodes), "labels": torch.tensor(chosen.labels)}
+    parts = {"nodes": chosen.nodes, "labels": chosen.labels, "logits": chosen.logits}
+    return {name: torch.tensor(part) for name, part in parts.items() if part is not None}
 
 
 def by_copy(chosen: Labelled, hops: int) -> Stored:
     """Return an entry with a copy of the `hops`-hop subgraph of `chosen`; 0 keeps no edges."""
     graph = chosen.graph.subgraph(chosen.graph.neighbourhood(chosen.nodes, hops))
     graph = graph if hops else graph.without_edges()
-    return whole(Labelled(graph, np.arange(len(chosen)), chosen.labels))
+    return whole(Labelled(graph, np.arange(len(chosen)), chosen.labels, chosen.logits))
 
 
 def whole(labelled: Labelled) -> Stored:
@@ -37,6 +39,12 @@ def whole(labelled: Labelled) -> Stored:
     }
 
 
+def edgeless(features: Features, labels: Ids) -> Labelled:
+    """Return nodes without edges, with a row of `features` for each of `labels`."""
+    no_edges = np.zeros(0, np.int64)
+    return Labelled(Graph.from_edges(no_edges, no_edges, features), np.arange(len(labels)), labels)
+
+
 def is_copy(stored: Stored) -> bool:
     """Return whether the entry holds its own graph, and not only node ids."""
     return "features" in stored
@@ -49,7 +57,8 @@ def recall(stored: Stored, current: Graph) -> Labelled:
         features = stored["features"]
         dense = isinstance(features, torch.Tensor)
         graph = Graph(_csr(stored["edges"]), features.numpy() if dense else _csr(features))
-    return Labelled(graph, stored["nodes"].numpy(), stored["labels"].numpy())
+    logits = stored["logits"].numpy() if "logits" in stored else None
+    return Labelled(graph, stored["nodes"].numpy(), stored["labels"].numpy(), logits)
 
 
 def _pattern(matrix: Csr) -> Stored:

@@ -23,7 +23,7 @@ class Reservoir:
     """
 
     state: dict[str, Any]
-    budget: int | float
+    budget: Any
 
     def offer(self, task: Task, hops: int, rng: np.random.Generator) -> None:
         """Offer each training node of a step, with its neighbours up to `hops` edges away."""

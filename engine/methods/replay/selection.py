@@ -4,26 +4,18 @@ Each returns positions among the training nodes, and covers every class if the c
 """
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 
-from engine.data.graph import Features, Graph, Ids, chunks
+from engine.data.graph import Features, Floats, Graph, Ids, chunks
+from engine.methods.replay.budget import buffer_size as buffer_size
 from engine.methods.replay.reweighting import Doubles
 from engine.scenario.task import Labelled
 
 Hops = NDArray[np.int32]
 UNREACHED = np.iinfo(np.int32).max
 _CHUNK_EDGES = 2**20
-
-
-def buffer_size(budget: int | float, train: Labelled) -> int:
-    """Return how many nodes of `train` to store, which is never more than it has.
-
-    An int `budget` is a number of nodes. A float is a share, which is rounded and, if positive,
-    raised to at least the number of classes.
-    """
-    if isinstance(budget, float) and budget > 0:
-        budget = max(round(budget * len(train)), len(np.unique(train.labels)))
-    return min(int(budget), len(train))
+_MOST_COVERED = 4096
 
 
 def best_covering(ranking: Ids, labels: Ids, count: int) -> Ids:
@@ -55,6 +47,28 @@ def nearness_to_class_mean(vectors: Features, labels: Ids) -> Doubles:
         mean = rows.mean(0)
         scores[labels == label] = 2 * (rows @ mean) - (rows * rows).sum(1) - mean @ mean
     return scores
+
+
+def coverage_order(vectors: Floats, radius: float, count: int, rng: np.random.Generator) -> Ids:
+    """Return the positions of up to `count` rows, each covering the most rows not yet covered.
+
+    A row covers those within `radius` × the mean distance between rows. Once nine in ten are
+    covered, covering starts again. With more than 4,096 rows, a random sample of that size is used.
+    """
+    sample = np.sort(rng.permutation(len(vectors))[:_MOST_COVERED])
+    points = torch.from_numpy(vectors[sample])
+    distances = torch.cdist(points, points).numpy()
+    covers = (distances <= radius * distances.mean()) | np.eye(len(sample), dtype=bool)
+    gains, is_covered, chosen = covers.sum(1), np.zeros(len(sample), bool), list[int]()
+    for _ in range(min(count, len(sample))):
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        gains -= covers[covers[chosen[-1]] & ~is_covered].sum(0)
+        is_covered |= covers[chosen[-1]]
+        if is_covered.mean() >= 0.9:
+            is_covered = np.isin(np.arange(len(sample)), chosen)
+            gains = covers[~is_covered].sum(0)
+    return sample[chosen]
 
 
 def k_center(train: Labelled, count: int, rng: np.random.Generator, *, sample: bool) -> Ids:

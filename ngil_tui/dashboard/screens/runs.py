@@ -158,7 +158,7 @@ class RunsScreen(ListingScreen):
         marked = f" · {len(self.table.marked):,} marked" if self.table.marked else ""
         if marked and (hidden := len(self._hidden_marks())):
             marked += f", {hidden:,} of them hidden"
-        hint = "s sorts · C columns · † upper bound · ‡ lost test nodes"
+        hint = "s sorts · C columns · † upper bound · § task given · ‡ lost test nodes"
         line = plain(f"{state}{marked} · {self.sorted_by.about if self.sorted_by.metric else hint}")
         show_texts(self, status=line, **{"filter-error": plain(self._filter_error)})
 

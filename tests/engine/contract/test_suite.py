@@ -9,6 +9,7 @@ from engine.methods.catalog import BUILT_IN, load_method
 from tests.support.graphs import ONLINE_METHODS
 
 FEWER_STEPS = {"encoders": 2, "samples": 4, "probes": 2, "batches": 1, "epochs": 3, "expansion": 8}
+FEWER_STEPS |= {"contrastive_epochs": 2, "link_epochs": 2, "encoder_width": 16}
 TOO_LARGE = {"joint", "ewc", "mas", "twp", "ssm"}
 
 

@@ -192,7 +192,7 @@ def test_continual_gnns_reservoir_favours_borders_and_keeps_proportions(small):
     assert (draws == 0).sum() > 35 > 20 > (draws == 1).sum()
 
 
-@pytest.mark.parametrize("name", REPLAYING)
+@pytest.mark.parametrize("name", [name for name in REPLAYING if name != "tem"])
 def test_every_selector_takes_reweighting_and_a_memory_without_neighbours(small, name):
     def replayed(**options):
         method = Outcome(small, method=name, budget=6, epochs=10, **options).method
