@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_DIVERGED = "Lower the learning rate (--lr) or scale the features."
+
 
 class EngineError(Exception):
     """An expected failure, shown without a traceback."""
@@ -24,7 +26,12 @@ class DivergedError(EngineError):
     """Training produced NaN or infinity."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(f"{what}. Lower the learning rate (--lr) or scale the features.")
+        super().__init__(f"{what}. {_DIVERGED}")
+
+
+def has_diverged(message: str) -> bool:
+    """Return whether `message` is that of a `DivergedError`."""
+    return message.endswith(_DIVERGED)
 
 
 class Cancelled(BaseException):

@@ -21,7 +21,7 @@ from store.errors import Damaged, StoreError, Unwritable, explained
 from store.file_system import network_type
 from store.layout import Layout
 
-SCHEMA = "0003"
+SCHEMA = "0004"
 """The newest migration. It is repeated here so that commands need not import Alembic."""
 _JOURNALS = ("wal", "delete")
 _BUSY_SECONDS = 60

@@ -5,7 +5,7 @@ The functions take a session, so that a caller can combine several in one transa
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sqlmodel import Session, col, func, select
 
@@ -50,10 +50,17 @@ def equivalent(session: Session, run: Run) -> Run | None:
     return equivalents(session, [run])[0]
 
 
-def equivalents(session: Session, runs: Sequence[Run], *, queued: bool = False) -> list[Run | None]:
+def equivalents(
+    session: Session,
+    runs: Sequence[Run],
+    *,
+    queued: bool = False,
+    also: Callable[[Run], bool] = lambda _: False,
+) -> list[Run | None]:
     """Return the `equivalent` of each of `runs`, with one query.
 
-    With `queued`, each of `runs` that has none counts as queued for those after it.
+    With `queued`, each of `runs` that has none counts as queued for those after it. A stopped run
+    counts too if `also` holds for it, though any other is preferred.
     """
     query = select(Run).where(KEPT, queries.among(Run.identity, {run.identity for run in runs}))
     by_identity = defaultdict(list)
@@ -61,17 +68,28 @@ def equivalents(session: Session, runs: Sequence[Run], *, queued: bool = False) 
         by_identity[stored.identity].append(stored)
     found = []
     for run in runs:
-        matches = [other for other in by_identity[run.identity][::-1] if _stands_in(other, run)]
-        found.append(min(matches, key=lambda other: other.status != Status.DONE, default=None))
+        matches = [
+            other
+            for other in by_identity[run.identity][::-1]
+            if (_gives_a_result(other) or also(other)) and _is_equal(other, run)
+        ]
+        found.append(min(matches, key=_preference, default=None))
         if queued and not matches:
             by_identity[run.identity].append(run)
     return found
 
 
-def _stands_in(other: Run, run: Run) -> bool:
+def _gives_a_result(run: Run) -> bool:
+    return run.status == Status.DONE or (run.status in ACTIVE and not run.cancel_asked_at)
+
+
+def _preference(run: Run) -> tuple[bool, bool]:
+    return run.status != Status.DONE, not _gives_a_result(run)
+
+
+def _is_equal(other: Run, run: Run) -> bool:
     return (
         other.fingerprint == run.fingerprint
-        and (other.status == Status.DONE or (other.status in ACTIVE and not other.cancel_asked_at))
         and run.config["threads"] in (0, other.config["threads"])
         and run.config["device"] in ("auto", other.config["device"])
         and _has_same_graph(run, other)

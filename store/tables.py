@@ -63,6 +63,10 @@ class Run(SQLModel, table=True):
     name: str | None = Field(default=None, index=True)
     tags: list[str] = Field(default_factory=_new_list, sa_type=JSON)
     note: str = ""
+    table_rows: list[dict[str, Any]] = Field(
+        default_factory=_new_list, sa_type=JSON, sa_column_kwargs={"server_default": "[]"}
+    )
+    """The rows of experiment files that the run is in, each as the fields of a `TableRow`."""
     removal: int | None = None
     """The number of the `rm` that removed the run, ERASED once it is pruned, or else None."""
 

@@ -19,14 +19,14 @@ _COMPLETE_IN_FIRST_RELEASE = {
 """0.1.0 wrote no version, so a file that has all of these keys is taken to be from it."""
 
 
-def read_config_file(path: Path) -> Grid:
-    """Return the values of each key in a config file. Paths in it are relative to the file."""
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return the content of a user's TOML file, or raise a `UsageError` that names the fault."""
     try:
         with path.open("rb") as file:
             content = file.read(_MOST_CONFIG_BYTES + 1)
         if len(content) > _MOST_CONFIG_BYTES:
             raise UsageError(f"{path} is over 1 MiB, the limit for a config file.")
-        fixed = tomllib.loads(content.decode("utf-8-sig"))
+        return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -36,6 +36,10 @@ def read_config_file(path: Path) -> Grid:
             f'{path} is not valid TOML: {error}. Lines look like: dataset = "cora"'
         ) from None
 
+
+def read_config_file(path: Path) -> Grid:
+    """Return the values of each key in a config file. Paths in it are relative to the file."""
+    fixed = read_toml(path)
     varying, about = fixed.pop("grid", {}), fixed.pop("ngil", None)
     if not isinstance(varying, dict):
         raise UsageError(f"In {path}, grid must be a table: a line [grid], then KEY = [A, B].")
@@ -46,11 +50,12 @@ def read_config_file(path: Path) -> Grid:
             raise UsageError(f"In {path}, {key} is both fixed and under [grid]. Keep one.")
     grid: Grid = {key: [value] for key, value in fixed.items()} | varying
     for key in grid.keys() & {"dataset", "method"}:
-        grid[key] = [_beside(path, value) for value in grid[key]]
+        grid[key] = [beside(path, value) for value in grid[key]]
     return grid | _as_stored(path, about, grid)
 
 
-def _beside(config_file: Path, value: Any) -> Any:
+def beside(config_file: Path, value: Any) -> Any:
+    """Return a data set's or a method's name, with a file's path taken from `config_file`."""
     if isinstance(value, str) and value.lower().endswith((".npz", ".py")):
         return str(config_file.parent / typed_path(value))
     return value

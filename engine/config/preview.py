@@ -45,7 +45,7 @@ def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) ->
         "fingerprint": fingerprint(comparable_axes(dataset, protocol, plan)),
         "tasks": _describe_tasks(dataset, plan),
         "leftover": [dataset.class_names[label] for label in plan.leftover],
-        "notes": plan.notes + score_warnings(protocol.setting, plan.describe(dataset)),
+        "notes": plan.notes + score_warnings(vars(protocol), plan.describe(dataset)),
     }
 
 

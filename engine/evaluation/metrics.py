@@ -20,7 +20,7 @@ from engine.evaluation.evidence import Confusion
 
 Score = float | None
 Matrix = list[list[Score]]
-Unit = Literal["%", "points", "count", "bytes", "seconds", "number"]
+Unit = Literal["%", "points", "count", "bytes", "seconds", "number", "rank"]
 """How a value is printed. Points are differences between percentages, and carry a sign."""
 OWN_PREFIX = "my_"
 OWN_NAME = re.compile(OWN_PREFIX + "[a-z0-9_]{1,40}")

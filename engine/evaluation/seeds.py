@@ -60,6 +60,8 @@ class SeedGroup(Generic[Member]):
     label: str = ""
     mark: str = ""
     """`UPPER_BOUND` or `TASK_GIVEN` if the scores do not compete with the others', or no text."""
+    note: str = ""
+    """What a caption must say of how the options were chosen."""
     unrecorded: Collection[Metric] = ()
     """The metrics that the members' results do not record. Their samples are empty."""
     _samples: dict[Metric, Sample] = field(default_factory=dict, init=False, repr=False)

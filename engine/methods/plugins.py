@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import json
-import linecache
 import sys
 import traceback
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from typing import Any
 
 from engine.data.paths import typed_path
 from engine.errors import UsageError
+from engine.methods import plugin_modules
 from engine.methods.base import Method
 from engine.methods.catalog import installed
 
@@ -48,9 +48,11 @@ def load_installed(name: str) -> type[Method]:
 def load_file(name: str) -> type[Method]:
     """Return the method that the file defines. Inside `as_stored`, use the stored text instead."""
     path, stored = typed_path(name).resolve(), _stored.get()
-    source = stored[1] if stored and stored[0] == name else _read(path)
-    # Tracebacks must quote the text that runs. linecache never rereads an entry that has no time.
-    linecache.cache[str(path)] = (len(source), None, source.splitlines(True), str(path))
+    if stored and stored[0] == name:
+        source = stored[1]
+    else:
+        source = plugin_modules.with_modules(path, _read(path), _read)
+    plugin_modules.remember(source, str(path))
     return _load_source(str(path), source)
 
 
@@ -65,7 +67,7 @@ def as_stored(name: str, source: str | None) -> Iterator[None]:
 
 
 def source_of(method: type[Method]) -> str | None:
-    """Return the text that a plugin was loaded from, or None for a built-in method."""
+    """Return a plugin's text with that of its modules, or None for a built-in method."""
     return _sources.get(method)
 
 
@@ -95,10 +97,12 @@ def _load_source(path: str, source: str) -> type[Method]:
     # Use a unique module name, so that a file called engine.py or random.py hides no module.
     digest = hashlib.sha256(f"{path}\n{source}".encode()).hexdigest()[:12]
     module = sys.modules[f"ngil_plugin_{digest}"] = ModuleType(f"ngil_plugin_{digest}")
-    module.__file__ = path
-    _users_files.add(path)
+    folder, (_, modules) = Path(path).parent, plugin_modules.split(source)
+    _users_files.update([path, *(str(folder / name) for name in modules)])
+    if modules:
+        plugin_modules.Importer(module, folder, modules)
     with _explaining_failure(path):
-        exec(compile(source, path, "exec"), vars(module))
+        plugin_modules.run(source, path, module)
         defined = {
             value
             for value in vars(module).values()

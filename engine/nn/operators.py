@@ -52,7 +52,7 @@ class Operator:
         step = max(1, _MOST_ENTRIES // graph.size)
         parts = [
             self.power(graph, nodes[start : start + step], hops) @ graph.features
-            for start in range(0, len(nodes), step)
+            for start in range(0, len(nodes) or 1, step)
         ]
         return sp.vstack(parts, "csr") if sp.issparse(graph.features) else np.vstack(parts)
 

@@ -44,6 +44,7 @@ ADDED: dict[str, Added] = {
     "stream_batch": Added(None, is_axis=True),
     "stream_fanouts": Added(None, is_axis=True),
     "memory_budget": Added(None),
+    "hide_test_labels": Added(False, is_axis=True),
     "recipe": Added(None),
     "keep_optimiser": Added(False, beside=("optimiser", "patience")),
     "retrain": Added(True, methods=("joint",)),

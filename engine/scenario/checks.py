@@ -25,8 +25,14 @@ def require_test_nodes(tasks: Tasks, as_learnt: Tasks = ()) -> None:
     raise UsageError(cause)
 
 
-def score_warnings(setting: str, tasks: Tasks) -> list[str]:
-    """Return a sentence for each reason why some scores of `tasks` say nothing about a model."""
+def score_warnings(options: Mapping[str, Any], tasks: Tasks) -> list[str]:
+    """Return a sentence for each reason why some scores of `tasks` say nothing about a model.
+
+    `options` are those of the protocol, or a whole config.
+    """
+    setting = options.get("setting", "")
+    if options.get("hide_test_labels"):
+        return ["The test labels are hidden, so there are only validation scores."]
     if cause := _why_no_test_node(tasks):
         return [cause]
     found = []

@@ -20,6 +20,7 @@ def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
             "The graph has no labelled nodes, so there is nothing to learn. Give one that has "
             "some; `ngil predict` can label this one."
         )
+    dataset = _visible(dataset, protocol, seed)
     plan = protocol.cut.plan(dataset, protocol, seed)
     if not dataset.graph.feature_count:
         plan.notes.append("The graph has no features, so each task computes structural ones.")
@@ -30,7 +31,9 @@ def plan_new_tasks(
     dataset: Dataset, is_old: Mask, protocol: Protocol, seed: int
 ) -> tuple[Dataset, Plan]:
     """Plan the tasks that continue a model. The arguments are those of `Cut.plan_new_nodes`."""
-    own, plan = protocol.cut.plan_new_nodes(dataset, is_old, protocol, seed)
+    own, plan = protocol.cut.plan_new_nodes(
+        _visible(dataset, protocol, seed), is_old, protocol, seed
+    )
     if protocol.stream_batch:
         plan = replace(plan, task_of=np.where(is_old, DROPPED, plan.task_of))
     return own, _completed(own, plan, protocol, seed, first_few_shot=0)
@@ -45,6 +48,14 @@ def may_be_learnt(dataset: Dataset, withheld: Mask, protocol: Protocol, seed: in
     if protocol.split == PUBLIC:
         allowed &= public_split(dataset, seed) != Role.UNSCORED
     return allowed
+
+
+def _visible(dataset: Dataset, protocol: Protocol, seed: int) -> Dataset:
+    """Return `dataset`, without its test labels if they are hidden."""
+    if not protocol.hide_test_labels:
+        return dataset
+    is_test = public_split(dataset, seed) == Role.TEST
+    return replace(dataset, labels=np.where(is_test, UNLABELLED, dataset.labels))
 
 
 def _completed(

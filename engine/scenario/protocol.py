@@ -116,6 +116,11 @@ class Protocol(Options):
         description="Percent of each class for training, validation and test, as in [60,20,20], "
         "or public for the data set's own split.",
     )
+    hide_test_labels: bool = Field(
+        False,
+        description="With split=public: treat the test nodes as unlabelled, so that their labels "
+        "cannot affect a search. There are then no test scores.",
+    )
     shots: PositiveInt | None = Field(
         None, description="Training labels for each class in each task after the first."
     )
@@ -217,6 +222,8 @@ class Protocol(Options):
             raise ValueError(f"Give {' or '.join(own.sizing)}{', not both' if given else ''}")
         if self.sizes and isinstance(self.base_classes, int):
             raise ValueError("sizes also gives the first task's size. Give sizes or base_classes")
+        if self.hide_test_labels and self.split != PUBLIC:
+            raise ValueError("hide_test_labels needs split=public, as a random split reads labels")
         if self.stream_batch and own.has_heads:
             raise ValueError(
                 f"With stream_batch no method is told a node's task, which setting={self.setting} "

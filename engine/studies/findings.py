@@ -28,6 +28,8 @@ class Sheet:
     decimals: int = 1
     headings: Sequence[str] = ()
     """Optional headings, each over an equal block of columns, whose keys are `HEADING COLUMN`."""
+    trailing: int = 0
+    """How many columns come after the last of those blocks."""
     marks: dict[str, str] = field(default_factory=dict)
     """The rows that are set apart, such as upper bounds, each with the mark that ends its label."""
     best: set[tuple[str, str]] = field(default_factory=set)

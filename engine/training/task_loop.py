@@ -40,7 +40,8 @@ class Setup:
     metadata: ModelMetadata
 
     def __post_init__(self) -> None:
-        require_test_nodes(self.plan.describe(self.dataset), self.metadata.tasks)
+        if not self.metadata.axes.get("hide_test_labels"):
+            require_test_nodes(self.plan.describe(self.dataset), self.metadata.tasks)
 
     def announce(self, emit: Emit, config: dict[str, Any], upper_bound: bool = False) -> None:
         """Emit `Started`, and then the notes on the data and the tasks."""
@@ -48,7 +49,7 @@ class Setup:
         emit(Started(config, fingerprint(axes), axes, tasks, leftover, versions(), upper_bound))
         for note in ["The graph is synthetic."] * self.dataset.synthetic + self.plan.notes:
             emit(Logged(note))
-        for warning in score_warnings(config["setting"], tasks):
+        for warning in score_warnings(config, tasks):
             emit(Logged(f"Warning: {warning}"))
 
 

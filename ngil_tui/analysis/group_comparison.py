@@ -1,6 +1,7 @@
 """Sort runs into groups of seeds and into tables of comparable groups, with paired tests."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ from typing import Any
 from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import Metric
 from ngil_tui.analysis import coverage, marks, naming, paired
-from ngil_tui.analysis.groups import Group, experiment_keys
+from ngil_tui.analysis.groups import Group, distinguishing, experiment_keys, shared_table
 from ngil_tui.analysis.report import Report, metrics_of, unrecorded
-from ngil_tui.common.text import short_name
+from ngil_tui.common.text import short_name, value_text
 from store.tables import Status
 
 _MOST_NAMED = 6
@@ -27,11 +28,15 @@ class Section:
     heading: str
     groups: list[Group]
     baseline: Group
+    across: tuple[str, Any] | None = None
+    """With an option across the table: the heading without it, and its value in this section."""
+    option: str | None = None
+    """The option that is across the table."""
 
     @property
     def description(self) -> str:
         """The protocol, the view and the shared options, as a phrase."""
-        return naming.describe(self.groups)
+        return naming.describe(self.groups, self.option)
 
     @property
     def tasks(self) -> int:
@@ -90,38 +95,66 @@ class GroupComparison:
     """The finished runs among `reports`, as `sections` of groups in the order given.
 
     Scores are read in `view`, or else in each run's headline view. Unless `pooled`, each run is a
-    group of its own.
+    group of its own. If all runs are in one experiment file's table, its rows are the groups. With
+    `across`, each value of that option gets a section, which also has the groups that lack it.
     """
 
     def __init__(
-        self, reports: Sequence[Report], view: str | None = None, *, pooled: bool = True
+        self,
+        reports: Sequence[Report],
+        view: str | None = None,
+        *,
+        pooled: bool = True,
+        across: str | None = None,
     ) -> None:
         self.reports, self.view, self.pooled = reports, view, pooled
         self._lacking_baseline: list[Section] = []
+        self.across = across
         finished = list(filter(_is_finished, reports))
-        runs, experiments = [report.run for report in finished], defaultdict(list)
-        keys, covered = experiment_keys(runs), coverage.coverage_keys(runs)
-        for report in finished:
-            experiments[keys[report.run.id] if pooled else report.run.id].append(report)
-        protocols = defaultdict(list)
-        for members in experiments.values():
-            members.sort(key=lambda report: report.run.id)
-            newest = {report.run.config["seed"]: report for report in members}
-            group = Group(dict(sorted(newest.items())), view or members[0].headline_view)
+        runs = [report.run for report in finished]
+        table = shared_table(runs) if pooled else None
+        self._rows: dict[Group, dict[str, Any]] = {}
+        covered, protocols = coverage.coverage_keys(runs), defaultdict(list)
+        for group in self._of_table(finished, table) if table else self._by_options(finished):
             group.mark = marks.mark(group.first.run, group.view)
             group.unrecorded = unrecorded(group.first.run.config)
             protocols[_axes_key(group), covered[group.first.run.id]].append(group)
         ordered = [sorted(each, key=lambda g: g.mark) for each in protocols.values()]
-        naming.label_groups(ordered, named=not pooled)
-        self.sections = [
-            Section(heading, groups, groups[0])
-            for heading, groups in zip(naming.headings(ordered), ordered, strict=True)
-        ]
+        parts = (
+            [(groups, None) for groups in ordered] if across is None else _by_value(ordered, across)
+        )
+        ordered = [groups for groups, _ in parts]
+        naming.label_groups(ordered, named=not pooled, without=across)
+        for group, row in self._rows.items():
+            swept = {key: value for key, value in row["swept"].items() if key != across}
+            group.label = f"{row['label']} {naming.options_text(swept)}".rstrip()
+            group.note = row["note"]
+        self.sections = _sections(parts, across)
+
+    def _group(self, members: list[Report]) -> Group:
+        members.sort(key=lambda report: report.run.id)
+        newest = {report.run.config["seed"]: report for report in members}
+        return Group(dict(sorted(newest.items())), self.view or members[0].headline_view)
+
+    def _by_options(self, finished: Sequence[Report]) -> list[Group]:
+        keys, members = experiment_keys([report.run for report in finished]), defaultdict(list)
+        for report in finished:
+            members[keys[report.run.id] if self.pooled else report.run.id].append(report)
+        return list(map(self._group, members.values()))
+
+    def _of_table(self, finished: Sequence[Report], table: str) -> list[Group]:
+        members, rows = defaultdict(list), {}
+        for report in finished:
+            for row in (row for row in report.run.table_rows if row["experiment"] == table):
+                members[key := (row["place"], report.run.fingerprint or "")].append(report)
+                rows[key] = row
+        self._rows = {self._group(members[key]): rows[key] for key in sorted(members)}
+        return list(self._rows)
 
     @property
     def groups(self) -> list[Group]:
         """The groups of all sections."""
-        return [group for section in self.sections for group in section.groups]
+        return list(dict.fromkeys(group for section in self.sections for group in section.groups))
 
     def choose_baseline(self, name: str) -> None:
         """Set each section's baseline to the group that has `name` as its label, method or run."""
@@ -157,7 +190,7 @@ class GroupComparison:
             found.append(f"Left out, as a newer run has the same seed: {_some(repeats)}.")
         by_axes = defaultdict(list)
         for section in self.sections:
-            by_axes[_axes_key(section.baseline)].append(section.heading)
+            by_axes[_axes_key(section.baseline), repr(section.across)].append(section.heading)
         found += [
             f"Continued runs cover different test nodes, so these are not compared: "
             f"{'; '.join(headings)}. To compare them, continue again with the old graph in place."
@@ -186,6 +219,41 @@ class GroupComparison:
         return [group for section in self.sections for group in section.as_json()]
 
 
+def _by_value(protocols: list[list[Group]], key: str) -> list[tuple[list[Group], Any]]:
+    """Split each list of groups by the value of the option `key`. Those without it are in each."""
+    options = {g: distinguishing(g.first.run.config) for groups in protocols for g in groups}
+    if protocols and not any(key in own for own in options.values()):
+        raise UsageError(unknown("option", key, {k for own in options.values() for k in own}))
+    parts = []
+    for groups in protocols:
+        if any(len({repr(r.run.config.get(key)) for r in g.runs}) > 1 for g in groups):
+            raise UsageError(f"{key} differs among the seeds of one row, so it cannot go across.")
+        values = {repr(options[g][key]): options[g][key] for g in groups if key in options[g]}
+        for text, value in (values or {"None": None}).items():
+            parts.append(([g for g in groups if repr(options[g].get(key, value)) == text], value))
+    graphs = list(dict.fromkeys(groups[0].first.run.config["dataset"] for groups, _ in parts))
+
+    def order(part: tuple[list[Group], Any]) -> tuple[int, float]:
+        groups, value = part
+        number = value if type(value) in (int, float) else math.inf
+        return graphs.index(groups[0].first.run.config["dataset"]), number
+
+    return sorted(parts, key=order)
+
+
+def _sections(parts: list[tuple[list[Group], Any]], across: str | None) -> list[Section]:
+    lists = [groups for groups, _ in parts]
+    if across is None:
+        headings = naming.headings(lists)
+        return [Section(name, each, each[0]) for name, each in zip(headings, lists, strict=True)]
+    values = [f"{across}={value_text(value)}" for _, value in parts]
+    names = zip(naming.headings(lists, values), values, parts, strict=True)
+    return [
+        Section(name, groups, groups[0], (name.replace(f", {text}", "", 1), value), across)
+        for name, text, (groups, value) in names
+    ]
+
+
 def printed_notes(sections: Sequence[Section]) -> list[str]:
     """Return the notes for a table or figure that is read without the command's warnings."""
     warnings = [
@@ -199,7 +267,8 @@ def printed_notes(sections: Sequence[Section]) -> list[str]:
 def caveats_of(sections: Sequence[Section]) -> list[str]:
     """Return the notes to print with the scores of `sections`."""
     groups = [group for section in sections for group in section.groups]
-    return marks.caveats([group.first.run for group in groups], [group.view for group in groups])
+    tuning = dict.fromkeys(group.note for group in groups if group.note)
+    return [*tuning, *marks.caveats([g.first.run for g in groups], [g.view for g in groups])]
 
 
 def _axes_key(group: Group) -> str:

@@ -75,6 +75,16 @@ def cached_sample(group: SeedGroup[Summary], metric: Metric) -> Sample:
     return group.measure(lambda run: run.metrics.get(metric.name), metric.unit)
 
 
+def shared_table(runs: Sequence[Run]) -> str | None:
+    """Return the experiment file in whose table all of `runs` are, if there is one."""
+    each = [[row["experiment"] for row in run.table_rows] for run in runs]
+    return (
+        next((name for name in each[0][::-1] if all(name in own for own in each)), None)
+        if each
+        else None
+    )
+
+
 def has_several_seeds(runs: Iterable[Summary | Run]) -> bool:
     """Return whether any experiment among `runs` has finished with more than one seed."""
     done = [run for run in runs if run.status == Status.DONE]

@@ -28,15 +28,19 @@ def _varying(configs: Iterable[dict[str, Any]]) -> set[str]:
     return set(differing(list(configs), absent_differs=False))
 
 
-def _options_text(options: dict[str, Any]) -> str:
+def options_text(options: dict[str, Any]) -> str:
+    """Return `options` as they are typed after `--set`."""
     return " ".join(f"{key}={value_text(value)}" for key, value in options.items())
 
 
-def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
+def label_groups(
+    protocols: Sequence[Sequence[Group]], *, named: bool, without: str | None = None
+) -> None:
     """Set each group's label: its method, and the options that distinguish it from the others.
 
     `protocols` has a list of groups for each table. A method shows the same options in every table,
-    so that rows line up. With `named`, a label starts with the run's name.
+    so that rows line up. With `named`, a label starts with the run's name. No label
+    shows the option `without`.
     """
     shown: dict[str, set[str]] = defaultdict(set)
     for groups in protocols:
@@ -53,10 +57,10 @@ def label_groups(protocols: Sequence[Sequence[Group]], *, named: bool) -> None:
             shown[_method(group)] |= unshared & {*group.first.run.changes, "protocol", "dataset"}
     for groups in protocols:
         for group in groups:
-            config, keys = _options(group), shown[_method(group)]
+            config, keys = _options(group), shown[_method(group)] - {without}
             # Under --view, a plain `view=` would read as the view of the scores beside it.
             renamed = {"view": "headline_view"} if config["view"] != group.view else {}
-            options = _options_text({renamed.get(k, k): v for k, v in config.items() if k in keys})
+            options = options_text({renamed.get(k, k): v for k, v in config.items() if k in keys})
             group.label = f"{_method(group)} {options}".rstrip()
             if named and group.first.run.name:
                 group.label = f"{group.first.run.name} ({group.label})"
@@ -78,7 +82,9 @@ def _shared_changes(groups: Sequence[Group]) -> dict[tuple[str, ...], dict[str, 
     They are listed under the methods that have them, or under () if all groups do.
     """
     configs = [upgraded(group.first.run.config) for group in groups]
-    left_out = _varying(configs).union(_NOT_SHARED)
+    # Each seed of a row may have been tuned apart.
+    tuned = [report.run.config for group in groups if group.note for report in group.runs]
+    left_out = _varying(configs + tuned).union(_NOT_SHARED)
     shared: dict[tuple[str, ...], dict[str, Any]] = {(): {}}
     for key, value in (pair for group in groups for pair in group.first.run.changes.items()):
         if key not in left_out:
@@ -96,18 +102,19 @@ def _each(groups: Sequence[Group], key: str) -> str:
 def _view(groups: Sequence[Group]) -> str:
     group = groups[0]
     axes = view_axes(group.view, group.first.run.config.get("view_walks", 0))
-    return f"{axes.pop('view')} view" + (f" with {_options_text(axes)}" if axes else "")
+    return f"{axes.pop('view')} view" + (f" with {options_text(axes)}" if axes else "")
 
 
 def _coverage(groups: Sequence[Group]) -> str:
     return coverage.describe([report.run for group in groups for report in group.runs])
 
 
-def describe(groups: Sequence[Group]) -> str:
+def describe(groups: Sequence[Group], without: str | None = None) -> str:
     """Return the protocol, view, shared options and missing test nodes of `groups`, as a phrase."""
     options = (
-        _options_text(each) + (f" for {' and '.join(methods)}" if methods else "")
+        text + (f" for {' and '.join(methods)}" if methods else "")
         for methods, each in _shared_changes(groups).items()
+        if (text := options_text({key: value for key, value in each.items() if key != without}))
     )
     inherited = groups[0].first.run.config.get("parent_tasks")
     continued = f"continued after task {inherited}" if inherited else ""
@@ -116,16 +123,20 @@ def describe(groups: Sequence[Group]) -> str:
     return ", ".join(filter(None, words))
 
 
-def headings(protocols: Sequence[Sequence[Group]]) -> list[str]:
-    """Return a heading for each list of groups: its data set, and more if two share a data set."""
+def headings(protocols: Sequence[Sequence[Group]], values: Sequence[str] = ()) -> list[str]:
+    """Return a heading for each list of groups: its data set, and more if two share a data set.
+
+    `values` are texts to add to each, for an option that is across the table.
+    """
     names = [_each(groups, "dataset") for groups in protocols]
+    names = list(map(", ".join, zip(names, values, strict=True))) if values else names
     changes = [_shared_changes(groups)[()] for groups in protocols]
     keys = dict.fromkeys(key for each in changes for key in each)
     suffixes = [
         [_each(groups, "protocol") for groups in protocols],
         list(map(_view, protocols)),
         list(map(_coverage, protocols)),
-        *([_options_text({k: each[k]} if k in each else {}) for each in changes] for k in keys),
+        *([options_text({k: each[k]} if k in each else {}) for each in changes] for k in keys),
         [str(groups[0].first.run.fingerprint) for groups in protocols],
         [groups[0].first.label for groups in protocols],
     ]

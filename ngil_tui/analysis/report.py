@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlmodel import Session
 
-from engine.errors import UsageError
+from engine.errors import UsageError, unknown
 from engine.evaluation import metrics as registry
 from engine.evaluation.metrics import Metric, Metrics, Row, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
@@ -76,7 +76,7 @@ class Report:
     @property
     def task_warnings(self) -> list[str]:
         """Sentences on the tasks that have no test node, or on which any model scores 100."""
-        return score_warnings(self.run.config.get("setting", ""), self.run.tasks)
+        return score_warnings(self.run.config, self.run.tasks)
 
     @property
     def notes(self) -> list[str]:
@@ -195,6 +195,17 @@ class Report:
 def metrics_of(reports: Iterable[Report]) -> dict[str, Metric]:
     """Return every metric by name, including the numbers that these runs' methods recorded."""
     return all_metrics(result for report in reports for result in report.results)
+
+
+def named_metrics(
+    names: Iterable[str], reports: Iterable[Report], *, costs: bool = False
+) -> list[Metric]:
+    """Return the metrics of `reports` that have these names. Costs need `costs`."""
+    known = {name: m for name, m in metrics_of(reports).items() if costs or not m.is_cost}
+    keys = dict.fromkeys(filter(None, (name.strip().lower() for name in names)))
+    if wrong := keys.keys() - known.keys():
+        raise UsageError(unknown("metric", min(wrong), known))
+    return [known[key] for key in keys]
 
 
 def _iso(moment: float | None) -> str | None:

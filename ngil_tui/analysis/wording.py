@@ -14,6 +14,7 @@ _FORMATS: dict[Unit, Callable[[float], str]] = {
     "bytes": size,
     "seconds": duration,
     "count": "{:.0f}".format,
+    "rank": "{:.2f}".format,
     "number": "{:z.5g}".format,
 }
 

@@ -6,6 +6,16 @@ from ngil_tui.common import import_guard as _shadowing
 _shadowing.refuse_shadowing()
 
 from engine.errors import DataError, EngineError, UsageError
+from ngil_tui.api._experiments import (
+    ExperimentResult,
+    estimate_experiment,
+    experiment,
+    export,
+    new_experiment,
+    new_method,
+    reproduce,
+    study,
+)
 from ngil_tui.api._graphs import save_graph
 from ngil_tui.api._loop import Task, Tasks, stream
 from ngil_tui.api._models import Model, load_model
@@ -25,6 +35,7 @@ from store.errors import RequestError, StoreError
 __all__ = [
     "DataError",
     "EngineError",
+    "ExperimentResult",
     "Model",
     "RequestError",
     "Result",
@@ -35,14 +46,21 @@ __all__ = [
     "UsageError",
     "compare_classes",
     "continue_run",
+    "estimate_experiment",
+    "experiment",
+    "export",
     "load_lost_nodes",
     "load_model",
     "load_predictions",
     "load_run",
+    "new_experiment",
+    "new_method",
+    "reproduce",
     "run",
     "run_grid",
     "runs",
     "save_filter",
     "save_graph",
     "stream",
+    "study",
 ]

@@ -166,7 +166,7 @@ def stream(
     plan, flat = plan_tasks(dataset, protocol, chosen.seed), config.flat() | own
     check_view_cost(dataset.graph, protocol, plan)
     setup = Setup(dataset, plan, ModelMetadata.of(dataset, protocol, plan))
-    for warning in score_warnings(protocol.setting, setup.metadata.tasks):
+    for warning in score_warnings(vars(protocol), setup.metadata.tasks):
         log.warning("%s", warning)
     [planned] = labelled([flat], labels_of(name, tags, note))
     planned.changes, planned.graphs = overrides(config) | own, [asdict(Pin.of(dataset))]

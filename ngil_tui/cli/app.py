@@ -25,6 +25,7 @@ from ngil_tui.cli import (
 from ngil_tui.cli.common import BAD_DATA, WRONG_USAGE, Home, open_store, say, warn_unused
 from ngil_tui.cli.doctor import doctor
 from ngil_tui.cli.experiments import reproduce, study
+from ngil_tui.cli.paper import experiment
 from ngil_tui.cli.tuning import tune
 from ngil_tui.common import job_messages
 from ngil_tui.common.stdout import prints_to_stderr
@@ -109,7 +110,7 @@ def tui(context: typer.Context, home: Home = None) -> None:
 
 _PANELS: dict[str, list[Any]] = {
     "Train": [training.run, tui, training.resume, training.rerun],
-    "Experiments": [reproduce, study, tune],
+    "Experiments": [experiment, reproduce, study, tune],
     "Use a model": [predicting.predict, training.continue_],
     "Read": [reading.list_, reading.show, reading.logs, reading.compare, exporting.export],
     "Manage": [managing.tag, managing.rm, exporting.import_, doctor],

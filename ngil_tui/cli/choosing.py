@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import Metric
 from ngil_tui.cli.common import warn
 from ngil_tui.cli.flags import option
 
@@ -50,19 +49,6 @@ def choose(store: "Store", words: Sequence[str] | None, view: str | None) -> lis
         warn("A filter on scores picks among the seeds, which biases means and tests.")
     check_view([report for report in reports if report.results], view)
     return reports
-
-
-def parse_metrics(
-    names: str | None, reports: Sequence["Report"], *, costs: bool = False
-) -> list[Metric]:
-    """Return the metrics of `reports` that `--metric fap,faf` names. Costs need `costs`."""
-    from ngil_tui.analysis.report import metrics_of
-
-    known = {name: m for name, m in metrics_of(reports).items() if costs or not m.is_cost}
-    keys = dict.fromkeys(filter(None, (name.strip().lower() for name in (names or "").split(","))))
-    if wrong := keys.keys() - known.keys():
-        raise UsageError(unknown("metric", min(wrong), known))
-    return [known[key] for key in keys]
 
 
 def check_view(reports: Sequence["Report"], view: str | None) -> None:

@@ -149,7 +149,7 @@ def _train(planned: "ExperimentRuns", store: "Store", labels: "Labels") -> list[
 
     if not (runs := planned.plan(labels)):
         return []
-    announce(added := control.add(store, runs))
+    announce(added := control.complete(store, runs, planned.experiment.expects_failure))
     new, run_ids = sum(each.is_new for each in added), [each.run.id for each in added]
     say(f"Queued {counted(new, 'run')}, and reusing {len(added) - new:,}.")
     warn_unused("on the runs that are reused", {"--note": new < len(added) and labels.note})

@@ -1,6 +1,5 @@
 """The `export` and `import` commands."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +8,7 @@ from typing import IO, TYPE_CHECKING, Annotated
 import typer
 
 from engine.data.paths import typed_path
-from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import Metric
+from engine.errors import UsageError
 from ngil_tui.cli import choosing
 from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
 from ngil_tui.cli.common import (
@@ -27,41 +25,34 @@ from ngil_tui.cli.flags import option, output_option
 from ngil_tui.common import job_messages
 from ngil_tui.common.stdout import results
 from ngil_tui.common.text import counted
+from ngil_tui.export.document import FORMATS, Document, format_of
+from ngil_tui.export.figure_kinds import KINDS
 
 if TYPE_CHECKING:
-    from ngil_tui.analysis.group_comparison import GroupComparison
     from ngil_tui.analysis.report import Report
     from store.database import Store
 
-_TABLES, _PICTURES = ("markdown", "latex", "html"), ("svg", "png", "pdf")
-_FORMATS = ("csv", "json", *_TABLES, *_PICTURES, "bundle")
-_SHORT_FOR = {"md": "markdown", "tex": "latex", "htm": "html", "ngil": "bundle", "zip": "bundle"}
 _BINARY = ("png", "pdf", "bundle")
-_FIGURES = ("heatmaps", "forgetting", "curves", "costs")
-_FORMAT_HELP = f"{', '.join(_FORMATS)}. By default the file's extension, or else markdown."
-_FIGURE_HELP = f"{', '.join(_FIGURES)}. By default heatmaps."
-_APPLIES_TO = {
-    "--figure": _PICTURES,
-    "--metric": (*_TABLES, *_PICTURES),
-    "--against": ("csv", "json", *_TABLES),
-    "--view": _FORMATS[:-1],
-    "--checkpoints": ("bundle",),
-}
+_FORMAT_HELP = f"{', '.join(FORMATS)}. By default the file's extension, or else markdown."
+_FIGURE_HELP = f"{', '.join(KINDS)}. By default heatmaps."
+_ACROSS_HELP = "Give each value of this option a column, or put it on a sweep's x axis."
 
 
 def export(
     runs: Chosen = None,
     form: Annotated[
-        str | None, option("NAME", _FORMAT_HELP, "--format", "-f", offer=f"{__name__}:_FORMATS")
+        str | None, option("NAME", _FORMAT_HELP, "--format", "-f", offer=f"{__name__}:FORMATS")
     ] = None,
     output: Annotated[Path | None, output_option()] = None,
-    figure: Annotated[
-        str | None, option("NAME", _FIGURE_HELP, offer=f"{__name__}:_FIGURES")
-    ] = None,
+    figure: Annotated[str | None, option("NAME", _FIGURE_HELP, offer=f"{__name__}:KINDS")] = None,
     metric: Annotated[
         str | None, option("A,B", "The columns or curves, as in fap,faf,state_bytes.")
     ] = None,
     against: Against = None,
+    across: Annotated[str | None, option("KEY", _ACROSS_HELP)] = None,
+    ranks: Annotated[
+        bool, typer.Option("--ranks", help="Add each row's mean rank over the table's columns.")
+    ] = False,
     pooled: Pooled = None,
     view: View = None,
     with_checkpoints: Annotated[
@@ -74,15 +65,13 @@ def export(
     from ngil_tui.export import destination
 
     output = destination.named(output)
-    form = _format(form, output, as_json)
-    given = figure, metric, against, view, with_checkpoints
-    for (flag, forms), value in zip(_APPLIES_TO.items(), given, strict=True):
-        if value and form not in forms:
-            raise UsageError(f"{flag} is for {', '.join(forms)}, not {form}. Leave it out.")
-    if figure and figure not in _FIGURES:
-        raise UsageError(unknown("figure", figure, _FIGURES))
-    if metric and form in _PICTURES and figure not in ("curves", "costs"):
-        raise UsageError("Heatmaps have no --metric. Add --figure curves, or --figure costs.")
+    if as_json and format_of(form or "json", None) != "json":
+        raise UsageError(f"--json and --format {form} ask for two formats. Give one.")
+    form = format_of("json" if as_json else form, output)
+    metrics = metric.split(",") if metric else []
+    document = Document(form, figure, metrics, against, view, across, ranks, pooled)
+    if with_checkpoints and form != "bundle":
+        raise UsageError(f"--checkpoints is for bundle, not {form}. Leave it out.")
     if form in _BINARY and output is None and (results().isatty() or job_messages.width()):
         raise UsageError(f"A terminal cannot show a {form} file. Name one with --output.")
     if form == "bundle":
@@ -92,92 +81,13 @@ def export(
 
     store = open_store(home)
     reports = choosing.choose(store, runs, view)
-    asked = choosing.parse_metrics(metric, reports, costs=form in _TABLES)
-    if figure == "costs":
-        warn_unused("on --figure costs, which plots one", {"A second --metric": asked[1:]})
     with destination.writing(output) as file:
         if form == "bundle":
             _write_bundle(store, reports, file, with_checkpoints)
         else:
-            comparison = _compare(reports, form, view, pooled, against)
-            tested = bool(against) and pooled is not False
-            file.write(_content(comparison, form, figure or "heatmaps", asked, tested))
+            file.write(document.content(store, reports, warn))
     if output:
         say(f"Wrote {output}.")
-
-
-def _format(asked: str | None, output: Path | None, as_json: bool) -> str:
-    ending = output.suffix.removeprefix(".") if output else "markdown"
-    word = (asked or ("json" if as_json else ending)).lower()
-    form = _SHORT_FOR.get(word, word)
-    if form not in _FORMATS and not asked:
-        raise UsageError(f"{output} has no known extension. Give --format: {', '.join(_FORMATS)}.")
-    if form not in _FORMATS:
-        raise UsageError(unknown("format", word, _FORMATS))
-    if as_json and form != "json":
-        raise UsageError(f"--json and --format {form} ask for two formats. Give one.")
-    return form
-
-
-def _compare(
-    reports: Sequence["Report"],
-    form: str,
-    view: str | None,
-    pooled: bool | None,
-    against: str | None,
-) -> "GroupComparison":
-    from ngil_tui.analysis.group_comparison import GroupComparison
-    from ngil_tui.analysis.groups import has_several_seeds
-
-    if pooled is None:
-        # Programs read CSV and JSON, so their layout must not depend on the runs chosen.
-        by_format = {"csv": False, "json": True}.get(form)
-        has_seeds = has_several_seeds(report.run for report in reports)
-        pooled = bool(against) or (has_seeds if by_format is None else by_format)
-    comparison = GroupComparison(reports, view, pooled=pooled)
-    lists_every_run = form == "json" or (form == "csv" and not pooled)
-    if not (comparison.sections or lists_every_run):
-        raise choosing.nothing_finished(reports, "csv and json hold unfinished runs too.")
-    if against:
-        comparison.choose_baseline(against)
-    if form != "csv" or pooled:
-        warn(*comparison.warnings())
-    return comparison
-
-
-def _content(
-    comparison: "GroupComparison", form: str, figure: str, asked: Sequence[Metric], tested: bool
-) -> bytes:
-    from ngil_tui.export import latex, markdown, records
-    from ngil_tui.export.sheets import sheets
-
-    if form in _PICTURES:
-        return _picture(comparison, form, figure, asked)
-    if form == "html":
-        from ngil_tui.export import html
-
-        text = html.write(comparison, asked)
-    elif form == "json":
-        text = records.write_json(comparison)
-    elif form == "csv":
-        text = records.write_csv(comparison)
-    else:
-        write = latex.write if form == "latex" else markdown.write
-        text = write(sheets(comparison, asked, tested=tested))
-    return text.encode(errors="replace")
-
-
-def _picture(
-    comparison: "GroupComparison", form: str, figure: str, asked: Sequence[Metric]
-) -> bytes:
-    from ngil_tui.export import figures
-
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "Glyph .* missing")
-        drawn = figures.draw(figure, comparison.sections, asked, form)
-    if any("Glyph" in str(warning.message) for warning in caught):
-        warn("The figure's font lacks some characters of a name. An svg keeps them.")
-    return drawn
 
 
 def _write_bundle(

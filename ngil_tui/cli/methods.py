@@ -1,5 +1,6 @@
 """The `methods` command."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -26,17 +27,33 @@ def methods(
     source: Annotated[
         str | None, typer.Option(metavar="RUN", help="Print the plugin that a run trained.")
     ] = None,
+    new: Annotated[
+        Path | None, flags.option("FILE", "Write a working method to start your own from.")
+    ] = None,
+    parent: Annotated[
+        str | None,
+        flags.option(
+            "NAME",
+            "What --new inherits from: replay (the default), anchored, network, method, or a "
+            "built-in method.",
+            offer="engine.methods.templates:PARENTS",
+        ),
+    ] = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """List the methods, with their options and defaults, or check one of your own."""
+    """List the methods, with their options and defaults, or start or check one of your own."""
     from engine.methods.catalog import describe_method
 
-    if sum(given is not None for given in (name, check, source)) > 1:
-        raise UsageError("Give only one of NAME, --check FILE and --source RUN.")
+    if sum(given is not None for given in (name, check, source, new)) > 1:
+        raise UsageError("Give only one of NAME, --check FILE, --source RUN and --new FILE.")
+    if parent and new is None:
+        raise UsageError("--parent goes with --new FILE.")
     if assignments and check is None:
         raise UsageError("--set goes with --check FILE. To train, use `ngil run`.")
-    if check is not None:
+    if new is not None:
+        _start(new, parent or "replay", as_json)
+    elif check is not None:
         _check(check, assignments or [], as_json)
     elif source is not None:
         _print_source(source, home, as_json)
@@ -44,6 +61,16 @@ def methods(
         print_result(describe_method(name), as_json, render.method_details)
     else:
         _list(as_json)
+
+
+def _start(path: Path, parent: str, as_json: bool) -> None:
+    from engine.methods.templates import write_method
+
+    written = write_method(path, parent)
+    if as_json:
+        print_json({"file": str(written)})
+    quoted = shlex.quote(str(path))
+    say(f"Wrote {path}. Try `ngil run --method {quoted}` and `ngil methods --check {quoted}`.")
 
 
 def _list(as_json: bool) -> None:
@@ -86,14 +113,17 @@ def _check(method: str, assignments: list[str], as_json: bool) -> None:
 
 
 def _print_source(reference: str, home: Path | None, as_json: bool) -> None:
+    from engine.methods.plugin_modules import split
     from store.untrusted_code import as_written
 
     report = common.find_report(common.open_store(home), reference)
     source, method = as_written(report.run.plugin_source), report.run.config["method"]
     if source is None:
         raise UsageError(f"{report.label} trained {method}, which is built in, and has no source.")
+    source, modules = split(source)
     if as_json:
-        print_json({"id": report.label, "method": method, "source": source})
+        print_json({"id": report.label, "method": method, "source": source, "modules": modules})
     else:
+        source += "".join(f"\n# ---- {name} ----\n{text}" for name, text in modules.items())
         shown = printable(source, lines=True) if results().isatty() else source
         print(shown, end="", file=results(), flush=True)

@@ -197,8 +197,8 @@ def compare(
     home: Home = None,
 ) -> None:
     """Compare runs, or groups of seeds with paired tests. The first one is the baseline."""
-    from ngil_tui.analysis.groups import has_several_seeds
-    from ngil_tui.analysis.report import Comparison
+    from ngil_tui.analysis.groups import has_several_seeds, shared_table
+    from ngil_tui.analysis.report import Comparison, named_metrics
     from ngil_tui.cli import evidence
     from ngil_tui.render.compare import caption, comparison_report
 
@@ -208,7 +208,8 @@ def compare(
     if len(reports) < 2:
         raise UsageError("Name two different runs or more, as in `ngil compare run1 run2`.")
     if pooled is None:
-        has_seeds = len(reports) > 2 and has_several_seeds(report.run for report in reports)
+        chosen = [report.run for report in reports]
+        has_seeds = len(reports) > 2 and (has_several_seeds(chosen) or bool(shared_table(chosen)))
         pooled = has_seeds or bool(against or metric)
     comparison, out = Comparison(reports, view), console()
     if classes:
@@ -226,7 +227,7 @@ def compare(
     from ngil_tui.render.group_comparison import groups_report, title
 
     groups = GroupComparison(reports, view)
-    tested = choosing.parse_metrics(metric, reports) or [FAP]
+    tested = named_metrics((metric or "").split(","), reports) or [FAP]
     if pooled and not groups.sections:
         raise choosing.nothing_finished(reports, "--runs compares the tasks finished so far.")
     if against:

@@ -78,7 +78,7 @@ def tune(
         common.warn_unused("on the runs that are reused", {"--note": options.note})
     if skipped := search.refusals:
         say(f"Skipped {counted(len(skipped), 'point')} that cannot run. The first: {skipped[0]}")
-    if not (best := _best(search, ended)):
+    if not (best := search.best(ended)):
         say("No trial finished. `ngil logs RUN` has a run's log.", "red")
         raise typer.Exit(common.RUN_FAILED)
 
@@ -94,11 +94,6 @@ def tune(
     else:
         common.print_toml(text)
     say(f"`ngil run --config {shlex.quote(str(output))}` trains it.")
-
-
-def _best(search: "Search", trials: list["Trial"]) -> "Trial | None":
-    """Return the trial with the best value. Of tied trials, return the earliest."""
-    return max((t for t in trials if t.value is not None), key=search.merit, default=None)
 
 
 def _search(search: "Search", count: int) -> list["Trial"]:

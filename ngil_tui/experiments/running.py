@@ -37,10 +37,11 @@ class ExperimentRuns:
 
     def stored(self, store: Store) -> list[Run | None]:
         """Return the stored run that each config would reuse, or None. This downloads nothing."""
-        local = [config for config in self.configs if _needs_no_download(config.run.dataset)]
+        local = [config for config in self.configs if needs_no_download(config.run.dataset)]
         planned = plan_runs(local, self.request.datasets, Labels())
         with store.reading() as session:
-            found = dict(zip(map(_key, local), queue.equivalents(session, planned), strict=True))
+            equal = control.reusable(session, planned, self.experiment.expects_failure)
+        found = dict(zip(map(_key, local), equal, strict=True))
         return [found.get(_key(config)) for config in self.configs]
 
     def findings(self, store: Store, reports: Sequence[Report]) -> Findings:
@@ -85,7 +86,8 @@ def _key(config: RunConfig) -> str:
     return json.dumps(config.flat())
 
 
-def _needs_no_download(dataset: str) -> bool:
+def needs_no_download(dataset: str) -> bool:
+    """Return whether the data set can be loaded without the network."""
     is_remote = dataset in SOURCES and SOURCES[dataset].remote
     return not is_remote or prepared_folder(dataset).exists()
 

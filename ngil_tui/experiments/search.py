@@ -11,12 +11,13 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import optuna
 
 from engine.config.run import RunConfig
-from engine.errors import UsageError, unknown
+from engine.errors import UsageError, has_diverged, unknown
 from engine.evaluation.metrics import FAP, OWN_NAME, Metric, Score, all_metrics, own_metric
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.planning import plan_tasks
@@ -27,7 +28,7 @@ from ngil_tui.experiments.running import wait_for
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels, plan_runs
 from store.database import Store
-from store.tables import Status
+from store.tables import Run, Status
 
 TRIALS_AT_ONCE = 4
 """It is a constant, so that the proposed trials do not depend on the number of workers."""
@@ -91,6 +92,12 @@ class Search:
         self._seen: set[str] = set()
         self.on_added: Callable[[list[control.Added]], None] = lambda _: None
         """Called with the runs of each trial as it starts."""
+        self.add: Callable[[list[Run]], list[control.Added]] = partial(
+            control.complete, store, is_final=has_diverged
+        )
+        """Queues a trial's runs."""
+        self.on_waiting: Callable[[float], None] = lambda _: None
+        """Called now and then while the search waits for a trial."""
         self.refusals: list[str] = []
         """Why each point that was skipped cannot run."""
 
@@ -107,6 +114,10 @@ class Search:
                 yield self._finish(*pending.popleft())
         while pending:
             yield self._finish(*pending.popleft())
+
+    def best(self, trials: list[Trial]) -> Trial | None:
+        """Return the trial with the best value. Of tied trials, return the earliest."""
+        return max((t for t in trials if t.value is not None), key=self.merit, default=None)
 
     def merit(self, trial: Trial) -> float:
         """Return a number that is higher for a better trial.
@@ -146,10 +157,10 @@ class Search:
 
     def _start(self, number: int, point: Point) -> Trial:
         configs = self.space.configs_at(point)
-        if number == 1 and self.metric.is_score:
-            self._check_validation(configs)
+        if number == 1:
+            self.check_validation(configs)
         planned = plan_runs(configs, self.datasets, self.labels)
-        added = control.add(self.store, planned)
+        added = self.add(planned)
         for place, report in enumerate(load_reports(self.store, [a.run.id for a in added])):
             if self._predates_metric(report):
                 [added[place]] = control.add(self.store, [planned[place]], again=True)
@@ -162,8 +173,9 @@ class Search:
         is_old = any("confusion" not in row for row in report.rows())
         return is_old and report.value(self.metric) is None
 
-    def _check_validation(self, configs: list[RunConfig]) -> None:
-        for config in configs:
+    def check_validation(self, configs: list[RunConfig]) -> None:
+        """Raise a `UsageError` if the metric needs validation nodes, and a config has none."""
+        for config in configs if self.metric.is_score else ():
             plan = plan_tasks(self.datasets.load(config), config.protocol, config.run.seed)
             if Role.VALIDATION not in plan.role_of[plan.task_of != DROPPED]:
                 raise UsageError(
@@ -172,7 +184,7 @@ class Search:
                 )
 
     def _finish(self, trial: Trial, asked: optuna.Trial | None) -> Trial:
-        reports = wait_for(self.store, trial.run_ids)
+        reports = wait_for(self.store, trial.run_ids, self.on_waiting)
         self.metric = metrics_of(reports).get(self.metric.name, self.metric)
         trial.read_results(reports, self.metric)
         self._has_value |= trial.value is not None

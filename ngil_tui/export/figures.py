@@ -6,7 +6,8 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -20,11 +21,13 @@ from engine.evaluation.metrics import FAF, FAP, Matrix, Metric, cost_metrics, fo
 from ngil_tui.analysis.group_comparison import Section, printed_notes
 from ngil_tui.analysis.groups import Group
 from ngil_tui.common.text import printable
+from ngil_tui.export.figure_kinds import KINDS
 from ngil_tui.render.scales import ACCURACY, Scale
+from store.database import Store
 
 MOST_GROUPS, MOST_SECTIONS = 120, 20
 CHANGE = "Change since learnt (points)"
-_PAGE_INCHES, _HEATMAPS_ACROSS, _MOST_NUMBERED_TASKS = 6.75, 4, 10
+PAGE_INCHES, _HEATMAPS_ACROSS, _MOST_NUMBERED_TASKS = 6.75, 4, 10
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -53,23 +56,33 @@ MARKERS = "os^Dv<>PXp"
 _Styles = dict[str, dict[str, Any]]
 
 
-def fits(sections: Sequence[Section]) -> bool:
-    """Return whether one figure can hold all groups of `sections`."""
-    groups = sum(len(section.groups) for section in sections)
-    return groups <= MOST_GROUPS and len(sections) <= MOST_SECTIONS
+class Drawing(NamedTuple):
+    """What a figure is drawn from."""
+
+    sections: Sequence[Section]
+    metrics: Sequence[Metric]
+    store: Store | None = None
+    """It is needed for losses and embeddings, which reports do not hold."""
 
 
-def draw(kind: str, sections: Sequence[Section], metrics: Sequence[Metric], form: str) -> bytes:
-    """Return a figure as a file of the format `form`.
+def fits(sections: Sequence[Section], *, is_sweep: bool = False) -> bool:
+    """Return whether one figure can hold all groups of `sections`.
 
-    `kind` is `heatmaps`, `forgetting`, `curves` or `costs`. The last two plot `metrics`.
+    A sweep draws all values of its option in one panel.
     """
-    if not fits(sections):
+    sizes = {(s.across[0] if is_sweep and s.across else s.heading): len(s.groups) for s in sections}
+    return sum(sizes.values()) <= MOST_GROUPS and len(sizes) <= MOST_SECTIONS
+
+
+def draw(kind: str, request: Drawing, form: str) -> bytes:
+    """Return a figure of one of `KINDS`, as a file of the format `form`."""
+    if not fits(request.sections, is_sweep=kind == "sweep"):
         raise UsageError(
             f"A figure holds {MOST_GROUPS} groups and {MOST_SECTIONS} protocols at most. Choose "
             "fewer runs, as with dataset=cora."
         )
-    return saved(lambda: _KINDS[kind](sections, metrics), form)
+    build = resolve_name(f"ngil_tui.export.{KINDS[kind].function}")
+    return saved(lambda: build(request), form)
 
 
 def saved(build: Callable[[], Figure], form: str) -> bytes:
@@ -95,11 +108,14 @@ def _legal(text: str) -> str:
     return printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
 
 
-def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
-    """Add a note below the figure, and make the figure taller by its height."""
+def footnote(figure: Figure, sections: Sequence[Section], first: str, about: str = "") -> None:
+    """Add a note below the figure, and make the figure taller by its height.
+
+    It starts with `about`, and then `first` if there are several seeds.
+    """
     seeds = sorted({len(group.by_seed) for section in sections for group in section.groups})
     counts = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
-    sentences = [first.format(seeds=f"{counts} seeds")] if seeds != [1] else []
+    sentences = [about] * bool(about) + [first.format(seeds=f"{counts} seeds")] * (seeds != [1])
     for section in sections:
         sentences.append(f"On {section.heading}: {section.description}.")
     width, height = figure.get_size_inches()
@@ -111,13 +127,23 @@ def _footnote(figure: Figure, sections: Sequence[Section], first: str) -> None:
     figure.text(0.5, 0.04 / (height + room), text, ha="center", va="bottom", size=6.5)
 
 
+def heatmaps(request: Drawing) -> Figure:
+    """Draw each group's mean matrix of scores."""
+    return _heatmaps(request.sections, of_forgetting=False)
+
+
+def forgetting_heatmaps(request: Drawing) -> Figure:
+    """Draw each group's mean change of each task's score since it was learnt."""
+    return _heatmaps(request.sections, of_forgetting=True)
+
+
 def _heatmaps(sections: Sequence[Section], *, of_forgetting: bool) -> Figure:
     convert = forgetting if of_forgetting else list
-    panels = [{g.title: convert(g.matrix()) for g in section.groups} for section in sections]
-    matrices = (matrix for panel in panels for matrix in panel.values())
+    drawn = [{g.title: convert(g.matrix()) for g in section.groups} for section in sections]
+    matrices = (matrix for panel in drawn for matrix in panel.values())
     scale = Scale.centred(matrices) if of_forgetting else ACCURACY
-    across = max(_across(len(section.groups)) for section in sections)
-    side = min((_PAGE_INCHES - 0.75) / across, 2.6)
+    across = max(per_row(len(section.groups)) for section in sections)
+    side = min((PAGE_INCHES - 0.75) / across, 2.6)
     rows = [math.ceil(len(section.groups) / across) for section in sections]
     heights = [count * (side + 0.2) + 0.3 for count in rows]
     figure = Figure((across * side + 0.75, sum(heights)), layout="constrained")
@@ -126,8 +152,8 @@ def _heatmaps(sections: Sequence[Section], *, of_forgetting: bool) -> Figure:
         part = figure.add_subfigure(parts[place])
         part.suptitle(wrapped(section.heading, int(across * side * 12)), weight="bold")
         name = f"{section.baseline.first.score_name.capitalize()} (%)"
-        draw_heatmaps(part, panels[place], scale, CHANGE if of_forgetting else name, across, side)
-    _footnote(figure, sections, "Means over {seeds}.")
+        draw_heatmaps(part, drawn[place], scale, CHANGE if of_forgetting else name, across, side)
+    footnote(figure, sections, "Means over {seeds}.")
     return figure
 
 
@@ -151,7 +177,7 @@ def draw_heatmaps(
     bar.ax.spines["outline"].set_visible(False)
 
 
-def _across(count: int) -> int:
+def per_row(count: int) -> int:
     """Return how many heatmaps to put in a row, so that the last row is nearly full."""
     return math.ceil(count / math.ceil(count / _HEATMAPS_ACROSS))
 
@@ -186,7 +212,7 @@ def _task_ticks(tasks: int) -> FixedLocator:
     return FixedLocator(sorted({1, *(int(tick) for tick in ticks if 0 < tick <= tasks)}))
 
 
-def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, _Styles]:
+def panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, _Styles]:
     """Return a figure with one legend, a row of axes for each section, and each label's style."""
     groups = {g.title: g for section in sections for g in section.groups}
     pairs = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
@@ -196,7 +222,7 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, _Sty
         styles[title] = {"color": colour, "marker": marker}
         if group.mark:
             styles[title] |= {"color": "black", "linestyle": "--", "markerfacecolor": "white"}
-    width = min(3.3 * across, _PAGE_INCHES)
+    width = min(3.3 * across, PAGE_INCHES)
     labels = [wrapped(title, 44) for title in styles]
     longest = max(len(line) for label in labels for line in label.splitlines() or [""])
     columns = min(max(int(width / (0.6 + 0.066 * longest)), 1), len(labels))
@@ -219,13 +245,15 @@ def _panels(sections: Sequence[Section], across: int) -> tuple[Figure, Any, _Sty
     return figure, grid, styles
 
 
-def _axis_name(metric: Metric) -> str:
+def axis_name(metric: Metric) -> str:
+    """Return the label of an axis that shows `metric`."""
     return metric.heading + f" ({metric.unit})" * (metric.unit != "number")
 
 
-def _curves(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
-    metrics = metrics or (FAP, FAF)
-    figure, grid, styles = _panels(sections, len(metrics))
+def curves(request: Drawing) -> Figure:
+    """Draw each metric after each task, with a line for each group."""
+    sections, metrics = request.sections, request.metrics or (FAP, FAF)
+    figure, grid, styles = panels(sections, len(metrics))
     for section, row in zip(sections, grid, strict=True):
         for metric, axes in zip(metrics, row, strict=True):
             for group in section.groups:
@@ -235,19 +263,20 @@ def _curves(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
                     task, mean - sd, mean + sd, color=style["color"], alpha=0.13, lw=0
                 )
                 axes.plot(task, mean, markevery=math.ceil(section.tasks / 12), **style)
-            axes.set(xlabel="Tasks learnt", ylabel=_axis_name(metric))
+            axes.set(xlabel="Tasks learnt", ylabel=axis_name(metric))
             axes.xaxis.set_major_locator(_task_ticks(section.tasks))
-    _footnote(figure, sections, "Means over {seeds}, with bands of ± 1 sd.")
+    footnote(figure, sections, "Means over {seeds}, with bands of ± 1 sd.")
     return figure
 
 
-def _costs(sections: Sequence[Section], metrics: Sequence[Metric]) -> Figure:
-    metric = metrics[0] if metrics else FAP
-    figure, grid, styles = _panels(sections, len(cost_metrics()))
+def costs(request: Drawing) -> Figure:
+    """Draw the first metric against stored bytes and against time."""
+    sections, metric = request.sections, request.metrics[0] if request.metrics else FAP
+    figure, grid, styles = panels(sections, len(cost_metrics()))
     for section, row in zip(sections, grid, strict=True):
         for cost, axes in zip(cost_metrics(), row, strict=True):
             _cost_panel(axes, section.groups, metric, cost, styles)
-    _footnote(figure, sections, "Means over {seeds}, with vertical bars of ± 1 sd.")
+    footnote(figure, sections, "Means over {seeds}, with vertical bars of ± 1 sd.")
     return figure
 
 
@@ -270,12 +299,4 @@ def _cost_panel(
     else:
         axes.ticklabel_format(useOffset=False)
         axes.locator_params("x", nbins=6)
-    axes.set(xlabel=f"{cost.full_name.capitalize()} ({unit})", ylabel=_axis_name(metric))
-
-
-_KINDS: dict[str, Callable[[Sequence[Section], Sequence[Metric]], Figure]] = {
-    "heatmaps": lambda sections, _: _heatmaps(sections, of_forgetting=False),
-    "forgetting": lambda sections, _: _heatmaps(sections, of_forgetting=True),
-    "curves": _curves,
-    "costs": _costs,
-}
+    axes.set(xlabel=f"{cost.full_name.capitalize()} ({unit})", ylabel=axis_name(metric))

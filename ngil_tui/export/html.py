@@ -20,7 +20,7 @@ def write(comparison: GroupComparison, metrics: Sequence[Metric]) -> str:
 
     def figure(kind: str, section: Section) -> str:
         """Return a figure as a data URL. The ids of inline SVGs would clash with each other."""
-        drawn = figures.draw(kind, [section], scores, "svg")
+        drawn = figures.draw(kind, figures.Drawing([section], scores), "svg")
         return f"data:image/svg+xml;base64,{b64encode(drawn).decode()}"
 
     environment = Environment(

@@ -64,16 +64,17 @@ def _row(label: str, cells: list[Cell], signed: list[bool], mark: str) -> str:
 
 def _tabular(sheet: Sheet) -> list[str]:
     rows, names, count = printed_rows(sheet), sheet.columns, len(sheet.headings) or 1
-    span = len(names) // count
-    lines = [f"\\begin{{tabular}}{{l{'r' * span * count}}}", r"\toprule"]
+    span = (len(names) - sheet.trailing) // count
+    last = names[span * count :]
+    lines = [f"\\begin{{tabular}}{{l{'r' * len(names)}}}", r"\toprule"]
     if count > 1:
         headings = (f"\\multicolumn{{{span}}}{{c}}{{{escape(h)}}}" for h in sheet.headings)
         starts = range(2, span * count + 3, span)
-        lines.append(" & ".join(["", *headings]) + r" \\")
+        lines.append(" & ".join(["", *headings, *[""] * len(last)]) + r" \\")
         lines.append(" ".join(f"\\cmidrule(lr){{{a}-{b - 1}}}" for a, b in pairwise(starts)))
-        names = [name.removeprefix(f"{sheet.headings[0]} ") for name in names[:span]]
+        names = [name.removeprefix(f"{sheet.headings[0]} ") for name in names[:span]] * count + last
     columns = [f"\\multicolumn{{1}}{{c}}{{{escape(name)}}}" for name in names]
-    lines.append(" & ".join([sheet.corner.capitalize(), *columns * count]) + r" \\")
+    lines.append(" & ".join([sheet.corner.capitalize(), *columns]) + r" \\")
     signed = [any(cell.sign for cell in column) for column in zip(*rows.values(), strict=True)]
     for is_marked in (False, True):
         if labels := [label for label in rows if (label in sheet.marks) == is_marked]:

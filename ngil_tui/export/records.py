@@ -45,6 +45,7 @@ def _run_record(report: Report, view: str | None) -> dict[str, Any]:
         "tags": ", ".join(run.tags),
         "missing_test_nodes": whole["missing_test_nodes"],
         "task_given": marks.task_given(run, view),
+        "row": "; ".join(dict.fromkeys(row["label"] for row in run.table_rows)),
     }
     # The prefix keeps a plugin's option from taking the name of another column.
     return record | {f"config.{key}": value for key, value in run.config.items()}

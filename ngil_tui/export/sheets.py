@@ -1,5 +1,6 @@
 """Build result tables, without markup: a row for each group, and a column for each metric."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from ngil_tui.analysis.wording import SCORE_UNITS, WITH_SD, amount, formatted
 from ngil_tui.common.text import counted
 
 _MOST_METRICS_ACROSS = 6
+_RANK = "Mean rank"
 _SIGNS = {"higher": "↑", "lower": "↓"}
 
 
@@ -43,20 +45,63 @@ def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
     return {row: [cell(row, column) for column in columns] for row in sheet.rows}
 
 
-def sheets(comparison: GroupComparison, metrics: Sequence[Metric], *, tested: bool) -> list[Sheet]:
+def sheets(
+    comparison: GroupComparison, metrics: Sequence[Metric], *, tested: bool, ranks: bool = False
+) -> list[Sheet]:
     """Return as many tables as are needed to fit a page's width.
 
-    With `tested`, significant differences from the baseline are marked with arrows.
+    With `tested`, significant differences from the baseline are marked with arrows. With `ranks`,
+    the last table ends with each row's mean rank over all sections, by the first metric.
     """
     sections = comparison.sections
-    if not metrics:
+    if not metrics and comparison.across:
+        metrics = (FAP,)
+    elif not metrics:
         alone = len(sections) == 1
         metrics = summary_metrics(sections[0].baseline.first.run.config) if alone else (FAP, FAF)
     across = max(_MOST_METRICS_ACROSS // len(metrics), 1)
-    return [
+    found = [
         sheet(sections[start : start + across], metrics, tested=tested)
         for start in range(0, len(sections), across)
     ]
+    if ranks:
+        _add_ranks(found[-1], sections, metrics[0])
+    return found
+
+
+def mean_ranks(sections: Sequence[Section], metric: Metric) -> dict[str, float]:
+    """Return the mean rank of each unmarked row that has `metric` in all sections. 1 is the best.
+
+    Rows with equal means share their ranks.
+    """
+    sign = 1 if metric.higher_is_better else -1
+    columns = [
+        {
+            group.title: sign * mean
+            for group in section.groups
+            if not group.mark and (mean := group.sample(metric).mean) is not None
+        }
+        for section in sections
+    ]
+    rows = [title for title in columns[0] if all(title in column for column in columns)]
+
+    def rank(title: str, means: dict[str, float]) -> float:
+        return 0.5 + sum((means[o] > means[title]) + (means[o] == means[title]) / 2 for o in rows)
+
+    return {title: statistics.fmean(rank(title, each) for each in columns) for title in rows}
+
+
+def _add_ranks(table: Sheet, sections: Sequence[Section], metric: Metric) -> None:
+    ranks = mean_ranks(sections, metric)
+    table.add_column(
+        _RANK, {title: Sample({0: rank}, unit="rank") for title, rank in ranks.items()}
+    )
+    table.best |= {(title, _RANK) for title, rank in ranks.items() if rank == min(ranks.values())}
+    table.trailing = 1
+    table.title += (
+        f" {_RANK} is by {metric.label} over {counted(len(sections), 'column')}, among the "
+        "unmarked rows that have all of them; 1 is the best."
+    )
 
 
 def sheet(sections: Sequence[Section], metrics: Sequence[Metric], *, tested: bool) -> Sheet:

@@ -3,16 +3,20 @@
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+from sqlmodel import Session
 
 from ngil_tui.jobs.cluster.slurm_options import SlurmOptions
 from ngil_tui.jobs.inputs import reopen
 from store import lifecycle, locks, queries, queue
 from store.database import Store
-from store.tables import Run
+from store.errors import RequestError
+from store.tables import Run, Status
 
 MAX_WORKERS = 256
+_STOPPED = (Status.CANCELLED, Status.LOST)
 SUPERVISOR = "supervisor"
 GRACE_SECONDS = 10.0
 """How long a cancelled run may take to stop by itself."""
@@ -42,6 +46,49 @@ def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added
         queue.enqueue_all(session, [each.run for each in added if each.is_new])
     ensure_supervisor(store)
     return added
+
+
+def complete(
+    store: Store, runs: Sequence[Run], is_final: Callable[[str], bool] = lambda _: False
+) -> list[Added]:
+    """Queue what `runs` still need. Unlike `add`, it resumes an equal run that was stopped.
+
+    An equal run that failed is kept if `is_final` holds for its error, as it would fail again.
+    """
+    with store.writing() as session:
+        found = reusable(session, runs, is_final, queued=True)
+        added, waiting = [], {}
+        for run, existing in zip(runs, found, strict=True):
+            if existing:
+                existing.tags = list(dict.fromkeys([*existing.tags, *run.tags]))
+            is_stopped = existing is not None and existing.status in _STOPPED
+            if existing is None or (is_stopped and id(existing) not in waiting):
+                waiting[id(existing or run)] = reopen(session, existing.id) if existing else run
+            added.append(Added(existing or run, existing is None or is_stopped))
+        queue.enqueue_all(session, list(waiting.values()))
+    ensure_supervisor(store)
+    return added
+
+
+def reusable(
+    session: Session, runs: Sequence[Run], is_final: Callable[[str], bool], *, queued: bool = False
+) -> list[Run | None]:
+    """Return the stored run that `complete` would keep or resume for each of `runs`, or None."""
+
+    def also(run: Run) -> bool:
+        if run.status in _STOPPED:
+            return not run.from_bundle and _can_resume(session, run)
+        return run.status == Status.FAILED and is_final(run.error or "")
+
+    return queue.equivalents(session, runs, queued=queued, also=also)
+
+
+def _can_resume(session: Session, run: Run) -> bool:
+    try:
+        lifecycle.check_resumable(session, [run.id])
+    except RequestError:
+        return False
+    return True
 
 
 def resume(store: Store, run_ids: Sequence[int]) -> None:

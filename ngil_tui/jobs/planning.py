@@ -111,7 +111,8 @@ def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None
         run.fingerprint, run.tasks = fingerprint(metadata.axes), list(map(dict, metadata.tasks))
     else:
         dataset, plan = runner.dataset, runner.plan
-        require_test_nodes(plan.describe(dataset))
+        if not config.protocol.hide_test_labels:
+            require_test_nodes(plan.describe(dataset))
         run.fingerprint = fingerprint(comparable_axes(dataset, config.protocol, plan))
     check_view_cost(dataset.graph, config.protocol, plan)
     if config.protocol.memory_budget is not None:

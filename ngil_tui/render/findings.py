@@ -10,6 +10,7 @@ from rich.text import Text
 from engine.data.options import GENERATOR_OPTIONS
 from engine.evaluation.seeds import Sample
 from engine.studies.findings import Findings, Sheet
+from ngil_tui.analysis.wording import SCORE_UNITS, formatted
 from ngil_tui.common.text import score, short_name, value_text
 from ngil_tui.render.curves import curves_plot
 from ngil_tui.render.panels import Panel, panel_rows
@@ -90,7 +91,10 @@ def _width(columns: list[Column]) -> int:
 def _columns(sheet: Sheet, column: str, seeds: int) -> list[Column]:
     cells = [row.get(column, Sample({})) for row in sheet.rows.values()]
     ours = [
-        (score(c.mean, decimals=sheet.decimals), _spread(c, sheet.decimals, seeds)) for c in cells
+        (score(c.mean, decimals=sheet.decimals), _spread(c, sheet.decimals, seeds))
+        if c.unit in SCORE_UNITS
+        else (formatted(c.mean, c.unit), "")
+        for c in cells
     ]
     columns = [(plain(column, "not dim"), _aligned(ours, "bold"))]
     if any(cell.published for cell in cells):

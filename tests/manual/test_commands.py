@@ -1,8 +1,8 @@
 """Each page's commands, run as they are written, in order, on an empty store.
 
 To keep it quick, a small synthetic graph stands in for each named one, a task ends after three
-steps, and a grid or an experiment has fewer runs. The walk-through in models.md and the commands in
-clusters.md have tests of their own.
+steps, and a grid or an experiment has fewer runs. The walk-throughs in models.md and paper.md, and the
+commands in clusters.md, have tests of their own.
 """
 
 import re
@@ -88,7 +88,9 @@ def train_on_an_earlier_shop(ngil):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", sorted(p for p in PAGES if commands_of(p) and p != "clusters.md"))
+@pytest.mark.parametrize(
+    "page", sorted(p for p in PAGES if commands_of(p) and p not in ("clusters.md", "paper.md"))
+)
 def test_a_pages_commands_run(page, ngil, quickly):
     write_the_users_files()
     if page == "models.md":

@@ -45,6 +45,18 @@ JOBS = {
         key="I",
         preview=("edges",),
     ),
+    "experiment": Job(
+        "Experiment",
+        "Run a paper's evaluation from a file, and follow its table",
+        ("experiment",),
+        ("file", "dry-run", "new"),
+    ),
+    "method": Job(
+        "New method",
+        "Write a method to start from, or check your own",
+        ("methods",),
+        ("new", "parent", "check"),
+    ),
     "tune": Job(
         "Search",
         "Search for a method's best options (tune)",

@@ -15,6 +15,7 @@ from engine.evaluation.evidence import Confusion, NodePredictions
 from engine.evaluation.metrics import LARGEST_OWN_NUMBER, OWN_NAME, OwnNumber, Row
 from store.editing import LONGEST_NOTE
 from store.references import LONGEST_NAME
+from store.table_rows import TableRow
 
 FORMAT, VERSION = "ngil-bundle", 2
 MANIFEST = "manifest.json"
@@ -107,6 +108,7 @@ class Stored(Key):
     name: Name | None
     tags: list[Name]
     note: str = Field(max_length=LONGEST_NOTE)
+    table_rows: list[TableRow] = []
     config: dict[str, Any]
     changes: dict[str, Any]
     plugin_source: str | None

@@ -91,5 +91,5 @@ def test_continuing_with_one_new_class_is_warned_of(small, caplog):
 )
 def test_a_score_is_trivial_where_one_class_competes(setting, classes, expected):
     tasks = [{"classes": list(each), "train": 6, "validation": 2, "test": 2} for each in classes]
-    found = score_warnings(setting, tasks)
+    found = score_warnings({"setting": setting}, tasks)
     assert [expected in warning for warning in found] == [True] * bool(expected)

@@ -1,0 +1,1 @@
+"""Run an experiment file, and write its folder."""

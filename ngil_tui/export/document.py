@@ -1,0 +1,159 @@
+"""Turn runs into a table, a figure or a report. The commands, experiments and the API share it."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from engine.errors import UsageError, unknown
+from engine.evaluation.metrics import Metric
+from ngil_tui.export.figure_kinds import KINDS, check_figure
+
+if TYPE_CHECKING:
+    from ngil_tui.analysis.group_comparison import GroupComparison
+    from ngil_tui.analysis.report import Report
+    from store.database import Store
+
+TABLES, PICTURES = ("markdown", "latex", "html"), ("svg", "png", "pdf")
+FORMATS = ("csv", "json", *TABLES, *PICTURES, "bundle")
+_SHORT_FOR = {"md": "markdown", "tex": "latex", "htm": "html", "ngil": "bundle", "zip": "bundle"}
+_APPLIES_TO = {
+    "--figure": PICTURES,
+    "--metric": (*TABLES, *PICTURES),
+    "--against": ("csv", "json", *TABLES),
+    "--view": FORMATS[:-1],
+    "--across": (*TABLES, *PICTURES),
+    "--ranks": ("markdown", "latex"),
+}
+
+
+def format_of(asked: str | None, output: Path | None) -> str:
+    """Return the format that is `asked` for, or else that of the extension of `output`."""
+    word = (asked or (output.suffix.removeprefix(".") if output else "markdown")).lower()
+    form = _SHORT_FOR.get(word, word)
+    if form not in FORMATS and not asked:
+        raise UsageError(f"{output} has no known extension. Give --format: {', '.join(FORMATS)}.")
+    if form not in FORMATS:
+        raise UsageError(unknown("format", word, FORMATS))
+    return form
+
+
+@dataclass(frozen=True)
+class Document:
+    """What to make of some runs. Building it refuses an option that its format does not have."""
+
+    form: str
+    figure: str | None = None
+    metrics: Sequence[str] = ()
+    against: str | None = None
+    view: str | None = None
+    across: str | None = None
+    ranks: bool = False
+    pooled: bool | None = None
+    """Whether seeds are grouped. None decides by the format and the runs."""
+
+    def __post_init__(self) -> None:
+        given = self.figure, self.metrics, self.against, self.view, self.across, self.ranks
+        for (flag, forms), value in zip(_APPLIES_TO.items(), given, strict=True):
+            if value and self.form not in forms:
+                raise UsageError(
+                    f"{flag} is for {', '.join(forms)}, not {self.form}. Leave it out."
+                )
+        if self.form in PICTURES:
+            check_figure(self.figure or "heatmaps", has_metric=bool(self.metrics))
+
+    def compare(self, reports: Sequence["Report"]) -> "GroupComparison":
+        """Return the groups and sections that the document shows."""
+        from ngil_tui.analysis.group_comparison import GroupComparison
+        from ngil_tui.analysis.groups import has_several_seeds, shared_table
+
+        pooled, across = self.pooled, self.across
+        if pooled is None:
+            # Programs read CSV and JSON, so their layout must not depend on the runs chosen.
+            by_format = {"csv": False, "json": True}.get(self.form)
+            runs = [report.run for report in reports]
+            is_grouped = has_several_seeds(runs) or bool(shared_table(runs))
+            is_needed = bool(self.against or across or self.figure == "sweep")
+            pooled = is_needed or (is_grouped if by_format is None else by_format)
+        if self.figure == "sweep" and not across:
+            across = _swept_option(reports)
+        comparison = GroupComparison(reports, self.view, pooled=pooled, across=across)
+        lists_every_run = self.form == "json" or (self.form == "csv" and not pooled)
+        if not (comparison.sections or lists_every_run):
+            first = reports[0]
+            raise UsageError(
+                f"No chosen run is finished ({first.label} is {first.run.status}). csv and json "
+                "hold unfinished runs too."
+            )
+        if self.against:
+            comparison.choose_baseline(self.against)
+        return comparison
+
+    def content(
+        self, store: "Store", reports: Sequence["Report"], warn: Callable[[str], None]
+    ) -> bytes:
+        """Return the file's bytes. `warn` gets a sentence on each thing that was left out."""
+        from ngil_tui.analysis.report import named_metrics
+        from ngil_tui.export import latex, markdown, records
+        from ngil_tui.export.sheets import sheets
+
+        asked = named_metrics(
+            self.metrics, reports, costs=self.form in TABLES or self.figure == "sweep"
+        )
+        comparison = self.compare(reports)
+        for warning in comparison.warnings() if self.form != "csv" or comparison.pooled else ():
+            warn(warning)
+        if self.form in PICTURES:
+            return self._picture(store, comparison, asked, warn)
+        if self.form == "html":
+            from ngil_tui.export import html
+
+            text = html.write(comparison, asked)
+        elif self.form == "json":
+            text = records.write_json(comparison)
+        elif self.form == "csv":
+            text = records.write_csv(comparison)
+        else:
+            write = latex.write if self.form == "latex" else markdown.write
+            tested = bool(self.against) and self.pooled is not False
+            text = write(sheets(comparison, asked, tested=tested, ranks=self.ranks))
+        return text.encode(errors="replace")
+
+    def _picture(
+        self,
+        store: "Store",
+        comparison: "GroupComparison",
+        asked: Sequence[Metric],
+        warn: Callable[[str], None],
+    ) -> bytes:
+        from ngil_tui.export.figures import Drawing, draw
+
+        if self.figure == "costs" and asked[1:]:
+            warn("A second --metric has no effect on --figure costs, which plots one.")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", "Glyph .* missing")
+            drawn = draw(
+                self.figure or next(iter(KINDS)),
+                Drawing(comparison.sections, asked, store),
+                self.form,
+            )
+        if any("Glyph" in str(warning.message) for warning in caught):
+            warn("The figure's font lacks some characters of a name. An svg keeps them.")
+        return drawn
+
+
+def _swept_option(reports: Sequence["Report"]) -> str:
+    """Return the one option that has several values among the runs of one method."""
+    from ngil_tui.analysis.groups import distinguishing
+    from ngil_tui.analysis.report import differing
+
+    keys = {key for report in reports for row in report.run.table_rows for key in row["swept"]}
+    if not keys:
+        configs = [distinguishing(report.run.config) for report in reports]
+        for pair in {(config["method"], config["dataset"]) for config in configs}:
+            keys |= differing([c for c in configs if (c["method"], c["dataset"]) == pair]).keys()
+    if len(keys) != 1:
+        found = f"These vary: {', '.join(sorted(keys))}." if keys else "None varies in these runs."
+        raise UsageError(f"A sweep needs one option for its x axis, which --across names. {found}")
+    return keys.pop()

@@ -1,0 +1,63 @@
+"""Draw a metric against one option, with a line for each method."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from engine.evaluation.metrics import FAP
+from ngil_tui.analysis.group_comparison import Section
+from ngil_tui.common.text import value_text
+from ngil_tui.export.figures import Drawing, axis_name, footnote, panels, wrapped
+
+_MOST_TICKS = 12
+_LOGARITHMIC_FROM = 20
+
+
+def sweep(request: Drawing) -> Figure:
+    """Draw the sections of a comparison that has an option across, with a panel for each graph."""
+    metrics, columns = request.metrics or (FAP,), defaultdict(list)
+    for section in request.sections:
+        assert section.across
+        columns[section.across[0]].append(section)
+    merged = [
+        replace(each[0], heading=name, groups=[group for s in each for group in s.groups])
+        for name, each in columns.items()
+    ]
+    figure, grid, styles = panels(merged, len(metrics))
+    for sections, row in zip(columns.values(), grid, strict=True):
+        for metric, axes in zip(metrics, row, strict=True):
+            lines = defaultdict(list)
+            for x, section in zip(_places(axes, sections), sections, strict=True):
+                for group in section.groups:
+                    if (sample := group.sample(metric)).mean is not None:
+                        lines[group.title].append((x, sample.mean, sample.sd or 0.0))
+            for title, points in lines.items():
+                axes.errorbar(*zip(*points, strict=True), elinewidth=0.7, **styles[title])
+            axes.set(xlabel=wrapped(sections[0].option or "", 60), ylabel=axis_name(metric))
+    footnote(figure, merged, "Means over {seeds}, with bars of ± 1 sd.")
+    return figure
+
+
+def _places(axes: Axes, sections: Sequence[Section]) -> list[Any]:
+    """Set the x axis, and return each section's place on it.
+
+    Numbers of a wide range get a log scale, or equal steps if 0 is among them.
+    """
+    values = [section.across[1] for section in sections if section.across]
+    places: list[Any] = list(range(len(values)))
+    if all(type(value) in (int, float) for value in values):
+        sizes = [abs(value) for value in values if value] or [1]
+        if max(sizes) < _LOGARITHMIC_FROM * min(sizes):
+            places = values
+        elif min(values) > 0:
+            places = values
+            axes.set_xscale("log")
+            axes.xaxis.set_minor_locator(NullLocator())
+    every = -(-len(values) // _MOST_TICKS)
+    axes.set_xticks(places[::every], [wrapped(value_text(v), 14) for v in values[::every]])
+    return places

@@ -1,0 +1,271 @@
+"""Experiment files, from the manual's walk-through to the mistakes that people make in them."""
+
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from engine.data.imported import save_imported
+from engine.studies.catalog import TABLES
+from engine.studies.paper.reading import Paper
+from ngil_tui import api
+from store import queries
+from store.tables import Run, Status
+from tests.support.graphs import code_blocks, synthetic, write_npz
+from tests.support.runs import eventually
+
+PAGE = (Path(__file__).parents[3] / "docs" / "paper.md").read_text()
+TOP = 'dataset = "small.npz"\nseeds = "0-1"\nepochs = 3\nhidden = 8\nthreads = 1\ntrials = 3\n'
+ROWS = """
+[[rows]]
+label = "Ours"
+method = "mine.py"
+tune = { lr = "0.001..0.1", shrink = [0, 0.01] }
+
+[[rows]]
+label = "ER, 5%"
+method = "er-random"
+budget = 0.05
+"""
+BARE = '[[rows]]\nlabel = "B"\nmethod = "bare"\n'
+
+
+@pytest.fixture
+def folder(own_data, small_npz):
+    api.new_method("mine.py")
+
+
+@pytest.fixture
+def run_file(folder, ngil, inline_queue):
+    def run(text=None, *flags, code=0):
+        if text:
+            Path("paper.toml").write_text(text)
+        return ngil("experiment", "paper.toml", "--json", *flags, code=code)
+
+    return run
+
+
+def trained(ngil):
+    return ngil("list", "--json").json
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_walk_through_ends_in_a_compiled_table_and_an_ablation(own_data, ngil, inline_queue):
+    for seed, name in enumerate(("one", "two")):
+        save_imported(name, synthetic(seed=seed))
+    text = code_blocks(PAGE, "toml")[0].replace('"cora", "citeseer"', '"one", "two"')
+    text = text.replace('"0-4"', '"0-2"').replace("trials = 20", "trials = 3\nepochs = 3")
+    Path("paper.toml").write_text(text)
+    for line in "".join(code_blocks(PAGE, "sh")).splitlines():
+        shown = ngil(*shlex.split(line, comments=True)[1:]).out
+    assert shown.index("Ours") < shown.index("ER, 5%")
+
+    Path("main.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        r"\input{paper/table}\includegraphics[width=3in]{paper/ablation.pdf}\end{document}"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "main.tex"], check=True, capture_output=True)
+    printed = subprocess.run(
+        ["pdftotext", "-layout", "main.pdf", "-"], capture_output=True, text=True
+    )
+    words = " ".join(printed.stdout.split())
+    for expected in (
+        "Ours",
+        "ER, 5%",
+        "Mean rank",
+        "3 trials on each data set",
+        "shrink",
+        "Ablation",
+    ):
+        assert expected in words
+    written = {path.name for path in Path("paper").iterdir()}
+    assert written == {*re.findall(r"`(\w+\.(?:tex|md|csv|html|pdf|toml))`", PAGE), "methods"} - {
+        "paper.toml"
+    }
+
+
+def test_a_second_call_trains_nothing_and_an_edit_only_its_rows(run_file, ngil):
+    first = run_file(TOP + ROWS).json
+    assert first["trained"] == len(trained(ngil)) == 3 + 1 + 2
+    table = Path("paper/table.md").read_text()
+    assert "Each of the tuned rows (Ours) got 3 trials" in table
+    assert "ranked by validation FAP on seed 0. One seed's validation nodes may be" in table
+    assert run_file().json == first | {"trained": 0}
+    assert [(c["stored"], c["missing"]) for c in run_file(None, "--dry-run").json] == [
+        (5, 0),
+        (2, 0),
+    ]
+
+    Path("mine.py").write_text(Path("mine.py").read_text().replace(".mean()", ".sum()"))
+    outlook = run_file(None, "--dry-run").json
+    assert [(c["stored"], c["missing"], c["seconds"] > 0) for c in outlook] == [
+        (0, 5, True),
+        (2, 0, False),
+    ]
+    assert len(trained(ngil)) == 6
+    assert run_file().json["trained"] == 4
+    assert sum(run["config"]["method"] == "er-random" for run in trained(ngil)) == 2
+    groups = ngil("compare", "tag=paper", "--json").json["groups"]
+    assert [(group["label"], group["n"]) for group in groups] == [("Ours", 2), ("ER, 5%", 2)]
+
+
+def test_the_winner_is_the_trial_with_the_best_validation_score(run_file, ngil):
+    [chosen] = run_file(TOP.replace("3\nhidden", "10\nhidden") + ROWS).json["chosen"]
+    trials = ngil("list", "tag=paper-tuning", "--json").json
+    best = max(sorted(trials, key=lambda run: run["id"]), key=lambda run: run["validation"]["fap"])
+    assert len({run["validation"]["fap"] for run in trials}) > 1
+    assert chosen["options"] == {key: best["config"][key] for key in ("lr", "shrink")}
+    ours = pd.read_csv("paper/results.csv").query("row == 'Ours'")
+    assert ours["config.lr"].tolist() == [chosen["options"]["lr"]] * 2
+
+
+@pytest.mark.parametrize("tune_seeds", ["first", "each"])
+def test_the_chosen_options_give_the_same_table_in_an_empty_store(
+    run_file, ngil, tmp_path, tune_seeds
+):
+    Path("helper.py").write_text("SCALE = 1.0\n")
+    Path("mine.py").write_text("import helper\n" + Path("mine.py").read_text())
+    found = run_file(f'{TOP}tune_seeds = "{tune_seeds}"\nranks = true\n{ROWS}').json
+    assert [each["seeds"] for each in found["chosen"]] == (
+        [[0, 1]] if tune_seeds == "first" else [[0], [1]]
+    )
+    assert len(ngil("compare", "tag=paper", "--json").json["groups"]) == 2
+
+    (tmp_path / "far").mkdir()
+    for name in ("paper", "small.npz"):
+        shutil.move(name, tmp_path / "far")
+    for name in ("mine.py", "helper.py"):
+        Path(name).unlink()
+    repeat = ["experiment", "far/paper/chosen.toml", "--home", tmp_path / "empty", "--json"]
+    assert ngil(*repeat).json["trained"] == 4
+    for name in ("table.md", "table.tex"):
+        assert Path("far/paper/repeated", name).read_text() == Path("far/paper", name).read_text()
+
+    write_npz("far/small.npz", synthetic(seed=1))
+    Path("far/paper/methods/1/helper.py").write_text("SCALE = 2.0\n")
+    assert "small.npz (data); methods/1/mine.py (text)" in ngil(*repeat, code=2).err
+
+
+def test_no_test_label_affects_the_chosen_options(run_file, ngil, small):
+    masks = np.random.default_rng(0).choice(np.uint8([1, 1, 2, 4]), (1, 120))
+    changed = np.where(masks[0] == 4, (small.labels + 3) % 6, small.labels)
+    for name, labels in (("true", small.labels), ("changed", changed)):
+        save_imported(name, replace(small, labels=labels, masks=masks))
+    top = TOP.replace('"small.npz"', '["true", "changed"]\nsplit = "public"')
+    one, other = run_file(top + ROWS).json["chosen"]
+    assert one["options"] == other["options"]
+    trials = [
+        ngil("list", "tag=paper-tuning", f"dataset={name}", "--json").json
+        for name in ("true", "changed")
+    ]
+    assert [run["validation"] for run in trials[0]] == [run["validation"] for run in trials[1]]
+    assert {run["fap"] for run in trials[0]} == {None}
+    assert "another's test nodes" not in Path("paper/table.md").read_text()
+
+
+def test_a_swept_option_gives_rows_or_goes_across(run_file):
+    rows = (
+        '[[rows]]\nlabel = "ER"\nmethod = "er-random"\nbudget = [8, 2]\nsizes = [2, 2, 2]\n' + BARE
+    )
+    [table] = run_file(TOP + rows).json["tables"]
+    assert list(table["rows"]) == ["ER budget=8", "ER budget=2", "B"]
+    [across] = run_file(f'{TOP}across = "budget"\nfigures = ["sweep"]\n{rows}').json["tables"]
+    assert [name.split()[1] for name in across["rows"]["ER"]] == ["budget=2", "budget=8"]
+    assert [*across["rows"]["ER"].values()][1] == table["rows"]["ER budget=8"]["FAP"]
+    assert [*across["rows"]["B"].values()] == [table["rows"]["B"]["FAP"]] * 2
+    assert Path("paper/sweep-budget.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_run_that_diverges_is_reported_and_not_trained_again(run_file):
+    text = TOP + BARE + '[[rows]]\nmethod = "lwf"\noptimiser = "sgd"\nlr = 1e30\n'
+    first = run_file(text, code=1).json
+    assert ["of lwf is failed" in problem for problem in first["problems"]] == [True] * 2
+    assert "| B " in Path("paper/table.md").read_text()
+    assert run_file(code=1).json["trained"] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "has no rows"),
+        (BARE + "budget = 3", "row 1 (B): bare has no option 'budget'"),
+        (BARE + "[[rows]]\nlabel = 'C'", "row 2 (C): Give it one method"),
+        (BARE + BARE, "row 2 (B): An earlier row is also called 'B'"),
+        (BARE + "lr = -1", "row 1 (B): Cannot use lr = -1"),
+        (BARE + "lr = 0.1\ntune = { lr = [1, 2] }", "lr is both set and tuned"),
+        (BARE + "tune = { lr = '0.1..0.01' }", "row 1 (B): The range of lr must go from low"),
+        (BARE + "tune = { shots = [1, 2] }", "shots cannot be searched"),
+        (BARE + "trials = 5", "trials holds for all rows"),
+        (BARE + "sizes = [5, 5]", "row B, on small.npz: sizes = [5, 5] needs 10 classes"),
+        (BARE + "split = [80, 0, 20]\ntune = true", "No class has a validation node"),
+        (BARE + "periods = 3", "periods does not apply"),
+        ("budget = 3\n" + BARE, "Unknown key 'budget'"),
+        ("ouput = 'x'\n" + BARE, "Did you mean 'output'?"),
+        ("tune = { strength = [1, 2] }\n" + BARE, "Unknown key 'strength'"),
+        ("against = 'b'\n" + BARE, "Unknown row 'b'"),
+        ("metrics = ['fapp']\n" + BARE, "Unknown metric 'fapp'"),
+        ("tune_metric = 'fapp'\n" + BARE, "Unknown metric 'fapp'"),
+        ("figures = ['sweep']\n" + BARE, "the option for its x axis"),
+        ("figures = ['loss']\n" + BARE, "Did you mean 'losses'?"),
+        ("figures = [{ kind = 'curves', name = '../x.pdf' }]\n" + BARE, "Cannot use name"),
+        ("output = 'small.npz/out'\n" + BARE, "is no folder that can be written"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(run_file, ngil, text, said):
+    error = run_file(TOP + text + "\n", code=2).err
+    assert "paper.toml" in error
+    assert said in error
+    assert trained(ngil) == []
+
+
+def test_new_files_are_valid_and_replace_nothing(own_data, ngil):
+    ngil("experiment", "--new", "start.toml")
+    assert Paper(Path("start.toml")).labels == ["Ours", "ER, 5%", "Fine-tuning", "Ablation"]
+    assert "was left as it is" in ngil("experiment", "--new", "start.toml", code=2).err
+    for name in TABLES:
+        ngil("experiment", "--new", f"{name}.toml", "--like", name)
+        rows = tomllib.loads(Path(f"{name}.toml").read_text())["rows"]
+        assert Paper(Path(f"{name}.toml")).labels == [row["label"] for row in rows]
+
+
+def test_the_api_runs_a_file_and_exports_its_runs(folder, inline_queue):
+    Path("paper.toml").write_text(TOP + ROWS)
+    assert api.estimate_experiment("paper.toml")["missing"].tolist() == [5, 2]
+    found = api.experiment("paper.toml")
+    ours = found.table.query("row == 'Ours' and column == 'FAP'")
+    assert ours["mean"].item() == pytest.approx(np.mean([run.fap for run in found.runs[:2]]))
+    assert api.export("tag=paper", "again.md").read_text() == Path("paper/table.md").read_text()
+    small = {"dataset": "small.npz", "seed": range(2), "epochs": 2}
+    assert api.reproduce("cglb", method="bare", **small).table["n"].tolist() == [2, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_stopping_the_command_and_its_runs_loses_nothing(
+    folder, ngil, store, stop, idle_at_the_end
+):
+    Path("paper.toml").write_text(TOP.replace("epochs = 3", "epochs = 300") + ROWS)
+    process = subprocess.Popen([sys.executable, "-m", "ngil_tui", "experiment", "paper.toml"])
+
+    def done():
+        with store.reading() as session:
+            return queries.ids(session, Run.status == Status.DONE)
+
+    finished = eventually(done)
+    process.send_signal(stop)
+    assert process.wait() != 0
+    ngil("queue", "cancel", "--all")
+    ngil("queue", "wait", code=None)
+    ngil("experiment", "paper.toml")
+    assert set(finished) <= set(done())
+    assert [run["status"] for run in trained(ngil)] == ["done"] * 6

@@ -1,0 +1,86 @@
+"""Tables with an option across and mean ranks, and the figures that papers have."""
+
+import xml.etree.ElementTree as ET
+
+import pytest
+
+from ngil_tui.analysis.group_comparison import GroupComparison
+from ngil_tui.analysis.report import load_reports
+from ngil_tui.export.model_figures import _summed_confusion
+from tests.support.runs import add_run
+
+SCORES = {
+    "cora": {"bare": 10, "lwf": 30, "ewc": 30},
+    "citeseer": {"bare": 50, "lwf": 40, "ewc": 20},
+}
+
+
+def cells(markdown):
+    lines = (line.strip("|").split("|") for line in markdown.splitlines() if line.startswith("|"))
+    return {label.strip(): [cell.strip() for cell in rest] for label, *rest in lines}
+
+
+def texts(svg):
+    return {
+        "".join(node.itertext())
+        for node in ET.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")
+    }
+
+
+def test_mean_ranks_share_ties_and_leave_out_upper_bounds(ngil, store):
+    for dataset, scores in SCORES.items():
+        for method, score in (scores | {"joint": 90}).items():
+            add_run(store, [[float(score)]], method=method, dataset=dataset)
+    table = cells(ngil("export", "status=done", "--ranks", "--metric", "fap", "--groups").out)
+    assert [table[row][-1] for row in ("bare", "lwf", "ewc", "joint†")] == [
+        "2.00",
+        "**1.75**",
+        "2.25",
+        "–",
+    ]
+    latex = ngil("export", "status=done", "--ranks", "-f", "latex").out
+    assert {
+        line.count("&")
+        for line in latex.splitlines()
+        if line.endswith(r"\\") and "multicolumn{2}" not in line
+    } == {5}
+
+
+def test_any_option_goes_across(ngil, store):
+    for budget, score in ((20, 70.0), (5, 60.0)):
+        add_run(store, [[score]], method="er-random", budget=budget)
+    add_run(store, [[10.0]])
+    table = cells(ngil("export", "status=done", "--across", "budget").out)
+    assert table["Method"] == ["digits, budget=5 FAP", "digits, budget=20 FAP"]
+    assert (table["er-random"], table["bare"]) == (["**60.0**", "**70.0**"], ["10.0", "10.0"])
+    drawn = texts(ngil("export", "status=done", "--figure", "sweep", "-f", "svg").out)
+    assert {"budget", "5", "20", "er-random", "bare", "FAP (%)"} <= drawn
+    assert "Did you mean 'budget'" in ngil("export", "status=done", "--across", "buget", code=2).err
+    assert "None varies" in ngil("export", "run3", "--figure", "sweep", "-f", "svg", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("kind", "shown"),
+    [
+        ("losses", {"task", "replay"}),
+        ("confusion", {"class 5", "True class"}),
+        ("embeddings", {"class 5"}),
+    ],
+)
+def test_a_figure_of_the_models_names_what_it_shows(ngil, quick, kind, shown):
+    ngil("run", "-m", "er-random,tpp", *quick, "--set", "contrastive_epochs=1")
+    assert {"er-random", "tpp", *shown} <= texts(
+        ngil("export", "run1-run2", "--figure", kind, "-f", "svg").out
+    )
+
+
+def test_confusion_counts_are_summed_by_class_name_when_seeds_order_the_classes_apart(
+    ngil, quick, store
+):
+    ngil("run", "-m", "bare", *quick, "--seeds", "0-1", "--set", "order=shuffle")
+    [group] = GroupComparison(reports := load_reports(store, [1, 2])).groups
+    names, counts = _summed_confusion(group)
+    right = dict.fromkeys(names, 0.0)
+    for record in (record for report in reports for record in report.classes()):
+        right[record["name"]] += 4 * record["recall"] / 100
+    assert counts.diagonal().tolist() == pytest.approx(list(right.values()))
