@@ -1,4 +1,4 @@
-"""The tables in docs/methods.md and docs/ridge.md, as mean ± deviation over seeds.
+"""The tables in docs/methods.md and ridge.md, and the ranking in results.md.
 
     python benchmarks/methods.py cora/default cora/sea-er cora/regnn
     python benchmarks/methods.py cora/cat --set method=cat,joint --set budget=6 --metric fap cpu
@@ -22,7 +22,13 @@ from engine.training.inputs import Datasets
 from engine.training.runner import Runner
 
 DATASETS = Datasets()
-METRICS = {"fap": "FAP", "accuracy": "accuracy", "cpu": "CPU seconds", "state": "state, MiB"}
+METRICS = {
+    "fap": "FAP",
+    "full": "FAP in the full view",
+    "accuracy": "accuracy",
+    "cpu": "CPU seconds",
+    "state": "state, MiB",
+}
 
 
 def measure(config: RunConfig, split: str) -> dict[str, float]:
@@ -38,7 +44,14 @@ def measure(config: RunConfig, split: str) -> dict[str, float]:
     metrics = summarise([task.scores[split][config.protocol.view] for task in tasks])
     assert metrics.fap is not None and metrics.accuracy is not None, f"no {split} nodes"
     state = (tasks[-1].model_bytes + tasks[-1].memory_bytes) / 2**20
-    found = {"fap": metrics.fap, "accuracy": metrics.accuracy, "cpu": cpu, "state": state}
+    full = summarise([task.scores[split]["full"] for task in tasks]).fap
+    found = {
+        "fap": metrics.fap,
+        "full": full,
+        "accuracy": metrics.accuracy,
+        "cpu": cpu,
+        "state": state,
+    }
     run, figures = config.run, (f"{name}={value:.2f}" for name, value in found.items())
     print(run.method, run.dataset, run.protocol, run.seed, *figures, file=sys.stderr)
     return found

@@ -51,8 +51,7 @@ class Cat(Condensing):
         "Every task has the same total weight in the loss. With `budget=0` the method fine-tunes.",
     )
     checked = (
-        "Under the `cat` protocol with `budget=6`, FAP is 87.1 on Cora and 74.6 on CiteSeer. The "
-        "authors' code gave 76.3 and 73.5 on one seed. Their paper's graphs were not run."
+        "docs/recipes.md compares its scores on Cora and CiteSeer with those of the authors' code."
     )
 
     @property

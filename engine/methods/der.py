@@ -34,6 +34,10 @@ class Der(RandomReplay):
         "seen by then. The paper's output layer has all classes from the start.",
         "Nodes are sampled as in `er-random`. Both replay terms are means over the whole buffer.",
     )
+    checked = (
+        "It has not been compared with the authors' code, which has no graph data and no graph "
+        "network."
+    )
 
     def batches(self, task: Task, context: Context) -> Iterable[Batch]:
         new, *old = self.terms(task, context)

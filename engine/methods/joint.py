@@ -19,10 +19,7 @@ class Joint(Bare):
         "With `graph=isolated` or `strict`, it trains on the disjoint union of the tasks' graphs.",
         "Its reported memory is the size of the data that it would have to store to retrain.",
     )
-    checked = (
-        "Under the `cat` protocol, FAP is 94.2 on Cora and 80.8 on CiteSeer. The CaT authors' code "
-        "gave 93.0 and 79.2 on one seed."
-    )
+    checked = "docs/recipes.md compares its score on Cora with that of CGLB's code."
     needs_history = True
 
     def prepare(self, task: Task, context: Context) -> None:

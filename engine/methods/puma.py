@@ -46,6 +46,7 @@ class Puma(Cat):
         "Each training starts from new weights. The synthetic nodes have no edges, so the backbone "
         "trains as an MLP, and uses the edges only to predict.",
     )
+    checked = "docs/recipes.md compares its score and time on Cora with those of the authors' code."
 
     @property
     def updates(self) -> int:

@@ -45,6 +45,7 @@ class Tem(Replay):
         "authors' code also takes that in place of the size of a node's neighbourhood.",
         "The loss is one mean over the new and the stored nodes, with equal weight for each class.",
     )
+    checked = "docs/recipes.md compares its score and time on Cora with those of the authors' code."
 
     def select(self, task: Task, count: int, context: Context) -> Ids:
         # The highest keys are a weighted sample (Efraimidis and Spirakis 2006).

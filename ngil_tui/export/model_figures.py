@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FormatStrFormatter, NullFormatter
 
 from engine.errors import UsageError
 from ngil_tui.analysis.classes import confusion_matrix, first_tasks
@@ -62,6 +63,9 @@ def losses(request: Drawing) -> Figure:
             axes.text(0.5, 0.5, "No loss was recorded.", ha="center", transform=axes.transAxes)
         elif drawn.min() >= 0 < drawn.max():
             axes.set_yscale("log", nonpositive="mask")
+            # The default labels are mathtext, which is off so that names stay text.
+            axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+            axes.yaxis.set_minor_formatter(NullFormatter())
             axes.set_ylim(bottom=max(drawn[drawn > 0].min() / 2, drawn.max() * 1e-6))
         axes.set(xlabel="Tasks learnt", ylabel="Loss", xlim=(0, len(group.first.results)))
         axes.locator_params("x", integer=True)
@@ -79,7 +83,9 @@ def confusion(request: Drawing) -> Figure:
         shares = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
         cells = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="nearest")
         if len(names) <= _MOST_NAMED_CLASSES:
-            labels = [wrapped(name, 1000)[:16] for name in names]
+            labels = [
+                name[:15] + "…" if name[16:] else name for name in (wrapped(n, 1000) for n in names)
+            ]
             axes.set_xticks(range(len(names)), labels, rotation=90, size=6)
             axes.set_yticks(range(len(names)), labels, size=6)
         axes.set(xlabel="Predicted class", ylabel="True class")

@@ -1,8 +1,8 @@
 """Each page's commands, run as they are written, in order, on an empty store.
 
 To keep it quick, a small synthetic graph stands in for each named one, a task ends after three
-steps, and a grid or an experiment has fewer runs. The walk-throughs in models.md and paper.md, and the
-commands in clusters.md, have tests of their own.
+steps, and a grid or an experiment has fewer runs. The walk-throughs in models.md and paper.md,
+and the commands in clusters.md, have tests of their own.
 """
 
 import re

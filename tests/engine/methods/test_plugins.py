@@ -14,7 +14,7 @@ from ngil_tui.jobs.planner import Planner
 from ngil_tui.jobs.planning import Labels, plan_runs
 
 DOCS = Path(__file__).parents[3] / "docs"
-EXAMPLE = re.search(r"```python\n(.*?)```", (DOCS / "plugins.md").read_text(), re.DOTALL)[1]
+EXAMPLE, NETWORK = re.findall(r"```python\n(.*?)```", (DOCS / "plugins.md").read_text(), re.DOTALL)
 IMPORTS = """\
 import numpy as np
 import torch
@@ -42,6 +42,11 @@ def test_the_example_in_the_docs_is_short_and_passes_every_check(ngil, write):
     assert {finding["outcome"] for finding in online} == {"refused"}
     assert {finding["outcome"] for finding in findings} == {"passed"}
     assert {f["check"] for f in findings} == {"resume", "leak", "learn", "repeat", "seed", "budget"}
+
+
+def test_the_example_with_a_network_of_its_own_learns(ngil, write, quick):
+    run = ngil("run", "-m", write(NETWORK), *quick, "--epochs", "40", "--json").json
+    assert run["matrix"][0][0] > 80
 
 
 def test_its_options_appear_in_set_in_the_listing_and_in_the_form(ngil, write, quick, store):

@@ -69,9 +69,9 @@ def test_any_option_goes_across(ngil, store):
 )
 def test_a_figure_of_the_models_names_what_it_shows(ngil, quick, kind, shown):
     ngil("run", "-m", "er-random,tpp", *quick, "--set", "contrastive_epochs=1")
-    assert {"er-random", "tpp", *shown} <= texts(
-        ngil("export", "run1-run2", "--figure", kind, "-f", "svg").out
-    )
+    drawn = texts(ngil("export", "run1-run2", "--figure", kind, "-f", "svg").out)
+    assert {"er-random", "tpp", *shown} <= drawn
+    assert not [text for text in drawn if "mathdefault" in text]
 
 
 def test_confusion_counts_are_summed_by_class_name_when_seeds_order_the_classes_apart(
