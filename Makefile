@@ -54,5 +54,5 @@ screenshots: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[cluster,dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[cluster,text,dev]"
 	touch $@

@@ -16,6 +16,7 @@ _PARTS = {
     "feature_names": "feature names",
     "masks": "split masks",
     "domain": "domains",
+    "preparation": "preparation",
 }
 
 

@@ -50,9 +50,17 @@ def describe_data(values: Mapping[str, Any], notify: Notify = lambda _: None) ->
 
 
 def _describe_tasks(dataset: Dataset, plan: Plan) -> list[dict[str, Any]]:
-    count = len(plan.classes)
+    count, late = len(plan.classes), {}
     earlier, inside, later = edge_ends(dataset.graph, plan.task_of, count).T
-    columns = {
+    if plan.edges_before and dataset.edge_time is not None:
+        # An edge that is dated after both its ends arrives between nodes of earlier tasks.
+        ends = (plan.task_of[end] for end in dataset.graph.ends())
+        is_late = dataset.edge_time >= np.array(plan.edges_before)[np.maximum(*ends)]
+        on_time = dataset.graph.with_entries(~is_late)
+        earlier, inside, later = edge_ends(on_time, plan.task_of, count).T
+        arrival = np.searchsorted(plan.edges_before, dataset.edge_time[is_late], "right")
+        late = {"edges_among_earlier": np.bincount(arrival, minlength=count) // 2}
+    columns = late | {
         "nodes": np.bincount(plan.task_of[plan.task_of >= 0], minlength=count),
         "edges": inside // 2,
         "edges_to_earlier": earlier,

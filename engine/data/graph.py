@@ -21,6 +21,8 @@ Features = Any
 
 Times = NDArray[Any]
 """int64, float64 or datetime64[s]. NaN and NaT stand for an unknown time."""
+Seconds = NDArray[np.float64]
+"""Times as numbers, with dates as seconds from 1970. NaN stands for an unknown time."""
 Texts = NDArray[np.str_]
 Masks = NDArray[np.uint8]
 """[splits, nodes]. An entry is the sum of 1 for training, 2 for validation and 4 for test."""
@@ -55,16 +57,14 @@ class Graph:
         # SciPy keeps the index type that it is given, and int32 halves the indices' memory.
         ends = sources[distinct].astype(np.int32), targets[distinct].astype(np.int32)
         one_way = sp.csr_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
-        return cls((one_way + one_way.T).astype(np.float32), _canonical(features))
+        return cls((one_way + one_way.T).astype(np.float32), canonical(features))
 
     @classmethod
     def disjoint_union(cls, graphs: Sequence["Graph"]) -> "Graph":
         """Return one graph that holds all of `graphs` in order, with no edges between them."""
-        blocks = [graph.features for graph in graphs]
-        sparse = any(map(sp.issparse, blocks))
         return cls(
             sp.block_diag([graph.adjacency for graph in graphs], format="csr"),
-            sp.vstack([sp.csr_array(b) for b in blocks], "csr") if sparse else np.vstack(blocks),
+            stacked([graph.features for graph in graphs]),
         )
 
     @property
@@ -116,6 +116,29 @@ class Graph:
             adjacency, self.features[slice(nodes[0], nodes[-1] + 1) if is_range else nodes]
         )
 
+    def ends(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the two ends of each entry of `adjacency`, so every edge in both directions."""
+        columns = self.adjacency.indices
+        return np.repeat(np.arange(self.size, dtype=columns.dtype), self.degrees), columns
+
+    def with_entries(self, kept: NDArray[np.bool_]) -> "Graph":
+        """Return the graph with only the entries of `adjacency` where `kept` is true."""
+        indices, indptr = self.adjacency.indices[kept], self.adjacency.indptr
+        starts = np.pad(np.cumsum(kept, dtype=indptr.dtype), (1, 0))[indptr]
+        parts = self.adjacency.data[: len(indices)], indices, starts
+        return Graph(sp.csr_array(parts, self.adjacency.shape), self.features)
+
+    def earliest(self, sources: NDArray[Any], targets: NDArray[Any], times: Seconds) -> Seconds:
+        """Return the earliest of `times` for each entry of `adjacency`, or NaN if none is known.
+
+        The arguments list edges of this graph, and may repeat them. Self-loops are passed over.
+        """
+        found, own = np.full(self.adjacency.nnz, np.nan), edge_keys(*self.ends())
+        real = sources != targets
+        for ends in ((sources, targets), (targets, sources)):
+            np.fmin.at(found, np.searchsorted(own, edge_keys(*ends)[real]), times[real])
+        return found
+
     def without_edges(self) -> "Graph":
         """Return a graph with the same nodes and features, and no edges."""
         return Graph(sp.csr_array(self.adjacency.shape, dtype=np.float32), self.features)
@@ -158,7 +181,26 @@ def extend(nodes: Ids, others: Ids, size: int) -> Ids:
     return np.concatenate([nodes, np.flatnonzero(new)])
 
 
-def _canonical(features: Features) -> Features:
+def edge_keys(sources: NDArray[Any], targets: NDArray[Any]) -> Ids:
+    """Return one number for each pair of nodes. The numbers sort as the pairs do."""
+    return sources.astype(np.int64) << 32 | targets
+
+
+def stacked(blocks: Sequence[Features]) -> Features:
+    """Return the rows of all `blocks` in one matrix, which is sparse if any of them is."""
+    if any(map(sp.issparse, blocks)):
+        return sp.vstack([sp.csr_array(block) for block in blocks], "csr")
+    return np.vstack(blocks)
+
+
+def side_by_side(blocks: Sequence[Features]) -> Features:
+    """Return the columns of all `blocks` in one matrix, in the layout that takes less memory."""
+    if any(map(sp.issparse, blocks)):
+        return canonical(sp.hstack([sp.csr_array(block) for block in blocks], "csr"))
+    return canonical(np.hstack(blocks))
+
+
+def canonical(features: Features) -> Features:
     """Return `features` as float32, in sparse or dense layout, whichever takes less memory."""
     if not sp.issparse(features):
         dense = np.ascontiguousarray(features, np.float32)
@@ -193,6 +235,12 @@ class Dataset:
     """The splits that were published or saved with the graph."""
     domain: Texts | None = None
     """The name of each node's domain, which is empty where it is unknown."""
+    edge_time: Seconds | None = None
+    """When each edge first appeared, for each entry of the adjacency."""
+    preparation: dict[str, Any] | None = None
+    """How the features were made from `cells`: the fields of a `Preparation`."""
+    cells: Any = None
+    """With a preparation, an Arrow table of each node's cells as text."""
 
     def ids_of(self, nodes: Ids) -> list[str]:
         """Return the user's ids of `nodes`, or their row numbers as text if the graph has none."""
@@ -210,6 +258,8 @@ class Dataset:
             )
         if self.masks is not None:
             names["masks"] = hashlib.sha256(self.masks.tobytes()).hexdigest()
+        if self.preparation is not None:
+            names["preparation"] = self.preparation
         hashes = {
             k: hashlib.sha256(json.dumps(v).encode()).hexdigest()[:16] for k, v in names.items()
         }
@@ -233,4 +283,6 @@ class Dataset:
             times = np.where(np.isnan(self.time), np.inf, self.time.astype("<f8"))
             whole.update(b"dates" if self.time.dtype.kind == "M" else b"numbers")
             whole.update(times.tobytes())
+        if self.edge_time is not None:
+            whole.update(np.nan_to_num(self.edge_time, nan=-np.inf).astype("<f8").tobytes())
         return whole.hexdigest()[:16]

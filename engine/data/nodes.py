@@ -1,15 +1,16 @@
 """Describe single nodes: the features that set them apart, and their neighbours' classes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from engine.data.graph import Dataset, Features, Ids
+from engine.data.feature_checks import moments
+from engine.data.graph import Dataset, Ids
 
 TOP_FEATURES = 5
-_SAMPLED_ROWS = 50_000
 _UNLABELLED = "(no label)"
 
 
@@ -20,13 +21,13 @@ def describe_nodes(dataset: Dataset, nodes: Ids) -> list[dict[str, Any]]:
     mean in the graph. `neighbours` counts them by their true class, the commonest first.
     """
     graph, classes = dataset.graph, [*dataset.class_names, _UNLABELLED]
-    means, deviations = _moments(graph.features)
+    means, deviations = moments(graph.features)
     described = []
     for node in nodes.tolist():
         values = features_of(dataset, node)
         above = (values - means) / np.where(deviations > 0, deviations, np.inf)
         top = [c for c in np.argsort(-above, kind="stable")[:TOP_FEATURES] if above[c] > 0]
-        names = (dataset.feature_names[c] if dataset.feature_names else str(c) for c in top)
+        names = feature_names_of(dataset, node, top)
         neighbours = Counter(dataset.labels[graph.adjacency[[node]].indices].tolist())
         described.append(
             {
@@ -43,8 +44,13 @@ def features_of(dataset: Dataset, node: int) -> np.ndarray:
     return (row.toarray() if sp.issparse(row) else row)[0]
 
 
-def _moments(features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """Return each feature's mean and standard deviation, over evenly spaced rows."""
-    sample = features[:: features.shape[0] // _SAMPLED_ROWS + 1].astype(np.float64)
-    means, squares = (np.asarray(each.mean(axis=0)).ravel() for each in (sample, sample * sample))
-    return means, np.sqrt(np.maximum(squares - means**2, 0))
+def feature_names_of(dataset: Dataset, node: int, columns: Sequence[int]) -> list[str]:
+    """Return the names or numbers of `columns`. A hashed word is named as `node` has it."""
+    own: dict[int, str] = {}
+    if dataset.preparation:
+        from engine.data.preparation.steps import Preparation
+
+        [row] = dataset.cells.slice(node, 1).to_pylist()
+        own = Preparation(**dataset.preparation).names_for(row)
+    names = dataset.feature_names
+    return [own.get(column) or (names[column] if names else str(column)) for column in columns]

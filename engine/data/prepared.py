@@ -19,7 +19,7 @@ FORMAT = 1
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError)
 """The exceptions that reading a damaged folder can raise."""
 _NAME_LISTS = ("node_ids", "feature_names")
-_OPTIONAL_ARRAYS = ("time", "masks", "domain")
+_OPTIONAL_ARRAYS = ("time", "masks", "domain", "edge_time")
 
 
 def save(dataset: Dataset, folder: Path) -> None:
@@ -41,6 +41,7 @@ def save(dataset: Dataset, folder: Path) -> None:
         "synthetic": dataset.synthetic,
         "listed_features": dataset.listed_features,
         "parts": [*arrays, *lists],
+        "preparation": dataset.preparation,
     }
     with replacing(folder) as new:
         for name, array in arrays.items():
@@ -48,9 +49,29 @@ def save(dataset: Dataset, folder: Path) -> None:
                 # Given a real file, NumPy writes through C's buffer and misses an error in the last
                 # flush, which leaves a truncated array. Python's `write` reports every error.
                 np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
+        if dataset.preparation:
+            with _synced(new / "cells.arrow") as file:
+                file.write(cells_as_bytes(dataset.cells))
         for name, content in {**lists, "manifest": manifest}.items():
             with _synced(new / f"{name}.json") as file:
                 file.write(json.dumps(content).encode())
+
+
+def cells_as_bytes(cells: Any) -> Any:
+    """Return a buffer with the Arrow table `cells` in Arrow's file format."""
+    import pyarrow as pa
+
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), cells.schema) as writer:
+        writer.write(cells)
+    return sink.getvalue()
+
+
+def read_cells(source: Path | bytes) -> Any:
+    """Return the table that `cells_as_bytes` wrote. A file is memory-mapped."""
+    import pyarrow as pa
+
+    opened = pa.memory_map(str(source)) if isinstance(source, Path) else source
+    return pa.ipc.open_file(opened).read_all()
 
 
 @contextmanager
@@ -72,6 +93,8 @@ class Contents(dict[str, Any]):
     def __missing__(self, part: str) -> Any:
         if part in _NAME_LISTS:
             return json.loads((self._folder / f"{part}.json").read_text())
+        if part == "cells":
+            return read_cells(self._folder / "cells.arrow")
         return np.load(self._folder / f"{part}.npy", mmap_mode="r")
 
 
@@ -135,6 +158,9 @@ def _load(folder: Path) -> Dataset:
     features = csr(stored["feature_data"], "feature", width) if sparse else stored["features"]
     optional: dict[str, Any] = {name: stored[name] for name in _NAME_LISTS if name in parts}
     optional |= {name: np.array(stored[name]) for name in _OPTIONAL_ARRAYS if name in parts}
+    if preparation := stored.get("preparation"):
+        optional |= {"preparation": preparation, "cells": stored["cells"]}
+        stored["cells"].validate(full=True)
     return Dataset(
         Graph(adjacency, features),
         np.array(stored["labels"]),

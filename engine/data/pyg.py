@@ -33,8 +33,8 @@ def to_data(graph: Graph, **attributes: Any) -> "Data":
 def from_data(data: "Data") -> Dataset:
     """Return `data` as a data set, or raise `DataError` if it is invalid.
 
-    It reads `edge_index` and, where present, `x`, `y`, `time`, `class_names`, `node_ids`,
-    `feature_names`, `domain`, `train_mask`, `val_mask` and `test_mask`.
+    It reads `edge_index` or `adj_t` and, where present, `x`, `y`, `time`, `class_names`,
+    `node_ids`, `feature_names`, `domain`, `train_mask`, `val_mask` and `test_mask`.
     """
     from torch_geometric.data import Data
 
@@ -48,7 +48,7 @@ def from_data(data: "Data") -> Dataset:
     if not size:
         raise _invalid("it has no nodes. Give it x or y")
     features = np.zeros((size, 0), np.float32) if x is None else _features(x)
-    graph = Graph.from_edges(*_edges(data.get("edge_index"), size), features)
+    graph = Graph.from_edges(*_edges(_edge_index(data), size), features)
     labels, class_names = _labels(y, data.get("class_names"), size)
     node_ids = _names(data, "node_ids", size)
     if node_ids and len(set(node_ids)) < size:
@@ -102,9 +102,25 @@ def _features(x: Any) -> Features:
     return features
 
 
+def _edge_index(data: "Data") -> Any:
+    """Return `edge_index`, or else the positions of the nonzeros of `adj_t` or `adj`."""
+    matrix = data.get("adj_t", data.get("adj"))
+    if data.get("edge_index") is not None or matrix is None:
+        return data.get("edge_index")
+    if hasattr(matrix, "to_torch_sparse_coo_tensor"):
+        matrix = matrix.to_torch_sparse_coo_tensor()
+    if not torch.is_tensor(matrix) or matrix.ndim < 2:
+        raise _invalid("adj_t must be a square tensor. Give one, or edge_index")
+    entries = matrix.to_sparse_coo().coalesce()
+    values = entries.values()
+    return entries.indices()[:2, (values if values.ndim == 1 else values.flatten(1).any(1)) != 0]
+
+
 def _edges(edge_index: Any, size: int) -> tuple[Ids, Ids]:
     if edge_index is None:
-        raise _invalid("it has no edge_index. Give one, of shape (2, 0) if there are no edges")
+        raise _invalid(
+            "it has no edge_index or adj_t. Give one, of shape (2, 0) if there are no edges"
+        )
     ends = _array(edge_index)
     if ends.ndim != 2 or len(ends) != 2 or (ends.size and ends.dtype.kind not in "iu"):
         raise _invalid(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.data.graph import Times
+from engine.data.graph import Graph, Seconds, Times
 
 
 def as_times(values: Times) -> Times:
@@ -22,3 +22,23 @@ def _time_text(time: Any) -> str:
     if isinstance(time, np.datetime64):
         return str(time).removesuffix("T00:00:00")
     return str(int(time)) if time % 1 == 0 else str(time)
+
+
+def as_seconds(times: Times) -> Seconds:
+    """Return numbers as they are, and dates as seconds from 1970."""
+    return np.where(np.isnan(times), np.nan, times.astype(np.float64))
+
+
+def from_seconds(seconds: Seconds, dated: bool) -> Times:
+    """Return `seconds` as dates, or else as numbers, which are integers if all are whole."""
+    if dated:
+        return seconds.astype("datetime64[s]")
+    is_whole = (seconds % 1 == 0).all() and np.abs(seconds).max(initial=0) < 2**63
+    return seconds.astype(np.int64) if is_whole else seconds
+
+
+def or_first_edge(own: Seconds, graph: Graph, edge_time: Seconds) -> Seconds:
+    """Return each node's `own` time or, where it has none, the time of its first edge."""
+    first = np.full(graph.size, np.nan)
+    np.fmin.at(first, graph.ends()[0], edge_time)
+    return np.where(np.isnan(own), first, own)

@@ -42,7 +42,7 @@ def view_graphs(stream: Stream, view: str, task: int) -> list[ViewGraph]:
                 links = links_by_walks(graph, nodes, k - 1, walks, rng)
             else:
                 links = links_within(graph, nodes, k - 1)
-        detached.append(ViewGraph(stream.induced(nodes, links), np.arange(len(nodes)), nodes))
+        detached.append(ViewGraph(stream.induced(nodes, links, task), np.arange(len(nodes)), nodes))
     return detached
 
 
@@ -50,7 +50,7 @@ def task_by_task(stream: Stream, task: int) -> list[ViewGraph]:
     """Return the `local` view in pieces: the test and the validation nodes of each task apart."""
     pieces = []
     for each in range(task + 1):
-        graph = stream.induced(members := stream.nodes(each, each))
+        graph = stream.induced(members := stream.nodes(each, each), task=each)
         for nodes in (stream.nodes(each, each, role) for role in HELD_OUT):
             pieces.append(ViewGraph(graph, nodes - members[0], nodes))
     return pieces

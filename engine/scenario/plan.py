@@ -55,6 +55,8 @@ class Plan:
     """In an online run, each node's place in the stream, which orders the nodes of a task."""
     before_stream: "Plan | None" = None
     """In an online run, the plan whose tasks gave the stream its order."""
+    edges_before: list[float] | None = None
+    """If edges have times: the end of each task's period. Later edges are not there yet."""
 
     def describe(self, dataset: Dataset) -> list[TaskSummary]:
         """Return a summary of each task, with the class names of `dataset`."""

@@ -98,10 +98,10 @@ class Protocol(Options):
         None,
         description="Classes in the first task, if not classes_per_task; auto takes about half.",
     )
-    periods: int | list[int | float | str] | None = Field(
+    periods: int | Literal["year", "month", "week"] | list[int | float | str] | None = Field(
         None,
-        description="With setting=time: how many periods, or the times at which new ones begin, "
-        "as in [2000,2005].",
+        description="With setting=time: how many periods; year, month or week; or the times at "
+        "which new ones begin, as in [2000,2005].",
     )
     order: Literal["label", "shuffle"] | list[int | str] = Field(
         "label",
@@ -155,9 +155,13 @@ class Protocol(Options):
         if isinstance(periods, list) and periods:
             # TOML reads 2020-06-30 as a date, and a config is stored as JSON.
             return [each.isoformat() if isinstance(each, date) else each for each in periods]
-        if periods is None or (type(periods) is int and 1 <= periods <= MOST_PERIODS):
+        if periods in (None, "year", "month", "week") or (
+            type(periods) is int and 1 <= periods <= MOST_PERIODS
+        ):
             return periods
-        raise ValueError(f"it must be a count from 1 to {MOST_PERIODS}, or a list in brackets")
+        raise ValueError(
+            f"it must be a count from 1 to {MOST_PERIODS}, year, month, week, or a list in brackets"
+        )
 
     @field_validator("base_classes", mode="before")
     @classmethod

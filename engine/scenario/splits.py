@@ -48,10 +48,11 @@ def public_split(dataset: Dataset, seed: int) -> Roles:
     """Return the `Role` of every node in the data set's own split. The seed picks among several."""
     if dataset.masks is None:
         raise UsageError(
-            "split=public needs a split of the graph's own, and this graph has none. Give its npz "
-            "or Data a train_mask, a val_mask and a test_mask, each true or false for every node, "
-            "or use a random split, as in split=[60,20,20]. For a named data set that was "
-            "published with a split, `ngil data fetch NAME` adds it."
+            "split=public needs a split of the graph's own, and this graph has none. Import it "
+            "with --split COLUMN, give its npz or Data a train_mask, a val_mask and a test_mask, "
+            "each true or false for every node, or use a random split, as in split=[60,20,20]. "
+            "For a named data set that was published with a split, "
+            "`ngil data fetch NAME` adds it."
         )
     masks = dataset.masks[seed % len(dataset.masks)]
     if shared := np.count_nonzero(~np.isin(masks, list(_ROLE_OF_MASK))):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Csr, Dataset, Graph, Ids
@@ -38,6 +39,7 @@ class Stream:
         if self._is_structural:
             codes = structural.node_codes(dataset.graph.size)[order]
             self._whole = Graph(self._whole.adjacency, codes)
+        self._edge_task = _task_of_edges(dataset, plan, order)
 
         first_task = first_tasks(plan.classes)
         self.dataset_classes = list(first_task)
@@ -75,19 +77,27 @@ class Stream:
         if task not in self._prefixes:
             # A task needs its own graph and the one before; older ones would only hold memory.
             self._prefixes = {t: graph for t, graph in self._prefixes.items() if t == task - 1}
-            graph = self._whole if task == last else self._whole.subgraph(self.nodes(0, task))
+            graph = self._whole if task == last else self._at(task).subgraph(self.nodes(0, task))
             self._prefixes[task] = self._with_features(graph)
         return self._prefixes[task]
 
-    def induced(self, nodes: Ids, adjacency: Csr | None = None) -> Graph:
-        """Return the graph of `nodes`, with their own edges or with those of `adjacency`."""
+    def _at(self, task: int | Ids) -> Graph:
+        """Return all nodes, and the edges that are there by `task`, which may be one per edge."""
+        if self._edge_task is None or self.protocol.graph == "constant":
+            return self._whole
+        return self._whole.with_entries(self._edge_task <= task)
+
+    def induced(self, nodes: Ids, adjacency: Csr | None = None, task: int | None = None) -> Graph:
+        """Return the graph of `nodes`, with the edges of `adjacency` or their own at `task`."""
         if adjacency is None:
-            return self._with_features(self._whole.subgraph(nodes))
+            graph = self._whole if task is None else self._at(task)
+            return self._with_features(graph.subgraph(nodes))
         return self._with_features(Graph(adjacency, self._whole.features[nodes]))
 
     def within_tasks(self, nodes: Ids) -> Graph:
-        """Return the graph induced by `nodes`, without the edges that join two tasks."""
-        return self._with_features(self._whole.subgraph(nodes, self.task_of[nodes]))
+        """Return the graph induced by `nodes`, with the edges that each task had by itself."""
+        own = 0 if self._edge_task is None else self.task_of[self._whole.adjacency.indices]
+        return self._with_features(self._at(own).subgraph(nodes, self.task_of[nodes]))
 
     def _with_features(self, graph: Graph) -> Graph:
         """Compute structural features from this graph alone, so they reveal no hidden edge."""
@@ -164,3 +174,15 @@ class Stream:
             is_step=True,
             memory_budget=self._budget,
         )
+
+
+def _task_of_edges(dataset: Dataset, plan: Plan, order: Ids) -> Ids | None:
+    """Return the task in which each entry of the stream's adjacency arrives, if it has times."""
+    if plan.edges_before is None or dataset.edge_time is None:
+        return None
+    tasks = np.searchsorted(
+        plan.edges_before, np.nan_to_num(dataset.edge_time, nan=-np.inf), "right"
+    )
+    whole = dataset.graph.adjacency
+    numbered = sp.csr_array((tasks + 1, whole.indices, whole.indptr), whole.shape)
+    return numbered[order][:, order].sorted_indices().data - 1

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from engine.config.run import MatchNodes
-from engine.data.graph import UNLABELLED, Dataset, Graph, Ids
+from engine.data.graph import UNLABELLED, Dataset, Graph, Ids, Seconds, stacked
 from engine.errors import DataError
 from engine.scenario.plan import DROPPED, Plan, Role
 from engine.trained.matching import Matching
@@ -92,9 +92,30 @@ def merge_graphs(
 
     task_of = np.where(present, metadata.task_of, DROPPED)
     role_of = np.where(labels == UNLABELLED, Role.UNSCORED, metadata.role_of).astype(np.int8)
-    dataset = Dataset(_union(sources, size), labels, metadata.classes)
-    plan = Plan(metadata.task_classes, [], task_of, role_of, arrival=metadata.arrival)
+    graph = _union(sources, size)
+    edge_time = _edge_time(graph, sources) if metadata.edges_before else None
+    dataset = Dataset(graph, labels, metadata.classes, edge_time=edge_time)
+    plan = Plan(
+        metadata.task_classes,
+        [],
+        task_of,
+        role_of,
+        arrival=metadata.arrival,
+        edges_before=metadata.edges_before,
+    )
     return MergedGraph(dataset, plan, sources, present)
+
+
+def _edge_time(graph: Graph, sources: list[MatchedGraph]) -> Seconds:
+    """Return the earliest time that any of `sources` has for each entry of their union `graph`."""
+    found = np.full(graph.adjacency.nnz, np.nan)
+    for dataset, indices in sources:
+        if dataset.edge_time is not None:
+            ends = np.array([indices[end] for end in dataset.graph.ends()])
+            kept = (ends != UNKNOWN).all(axis=0)
+            own = graph.earliest(ends[0, kept], ends[1, kept], dataset.edge_time[kept])
+            found = np.fmin(found, own)
+    return found
 
 
 def _union(sources: list[MatchedGraph], size: int) -> Graph:
@@ -117,6 +138,4 @@ def _union(sources: list[MatchedGraph], size: int) -> Graph:
         rows += len(nodes)
     # The last row stands for each node that is in none of the graphs.
     blocks.append(np.zeros((1, graph.feature_count), np.float32))
-    sparse = any(map(sp.issparse, blocks))
-    features = sp.vstack(list(map(sp.csr_array, blocks)), "csr") if sparse else np.vstack(blocks)
-    return Graph(adjacency.sorted_indices(), features[row_of])
+    return Graph(adjacency.sorted_indices(), stacked(blocks)[row_of])

@@ -9,7 +9,7 @@ from engine.config.run import RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Ids
 from engine.errors import DataError
 from engine.scenario.fingerprint import comparable_axes, fingerprint
-from engine.scenario.plan import DROPPED, Role
+from engine.scenario.plan import DROPPED, Plan, Role
 from engine.scenario.planning import may_be_learnt, plan_new_tasks
 from engine.scenario.protocol import Protocol
 from engine.trained.merge_graphs import MatchedGraph
@@ -102,6 +102,16 @@ class NewNodes:
             label_of=np.pad(parent.label_of, added, constant_values=-1),
             present=np.pad(parent.present, added),
             arrival=arrival,
+            edges_before=_edges_before(parent, plan),
         )
         metadata.label_of[indices[arriving]] = metadata.labels_of(own)[arriving]
         return metadata, MatchedGraph(dataset, indices)
+
+
+def _edges_before(parent: ModelMetadata, plan: Plan) -> list[float] | None:
+    """Return the ends of the old and the new tasks' periods, of which none is after the next."""
+    if not (parent.edges_before or plan.edges_before):
+        return None
+    old = parent.edges_before or [np.inf] * len(parent.tasks)
+    new = plan.edges_before or [np.inf] * len(plan.classes)
+    return [min(end, new[0]) for end in old] + new

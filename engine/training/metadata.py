@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from engine.data.columns import Columns
 from engine.data.graph import Dataset, Ids
 from engine.scenario.fingerprint import comparable_axes
 from engine.scenario.plan import DROPPED, Mask, Plan, TaskSummary, arrival_order, first_tasks
 from engine.scenario.protocol import Protocol
 from engine.training import checkpoint
-from engine.training.columns import Columns
 from engine.training.node_index import NodeHashes, NodeIndex
 
 
@@ -44,6 +44,7 @@ class ModelMetadata:
     """Whether the node was in the run's graph."""
     arrival: Ids | None = None
     """In an online run, the node's place in the stream."""
+    edges_before: list[float] | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan) -> Self:
@@ -63,6 +64,7 @@ class ModelMetadata:
             label_of=_numbered(dataset, classes),
             present=np.ones(dataset.graph.size, bool),
             arrival=plan.arrival,
+            edges_before=plan.edges_before,
         )
 
     @classmethod
@@ -106,6 +108,7 @@ class ModelMetadata:
         facts |= {"columns": vars(self.columns), "batch_ends": index.batch_ends}
         graphs = {key: b64encode(packed).decode() for key, packed in index.graphs.items()}
         facts |= {"batch_has_ids": index.batch_has_ids, "graphs": graphs}
+        facts |= {"edges_before": self.edges_before}
         arrays = {
             **index.hashes._asdict(),
             "task_of": self.task_of.astype(np.int32),
@@ -135,6 +138,7 @@ class ModelMetadata:
             label_of=np.asarray(state.get("label_of", np.full(len(rows), -1))).astype(np.int64),
             present=state["at_hand"].numpy(),
             arrival=state["arrival"].numpy().astype(np.int64) if "arrival" in state else None,
+            edges_before=facts.get("edges_before"),
         )
 
 

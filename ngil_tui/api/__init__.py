@@ -16,7 +16,7 @@ from ngil_tui.api._experiments import (
     reproduce,
     study,
 )
-from ngil_tui.api._graphs import save_graph
+from ngil_tui.api._graphs import import_graph, save_graph
 from ngil_tui.api._loop import Task, Tasks, stream
 from ngil_tui.api._models import Model, load_model
 from ngil_tui.api._results import (
@@ -49,6 +49,7 @@ __all__ = [
     "estimate_experiment",
     "experiment",
     "export",
+    "import_graph",
     "load_lost_nodes",
     "load_model",
     "load_predictions",

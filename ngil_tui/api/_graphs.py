@@ -1,14 +1,17 @@
-"""Graphs given as PyG `Data`. A run saves its graph as a data set, so it can be repeated."""
+"""Graphs given as files or as PyG `Data`. Each is saved as a data set, so runs can be repeated."""
 
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from engine.config.resolution import setting_of
 from engine.data.datasets.named import SOURCES
+from engine.data.feature_checks import cautions
+from engine.data.graph import Dataset
 from engine.data.imported import imported_names, save_imported
 from engine.data.pyg import from_data
 from engine.errors import UsageError
@@ -24,7 +27,42 @@ def save_graph(name: str, data: "Data", *, replace: bool = False) -> None:
     """Save `data` as the data set `name`, for use in the API and with `--dataset`."""
     if name in SOURCES:
         raise UsageError(f"{name} is one of the named data sets. Choose another, as in my-{name}.")
-    save_imported(name, from_data(data), replace)
+    save_imported(name, _checked(data), replace)
+
+
+def import_graph(
+    name: str, *, replace: bool = False, dry_run: bool = False, **options: Any
+) -> dict[str, Any]:
+    """Import files as the data set `name`, and return what `ngil data import --json` prints.
+
+    `options` are that command's flags, as in `nodes="shop.csv", label="category", prepare=True`.
+    """
+    from engine.data.importing import assemble
+    from engine.data.importing.request import Request
+
+    request = Request.of(options)
+    if dry_run:
+        return assemble.preview_import(name, request, replace)
+    return _warned(assemble.import_graph(name, request, replace).described(name))
+
+
+def _warned(report: dict[str, Any]) -> dict[str, Any]:
+    for warning in report["warnings"]:
+        warnings.warn(str(warning), stacklevel=3)
+    return report
+
+
+def _checked(data: "Data") -> Dataset:
+    """Return `data` as a data set, with a warning for each feature that would spoil a run."""
+    dataset = from_data(data)
+    names = dataset.feature_names
+
+    def title(column: int) -> str:
+        return repr(names[column]) if names else f"x[:, {column}]"
+
+    for warning in cautions(dataset.graph.features, dataset.labels, title):
+        warnings.warn(str(warning), stacklevel=3)
+    return dataset
 
 
 def name_of(graph: GraphLike, values: Mapping[str, Any]) -> str:
@@ -35,7 +73,7 @@ def name_of(graph: GraphLike, values: Mapping[str, Any]) -> str:
     """
     if isinstance(graph, str | os.PathLike):
         return os.fspath(graph)
-    dataset, used = from_data(graph), parts_used(setting_of(values), values.get("split"))
+    dataset, used = _checked(graph), parts_used(setting_of(values), values.get("split"))
     unused: dict[str, Any] = dict.fromkeys({"masks", "domain"} - used)
     dataset = replace(dataset, **unused)
     content = dataset.digest, dataset.class_names, dataset.node_ids, dataset.feature_names

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from engine.data.paths import typed_path
 from ngil_tui.cli import flags
 from ngil_tui.cli.common import (
     BAD_DATA,
@@ -89,26 +88,50 @@ def rm(
 
 
 _CHOICES, _FORMAT = "What to keep", "Where a file is ambiguous"
+_PREPARE, _MEANING = "Text, categories and prices", "Times, domains and splits"
 _NOT_IN_REQUEST = ("name", "replace", "dry_run", "as_json")
 Text = str | None
+Files = list[Path] | None
 
 
 @app.command("import")
 def import_(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The name to use with --dataset.")],
-    edges: Annotated[Path, option("FILE", "A table with a row for each edge, or GraphML.")],
-    nodes: Annotated[Path | None, option("FILE", "A table with a row for each node.")] = None,
+    edges: Annotated[
+        Files, option("FILE", "A table of edges, or a graph file. Repeatable.")
+    ] = None,
+    nodes: Annotated[Files, option("FILE", "A table with a row for each node. Repeatable.")] = None,
     label: Annotated[Text, option("COLUMN", "The column with each node's class.")] = None,
     no_labels: Annotated[
         bool, typer.Option("--no-labels", help="Import without labels, for `ngil predict`.")
     ] = False,
     id: Annotated[Text, option("COLUMN", "The id column. Default: id, or the first.")] = None,
+    no_ids: Annotated[
+        bool, typer.Option("--no-ids", help="A node's id is its row's number, from 0.")
+    ] = False,
     features: Annotated[
         Path | None, option("FILE", "Read features from JSON, npy, npz or another table.")
     ] = None,
-    time: Annotated[Text, option("COLUMN", "Years or dates, for --protocol time.")] = None,
     source: Annotated[Text, option("COLUMN", "The column with one end of each edge.")] = None,
     target: Annotated[Text, option("COLUMN", "The column with the other end.")] = None,
+    knn: Annotated[int | None, option("K", "Without edges: link to the K most alike.")] = None,
+    prepare: Annotated[
+        bool,
+        typer.Option("--prepare", help="Make features of every column.", rich_help_panel=_PREPARE),
+    ] = False,
+    text: Annotated[Text, option("A,B", "Columns of words.", panel=_PREPARE)] = None,
+    categorical: Annotated[Text, option("A,B", "Columns of categories.", panel=_PREPARE)] = None,
+    encoder: Annotated[
+        Text, option("MODEL", "Embed text with a sentence-transformers model.", panel=_PREPARE)
+    ] = None,
+    time: Annotated[Text, option("COLUMN", "Each node's year or date.", panel=_MEANING)] = None,
+    edge_time: Annotated[
+        Text, option("COLUMN", "Each edge's year or date.", panel=_MEANING)
+    ] = None,
+    domain: Annotated[Text, option("COLUMN", "For --protocol domain.", panel=_MEANING)] = None,
+    split: Annotated[
+        Text, option("COLUMN", "train, val or test; or three masks A,B,C.", panel=_MEANING)
+    ] = None,
     columns: Annotated[
         Text, option("A,B", "The feature columns. Default: all numeric ones.", panel=_CHOICES)
     ] = None,
@@ -138,8 +161,12 @@ def import_(
     ] = None,
     date_format: Annotated[Text, option("FORMAT", "As in %d/%m/%Y.", panel=_FORMAT)] = None,
     feature_rows: Annotated[
-        Literal["table", "id"] | None,
-        option("table|id", "Order of npy or npz rows: as the node table, or by id.", panel=_FORMAT),
+        Literal["table", "id", "long"] | None,
+        option(
+            "table|id|long",
+            "Rows of --features: as the nodes, by id, or a value each.",
+            panel=_FORMAT,
+        ),
     ] = None,
     encoding: Annotated[str, option("NAME", "UTF-8 by default.", panel=_FORMAT)] = "utf-8-sig",
     replace: Annotated[
@@ -150,7 +177,7 @@ def import_(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Import a graph from CSV, TSV, text, Parquet or GraphML files, which may be gzipped.
+    """Import a graph from CSV, Excel, Parquet, GraphML, GEXF, GML or MATLAB files.
 
     A COLUMN is a column's name, its number from 1, or the word last.
     """
@@ -158,18 +185,13 @@ def import_(
     given = {key: value for key, value in locals().items() if key not in _NOT_IN_REQUEST}
     from engine.data.importing.assemble import import_graph, preview_import
     from engine.data.importing.request import Request
-    from engine.data.info import describe_dataset
 
-    for key in ("edges", "nodes", "features"):
-        given[key] = given[key] and typed_path(given[key])
-    for key in ("columns", "ignore", "class_order", "unlabelled"):
-        given[key] = items(given[key])
-    request = Request(**{key: value for key, value in given.items() if value is not None})
+    lists = ("columns", "ignore", "class_order", "unlabelled", "text", "categorical", "split")
+    request = Request.of(given | {key: items(given[key]) for key in lists})
     if dry_run:
         print_result(preview := preview_import(name, request, replace), as_json, preview_report)
         raise typer.Exit(BAD_DATA if preview["error"] else 0)
-    imported = import_graph(name, request, replace)
-    described = {"name": name, **describe_dataset(imported.dataset), "notes": imported.notes}
+    described = import_graph(name, request, replace).described(name)
     print_result(described, as_json, import_report)
     if not as_json:
         train = f"ngil data info {name}, or ngil run --method regnn"

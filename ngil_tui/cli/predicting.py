@@ -98,7 +98,7 @@ def _ids(typed: str | None, path: Path | None) -> list[str] | None:
         return None
     ids = flags.items(typed) or []
     if path:
-        from engine.data.importing import files
+        from engine.data.importing.formats import files
 
         ids += files.decode(path, files.read_bytes(typed_path(path)), "utf-8-sig").split("\n")
     if not (ids := [id_.strip() for id_ in ids if id_.strip()]):

@@ -21,6 +21,7 @@ _COUNTS = {
     "edges": "edges\ninside",
     "edges_to_earlier": "to\nearlier",
     "edges_to_later": "to\nlater",
+    "edges_among_earlier": "among\nearlier",
 }
 _ROOM_FOR_ONE_TABLE, _MOST_ALIKE = 90, 6
 
@@ -73,13 +74,19 @@ def preview_report(preview: dict[str, Any]) -> RenderableType:
         parts += [result, ""]
     if "nodes" in preview:
         parts.append(key_values(_facts(preview)))
-    return Group(*parts, *(plain(note, "dim") for note in preview.get("notes", ())))
+    return Group(*parts, *_notes(preview, "dim"))
 
 
 def import_report(imported: dict[str, Any]) -> RenderableType:
     """Return the report of `ngil data import`: the graph's sizes, and the importer's notes."""
     title = plain("Imported ") + plain(imported["name"], "bold")
-    return Group(title, "", key_values(_facts(imported)), "", *map(plain, imported["notes"]))
+    return Group(title, "", key_values(_facts(imported)), "", *_notes(imported, ""))
+
+
+def _notes(report: dict[str, Any], style: str) -> list[RenderableType]:
+    warnings = report.get("warnings", ())
+    notes = (plain(note, style) for note in report.get("notes", ()) if note not in warnings)
+    return [*notes, *(plain(f"Warning: {each}", "yellow") for each in warnings)]
 
 
 def _facts(info: dict[str, Any]) -> dict[str, str]:
@@ -112,10 +119,11 @@ class _TaskTables:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         texts = [key for key in ("period", "domain", "classes") if key in self.tasks[0]]
+        counts = [key for key in _COUNTS if key in self.tasks[0]]
         if options.max_width >= _ROOM_FOR_ONE_TABLE:
-            yield self._table(texts, list(_COUNTS))
+            yield self._table(texts, counts)
         else:
-            yield from (self._table(texts, ["nodes"]), "", self._table([], list(_COUNTS)[1:]))
+            yield from (self._table(texts, ["nodes"]), "", self._table([], counts[1:]))
 
     def _table(self, texts: Sequence[str], counts: list[str]) -> Table:
         result = table("task", *texts, right=[_COUNTS[key] for key in counts])

@@ -2,28 +2,33 @@
 
 import dataclasses
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from engine.data import structural
 from engine.data.datasets.named import SOURCES
-from engine.data.graph import UNLABELLED, Dataset, Graph, Times
+from engine.data.feature_checks import Caution, cautions
+from engine.data.graph import UNLABELLED, Dataset, Graph
 from engine.data.imported import check_name, save_imported
-from engine.data.importing import features
 from engine.data.importing.column_uses import UNUSED
-from engine.data.importing.edges import Ends, is_edge_header, read_edges
-from engine.data.importing.features import NamedMatrix
-from engine.data.importing.files import read_bytes
-from engine.data.importing.formats import is_graphml, read_graphml, read_table
-from engine.data.importing.labels import read_labels
-from engine.data.importing.nodes import NodeTable, find_columns, is_node_header
+from engine.data.importing.edges import Edges, Ends, read_edges
+from engine.data.importing.feature_files import read_sources
+from engine.data.importing.features import read_features
+from engine.data.importing.labels import alike_labels, read_labels
+from engine.data.importing.leaks import revealing_cells
+from engine.data.importing.matrix import NamedMatrix
+from engine.data.importing.meanings import NodeRows, read_meanings
+from engine.data.importing.nodes import find_columns
+from engine.data.importing.nodes_in_edges import nodes_in_edges
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, preview
-from engine.data.importing.times import read_times
+from engine.data.importing.table import preview
+from engine.data.importing.tables import read_tables
+from engine.data.importing.times import with_edge_times
 from engine.data.info import describe_dataset
-from engine.errors import EngineError, UsageError
+from engine.data.nearest import check_nearest, nearest_graph
+from engine.data.preparation.steps import Preparation
+from engine.errors import DataError, EngineError, UsageError
 
 _MIN_CLASS_SIZE = 3
 
@@ -34,6 +39,12 @@ class Imported:
 
     dataset: Dataset
     notes: list[str]
+
+    def described(self, name: str) -> dict[str, Any]:
+        """Return the graph's description, all `notes`, and those of them that are `warnings`."""
+        warnings = [note for note in self.notes if isinstance(note, Caution)]
+        told = {"notes": self.notes, "warnings": warnings}
+        return {"name": name, **describe_dataset(self.dataset), **told}
 
 
 def import_graph(name: str, request: Request, replace: bool = False) -> Imported:
@@ -50,9 +61,13 @@ def preview_import(name: str, request: Request, replace: bool = False) -> dict[s
     `columns` has the use of each column. Then there is the `error` that would stop the import, or
     else the graph's description and the `notes`. Before an error, an undecided use is None.
     """
-    request = dataclasses.replace(request)
+    encoder, request = request.encoder, dataclasses.replace(request, encoder=None)
     try:
         imported = _read(request)
+        if encoder:
+            imported.notes.append(
+                f"This preview hashes the text. The import embeds it with {encoder}."
+            )
     except EngineError as error:
         return {"name": name, "columns": request.uses.described(None), "error": str(error)}
     found = {"name": name, "columns": request.uses.described(UNUSED), "notes": imported.notes}
@@ -60,7 +75,7 @@ def preview_import(name: str, request: Request, replace: bool = False) -> dict[s
         _check_name(name, replace)
     except UsageError as error:
         return found | {"error": str(error)}
-    return found | describe_dataset(imported.dataset) | {"error": None}
+    return found | imported.described(name) | {"error": None}
 
 
 def _check_name(name: str, replace: bool) -> None:
@@ -77,61 +92,81 @@ def read_graph(request: Request) -> Imported:
 
 def _read(request: Request) -> Imported:
     notes: list[str] = []
-    node_table, edge_table = _tables(request, notes)
-    request.uses.note("nodes", node_table, {})
-    request.uses.note("edges", edge_table, {})
-    nodes = find_columns(node_table, request, edge_table.columns, notes)
+    if request.knn is not None and request.files("edges"):
+        raise UsageError("--knn makes the edges of a table that has none. Drop it, or --edges.")
+    tables = read_tables(request, notes)
+    for role, each in (("nodes", tables.nodes), ("edges", tables.edges)):
+        if each:
+            request.uses.note(role, each[0], {})
+    if tables.nodes:
+        ends = [column for table in tables.edges for column in table.columns]
+        nodes = find_columns(tables.nodes, request, ends, notes)
+        del ends
+    else:
+        nodes = nodes_in_edges(tables.edges, request, notes)
     labels, class_names = read_labels(nodes.table, nodes.label, request, notes)
-    ends, ids = read_edges(edge_table, nodes.ids, request, notes)
-    del edge_table
+    edges = read_edges(tables.edges, nodes.ids, request, notes)
+    tables.edges.clear()
+    if request.knn is not None:
+        check_nearest(request.knn, len(edges.ids))
 
-    block = features.read_features(nodes, ids, labels, request, notes)
-    _note_features(block, notes)
-    graph = Graph.from_edges(ends[0], ends[1], block.matrix)
-    labels = np.pad(labels, (0, len(ids) - len(labels)), constant_values=UNLABELLED)
-    time = _times(nodes, len(ids), request, notes)
-    names = ids.to_pylist(), block.names or None
-    dataset = Dataset(graph, labels, class_names, time, *names, listed_features=block.listed)
-    notes += _edge_notes(ends, graph) + _class_notes(dataset) + request.unused_notes()
-    return Imported(dataset, notes)
-
-
-def _tables(request: Request, notes: list[str]) -> tuple[Table, Table]:
-    nodes = edges = None
-    if is_graphml(edge_content := read_bytes(request.edges)):
-        nodes, edges = read_graphml(request.edges, edge_content)
-    if request.nodes and not (edges is not None and request.nodes == request.edges):
-        if is_graphml(content := read_bytes(request.nodes)):
-            nodes, _ = read_graphml(request.nodes, content)
-        else:
-            is_header = partial(is_node_header, request)
-            nodes = read_table(request.nodes, content, request, is_header, notes, request.no_labels)
-    if nodes is None:
-        raise UsageError(f"{request.edges} holds only edges. Give the nodes' labels: --nodes FILE.")
-    if edges is None:
-        is_header = partial(is_edge_header, request, nodes)
-        edges = read_table(request.edges, edge_content, request, is_header, notes)
-    return nodes, edges
+    own, file = read_sources(nodes, edges.ids, tables.matrix, request, notes)
+    meanings = read_meanings([each for each in (own, file) if isinstance(each, NodeRows)], request)
+    block, prepared = read_features(nodes, own, file, labels, request, notes).prepared()
+    labels = np.pad(labels, (0, len(edges.ids) - len(labels)), constant_values=UNLABELLED)
+    graph = _linked(edges, block, request, notes)
+    meanings |= with_edge_times(graph, edges.ends, edges.times, meanings.get("time"), notes)
+    dataset = Dataset(
+        graph,
+        labels,
+        class_names,
+        node_ids=edges.ids.to_pylist(),
+        feature_names=block.names or None,
+        listed_features=block.listed,
+        **meanings,
+        **prepared,
+    )
+    notes += _feature_notes(dataset, block) + _time_notes(dataset) + alike_labels(class_names)
+    return Imported(dataset, notes + _class_notes(dataset) + request.unused_notes())
 
 
-def _note_features(block: NamedMatrix, notes: list[str]) -> None:
+def _linked(edges: Edges, block: NamedMatrix, request: Request, notes: list[str]) -> Graph:
+    if request.knn is not None:
+        notes.append(f"The edges are derived: each node is linked to the {request.knn} most alike.")
+        return nearest_graph(block.matrix, request.knn)
+    graph = Graph.from_edges(edges.ends[0], edges.ends[1], block.matrix)
+    if request.files("edges"):
+        notes += _edge_notes(edges.ends, graph)
+    elif graph.feature_count:
+        notes.append("There are no edges. --knn 5 links each node to the five most alike.")
+    else:
+        raise UsageError("The table gives no features and no edges. Add --prepare or --edges FILE.")
+    return graph
+
+
+def _feature_notes(dataset: Dataset, block: NamedMatrix) -> list[str]:
     if not block.matrix.shape[1]:
-        notes.append(f"No features: each task computes {structural.WIDTH} structural ones.")
-    elif block.names:
-        notes.append(f"Features: {preview(block.names)}.")
-    features.note_scale(block.matrix, notes)
+        return [f"No features: each task computes {structural.WIDTH} structural ones."]
+    if not dataset.preparation:
+        notes = [f"Features: {preview(block.names)}."] if block.names else []
+        return notes + cautions(dataset.graph.features, dataset.labels, block.title)
+    by_summary, revealing = dict[str, list[str]](), list[str]()
+    for step in Preparation(**dataset.preparation).steps:
+        by_summary.setdefault(step.summary(), []).append(step.column)
+        if step.kind != "number":
+            cells = dataset.cells[step.column].combine_chunks()
+            revealing += revealing_cells(step.column, cells, dataset.labels, dataset.class_names)
+    notes = [f"Prepared {preview(names)}: {summary}." for summary, names in by_summary.items()]
+    labels = np.full(len(dataset.labels), UNLABELLED) if revealing else dataset.labels
+    return notes + revealing + cautions(dataset.graph.features, labels, block.title)
 
 
-def _times(nodes: NodeTable, count: int, request: Request, notes: list[str]) -> Times | None:
-    if nodes.time is None:
-        return None
-    time = read_times(nodes.table, nodes.time, request)
-    if added := count - len(time):
-        gap = np.datetime64("NaT", "s") if time.dtype.kind == "M" else np.nan
-        time = np.concatenate([time, np.full(added, gap)])
-    if undated := np.count_nonzero(np.isnan(time)):
-        notes.append(f"Nodes without a time: {undated:,}, never scored under --protocol time.")
-    return time
+def _time_notes(dataset: Dataset) -> list[str]:
+    if dataset.time is None or not (undated := np.count_nonzero(np.isnan(dataset.time))):
+        return []
+    if undated == len(dataset.time):
+        raise DataError("The column holds no time in any row. Check --time and --edge-time.")
+    return [f"Nodes without a time: {undated:,}, never scored under --protocol time."]
 
 
 def _edge_notes(ends: Ends, graph: Graph) -> list[str]:

@@ -2,15 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from engine.data.graph import Times
 from engine.data.importing.lookup import positions_of_many
-from engine.data.importing.nodes import has_word_above_numbers, id_column
+from engine.data.importing.nodes import has_word_above_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.table import (
     Table,
@@ -19,11 +22,13 @@ from engine.data.importing.table import (
     is_position,
     matches,
     name_key,
+    name_keys,
     positions,
     preview,
     quoted,
     without_point_zero,
 )
+from engine.data.importing.times import joined_times, read_times
 from engine.errors import DataError, UsageError
 
 Ends = NDArray[np.int32]
@@ -32,45 +37,84 @@ Ends = NDArray[np.int32]
 _END_NAMES = {
     *(("source", "target"), ("source", "destination"), ("src", "dst"), ("src", "dest")),
     *(("src", "tgt"), ("from", "to"), ("head", "tail"), ("citing", "cited"), ("u", "v")),
-    *(("node1", "node2"), ("id1", "id2"), ("nodea", "nodeb")),
+    *(("node1", "node2"), ("id1", "id2"), ("nodea", "nodeb"), ("start", "end")),
 }
 _MAX_HEADER_ROWS = 5
 _MAX_COLUMNS_SEARCHED = 100
 _UNKNOWN_ADVICE = "or pass --unknown drop to skip such edges, or --unknown add to keep them"
 
 
-def is_edge_header(request: Request, nodes: Table, cells: list[str]) -> bool:
-    """Return whether the row `cells` is the edge table's header. `nodes` is the node table."""
+def is_edge_header(request: Request, ids: Texts, cells: list[str]) -> bool:
+    """Return whether the row `cells` is the edge table's header. `ids` are those of the nodes."""
     named = [c for c in (request.source, request.target) if c and not is_position(c)]
     if named:
-        return set(map(name_key, named)) <= set(map(name_key, cells))
+        return set(map(name_key, named)) <= name_keys(cells)
     if not (usual := _usual_ends(cells)):
         return False
     # In a graph of words or letters, `from,to` and `u,v` are edges.
     ends = pa.array([cells[column] for column in usual[0]])
-    return not all(positions(ends, nodes.columns[id_column(nodes, request)]) >= 0)
+    return not all(positions(ends, ids) >= 0)
 
 
 def _usual_ends(names: list[str]) -> list[tuple[int, int]]:
+    # Neo4j writes the ends as :START_ID(Part) and :END_ID(Part).
+    names = [re.sub(r"^.*:((?:START|END)_ID)(\(.*\))?$", r"\1", name) for name in names]
     keys = [re.sub(r"(?<=.)(nodeid|node|id)$", "", name_key(name)) for name in names]
     pairs = permutations(range(min(len(keys), _MAX_COLUMNS_SEARCHED)), 2)
-    return [(a, b) for a, b in pairs if (keys[a], keys[b]) in _END_NAMES]
+    usual = [(a, b) for a, b in pairs if (keys[a], keys[b]) in _END_NAMES]
+    # Beside another pair, columns named start and end are times.
+    return [(a, b) for a, b in usual if keys[a] != "start"] or usual
 
 
-def read_edges(table: Table, ids: Texts, request: Request, notes: list[str]) -> tuple[Ends, Texts]:
-    """Return the edges as indices into the node ids, of shape [2, edges], and those ids.
+class Edges(NamedTuple):
+    """Edges as indices into `ids`, and their times if `--edge-time` is given."""
+
+    ends: Ends
+    ids: Texts
+    times: Times | None
+
+
+def read_edges(tables: Sequence[Table], ids: Texts, request: Request, notes: list[str]) -> Edges:
+    """Return the edges of all `tables` among the nodes `ids`.
 
     With `--unknown add`, the returned ids are `ids` followed by those that only the edges name.
     """
-    columns = _end_columns(table, request)
-    if len(table.columns) > 2:
+    parts, times = [np.zeros((2, 0), np.int32)], []
+    for table in tables:
+        table, columns, time = _find_columns(table, ids, request, notes)
+        ends, ids = _look_up(table, columns, ids, request, notes)
+        kept = (ends >= 0).all(axis=0)
+        parts.append(ends if kept.all() else ends[:, kept])
+        if time is not None:
+            times.append(read_times(table, time, request)[kept])
+    ends = parts[1] if len(parts) == 2 else np.hstack(parts)
+    return Edges(ends, ids, joined_times(times, "--edge-time") if times else None)
+
+
+def _find_columns(
+    table: Table, ids: Texts, request: Request, notes: list[str]
+) -> tuple[Table, tuple[int, int], int | None]:
+    """Return `table` without its header, and the indices of the ends and of the time."""
+    columns = end_columns(table, request)
+    time = table.find(wanted, "--edge-time") if (wanted := request.use("edge_time")) else None
+    if time in columns:
+        raise UsageError(f"--edge-time names an end of the edges in {table.path}. Name the time.")
+    if len(table.columns) > 2 + (time is not None):
         notes.append(
             f"{table.path.name}: edges go from {table.title(columns[0])} to "
             f"{table.title(columns[1])}. The other columns, weights too, are not used."
         )
     if table.names is None:
         table = _below_unknown_header(table, columns, ids, notes)
-    request.uses.note("edges", table, dict(zip(columns, ("source", "target"), strict=True)))
+    uses = dict(zip((*columns, time), ("source", "target", "edge time"), strict=True))
+    request.uses.note("edges", table, {c: use for c, use in uses.items() if c is not None})
+    return table, columns, time
+
+
+def _look_up(
+    table: Table, columns: tuple[int, int], ids: Texts, request: Request, notes: list[str]
+) -> tuple[Ends, Texts]:
+    """Return the edges, in which an end that is no node is -1, and the ids that they index."""
     for column in columns:
         if (empty := is_empty(table.columns[column])).any():
             problem = f"{table.title(column)} is empty. Give the edge both ends, or delete it"
@@ -102,12 +146,13 @@ def read_edges(table: Table, ids: Texts, request: Request, notes: list[str]) -> 
     notes.append(
         f"{found} Their edges ({np.count_nonzero(~kept):,}) are dropped; --unknown add keeps them."
     )
-    return ends[:, kept], ids
+    return ends, ids
 
 
-def _end_columns(table: Table, request: Request) -> tuple[int, int]:
-    if request.source and request.target:
-        ends = table.find(request.source, "--source"), table.find(request.target, "--target")
+def end_columns(table: Table, request: Request) -> tuple[int, int]:
+    """Return the indices of the columns that hold the two ends of each edge."""
+    if (source := request.use("source")) and (target := request.use("target")):
+        ends = table.find(source, "--source"), table.find(target, "--target")
         if ends[0] == ends[1]:
             raise UsageError("--source and --target name the same column. Name two.")
         return ends
@@ -115,8 +160,9 @@ def _end_columns(table: Table, request: Request) -> tuple[int, int]:
         raise UsageError("Give both --source and --target, or neither.")
     if len(usual := _usual_ends(table.names or [])) == 1:
         return usual[0]
-    if len(table.columns) == 2:
-        return 0, 1
+    time = table.find(request.edge_time, "--edge-time") if request.edge_time else None
+    if len(others := [column for column in range(len(table.columns)) if column != time]) == 2:
+        return others[0], others[1]
     first_row = f", {table.where(0)}: {preview(table.row(0), 12)}"
     shown = f": its columns are {preview(table.names, 12)}" if table.names else first_row
     raise DataError(

@@ -1,6 +1,7 @@
 """Read the label column: the classes, their order, and the unlabelled nodes."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from engine.data.importing.table import NO_VALUE, Table, is_empty, preview, quot
 from engine.errors import DataError, UsageError, unknown
 
 MAX_CLASSES = 10_000
+_NO_CLASS = ("unknown", "unlabelled", "unlabeled", "missing", "tbd")
 _WHOLE = r"-?[0-9]{1,18}"
 
 
@@ -43,7 +45,7 @@ def read_labels(
             notes.append(
                 f"--unlabelled had no effect on {preview(unseen)}: no node has that label."
             )
-    names = _in_order(set(written) - absent, request.use("class_order"))
+    names = in_order(set(written) - absent, request.use("class_order"))
     if not 0 < len(names) <= MAX_CLASSES:
         raise DataError(
             f"{table.path} has {len(names):,} different labels in {table.title(column)}, and a "
@@ -55,10 +57,25 @@ def read_labels(
     if count := np.count_nonzero(labels == UNLABELLED):
         marks = preview(sorted(absent & set(written)))
         notes.append(f"Nodes without a label ({marks}): {count:,}, kept and never scored.")
-    folded = Counter(name.casefold() for name in names)
-    if alike := [name for name in names if folded[name.casefold()] > 1]:
-        notes.append(f"Labels that differ only in case are separate classes: {preview(alike)}.")
+    if request.unlabelled is None and (vague := [n for n in names if n.lower() in _NO_CLASS]):
+        notes.append(
+            f"The label {quoted(vague[0])} is a class. If it means that a node has none, add "
+            f"--unlabelled={vague[0]}."
+        )
     return labels, names
+
+
+def alike_labels(names: Sequence[str]) -> list[str]:
+    """Return a note on the classes whose names may be spellings of one name."""
+    keys = [
+        " ".join(unicodedata.normalize("NFKC", n).casefold().split()).rstrip(".。") for n in names
+    ]
+    counts = Counter(keys)
+    alike = [name for name, key in zip(names, keys, strict=True) if counts[key] > 1]
+    in_case = len({name.casefold() for name in alike}) == sum(n > 1 for n in counts.values())
+    how = "case" if in_case else "case, spacing, a full stop or the width of letters"
+    note = f"Labels that differ only in {how} are separate classes: {preview(alike)}."
+    return [note] if alike else []
 
 
 def _means_missing(text: str) -> bool:
@@ -80,7 +97,7 @@ def _missing_marks(written: list[str]) -> tuple[set[str], str | None]:
     return absent | {"-1"}, "-1" if others <= {"0", "1"} else None
 
 
-def _in_order(names: set[str], first: Sequence[str]) -> list[str]:
+def in_order(names: set[str], first: Sequence[str]) -> list[str]:
     for name, count in Counter(first).items():
         if name not in names:
             choices = f"The classes are {preview(sorted(names), 20)}"

@@ -1,12 +1,15 @@
-"""Read the node table: find its header and its id, label and time columns, and check its rows."""
+"""Read the node table: find its header and its id and label columns, and check its rows."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow.compute as pc
 
-from engine.data.importing.formats import GRAPHML_NODE
+from engine.data.graph import Ids
+from engine.data.importing.formats.graphs import GRAPH_NODE
+from engine.data.importing.meanings import meaning_columns
 from engine.data.importing.numbers import NUMBER
 from engine.data.importing.request import Request
 from engine.data.importing.table import (
@@ -16,8 +19,10 @@ from engine.data.importing.table import (
     is_empty,
     is_missing,
     is_position,
+    joined,
     matches,
     name_key,
+    name_keys,
     positions,
     preview,
     quoted,
@@ -31,12 +36,17 @@ _LABEL_NAMES = ("label", "class", "target", "category")
 
 @dataclass(frozen=True)
 class NodeTable:
-    """A table with one row per node, and the indices of its id, label and time columns."""
+    """A table with one row per node, and the indices of the columns that are not features."""
 
     table: Table
     id: int
     label: int | None
-    time: int | None
+    meanings: dict[int, str] = field(default_factory=dict)
+    """The columns that hold the "times", the "domains" or the "split"."""
+    is_numbered: bool = False
+    """Whether the rows had no ids, and were numbered."""
+    is_from_edges: bool = False
+    """Whether the table was made from the edges' ends, so that it has no other column."""
 
     @property
     def ids(self) -> Texts:
@@ -44,10 +54,16 @@ class NodeTable:
         return self.table.columns[self.id]
 
     @property
-    def roles(self) -> dict[str, int]:
-        """The indices of the columns that hold the "ids", "labels" and "times", where present."""
-        columns = {"ids": self.id, "labels": self.label, "times": self.time}
-        return {role: column for role, column in columns.items() if column is not None}
+    def roles(self) -> dict[int, str]:
+        """The columns that hold the "ids" and the "labels", and those in `meanings`."""
+        label = {} if self.label is None else {self.label: "labels"}
+        return self.meanings | label | {self.id: "ids"}
+
+    def rows_of(self, ids: Texts) -> Ids:
+        """Return the row of each of `ids`, which begin with this table's, or -1 for the others."""
+        return np.pad(
+            np.arange(len(self.table)), (0, len(ids) - len(self.table)), constant_values=-1
+        )
 
     def key(self, column: int) -> str:
         """Return the `name_key` of `column`, or "" if it has no name other than a number."""
@@ -57,32 +73,38 @@ class NodeTable:
 
 def is_node_header(request: Request, cells: list[str]) -> bool:
     """Return whether the row `cells` holds a column name from `request`, or the usual names."""
-    keys = set(map(name_key, cells))
-    named = [c for c in (request.label, request.id, request.time) if c and not is_position(c)]
+    keys = name_keys(cells)
+    given = request.label, request.id, request.time, *request.text, *request.categorical
+    named = [column for column in given if column and not is_position(column)]
     if request.header is False:
         return False
     if named:
-        is_wide = sum(map(bool, cells)) > 1 or request.no_labels
+        is_wide = sum(map(bool, cells)) > 1 or len(cells) == 1
         return is_wide and any(name_key(name) in keys for name in named)
     has_label = request.no_labels or not keys.isdisjoint(_LABEL_NAMES)
-    return has_label and not keys.isdisjoint(ID_NAMES)
+    has_id = not keys.isdisjoint(ID_NAMES) or any(map(_is_neo4j_id, cells))
+    return has_label and (has_id or request.no_ids or (len(cells) == 1 and not request.no_labels))
+
+
+def _is_neo4j_id(name: str) -> bool:
+    return re.fullmatch(r".*:ID(\(.*\))?", name) is not None
 
 
 def find_columns(
-    table: Table, request: Request, edge_ends: Sequence[Texts], notes: list[str]
+    tables: Sequence[Table], request: Request, edge_ends: Sequence[Texts], notes: list[str]
 ) -> NodeTable:
-    """Return `table` with its id, label and time columns identified, and one row per node.
+    """Return the rows of all `tables`, one per node, with the id and label columns identified.
 
-    `edge_ends` are the edge table's columns. A first row whose id occurs there is not a header.
+    `edge_ends` are the edge tables' columns. A first row whose id occurs there is not a header.
     """
-    if table.separator:
-        request.use("header")
-    if table.names is None and _begins_with_header(table, request, edge_ends):
-        notes.append(f"{table.path.name}: took {table.where(0)} as the header.")
-        table = table.below_header(0)
-    id_, width = id_column(table, request), len(table.columns)
+    if request.no_ids and request.id:
+        raise UsageError("Give --id or --no-ids, not both.")
+    is_labels_only = len(tables[0].columns) == 1 and not (request.no_labels or request.id)
+    has_ids = not (request.no_ids or is_labels_only)
+    table = joined([_below_header(each, request, edge_ends, has_ids, notes) for each in tables])
+    width, id_ = len(table.columns), id_column(table, request) if has_ids else len(table.columns)
     request.uses.note("nodes", table, {id_: "id"})
-    if request.label is None and width != 2 and not request.no_labels:
+    if request.label is None and width != 1 + has_ids and not request.no_labels:
         known = f" Its columns are {preview(table.names, 12)}." if table.names else ""
         raise UsageError(
             f"Name the column of {table.path} that holds the class: --label.{known} If none does, "
@@ -90,36 +112,51 @@ def find_columns(
         )
     unnamed = None if request.no_labels else 1 - id_
     label = unnamed if request.label is None else table.find(request.label, "--label")
-    time = table.find(request.time, "--time") if request.time else None
-    for role, flag, column in (("ids", "--id", id_), ("times", "--time", time)):
-        if label is not None and label == column:
-            raise UsageError(
-                f"In {table.path}, {table.title(label)} cannot hold both the {role} and the "
-                f"labels. Columns count from 1; check --label and {flag}."
-            )
-    roles = {
-        column: use for column, use in ((time, "time"), (label, "class")) if column is not None
-    }
-    request.uses.change("nodes", roles)
+    if label == id_:
+        raise UsageError(
+            f"In {table.path}, {table.title(id_)} cannot hold both the ids and the labels. Columns "
+            "count from 1; check --label and --id, or add --no-ids if the rows have none."
+        )
+    request.uses.change("nodes", {} if label is None else {label: "class"})
+    meanings = meaning_columns("nodes", table, request, {id_: "ids", label: "labels"})
+    if not has_ids:
+        notes.append(f"The rows of {table.path.name} have no ids, so they are numbered from 0.")
+        return NodeTable(table.with_row_numbers(), id_, label, meanings, is_numbered=True)
     if (empty := is_empty(table.columns[id_])).any():
         raise table.error_at(
             int(empty.argmax()), f"{table.title(id_)} has no id. Fill it or check --id"
         )
-    _refuse_stray_rows(table, id_, edge_ends)
-    return NodeTable(without_repeats(table, id_, notes), id_, label, time)
+    return NodeTable(without_repeats(table, id_, request, notes), id_, label, meanings)
+
+
+def _below_header(
+    table: Table, request: Request, edge_ends: Sequence[Texts], has_ids: bool, notes: list[str]
+) -> Table:
+    if table.separator:
+        request.use("header")
+    if table.names is None and _begins_with_header(table, request, edge_ends, has_ids):
+        notes.append(f"{table.path.name}: took {table.where(0)} as the header.")
+        table = table.below_header(0)
+    # Without the label's name, no header was found. `Table.find` reports this later.
+    if has_ids and (not request.label or table.has(request.label)):
+        _refuse_stray_rows(table, id_column(table, request), edge_ends)
+    return table
 
 
 def id_column(table: Table, request: Request) -> int:
     """Return the index of the id column: `--id`, one named like `id`, or the first."""
     if request.id:
         return table.find(request.id, "--id")
-    if table.unit == GRAPHML_NODE:
+    if table.unit == GRAPH_NODE:
         return 0
     keys = [name_key(name) for name in table.names or []]
-    return next((keys.index(name) for name in ID_NAMES if name in keys), 0)
+    typed = (column for column, name in enumerate(table.names or []) if _is_neo4j_id(name))
+    return next(typed, next((keys.index(name) for name in ID_NAMES if name in keys), 0))
 
 
-def _begins_with_header(table: Table, request: Request, edge_ends: Sequence[Texts]) -> bool:
+def _begins_with_header(
+    table: Table, request: Request, edge_ends: Sequence[Texts], has_ids: bool
+) -> bool:
     if request.header and len(table) == 1:
         raise DataError(
             f"{table.path} has a header, but no rows. Check the file, or drop --header."
@@ -131,9 +168,11 @@ def _begins_with_header(table: Table, request: Request, edge_ends: Sequence[Text
         return False  # No line has that name. `Table.find` reports this later.
     id_ = table.find(request.id or "1", "--id")
     label = table.find(request.label or "last", "--label")
-    if _is_named_in(edge_ends, table.columns[id_][:1]):
+    if has_ids and _is_named_in(edge_ends, table.columns[id_][:1]):
         return False
-    if name_key(first[id_]) in ("", *ID_NAMES) or any(map(has_word_above_numbers, table.columns)):
+    if (has_ids and name_key(first[id_]) in ("", *ID_NAMES)) or any(
+        map(has_word_above_numbers, table.columns)
+    ):
         return True
     if matches(table.columns[id_][:1], NUMBER)[0]:
         return False
@@ -141,7 +180,8 @@ def _begins_with_header(table: Table, request: Request, edge_ends: Sequence[Text
         return False
     raise table.error_at(
         0,
-        f"{preview(first)} may be the header, or a node without edges. Add --header or --no-header",
+        f"{preview(first)} may be the header, or a node{' without edges' * has_ids}. Add --header "
+        "or --no-header",
     )
 
 
@@ -175,15 +215,17 @@ def _refuse_stray_rows(table: Table, id_: int, edge_ends: Sequence[Texts]) -> No
             raise table.error_at(row, f"{first} has no edge, and may begin {what}")
 
 
-def without_repeats(table: Table, id_: int, notes: list[str]) -> Table:
+def without_repeats(table: Table, id_: int, request: Request, notes: list[str]) -> Table:
     """Return `table` without duplicate rows. Refuse two different rows that have one id."""
+    ignored = {table.find(each, "--ignore") for each in request.ignore if table.has(each)}
+    ignored -= {table.find(c, "--label") for c in [request.label] if c and table.has(c)}
     first = positions(table.columns[id_], table.columns[id_])
     is_new = first == np.arange(len(table))
     if not len(later := np.flatnonzero(~is_new)):
         return table
     for index, column in enumerate(table.columns):
         differs = as_mask(pc.not_equal(column.take(later), column.take(first[later])))
-        if differs.any():
+        if differs.any() and index not in ignored:
             row = int(later[differs.argmax()])
             raise table.error_at(
                 row,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, Texts, is_missing, matches, quoted
+from engine.data.importing.table import Mask, Table, Texts, is_missing, matches, quoted
 
 _GAP = "[ \u00a0\u202f'’]"
 
@@ -22,7 +23,7 @@ def _number(decimal: str, thousands: str) -> str:
 _NUMBERS = {"point": _number(".", ","), "comma": _number(",", ".")}
 NUMBER = "|".join(_NUMBERS.values())
 # Values such as 5 % or $3 count as numeric, so that their column is reported and not skipped.
-_NUMBER_LIKE = rf"[(\p{{Sc}} -]*({NUMBER})[)%\p{{Sc}} -]*|(?i:[-+]?inf(inity)?)"
+_NUMBER_LIKE = rf"[(\p{{Sc}}\pZ-]*({NUMBER})[)%\p{{Sc}}\pZ-]*|(?i:[-+]?inf(inity)?)"
 
 
 def is_numeric(texts: Texts) -> bool:
@@ -75,17 +76,55 @@ def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
 
 
 def _read(table: Table, column: int, decimal: str, advice: str) -> NDArray[np.float64]:
-    encoded = table.columns[column].dictionary_encode()
-    texts, rows = encoded.dictionary, encoded.indices.to_numpy()
-    missing = is_missing(texts)
-    if (wrong := ~missing & ~matches(texts, _NUMBERS[decimal])).any():
-        row = int(wrong[rows].argmax())
-        kind = f" with a decimal {decimal}" if matches(texts, NUMBER)[rows[row]] else ""
+    values, wrong = parse_numbers(table.columns[column], decimal)
+    if wrong.any():
+        row = int(wrong.argmax())
+        kind = f" with a decimal {decimal}" if matches(table.columns[column], NUMBER)[row] else ""
         cell = f"{quoted(table.cell(row, column))} in {table.title(column)}"
+        if table.cell(row, column) != without_units(table.columns[column][row:][:1])[0].as_py():
+            advice = "Add --prepare, which reads prices and percentages, or remove the sign"
         raise table.error_at(row, f"{cell} is not a plain number{kind}. {advice}")
-    texts = pc.if_else(pa.array(missing), "nan", pc.utf8_lower(texts))
+    return values
+
+
+def parse_numbers(cells: Texts, decimal: str) -> tuple[NDArray[np.float64], Mask]:
+    """Return the numbers in `cells` with NaN for a gap, and which cells are not numbers."""
+    encoded = cells.dictionary_encode()
+    texts, rows = encoded.dictionary, encoded.indices.to_numpy()
+    valid = matches(texts, _NUMBERS[decimal])
+    wrong = ~valid & ~is_missing(texts)
+    texts = pc.if_else(pa.array(valid), pc.utf8_lower(texts), "nan")
     thousands = "," if decimal == "point" else r"\."
     rewritten = {f"{thousands}|{_GAP}": "", ",": ".", "−": "-", "true": "1", "false": "0"}
     for pattern, replacement in rewritten.items():
         texts = pc.replace_substring_regex(texts, pattern, replacement)
-    return pc.cast(texts, pa.float64()).to_numpy()[rows]
+    return pc.cast(texts, pa.float64()).to_numpy()[rows], wrong[rows]
+
+
+def without_units(cells: Texts) -> Texts:
+    """Return `cells` with $19.99 as 19.99, an accountant's (5) as -5, and 12% as 12e-2."""
+    if not pc.any(pc.match_substring_regex(cells, r"[%(\p{Sc}]")).as_py():
+        return cells
+    rewritten = {r"\pZ*\p{Sc}\pZ*": "", r"^\(([\d.,]+%?)\)$": r"-\1", r"(\d)\pZ*%$": r"\1e-2"}
+    for pattern, replacement in rewritten.items():
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
+
+
+def read_amounts(
+    table: Table, columns: Sequence[int], request: Request, advice: str
+) -> list[NDArray[np.float64]]:
+    """Return `columns` as `read_numbers` does, where cells may be prices or percentages."""
+    plain = list(table.columns)
+    for column in columns:
+        if (amounts := without_units(cells := plain[column])) is cells:
+            continue
+        signs = pc.extract_regex(cells, r"(?P<sign>\p{Sc})").drop_null().field("sign")
+        if len(currencies := pc.unique(signs).to_pylist()) > 1:
+            raise table.error_at(
+                pc.index(pc.match_substring(cells, currencies[1]), True).as_py(),
+                f"{table.title(column)} has amounts in both {currencies[0]} and {currencies[1]}. "
+                "Convert them to one currency",
+            )
+        plain[column] = amounts
+    return read_numbers(replace(table, columns=plain), columns, request, advice)

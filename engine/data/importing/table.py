@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,17 +39,24 @@ class Table:
     """The separator of a text file. It is empty for other formats."""
     typed: frozenset[int] = frozenset()
     """The columns that the file stored as numbers. Their text always has a decimal point."""
+    files: tuple[tuple[int, Path], ...] = ()
+    """If several files were joined: what is added to each file's locations, and its path."""
 
     def __len__(self) -> int:
         return len(self.locations)
 
     def where(self, row: int) -> str:
         """Return the location of `row` in the file, such as "line 12"."""
-        return f"{self.unit} {self.locations[row]:,}"
+        location = self.locations[row]
+        for offset, path in reversed(self.files):
+            if location > offset:
+                return f"{self.unit} {location - offset:,} of {path.name}"
+        return f"{self.unit} {location:,}"
 
     def error_at(self, row: int, problem: str) -> DataError:
         """Return an error that reports `problem` with the file and the location of `row`."""
-        return DataError(f"{self.path}, {self.where(row)}: {problem}.")
+        place = f"On {self.where(row)}" if self.files else f"{self.path}, {self.where(row)}"
+        return DataError(f"{place}: {problem}.")
 
     def cell(self, row: int, column: int) -> str:
         """Return the text of one cell."""
@@ -63,6 +70,28 @@ class Table:
         """Return how messages refer to `column`: by its name, or else by its number from 1."""
         name = self.names[column] if self.names else ""
         return f"column {quoted(name) if name else column + 1}"
+
+    def name(self, column: int) -> str:
+        """Return the name of `column`, or else its number from 1."""
+        return (self.names[column] if self.names else "") or str(column + 1)
+
+    def has(self, wanted: str) -> bool:
+        """Return whether `find` would find the column `wanted`, or several of that name."""
+        if is_position(wanted):
+            return wanted.lower() == "last" or 0 < abs(int(wanted)) <= len(self.columns)
+        return any(form(n) == form(wanted) != "" for form in _FORMS for n in self.names or ())
+
+    def with_row_numbers(self) -> "Table":
+        """Return the table with a last column that counts its rows from 0."""
+        if self.separator and len(self.columns) == 1 and (np.diff(self.locations) > 1).any():
+            raise self.error_at(
+                int((np.diff(self.locations) > 1).argmax()) + 1,
+                "the line above is blank, so it is unclear which node this row is. Delete blank "
+                "lines, or write NA for a node that has no value",
+            )
+        numbers = pa.array(np.arange(len(self))).cast(pa.string())
+        names = self.names and [*self.names, "(row)"]
+        return replace(self, names=names, columns=[*self.columns, numbers])
 
     def filter(self, kept: Mask) -> "Table":
         """Return the table with only the rows where `kept`, of shape [rows], is true."""
@@ -91,14 +120,14 @@ class Table:
         spacing.
         """
         names, width = self.names or [], len(self.columns)
-        for form in (str.strip, name_key):
+        for form in _FORMS:
             found = [index for index, name in enumerate(names) if form(name) == form(wanted) != ""]
             if len(found) > 1:
                 raise UsageError(
                     f"{self.path} has {len(found)} columns named {wanted!r}. Give {flag} a "
                     f"number: {' or '.join(str(index + 1) for index in found)}."
                 )
-            if found and not (form is name_key and is_position(wanted)):
+            if found and (form is str.strip or not is_position(wanted)):
                 return found[0]
         number = -1 if wanted.lower() == "last" else int(wanted) if is_position(wanted) else 0
         if 0 < abs(number) <= width:
@@ -121,6 +150,59 @@ def is_position(wanted: str) -> bool:
 def name_key(name: str) -> str:
     """Return a column name in a form in which `Node ID`, `node_id` and `nodeId` are equal."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _untyped_key(name: str) -> str:
+    """Return the `name_key` of a header of Neo4j without its type, as `year` for `year:int`."""
+    return name_key(re.sub(r"(?<=.):\w+(\[\]|\(.*\))?$", "", name))
+
+
+_FORMS: tuple[Callable[[str], str], ...] = (str.strip, name_key, _untyped_key)
+
+
+def name_keys(cells: Iterable[str]) -> set[str]:
+    """Return each key by which a column with one of these headers can be asked for."""
+    return {form(cell) for cell in cells for form in (name_key, _untyped_key)}
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """Return the rows of all `tables`. Columns are matched by name, and absent ones are empty."""
+    if len(tables) == 1:
+        return tables[0]
+    keyed = [{_key_in(each, c): c for c in range(len(each.columns))} for each in tables]
+    for table, keys in zip(tables, keyed, strict=True):
+        is_alike = table.names and tables[0].names if table.names else keys == keyed[0]
+        if len(keys) < len(table.columns) or not is_alike:
+            raise DataError(
+                f"The columns of {table.path} cannot be matched with those of {tables[0].path}. "
+                "Give each file a header with distinct names, or the same columns."
+            )
+    names: dict[str, str] = {}
+    for table, keys in zip(tables, keyed, strict=True):
+        names |= {key: table.name(column) for key, column in keys.items() if key not in names}
+    pairs = list(zip(tables, keyed, strict=True))
+    columns = [
+        pa.concat_arrays(
+            [t.columns[own[key]] if key in own else pa.repeat("", len(t)) for t, own in pairs]
+        )
+        for key in names
+    ]
+    typed = (all(key not in own or own[key] in t.typed for t, own in pairs) for key in names)
+    offsets = np.cumsum([0, *(table.locations[-1] for table in tables[:-1])]).tolist()
+    return replace(
+        tables[0],
+        names=tables[0].names and [*names.values()],
+        columns=columns,
+        locations=np.concatenate([t.locations + o for t, o in zip(tables, offsets, strict=True)]),
+        # Semicolons in any file make 1.234 ambiguous.
+        separator=max((table.separator for table in tables), key=";".__eq__),
+        typed=frozenset(np.flatnonzero(list(typed)).tolist()),
+        files=tuple(zip(offsets, (table.path for table in tables), strict=True)),
+    )
+
+
+def _key_in(table: Table, column: int) -> str:
+    return name_key(table.name(column)) or table.name(column)
 
 
 def quoted(text: str) -> str:

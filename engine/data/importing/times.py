@@ -2,14 +2,16 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from engine.data.graph import Ids, Times
+from engine.data.graph import Graph, Ids, Times
 from engine.data.importing.numbers import NUMBER, read_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, is_missing, matches, quoted
+from engine.data.times import as_seconds, from_seconds, or_first_edge
 from engine.errors import DataError, UsageError
 
 _MONTH_AND_YEAR = r"(0?[1-9]|1[0-2])[./-]((?:19|20)\d\d)"
@@ -22,15 +24,14 @@ def read_times(table: Table, column: int, request: Request) -> Times:
     texts = table.columns[column]
     missing = is_missing(texts)
     if missing.all():
-        raise table.error_at(0, f"{table.title(column)} holds no time in any row. Check --time")
+        return np.full(len(table), np.nan)
     numbers, months = (matches(texts, form)[~missing].all() for form in (NUMBER, _MONTH_AND_YEAR))
     if request.date_format or months or not numbers:
         return _read_dates(table, column, request.use("date_format"))
     [times] = read_numbers(table, [column], request, "Correct it")
     if (endless := np.isinf(times)).any():
         raise table.error_at(int(endless.argmax()), "the time is too large a number. Correct it")
-    whole = (times % 1 == 0).all() and np.abs(times).max() < 2**63
-    return times.astype(np.int64) if whole else times
+    return from_seconds(times, dated=False)
 
 
 def _read_dates(table: Table, column: int, date_format: str | None) -> Times:
@@ -82,3 +83,31 @@ def _parse(texts: Any, form: str) -> Times:
     except (ValueError, re.error) as error:
         raise UsageError(f"Cannot use --date-format {form!r}: {error}.") from None
     return dates.dt.tz_localize(None).to_numpy().astype("datetime64[s]")
+
+
+def joined_times(parts: Sequence[Times], flags: str) -> Times:
+    """Return all `parts` in one array. Dates beside numbers are an error that names `flags`."""
+    dated = {part.dtype.kind == "M" for part in parts if not np.isnan(part).all()}
+    if len(dated) > 1:
+        raise DataError(f"Some times in {flags} are dates, and others numbers. Write them alike.")
+    if len(parts) == 1:
+        return parts[0]
+    return from_seconds(np.concatenate([as_seconds(part) for part in parts]), True in dated)
+
+
+def with_edge_times(
+    graph: Graph, ends: Any, times: Times | None, own: Times | None, notes: list[str]
+) -> dict[str, Any]:
+    """Return the `edge_time` of `graph`, and a `time` that is `own` or else the first edge's.
+
+    `ends`, of shape [2, edges], are the edges as the files list them, and `times` are theirs.
+    """
+    if times is None:
+        return {}
+    edge_time = graph.earliest(ends[0], ends[1], as_seconds(times))
+    both = times if own is None else joined_times([times, own], "--time and --edge-time")
+    seconds = np.full(graph.size, np.nan) if own is None else as_seconds(own)
+    if undated := np.count_nonzero(np.isnan(edge_time)) // 2:
+        notes.append(f"Edges without a time: {undated:,}. Each arrives with its later end.")
+    time = from_seconds(or_first_edge(seconds, graph, edge_time), both.dtype.kind == "M")
+    return {"time": time, "edge_time": edge_time}

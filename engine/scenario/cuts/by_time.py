@@ -1,5 +1,6 @@
 """Tasks that are periods of time, in which classes recur."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,11 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from engine.data.graph import UNLABELLED, Dataset, Times
-from engine.data.times import span_text
+from engine.data.times import as_seconds, span_text
 from engine.errors import UsageError
 from engine.scenario.cuts.base import Cut
 from engine.scenario.plan import Mask, Plan, task_of_nearest
-from engine.scenario.protocol import Protocol
+from engine.scenario.protocol import MOST_PERIODS, Protocol
 from engine.scenario.splits import split_each_task
 
 
@@ -27,14 +28,25 @@ class ByTime(Cut):
         if time is None or np.isnan(time[labels != UNLABELLED]).all():
             raise UsageError(
                 "The time setting needs a time for each node, and this graph has none. Import it "
-                "with --time COLUMN, add an array named time to its npz, or choose another "
-                "protocol."
+                "with --time or --edge-time, add an array named time to its npz, set data.time on "
+                "a Data, or choose another protocol."
             )
         assert protocol.periods
         undated = np.isnan(time)
         scored = ~undated & (labels != UNLABELLED)
         starts = period_starts(time[scored], protocol.periods)
         task_of = task_of_nearest(dataset.graph, np.searchsorted(starts, time, "right"), undated)
+
+        edges_before = None
+        if dataset.edge_time is not None:
+            if protocol.stream_batch:
+                raise UsageError(
+                    "An online run cannot bring in edges at their own times. Drop stream_batch, or "
+                    "import the graph with --time and without --edge-time."
+                )
+            edges_before = [*as_seconds(starts).tolist(), math.inf]
+            # A node with no time and no edge has not appeared, so it must not be in the first task.
+            task_of[undated & (dataset.graph.degrees == 0)] = len(starts)
 
         tasks = range(len(starts) + 1)
         members = {task: scored & (task_of == task) for task in tasks}
@@ -51,10 +63,11 @@ class ByTime(Cut):
             )
         if unlabelled := np.count_nonzero(~undated & ~scored):
             notes.append(f"Unlabelled nodes ({unlabelled:,}) arrive in their period, unscored.")
-        return Plan(classes, [], task_of, roles, periods, notes)
+        return Plan(classes, [], task_of, roles, periods, notes, edges_before=edges_before)
 
     def axes(self, protocol: Protocol, plan: Plan) -> dict[str, Any]:
-        return {"periods": plan.periods}
+        edges = {"edges_before": plan.edges_before[:-1]} if plan.edges_before else {}
+        return {"periods": plan.periods, **edges}
 
     def times(self, dataset: Dataset) -> Times | None:
         return dataset.time
@@ -72,11 +85,13 @@ class ByTime(Cut):
         return super().plan_new_nodes(dataset, is_old, protocol, seed)
 
 
-def period_starts(times: Times, periods: int | Sequence[int | float | str]) -> Times:
+def period_starts(times: Times, periods: int | str | Sequence[int | float | str]) -> Times:
     """Return the start of each period after the first. No period is left without a time."""
     values, counts = np.unique(times, return_counts=True)
     if isinstance(periods, int):
         return values[_even_cuts(counts, min(periods, len(values)))]
+    if isinstance(periods, str):
+        return _calendar_starts(values, periods)
 
     starts = np.array([_as_time(boundary, times) for boundary in periods])
     if any(earlier >= later for earlier, later in pairwise(starts)):
@@ -88,6 +103,29 @@ def period_starts(times: Times, periods: int | Sequence[int | float | str]) -> T
             f"Each boundary begins a new period, and the times are {span_text(times)}."
         )
     return starts
+
+
+def _calendar_starts(times: Times, unit: str) -> Times:
+    """Return the start of each year, month or week that has one of `times`, after the first."""
+    if times.dtype.kind == "M":
+        # NumPy's weeks begin on Thursday, and ISO 8601's on Monday.
+        shift = np.timedelta64(3 * (unit == "week"), "D")
+        floors = (times + shift).astype(f"datetime64[{unit[0].upper()}]").astype(
+            times.dtype
+        ) - shift
+    elif unit == "year" and 1000 <= times.min() <= times.max() < 10_000:
+        floors = np.floor(times).astype(times.dtype)
+    else:
+        raise UsageError(
+            f"periods={unit} needs dates, and this graph's times are {span_text(times)}. Give a "
+            "count or a list of boundaries, or import the times as dates."
+        )
+    if len(starts := np.unique(floors)) > MOST_PERIODS:
+        raise UsageError(
+            f"periods={unit} makes {len(starts):,} tasks, and the limit is {MOST_PERIODS}. Choose "
+            "longer periods."
+        )
+    return starts[1:]
 
 
 def _even_cuts(counts: np.ndarray, parts: int) -> list[int]:

@@ -24,7 +24,7 @@ class Job:
     named: Mapping[str, str] = field(default_factory=dict)
     """The choices of the field `name`, each with its description."""
     preview: tuple[str, ...] = ()
-    """The fields that a preview needs. Once they are filled, `--dry-run` follows each edit."""
+    """Once one of these fields is filled, `--dry-run` follows each edit."""
 
 
 _EXPERIMENT = ("name", "method", "dataset", "seeds", "set")
@@ -41,9 +41,9 @@ JOBS = {
         "Import a graph",
         "Import a graph from CSV and other files, with a preview of its columns",
         ("data", "import"),
-        ("name", "edges", "nodes", "label"),
+        ("name", "edges", "nodes", "label", "prepare"),
         key="I",
-        preview=("edges",),
+        preview=("edges", "nodes"),
     ),
     "experiment": Job(
         "Experiment",

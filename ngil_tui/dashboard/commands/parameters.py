@@ -1,9 +1,11 @@
 """Turn a command's flags into the fields of a form, and what is typed there into its words."""
 
+import os
 import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from engine.data.paths import typed_path
 from engine.errors import UsageError
 from ngil_tui.dashboard.commands.catalog import Job
 from store.references import label
@@ -85,6 +87,8 @@ def _is_list(parameter: Any) -> bool:
 
 
 def _split(key: str, text: str, parameter: Any) -> list[str]:
+    if parameter.metavar == "FILE" and os.path.exists(typed_path(text)):  # noqa: PTH110
+        return [text]
     try:
         return shlex.split(text) if _is_list(parameter) else [text]
     except ValueError:

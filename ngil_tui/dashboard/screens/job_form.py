@@ -55,7 +55,7 @@ class JobForm(FormScreen):
     def edited(self) -> None:
         values = self.values
         self.show_verdict(Text())
-        if self.job.preview and values.keys() >= set(self.job.preview):
+        if values.keys() & set(self.job.preview):
             if self._previewed != values:
                 self._previewed = values
                 self.dry_run(dict.fromkeys(self.command.missing(values), _STAND_IN) | values)

@@ -44,8 +44,8 @@ def test_the_example_in_the_docs_is_short_and_passes_every_check(ngil, write):
     assert {f["check"] for f in findings} == {"resume", "leak", "learn", "repeat", "seed", "budget"}
 
 
-def test_the_example_with_a_network_of_its_own_learns(ngil, write, quick):
-    run = ngil("run", "-m", write(NETWORK), *quick, "--epochs", "40", "--json").json
+def test_the_example_with_a_network_of_its_own_learns(ngil, write, small_npz):
+    run = ngil("run", "-m", write(NETWORK), "-d", small_npz, "--epochs", "40", "--json").json
     assert run["matrix"][0][0] > 80
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.data.importing.delimited import read_delimited
+from engine.data.importing.formats.delimited import read_delimited
 from engine.errors import DataError
 from tests.support.graphs import seeded
 from tests.support.importing import CLEAN, NODES, content_of, labels_of

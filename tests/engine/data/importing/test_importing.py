@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from engine.data.importing import delimited, files, formats, lookup
+from engine.data.importing import lookup
+from engine.data.importing.formats import delimited, files, tables
 from engine.errors import DataError, EngineError, UsageError
 from tests.support.graphs import seeded
 from tests.support.importing import CLEAN, EDGES, IDS, NODES, X, content_of, dense, parquet, saved
@@ -387,7 +388,7 @@ def test_graphml(read):
 
 
 def test_size_is_refused_before_unpacking(read, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_CELLS", 15)
+    monkeypatch.setattr(tables, "MAX_CELLS", 15)
     with pytest.raises(DataError, match="past the limit of 15 cells"):
         read(parquet(NODES))
     monkeypatch.setattr(files, "MAX_BYTES", 1000)

@@ -1,8 +1,6 @@
-"""Read tables from text, Parquet and GraphML files. The format is detected from the content."""
+"""Read a table from a text, Parquet or Excel file."""
 
-import io
-import re
-import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +8,38 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.data.importing import files
-from engine.data.importing.delimited import MAX_COLUMNS, IsHeader, read_delimited
+from engine.data.importing.formats import files
+from engine.data.importing.formats.delimited import MAX_COLUMNS, IsHeader, read_delimited
+from engine.data.importing.formats.unread import refuse_unread
+from engine.data.importing.formats.workbooks import is_workbook, read_sheet
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, Texts, trimmed
 from engine.errors import DataError
 
 MAX_CELLS = 500_000_000
-MAX_GRAPHML_BYTES = 500_000_000
-GRAPHML_NODE = "node"
-
-
-def is_graphml(content: bytes) -> bool:
-    """Return whether `content` begins like an XML document."""
-    return re.match(rb"(\xef\xbb\xbf)?\s*<(\?xml|!|graphml)", content) is not None
 
 
 def read_table(
     path: Path,
     content: bytes,
+    role: str,
     request: Request,
     is_header: IsHeader,
     notes: list[str],
     allow_one_column: bool = False,
 ) -> Table:
-    """Return the table in `content`, which is Parquet or delimited text.
+    """Return the table in `content`, which is Parquet, a workbook or delimited text.
 
-    `is_header` recognises the header row of a text file.
+    `role` says whether it holds nodes, edges or features. `is_header` recognises its header row.
     """
     if content.startswith(b"PAR1"):
         return _read_parquet(path, content, notes)
+    if is_workbook(content):
+        text = read_sheet(path, content, role)
+        return replace(
+            read_delimited(path, text, "tab", is_header, notes, allow_one_column), unit="row"
+        )
+    refuse_unread(path, content)
     text = files.decode(path, content, request.use("encoding"))
     return read_delimited(path, text, request.use("separator"), is_header, notes, allow_one_column)
 
@@ -79,45 +79,14 @@ def _holds_numbers(kind: Any) -> bool:
 
 
 def _as_texts(name: str, column: Any) -> list[tuple[str, Texts]]:
-    """Return a Parquet column as named text columns: one, or one for each entry of a vector."""
+    """Return a Parquet column as text: a named column for each entry of a vector, or else one."""
     try:
         if not pa.types.is_nested(column.type):
             return [(name, trimmed(column))]
         lengths = pc.unique(pc.list_value_length(column)).to_pylist()
         if len(lengths) != 1 or not 0 < (lengths[0] or 0) <= MAX_COLUMNS:
-            return []
+            entries = pc.binary_join(pc.cast(column, pa.list_(pa.string())), ", ")
+            return [(name, trimmed(pc.binary_join_element_wise("[", entries, "]", "")))]
         return [(f"{name}[{i}]", trimmed(pc.list_element(column, i))) for i in range(lengths[0])]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return []
-
-
-def read_graphml(path: Path, content: bytes) -> tuple[Table, Table]:
-    """Return the node table (ids, then a column for each attribute) and the edge table."""
-    import networkx as nx
-
-    if len(content) > MAX_GRAPHML_BYTES:
-        raise DataError(
-            f"{path} is over {MAX_GRAPHML_BYTES / 1e6:g} MB, the limit for GraphML. Save the "
-            "nodes and the edges as CSV files."
-        )
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            graph = nx.read_graphml(io.BytesIO(content), force_multigraph=True)
-    except (SyntaxError, nx.NetworkXError, ValueError, LookupError, TypeError) as error:
-        raise DataError(f"Cannot read {path} as GraphML: {error}. Export it again.") from None
-    if not graph:
-        raise DataError(f"{path} holds no nodes. Check that it is the right file.")
-
-    def texts(values: Any) -> Texts:
-        return trimmed(pa.array([str(value) for value in values], pa.string()))
-
-    defaults = graph.graph.get("node_default", {})
-    rows = [defaults | attributes for _, attributes in graph.nodes(data=True)]
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    columns = [texts(graph), *(texts(row.get(name, "") for row in rows) for name in names)]
-    textual = {name for row in rows for name, value in row.items() if isinstance(value, str)}
-    typed = frozenset(column for column, name in enumerate(names, 1) if name not in textual)
-    locations = np.arange(1, len(rows) + 1)
-    nodes = Table(path, ["", *names], columns, locations, GRAPHML_NODE, typed=typed)
-    ends = [texts(edge[end] for edge in graph.edges()) for end in (0, 1)]
-    return nodes, Table(path, ["source", "target"], ends, np.arange(1, len(ends[0]) + 1), "edge")

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from pathlib import Path
 
@@ -9,10 +10,18 @@ from engine.errors import DataError, UsageError
 
 MAX_BYTES = 2_000_000_000
 """This is below 2³¹, the largest offset in an Arrow text column."""
+MAX_PARSED_BYTES = 500_000_000
+
+
+def file_and_sheet(path: Path) -> tuple[Path, str | None]:
+    """Split `shop.xlsx#Products` into the file and the sheet. Any other path has no sheet."""
+    found = re.fullmatch(r"(?i)(.+\.xls[xm])#(.+)", path.name)
+    return (path.with_name(found[1]), found[2]) if found else (path, None)
 
 
 def read_bytes(path: Path) -> bytes:
     """Return the content of `path`, decompressed if it is gzipped."""
+    path, _ = file_and_sheet(path)
     try:
         _check_size(path, path.stat().st_size)
         with path.open("rb") as file:
@@ -44,6 +53,15 @@ def _check_size(path: Path, size: int, otherwise: str = "") -> None:
         raise DataError(
             f"{path} holds more than the limit of {MAX_BYTES / 1e9:g} GB unpacked{otherwise}. "
             "Use a part of the graph, or save it as an npz file."
+        )
+
+
+def check_parsed_size(path: Path, size: int, form: str) -> None:
+    """Refuse a file that is too large for a format that is parsed into Python objects."""
+    if size > MAX_PARSED_BYTES:
+        raise DataError(
+            f"{path} is over {MAX_PARSED_BYTES / 1e6:g} MB unpacked, the limit for {form}. Save "
+            "the nodes and the edges as CSV files."
         )
 
 

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from engine.data.graph import Ids
-from engine.data.importing.files import MAX_BYTES
+from engine.data.importing.formats.files import MAX_BYTES
 from engine.data.importing.table import Table, as_mask, is_empty, matches, quoted, trimmed
 from engine.errors import DataError, UsageError
 

@@ -1,6 +1,7 @@
 """Match another graph's feature columns to those that a model learnt from."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,6 +11,10 @@ from engine.errors import DataError
 
 _ABSENT = -1
 _NAMES_SHOWN = 5
+_NOT_PREPARED = (
+    "the model's were prepared from a table's columns. Import the table with --prepare, which "
+    "keeps its columns for the model"
+)
 
 
 @dataclass(frozen=True)
@@ -21,29 +26,70 @@ class Columns:
     names: list[str] | None
     listed: bool
     """Whether each node came with a list of its features, so that an unlisted one is zero."""
+    preparation: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Columns":
         """Return the columns of `dataset`."""
-        return cls(dataset.graph.feature_count, dataset.feature_names, dataset.listed_features)
+        width, names = dataset.graph.feature_count, dataset.feature_names
+        return cls(width, names, dataset.listed_features, dataset.preparation)
 
     def fit(self, dataset: Dataset, name: str, notes: list[str]) -> Dataset:
         """Return `dataset` with these columns, or raise a `DataError` that says how they differ.
 
         `name` is what messages call the data set, and remarks are appended to `notes`.
         """
-        theirs = Columns.of(dataset)
+        theirs, given = Columns.of(dataset), dataset.graph.features
         try:
-            indices = self._indices(theirs)
-            if len(indices) == self.count and (indices == np.arange(self.count)).all():
-                if bool(self.names) != bool(theirs.names):
-                    notes.append("Features are matched by position, as only one graph names them.")
-                return dataset
-            features = _moved(dataset.graph.features, indices, self.count, notes)
+            # Unnamed features of the right width can only have been prepared by the user.
+            if self.preparation == theirs.preparation or not theirs.names:
+                features = self._matched(theirs, given, notes)
+            else:
+                features = self._prepared(theirs, dataset)
+                notes.append(f"The columns of {name} are prepared as the model's were.")
         except _Mismatch as mismatch:
             raise DataError(f"The features of {name} do not match: {mismatch}.") from None
-        graph = Graph(dataset.graph.adjacency, features)
-        return replace(dataset, graph=graph, feature_names=self.names)
+        if features is given:
+            return dataset
+        graph, preparation = Graph(dataset.graph.adjacency, features), self.preparation
+        return replace(dataset, graph=graph, feature_names=self.names, preparation=preparation)
+
+    def leading(self) -> "Columns":
+        """Return the columns that the files gave, without those that a preparation made."""
+        if not self.preparation:
+            return self
+        count = self.preparation["given"]
+        is_named = self.preparation["given_named"] and self.names
+        return Columns(count, self.names[:count] if self.names and is_named else None, self.listed)
+
+    def _matched(self, theirs: "Columns", features: Features, notes: list[str]) -> Features:
+        if self.preparation and theirs.count != self.count:
+            raise _Mismatch(_NOT_PREPARED)
+        indices = self._indices(theirs)
+        if len(indices) != self.count or (indices != np.arange(self.count)).any():
+            return _moved(features, indices, self.count, notes)
+        if bool(self.names) != bool(theirs.names):
+            notes.append("Features are matched by position, as only one graph names them.")
+        return features
+
+    def _prepared(self, theirs: "Columns", dataset: Dataset) -> Features:
+        """Return the features that this preparation makes of the cells of `dataset`."""
+        from engine.data.preparation.steps import Preparation
+
+        if not self.preparation:
+            raise _Mismatch(
+                "its columns were prepared, and the model's were not. Import it without --prepare, "
+                "--text and --categorical"
+            )
+        if not theirs.preparation:
+            raise _Mismatch(_NOT_PREPARED)
+        preparation, leading = Preparation(**self.preparation), theirs.leading()
+        if missing := [c for c in preparation.columns if c not in dataset.cells.column_names]:
+            raise _Mismatch(f"it lacks the columns {_some(missing)}. Import it with them")
+        given = dataset.graph.features[:, : leading.count if preparation.given else 0]
+        if preparation.given:
+            given = self.leading()._matched(leading, given, [])
+        return preparation.apply(given, dataset.cells)
 
     def _indices(self, theirs: "Columns") -> Ids:
         """Return the model's index for each column of `theirs`, or `_ABSENT`."""

@@ -1,0 +1,1 @@
+"""Read each file format into tables of text. The format is detected from the content."""

@@ -1,0 +1,139 @@
+"""Features that are listed: as a vector or feature numbers in one cell, or a row for each value."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from engine.data.importing.matrix import NamedMatrix
+from engine.data.importing.numbers import NUMBER, is_numeric, read_numbers
+from engine.data.importing.request import Request
+from engine.data.importing.table import (
+    Table,
+    Texts,
+    is_empty,
+    is_missing,
+    matches,
+    name_key,
+    positions,
+    quoted,
+    without_point_zero,
+)
+from engine.data.npz import MAX_FEATURES
+
+_ENTRY, _BETWEEN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", r"\s*[,;|]\s*|\s+"
+_OPEN, _CLOSE = r"(array|tensor)?\(?[\[{]\s*|\(\s*", r"\s*[\]}]\)?|\s*\)"
+_ENTRIES = rf"{_ENTRY}(({_BETWEEN}){_ENTRY})*"
+# Without brackets, fewer entries may be a decimal number, a date or a telephone number.
+_SURELY_A_LIST = (
+    rf"({_OPEN})(.*\d(({_BETWEEN}).*)?)({_CLOSE})|{_ENTRY}(\s*[,;|]\s*{_ENTRY}){{2,}}|"
+    rf"{_ENTRY}(\s+{_ENTRY}){{5,}}|-?\d*\.\d+(\s+{_ENTRY}){{2,}}"
+)
+_INDEX = r"0|[1-9][0-9]{0,7}"
+_FEATURE_NAMES = ("feature", "featureid", "attribute", "word", "term", "token", "variable")
+
+
+def holds_lists(cells: Texts, is_named: bool = False) -> bool:
+    """Return whether most of `cells` are lists of numbers. `is_named` allows short lists."""
+    sample = cells[:1000]
+    if not len(sample := sample.filter(pa.array(~is_missing(sample)))):
+        return False
+    is_list = matches(sample, rf"({_OPEN})?({_ENTRIES}(\s*,?\s*\.\.\..*)?)?({_CLOSE})?")
+    is_sure = is_list & ~matches(sample, rf"{NUMBER}|\(({NUMBER})\)")
+    return bool(
+        is_list.mean() > 0.9 and (is_sure & (is_named | matches(sample, _SURELY_A_LIST))).any()
+    )
+
+
+def read_lists(table: Table, column: int, request: Request, notes: list[str]) -> NamedMatrix:
+    """Return the features in a column of vectors, or of lists of the features that are 1."""
+    cells, name = table.columns[column], table.name(column)
+    bare = pc.replace_substring_regex(cells, f"^({_OPEN})|({_CLOSE})$", "")
+    is_gap = is_missing(bare)
+    if (wrong := ~is_gap & ~matches(bare, _ENTRIES)).any():
+        row = int(wrong.argmax())
+        cause = (
+            "was cut short with ... when it was saved"
+            if "..." in table.cell(row, column)
+            else "is not a list of numbers"
+        )
+        raise table.error_at(
+            row, f"{quoted(table.cell(row, column))} in {table.title(column)} {cause}. Correct it"
+        )
+    spaced = pc.replace_substring_regex(bare.filter(pa.array(~is_gap)), "[,;|]", " ")
+    lists, filled = pc.ascii_split_whitespace(spaced), np.flatnonzero(~is_gap)
+    values, lengths = pc.cast(lists.values, pa.float64()).to_numpy(), np.diff(lists.offsets)
+    rows = np.repeat(filled, lengths)
+    is_even, is_whole = lengths.min() == lengths.max(), matches(spaced, r"[\d\s]+").all()
+    # Feature numbers come in any count or, where all nodes have as many, in rising order.
+    rises = (np.diff(values) > 0)[np.diff(rows) == 0].all()
+    if is_whole and values.max() < MAX_FEATURES and (rises or not is_even):
+        notes.append(f"Each cell of {table.title(column)} lists the numbers of a node's features.")
+        marks = sp.csr_array(
+            (np.ones(len(rows), bool), (rows.astype(np.int32), values.astype(np.int32))),
+            (len(table), int(values.max()) + 1),
+        )
+        return NamedMatrix(marks.astype(np.float32), None, listed=True)
+
+    width = int(np.bincount(lengths).argmax())
+    is_wrong = is_gap & (request.fill is None and not request.prepare)
+    is_wrong[filled] = lengths != width
+    is_wrong[rows[~(np.abs(values) <= np.finfo(np.float32).max)]] = True
+    if is_wrong.any():
+        raise table.error_at(
+            row := int(is_wrong.argmax()),
+            f"{quoted(table.cell(row, column))} in {table.title(column)} is not a vector of "
+            f"{width:,} finite numbers, as the others are. Correct it, or add --fill 0 for gaps",
+        )
+    matrix = np.full(
+        (len(table), width), (request.use("fill") or 0) if is_gap.any() else 0, np.float32
+    )
+    matrix[filled] = values.reshape(-1, width)
+    return NamedMatrix(matrix, [f"{name}[{entry}]" for entry in range(width)])
+
+
+def is_long_form(table: Table, id_: int) -> bool:
+    """Return whether `table` seems to have a row for each node and feature."""
+    if len(others := [c for c in range(len(table.columns)) if c != id_]) not in (1, 2):
+        return False
+    ids, features = table.columns[id_], table.columns[others[0]]
+    if len(others) == 2 and not is_numeric(table.columns[others[1]]):
+        return False
+    pairs = len(pc.unique(pc.binary_join_element_wise(ids, features, "\0")))
+    if name_key(table.name(others[0])) in _FEATURE_NAMES and len(others) == 2:
+        return pairs > len(pc.unique(ids))
+    return pairs >= 1.5 * len(pc.unique(ids)) and not matches(features, r"-?\d*[.,]\d*[1-9]").any()
+
+
+def read_long_form(table: Table, id_: int, request: Request) -> tuple[Texts, NamedMatrix]:
+    """Return the ids and the features in rows of (node, feature) or (node, feature, value)."""
+    if len(others := [c for c in range(len(table.columns)) if c != id_]) not in (1, 2):
+        raise table.error_at(0, "the long form has the columns node, feature and, if needed, value")
+    request.uses.note("features", table, dict(zip(others, ("feature", "value"), strict=False)))
+    keys, features = pc.unique(table.columns[id_]), without_point_zero(table.columns[others[0]])
+    values = np.ones(len(table))
+    if len(others) == 2:
+        [values] = read_numbers(table, others[1:], request, "Correct it")
+    if (wrong := is_empty(features) | ~(np.abs(values) <= np.finfo(np.float32).max)).any():
+        raise table.error_at(
+            int(wrong.argmax()), "the feature or its value is missing. Delete the row"
+        )
+    names = None
+    if (
+        matches(features, _INDEX).all()
+        and (numbers := pc.cast(features, pa.int32()).to_numpy()).max() < MAX_FEATURES
+    ):
+        columns = numbers
+    else:
+        names = sorted(pc.unique(features).to_pylist())
+        columns = positions(features, pa.array(names))
+    rows = positions(table.columns[id_], keys)
+    _, first, pair = np.unique(rows.astype(np.int64) << 32 | columns, True, True)
+    if (differs := values[first][pair] != values).any():
+        row = int(differs.argmax())
+        raise table.error_at(
+            row,
+            f"this feature has another value on {table.where(first[pair[row]])}. Keep one",
+        )
+    entries = values[first].astype(np.float32), (rows[first], columns[first])
+    return keys, NamedMatrix(sp.csr_array(entries), names, listed=True)

@@ -1,0 +1,64 @@
+"""Open the files of an import as tables of nodes and tables of edges."""
+
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from engine.data.graph import Features
+from engine.data.importing.edges import is_edge_header
+from engine.data.importing.formats.files import read_bytes
+from engine.data.importing.formats.graphs import graph_format, read_graph_file
+from engine.data.importing.formats.matlab import is_matlab, read_matlab
+from engine.data.importing.formats.tables import read_table
+from engine.data.importing.formats.workbooks import is_workbook
+from engine.data.importing.nodes import id_column, is_node_header
+from engine.data.importing.request import Request
+from engine.data.importing.table import Table
+
+
+class Tables(NamedTuple):
+    """The tables of an import. `nodes` is empty if the nodes are to be found in the edges."""
+
+    nodes: list[Table]
+    edges: list[Table]
+    matrix: Features | None
+    """The features that a MATLAB file holds, in the order of its nodes."""
+
+
+def read_tables(request: Request, notes: list[str]) -> Tables:
+    """Return the tables in the files of `request`."""
+    edge_files, node_files = request.files("edges"), request.files("nodes")
+    nodes, edges, matrices = list[Table](), dict[Path, Table | bytes](), []
+    for path in dict.fromkeys([*edge_files, *node_files]):
+        content, own, matrix = read_bytes(path), None, None
+        its_edges: Table | bytes = content
+        if is_matlab(content):
+            own, its_edges, matrix = read_matlab(path, content, request, notes)
+        elif graph_format(content):
+            own, its_edges = read_graph_file(path, content, request)
+        elif path in node_files:
+            is_header = partial(is_node_header, request)
+            own = read_table(path, content, "nodes", request, is_header, notes, True)
+            if path in edge_files and not is_workbook(content) and _has_row_per_edge(own, request):
+                own = None
+        if own is not None and (path in node_files or not node_files):
+            nodes.append(own)
+            matrices.append(matrix)
+        if path in edge_files:
+            edges[path] = its_edges
+    known = [] if request.no_ids else [each.columns[id_column(each, request)] for each in nodes]
+    is_header = partial(is_edge_header, request, pa.chunked_array(known, pa.string()))
+    for path, found in edges.items():
+        if isinstance(found, bytes):
+            edges[path] = read_table(path, found, "edges", request, is_header, notes)
+    tables = [each for each in edges.values() if isinstance(each, Table)]
+    return Tables(nodes, tables, matrices[0] if len(matrices) == 1 else None)
+
+
+def _has_row_per_edge(table: Table, request: Request) -> bool:
+    """Return whether a table that is given for both nodes and edges has ids in differing rows."""
+    rows = pc.binary_join_element_wise(*table.columns, "\0")
+    return len(pc.unique(table.columns[id_column(table, request)])) < len(pc.unique(rows))

@@ -1,0 +1,1 @@
+"""Turn columns of text, categories and numbers into features, alike for every batch."""

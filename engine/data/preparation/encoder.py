@@ -1,0 +1,132 @@
+"""Embed texts with a sentence-transformers model, and keep the vectors in the data folder."""
+
+import hashlib
+import json
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from engine.data.folders import data_dir
+from engine.data.graph import Floats
+from engine.data.paths import typed_path
+from engine.errors import DataError, UsageError
+
+_FILES = ("*.json", "*.txt", "*.model", "*.safetensors")
+_OTHER_RUNTIMES = ("onnx", "openvino")
+_TEXTS_AT_ONCE = 512
+
+
+def identify(encoder: str) -> tuple[str, str, int]:
+    """Return the encoder's name or absolute folder, the hash of its files, and its width."""
+    if (folder := typed_path(encoder)).is_dir():
+        encoder = str(folder.resolve())
+    folder = _folder(encoder)
+    return encoder, (digest := _digest(folder)), _load(folder, digest).encode(["a"]).shape[1]
+
+
+def embed(texts: list[str], encoder: str, digest: str, width: int) -> Floats:
+    """Return a vector for each of the distinct `texts`, of shape [texts, width]. "" gets zeros.
+
+    The encoder is loaded only for texts that it has not embedded before.
+    """
+    kept, vectors = data_dir() / "encoded" / digest, np.zeros((len(texts), width), np.float32)
+    keys = np.frombuffer(b"".join(map(_key, texts)), "S16")
+    waiting = np.array([bool(text) for text in texts])
+    for path in kept.glob("*.safetensors"):
+        # A damaged file only costs the time to embed its texts again.
+        with suppress(OSError, SafetensorError):
+            stored = load_file(path)
+            _, ours, theirs = np.intersect1d(keys, stored["keys"].view("S16"), return_indices=True)
+            vectors[ours], waiting[ours] = stored["vectors"][theirs], False
+    if not len(rows := np.flatnonzero(waiting)):
+        return vectors
+
+    if _digest(folder := _folder(encoder)) != digest:
+        raise DataError(
+            f"The encoder {encoder} has changed since the graph was imported, so its vectors would "
+            "not match. Put the earlier files back, or import and train again."
+        )
+    from tqdm.auto import tqdm
+
+    model = _load(folder, digest)
+    with tqdm(desc="Encoding", total=len(rows), unit=" texts", disable=None) as bar:
+        for part in np.split(rows, range(_TEXTS_AT_ONCE, len(rows), _TEXTS_AT_ONCE)):
+            batch = [texts[row] for row in part]
+            vectors[part] = model.encode(batch, normalize_embeddings=True, show_progress_bar=False)
+            with suppress(OSError, SafetensorError):
+                kept.mkdir(parents=True, exist_ok=True)
+                arrays: dict[str, Any] = {
+                    "keys": keys[part].view(np.uint8),
+                    "vectors": vectors[part],
+                }
+                save_file(arrays, kept / f"{_key(repr(batch)).hex()}.safetensors")
+            bar.update(len(part))
+    return vectors
+
+
+def _key(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=16).digest()
+
+
+def _folder(encoder: str) -> Path:
+    """Return the encoder's folder. From the hub, no pickle and no code is downloaded."""
+    if not find_spec("sentence_transformers"):
+        raise UsageError('An encoder needs the extra ngil[text]: pip install ".[text]" in a clone.')
+    if Path(encoder).is_absolute() and Path(encoder).is_dir():
+        return Path(encoder)
+    from huggingface_hub import snapshot_download
+
+    try:
+        ignored = [f"{runtime}/*" for runtime in _OTHER_RUNTIMES]
+        return Path(snapshot_download(encoder, allow_patterns=[*_FILES], ignore_patterns=ignored))
+    except Exception as error:  # The hub's errors have no common base.
+        raise DataError(
+            f"{encoder} is no folder, and cannot be fetched from the model hub: "
+            f"{_first_line(error)} Give a name such as sentence-transformers/all-MiniLM-L6-v2."
+        ) from None
+
+
+def _digest(folder: Path) -> str:
+    whole = hashlib.sha256()
+    for path in sorted(path for pattern in _FILES for path in folder.rglob(pattern)):
+        first = path.relative_to(folder).parts[0]
+        if first not in _OTHER_RUNTIMES and not first.startswith("."):
+            with path.open("rb") as file:
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:16]
+
+
+@cache
+def _load(folder: Path, digest: str) -> Any:
+    """Load the model. `digest` keeps a changed folder from being served from the cache."""
+    from sentence_transformers import SentenceTransformer
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    try:
+        _refuse_pickles_and_code(folder)
+        safely = {"use_safetensors": True}
+        return SentenceTransformer(str(folder), trust_remote_code=False, model_kwargs=safely)
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise DataError(f"Cannot load the encoder in {folder}: {_first_line(error)}") from None
+
+
+def _refuse_pickles_and_code(folder: Path) -> None:
+    # The library imports each module's type, and reads a module's .bin file if it has no other.
+    listing = folder / "modules.json"
+    for module in json.loads(listing.read_text()) if listing.exists() else ():
+        if not module["type"].startswith("sentence_transformers."):
+            raise ValueError(f"it needs the code of {module['type']}, which ngil does not run.")
+    for pickled in folder.rglob("pytorch_model*.bin"):
+        if not any(pickled.parent.glob("*.safetensors")):
+            raise ValueError(f"{pickled.name} is a pickle. Save the model as safetensors.")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") + "."

@@ -1,0 +1,240 @@
+"""The steps of a preparation. Each turns one column of cells into feature columns.
+
+A step holds all that it learnt from the first table, so a row's features depend on that row alone.
+"""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+from pydantic import BaseModel, ConfigDict, Field
+
+from engine.data.graph import Features, side_by_side, stacked
+from engine.data.importing.numbers import parse_numbers, without_units
+from engine.data.importing.table import Texts, is_missing, positions, quoted, without_point_zero
+from engine.data.preparation.encoder import embed
+from engine.errors import DataError
+
+WORD_COLUMNS, SPARE_COLUMNS = 4096, 64
+MOST_DEVIATIONS = 10
+_ROWS_AT_ONCE = 50_000
+# Chinese and Japanese are written without spaces, so each of their characters counts as a word.
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+# Python's \w lacks the vowel signs of the scripts of India and Thailand.
+_WORD = rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]+|[\u0900-\u0e7f])+"
+
+
+class _Step(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    column: str
+
+    def names(self) -> list[str]:
+        """Return the name of each feature that the step makes."""
+        raise NotImplementedError
+
+    def apply(self, cells: Texts) -> Features:
+        """Return the features of `cells`, of shape [rows, names]."""
+        raise NotImplementedError
+
+    def summary(self) -> str:
+        """Return what the column becomes, in a few words."""
+        raise NotImplementedError
+
+    def names_for(self, cell: str) -> dict[int, str]:
+        """Return what the hashed features stand for in a row that holds `cell`."""
+        return {}
+
+
+class Number(_Step):
+    """A number x becomes (x − centre) / scale, after the logarithm if `log` is set."""
+
+    kind: Literal["number"] = "number"
+    fill: float | None = None
+    """The x that stands in for a missing one. Without it, a gap is an error."""
+    marks_gaps: bool = False
+    log: bool = False
+    centre: float = 0
+    scale: float | None = None
+
+    def names(self) -> list[str]:
+        return [self.column, *[f"{self.column} is missing"] * self.marks_gaps]
+
+    def apply(self, cells: Texts) -> Features:
+        values, wrong = parse_numbers(without_units(cells), "point")
+        if self.fill is not None:
+            values = np.where(gaps := np.isnan(values), self.fill, values)
+        if (wrong := wrong | ~(np.abs(values) <= np.finfo(np.float32).max)).any():
+            raise DataError(
+                f"The column {quoted(self.column)} was prepared as numbers, and holds "
+                f"{quoted(cells[int(wrong.argmax())].as_py())}. Give it a number in each row."
+            )
+        values = signed_log(values) if self.log else values
+        if self.scale is not None:
+            values = ((values - self.centre) / self.scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        return np.column_stack([values, gaps] if self.marks_gaps else [values]).astype(np.float32)
+
+    def summary(self) -> str:
+        done = ["number", *["logarithm"] * self.log, *["scaled"] * (self.scale not in (None, 1))]
+        return ", ".join([*done, *[f"gaps filled with {self.fill or 0:g}"] * self.marks_gaps])
+
+
+class Category(_Step):
+    """Each of `values` has a feature. Any other value is hashed into one of the spare features."""
+
+    kind: Literal["category"] = "category"
+    values: list[str]
+
+    def names(self) -> list[str]:
+        spare = (f"other {number}" for number in range(SPARE_COLUMNS))
+        own = (quoted(value) if value else "missing" for value in self.values)
+        return [f"{self.column}={name}" for name in (*own, *spare)]
+
+    def apply(self, cells: Texts) -> Features:
+        from sklearn.utils import murmurhash3_32
+
+        encoded = as_categories(cells).dictionary_encode()
+        columns = positions(encoded.dictionary, pa.array(self.values, pa.string()))
+        others = encoded.dictionary.filter(pa.array(columns < 0)).to_pylist()
+        columns[columns < 0] = [
+            len(self.values) + murmurhash3_32(value, positive=True) % SPARE_COLUMNS
+            for value in others
+        ]
+        rows = np.arange(len(cells) + 1, dtype=np.int32)
+        parts = np.ones(len(cells), np.float32), columns[encoded.indices.to_numpy()], rows
+        return sp.csr_array(parts, (len(cells), len(self.values) + SPARE_COLUMNS))
+
+    def summary(self) -> str:
+        return f"{len(self.values):,} categories"
+
+    def names_for(self, cell: str) -> dict[int, str]:
+        [column] = self.apply(pa.array([cell])).indices.tolist()
+        return {column: f"{self.column}={quoted(cell)}"} if column >= len(self.values) else {}
+
+
+class Words(_Step):
+    """Hashed words, weighted by TF-IDF and scaled to length 1."""
+
+    kind: Literal["words"] = "words"
+    weights: list[float]
+    """The inverse document frequency of each hashed feature."""
+
+    def names(self) -> list[str]:
+        return [f"{self.column} #{number}" for number in range(len(self.weights))]
+
+    def apply(self, cells: Texts) -> Features:
+        from sklearn.preprocessing import normalize
+
+        counts, weights = count_words(cells, len(self.weights)), np.array(self.weights, np.float32)
+        counts.data = (1 + np.log(counts.data)) * weights[counts.indices]
+        return normalize(counts, copy=False)
+
+    def summary(self) -> str:
+        return f"text, as {len(self.weights):,} hashed words"
+
+    def names_for(self, cell: str) -> dict[int, str]:
+        hasher, found = _hasher(len(self.weights)), dict[int, list[str]]()
+        for word in dict.fromkeys(hasher.build_analyzer()(cell)):
+            found.setdefault(int(hasher.transform([word]).indices[0]), []).append(word)
+        return {column: f"{self.column}: {'/'.join(words)}" for column, words in found.items()}
+
+
+class Embedding(_Step):
+    """A text's vector from a sentence-transformers model, scaled to length 1."""
+
+    kind: Literal["embedding"] = "embedding"
+    encoder: str
+    digest: str
+    """The hash of the encoder's files."""
+    width: int
+
+    def names(self) -> list[str]:
+        return [f"{self.column}[{number}]" for number in range(self.width)]
+
+    def apply(self, cells: Texts) -> Features:
+        encoded = _blank_if_missing(cells).dictionary_encode()
+        vectors = embed(encoded.dictionary.to_pylist(), self.encoder, self.digest, self.width)
+        return vectors[encoded.indices.to_numpy()]
+
+    def summary(self) -> str:
+        return f"text, as {self.width:,} numbers from {self.encoder}"
+
+
+Step = Annotated[Number | Category | Words | Embedding, Field(discriminator="kind")]
+
+
+class Preparation(BaseModel):
+    """How a graph's features were made: those that the files gave, and then each step's."""
+
+    model_config = ConfigDict(frozen=True)
+
+    given: int = 0
+    """The number of leading features that came as a matrix or as lists, and are unchanged."""
+    given_named: bool = False
+    steps: list[Step]
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns that the steps read."""
+        return [step.column for step in self.steps]
+
+    def names(self, given: Sequence[str] | None) -> list[str]:
+        """Return the names of all features. `given` has those of the leading ones, if known."""
+        leading = given or [f"feature {number + 1}" for number in range(self.given)]
+        return [*leading, *(name for step in self.steps for name in step.names())]
+
+    def apply(self, given: Features, cells: Any) -> Features:
+        """Return `given`, followed by the features of the Arrow table `cells`."""
+        # The encoder has its own batches, and one progress bar for the column.
+        at_once = max(1, len(cells)) if any(s.kind == "embedding" for s in self.steps) else 0
+        parts = []
+        for start in range(0, len(cells), at_once := at_once or _ROWS_AT_ONCE):
+            rows = cells.slice(start, at_once)
+            own = (step.apply(rows[step.column].combine_chunks()) for step in self.steps)
+            parts.append(side_by_side([given[start : start + at_once], *own]))
+        return stacked(parts)
+
+    def names_for(self, row: dict[str, str]) -> dict[int, str]:
+        """Return what the hashed features stand for in `row`, by their place among all features."""
+        names, start = dict[int, str](), self.given
+        for step in self.steps:
+            names |= {start + at: name for at, name in step.names_for(row[step.column]).items()}
+            start += len(step.names())
+        return names
+
+
+def signed_log(values: Any) -> Any:
+    """Return log(1 + |x|) with the sign of x."""
+    return np.sign(values) * np.log1p(np.abs(values))
+
+
+def as_categories(cells: Texts) -> Texts:
+    """Return `cells` without the differences of letter case, spacing, and 7.0 for 7."""
+    texts = pc.replace_substring_regex(pc.utf8_lower(_blank_if_missing(cells)), r"[\s\pZ]+", " ")
+    return without_point_zero(texts)
+
+
+def count_words(cells: Texts, width: int) -> Features:
+    """Return how often each of `width` hashed words occurs in each of `cells`."""
+    return sp.csr_array(_hasher(width).transform(_blank_if_missing(cells).to_pylist()))
+
+
+def _hasher(width: int) -> Any:
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    return HashingVectorizer(
+        preprocessor=lambda text: unicodedata.normalize("NFKC", text).casefold(),
+        token_pattern=_WORD,
+        n_features=width,
+        alternate_sign=False,
+        norm=None,
+        dtype=np.float32,
+    )
+
+
+def _blank_if_missing(cells: Texts) -> Texts:
+    return pc.if_else(pa.array(is_missing(cells)), "", cells)
