@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 _DIVERGED = "Lower the learning rate (--lr) or scale the features."
 
@@ -20,6 +21,18 @@ class MemoryBudgetError(UsageError):
 
 class DataError(EngineError):
     """A graph is missing, damaged or out of reach."""
+
+
+class NoRowsError(DataError):
+    """A table is empty, or has only its header."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path} {problem}. Check that it is the right file.")
+        self.path = path
+
+
+class NothingToLearnError(DataError):
+    """A graph has no labels that a model has not seen."""
 
 
 class DivergedError(EngineError):

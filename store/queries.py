@@ -124,6 +124,13 @@ def runs(session: Session, run_ids: Sequence[int]) -> list[Run]:
     return [by_id[run_id] for run_id in run_ids]
 
 
+def mentioning(session: Session, text: str) -> Iterable[Run]:
+    """Return the runs whose config has `text` in a string, oldest first, removed ones included."""
+    found = type_coerce(Run.config, String).contains(json.dumps(text)[1:-1], autoescape=True)
+    query = select(Run).where(found, col(Run.removal).is_distinct_from(ERASED))
+    return session.exec(query.order_by(col(Run.id)))
+
+
 def results(session: Session, run_ids: Sequence[int]) -> dict[int, list[TaskResult]]:
     """Return the results of each run's finished tasks, in order, by run id."""
     by_run = defaultdict(list)

@@ -30,11 +30,13 @@ class Pin:
     """The data folder in which the graph was found."""
     used: bool | None = True
     """False for an ancestor's graph that the run does not use. None if 0.1.0 did not record it."""
+    version: int | None = None
+    """The version of an imported graph. It is None for other graphs, and in a run of 0.1.0."""
 
     @classmethod
     def of(cls, dataset: "Dataset") -> Self:
         """Return the pin of a graph that was found in the present data folder."""
-        return cls(dataset.content, str(data_dir().absolute()))
+        return cls(dataset.content, str(data_dir().absolute()), version=dataset.version)
 
     def changes(self, content: dict[str, str]) -> str:
         """Name the parts in which `content` differs, as in "node ids". It is empty if none does."""

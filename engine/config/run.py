@@ -8,13 +8,19 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from engine.data.options import DATA_KEYS, GENERATOR_OPTIONS, data_options, is_file_name
+from engine.data.options import (
+    DATA_KEYS,
+    GENERATOR_OPTIONS,
+    data_options,
+    is_file_name,
+    split_version,
+)
 from engine.data.paths import typed_path
 from engine.options import Options
 from engine.options.added import upgraded
 from engine.scenario.protocol import Protocol
 
-MatchNodes = Literal["auto", "id", "row", "features", "all-new"]
+MatchNodes = Literal["auto", "id", "row", "features", "all-new", "update"]
 
 
 class Source(NamedTuple):
@@ -22,6 +28,11 @@ class Source(NamedTuple):
 
     name: str
     options: Options
+
+    @property
+    def graph(self) -> "Source":
+        """The same data set, with no version in its name."""
+        return self._replace(name=split_version(self.name)[0])
 
 
 class RunOptions(Options):
@@ -127,4 +138,8 @@ def sources_of(config: Mapping[str, Any]) -> list[Source]:
     """Return `RunConfig.sources` for a stored config, without loading its method."""
     own = Source(config["dataset"], data_options(config["dataset"]).pick(upgraded(config)))
     earlier = Lineage.pick(config).earlier() if "parent" in config else []
-    return [own, *(source for source in earlier if source != own)]
+    # A version of a graph takes the place of its earlier ones, so removed nodes stay removed.
+    newest: dict[Source, Source] = {}
+    for source in (own, *earlier):
+        newest.setdefault(source.graph, source)
+    return list(newest.values())

@@ -43,11 +43,11 @@ class Columns:
         try:
             # Unnamed features of the right width can only have been prepared by the user.
             if self.preparation == theirs.preparation or not theirs.names:
-                features = self._matched(theirs, given, notes)
+                features = self.matched(theirs, given, notes)
             else:
                 features = self._prepared(theirs, dataset)
                 notes.append(f"The columns of {name} are prepared as the model's were.")
-        except _Mismatch as mismatch:
+        except MismatchError as mismatch:
             raise DataError(f"The features of {name} do not match: {mismatch}.") from None
         if features is given:
             return dataset
@@ -62,9 +62,10 @@ class Columns:
         is_named = self.preparation["given_named"] and self.names
         return Columns(count, self.names[:count] if self.names and is_named else None, self.listed)
 
-    def _matched(self, theirs: "Columns", features: Features, notes: list[str]) -> Features:
+    def matched(self, theirs: "Columns", features: Features, notes: list[str]) -> Features:
+        """Return `features`, which have the columns `theirs`, in these. Raises `MismatchError`."""
         if self.preparation and theirs.count != self.count:
-            raise _Mismatch(_NOT_PREPARED)
+            raise MismatchError(_NOT_PREPARED)
         indices = self._indices(theirs)
         if len(indices) != self.count or (indices != np.arange(self.count)).any():
             return _moved(features, indices, self.count, notes)
@@ -77,24 +78,24 @@ class Columns:
         from engine.data.preparation.steps import Preparation
 
         if not self.preparation:
-            raise _Mismatch(
+            raise MismatchError(
                 "its columns were prepared, and the model's were not. Import it without --prepare, "
                 "--text and --categorical"
             )
         if not theirs.preparation:
-            raise _Mismatch(_NOT_PREPARED)
+            raise MismatchError(_NOT_PREPARED)
         preparation, leading = Preparation(**self.preparation), theirs.leading()
         if missing := [c for c in preparation.columns if c not in dataset.cells.column_names]:
-            raise _Mismatch(f"it lacks the columns {_some(missing)}. Import it with them")
+            raise MismatchError(f"it lacks the columns {_some(missing)}. Import it with them")
         given = dataset.graph.features[:, : leading.count if preparation.given else 0]
         if preparation.given:
-            given = self.leading()._matched(leading, given, [])
+            given = self.leading().matched(leading, given, [])
         return preparation.apply(given, dataset.cells)
 
     def _indices(self, theirs: "Columns") -> Ids:
         """Return the model's index for each column of `theirs`, or `_ABSENT`."""
         if theirs.count and not self.count:
-            raise _Mismatch(
+            raise MismatchError(
                 f"it has {theirs.count:,}, and the model learned from edges alone. Import it "
                 "without features"
             )
@@ -107,7 +108,7 @@ class Columns:
             by_number and (self.listed or theirs.count < self.count)
         ):
             known = f" ({_some(self.names)})" if self.names else ""
-            raise _Mismatch(
+            raise MismatchError(
                 f"it has {theirs.count:,}, and the model has {self.count:,}{known}. Give it the "
                 "features that the model learned from"
             )
@@ -118,7 +119,7 @@ class Columns:
     def _indices_by_name(ours: list[str], theirs: list[str], listed: bool) -> Ids:
         place, given = {name: column for column, name in enumerate(ours)}, set(theirs)
         if len(place) < len(ours) or len(given) < len(theirs):
-            raise _Mismatch(
+            raise MismatchError(
                 "two columns share a name, so they cannot be matched by it. Give the model's "
                 f"columns in the model's order: {_some(ours)}"
             )
@@ -127,14 +128,14 @@ class Columns:
         if (missing or extra) and not listed:
             faults = [f"it lacks {_some(missing)}"] if missing else []
             faults += [f"the model has no {_some(extra)}"] if extra else []
-            raise _Mismatch(
+            raise MismatchError(
                 f"{', and '.join(faults)}. Import it with the model's columns; --columns and "
                 "--ignore choose them"
             )
         return np.array([place.get(name, _ABSENT) for name in theirs])
 
 
-class _Mismatch(Exception):
+class MismatchError(Exception):
     """A graph's features do not match the model's. The message says how, and what to do."""
 
 
@@ -142,7 +143,7 @@ def _moved(features: Features, indices: Ids, width: int, notes: list[str]) -> Fe
     entries = sp.coo_array(features)
     known = indices[entries.col] != _ABSENT
     if 2 * known.sum() < entries.nnz:
-        raise _Mismatch(
+        raise MismatchError(
             "most of its nonzero features are unknown to the model. Use the words or numbers "
             "that the model learned from"
         )

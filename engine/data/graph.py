@@ -186,6 +186,11 @@ def edge_keys(sources: NDArray[Any], targets: NDArray[Any]) -> Ids:
     return sources.astype(np.int64) << 32 | targets
 
 
+def edge_ends_of(keys: Ids) -> tuple[Ids, Ids]:
+    """Invert `edge_keys`."""
+    return keys >> 32, keys & 0xFFFFFFFF
+
+
 def stacked(blocks: Sequence[Features]) -> Features:
     """Return the rows of all `blocks` in one matrix, which is sparse if any of them is."""
     if any(map(sp.issparse, blocks)):
@@ -223,6 +228,7 @@ class Dataset:
     labels: Ids
     class_names: list[str]
     time: Times | None = None
+    """Each node's own time. `node_times` adds those that the edges' times imply."""
     node_ids: list[str] | None = None
     """The user's id of each node, or None if the nodes are only numbered by position."""
     feature_names: list[str] | None = None
@@ -241,6 +247,8 @@ class Dataset:
     """How the features were made from `cells`: the fields of a `Preparation`."""
     cells: Any = None
     """With a preparation, an Arrow table of each node's cells as text."""
+    version: int | None = None
+    """Which version of an imported graph this is."""
 
     def ids_of(self, nodes: Ids) -> list[str]:
         """Return the user's ids of `nodes`, or their row numbers as text if the graph has none."""

@@ -9,7 +9,8 @@ from engine.data.graph import UNLABELLED, Dataset, Graph, Ids
 from engine.data.imported import imported_folder
 from engine.data.options import data_options
 from engine.data.sources import SOURCES, dataset_names, prepared_folder
-from engine.data.times import span_text
+from engine.data.times import node_times, span_text
+from engine.data.versions.folder import read_log
 from engine.errors import DataError
 from engine.options import describe_options
 
@@ -35,12 +36,15 @@ def _named_entry(name: str) -> dict[str, Any]:
 def _imported_entry(name: str) -> dict[str, Any]:
     entry = {"ready": True, "summary": "Imported.", "credit": ""}
     try:
-        manifest = prepared.read_contents(imported_folder(name))
-        (nodes, features), classes = manifest["shape"], len(manifest["class_names"])
+        features = prepared.read_contents(imported_folder(name))["shape"][1]
+        newest = read_log(imported_folder(name))[-1]
     except (*prepared.UNREADABLE, DataError) as error:
         unknown = dict.fromkeys(("nodes", "features", "classes"))
         return entry | unknown | {"ready": False, "summary": f"Imported, but unreadable: {error}"}
-    return entry | {"nodes": nodes, "features": features or structural.WIDTH, "classes": classes}
+    if newest["version"] > 1:
+        entry["summary"] = f"Imported, and updated to version {newest['version']}."
+    sizes = {key: newest[key] for key in ("nodes", "classes", "version")}
+    return entry | sizes | {"features": features or structural.WIDTH}
 
 
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:
@@ -48,9 +52,11 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
     graph, degrees, classes = dataset.graph, dataset.graph.degrees, len(dataset.class_names)
     ends = edge_ends(graph, dataset.labels, classes).sum(axis=0)
     sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED], minlength=classes)
-    times = None if dataset.time is None else dataset.time[~np.isnan(dataset.time)]
+    if (times := node_times(dataset)) is not None:
+        times = times[~np.isnan(times)]
     return {
         "synthetic": dataset.synthetic,
+        "version": dataset.version,
         "digest": dataset.digest,
         "nodes": graph.size,
         "edges": graph.edge_count,

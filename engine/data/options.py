@@ -1,5 +1,6 @@
 """The options of the generated data sets. This module imports no numerical library."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -64,6 +65,12 @@ DATA_KEYS = {key for model in GENERATOR_OPTIONS.values() for key in model.model_
 def is_file_name(dataset: str) -> bool:
     """Return whether a `--dataset` value is the path of a file rather than a name."""
     return "/" in dataset or dataset.lower().endswith(".npz")
+
+
+def split_version(dataset: str) -> tuple[str, int | None]:
+    """Return a `--dataset` value without its version, and that version: 2 for `shop@2`."""
+    found = re.fullmatch(r"([^@/]+)@([0-9]{1,9})", dataset)
+    return (found[1], int(found[2])) if found else (dataset, None)
 
 
 def data_options(dataset: str) -> type[Options]:

@@ -14,7 +14,7 @@ from engine.data.folders import Notify, cannot_write, data_dir, locked
 from engine.data.graph import Dataset
 from engine.data.imported import imported_names, load_imported
 from engine.data.npz import read_npz
-from engine.data.options import data_options, is_file_name
+from engine.data.options import data_options, is_file_name, split_version
 from engine.errors import DataError, UsageError, unknown
 from engine.options import Options
 
@@ -23,6 +23,7 @@ __all__ = [
     "Notify",
     "dataset_names",
     "fetch_dataset",
+    "is_imported",
     "is_quick_to_load",
     "load_dataset",
     "prepared_folder",
@@ -37,6 +38,12 @@ _LARGE = 100_000
 def dataset_names() -> list[str]:
     """Return the names of the built-in data sets, followed by those of the imported graphs."""
     return list(dict.fromkeys([*SOURCES, *imported_names()]))
+
+
+def is_imported(name: str) -> bool:
+    """Return whether `name` is that of an imported graph, with or without a version."""
+    graph = split_version(name)[0]
+    return graph not in SOURCES and graph in imported_names()
 
 
 def prepared_folder(name: str, options: Options | None = None) -> Path:
@@ -61,8 +68,10 @@ def load_dataset(
     A named data set is downloaded or generated on first use, and `notify` receives progress
     messages. `options` are those of a generator.
     """
-    if name not in SOURCES and name in imported_names():
+    if is_imported(name):
         return load_imported(name)
+    if (graph := split_version(name)[0]) != name and _source(graph):
+        raise UsageError(f"Only imported graphs have versions. Write {graph} for {name}.")
     if _TABLE_FILE.search(name) and not (is_file_name(name) and zipfile.is_zipfile(name)):
         raise UsageError(
             f"{name} is not a data set yet. Import it first, with `ngil data import NAME --edges "
@@ -78,7 +87,7 @@ def fetch_dataset(name: str, notify: Notify, prepare: bool = True) -> Path:
 
     Without `prepare`, only the raw files are downloaded.
     """
-    if name in _NEVER_CACHED or (name not in SOURCES and name in imported_names()):
+    if name in _NEVER_CACHED or is_imported(name):
         raise UsageError(f"{name} needs no download. It is ready to use.")
     if not prepare and (remote := _source(name).remote):
         return fetch(remote, notify)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.data.graph import Graph, Seconds, Times
+from engine.data.graph import Dataset, Seconds, Times
 
 
 def as_times(values: Times) -> Times:
@@ -37,8 +37,10 @@ def from_seconds(seconds: Seconds, dated: bool) -> Times:
     return seconds.astype(np.int64) if is_whole else seconds
 
 
-def or_first_edge(own: Seconds, graph: Graph, edge_time: Seconds) -> Seconds:
-    """Return each node's `own` time or, where it has none, the time of its first edge."""
-    first = np.full(graph.size, np.nan)
-    np.fmin.at(first, graph.ends()[0], edge_time)
-    return np.where(np.isnan(own), first, own)
+def node_times(dataset: Dataset) -> Times | None:
+    """Return each node's own time or, where it has none, the time of its first edge."""
+    if dataset.time is None or dataset.edge_time is None:
+        return dataset.time
+    own, first = as_seconds(dataset.time), np.full(dataset.graph.size, np.nan)
+    np.fmin.at(first, dataset.graph.ends()[0], dataset.edge_time)
+    return from_seconds(np.where(np.isnan(own), first, own), dataset.time.dtype.kind == "M")

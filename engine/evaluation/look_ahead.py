@@ -14,14 +14,19 @@ from engine.scenario.stream import Stream
 
 
 class Remembering:
-    """Wraps `predict`, so that a second call on the same graph predicts only the new nodes."""
+    """Wraps `predict`, so that a second call on the same graph predicts only the new nodes.
 
-    def __init__(self, predict: Predict) -> None:
-        self._predict = predict
+    It remembers its first call or, if `graph` is given, its first call on that.
+    """
+
+    def __init__(self, predict: Predict, graph: Graph | None = None) -> None:
+        self._predict, self._graph = predict, graph
         self._first: tuple[Graph, Ids, Floats] | None = None
 
     def __call__(self, graph: Graph, nodes: Ids) -> Floats:
         """Return the logits of `nodes`. The first call's are reused if `nodes` starts with them."""
+        if self._graph not in (None, graph):
+            return self._predict(graph, nodes)
         if self._first is None:
             self._first = graph, nodes, self._predict(graph, nodes)
             return self._first[2]

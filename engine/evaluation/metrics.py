@@ -62,6 +62,8 @@ class Row(TypedDict):
     """Only in the headline view, from the second task on."""
     task_given: NotRequired[bool]
     """Whether the method was told which of the scored nodes share a task."""
+    parent_hits: NotRequired[list[int]]
+    """In a continued run's first own row: its parent's `hits` on the nodes of the last row."""
 
 
 Scores = dict[str, dict[str, Row]]

@@ -8,6 +8,7 @@ import torch
 
 from engine.data.graph import Floats, Graph, Ids
 from engine.errors import DivergedError
+from engine.evaluation.calibration import Calibration
 from engine.evaluation.evidence import Confusion, NodePredictions
 from engine.evaluation.heads import mask_heads
 from engine.evaluation.metrics import Row, Score, Scores
@@ -29,15 +30,12 @@ def score(
     scores: Scores = {role.name.lower(): {} for role in HELD_OUT}
     kept = {}
     for view in stream.protocol.scored_views:
-        if pooling := of_one_task if view == "local" else None:
-            predicted = _classify(stream, pooling, task_by_task(stream, task), task)
-        else:
-            predicted = _classify(stream, predict, view_graphs(stream, view, task), task)
+        predicted = _classify_in(stream, view, task, predict, of_one_task)
         for role in HELD_OUT:
             row = scores[role.name.lower()][view] = row_of(stream, predicted, role, task)
             row["confusion"] = _confusion(stream, predicted, role, task).packed()
             row["base_classes"] = stream.seen(0)
-            if pooling:
+            if of_one_task and view == "local":
                 row["task_given"] = True
         if view == stream.protocol.view:
             kept["learnt"] = _test_nodes(stream, predicted, task, task).packed()
@@ -58,6 +56,35 @@ def score_on_arrival(stream: Stream, predict: Predict, task: int) -> dict[str, l
     return {role.name.lower(): row_of(stream, predicted, role, last)["scores"] for role in HELD_OUT}
 
 
+def hits_at_the_end(
+    stream: Stream, predict: Predict, of_one_task: Predict | None = None
+) -> dict[str, list[int]]:
+    """Score a model as the last task will be scored, and return each split's `Row.hits`."""
+    last = len(stream) - 1
+    predicted = _classify_in(stream, stream.protocol.view, last, predict, of_one_task)
+    return {role.name.lower(): row_of(stream, predicted, role, last)["hits"] for role in HELD_OUT}
+
+
+def calibrate(
+    stream: Stream, predict: Predict, task: int, shown: list[ViewGraph] | None = None
+) -> Calibration | None:
+    """Calibrate the model of `task` on the validation nodes, as `shown` or in the full view."""
+    for graph, nodes, stream_nodes in shown or view_graphs(stream, "full", task):
+        if (wanted := stream.role_of[stream_nodes] == Role.VALIDATION).any():
+            logits, own = predict(graph, nodes)[wanted, : stream.seen(task)], stream_nodes[wanted]
+            masked = mask_heads(torch.as_tensor(logits), stream.heads(task), stream.task_of[own])
+            return Calibration.fit(logits, masked.numpy(), stream.labels[own])
+    return None
+
+
+def _classify_in(
+    stream: Stream, view: str, task: int, predict: Predict, of_one_task: Predict | None
+) -> Ids:
+    if of_one_task and view == "local":
+        return _classify(stream, of_one_task, task_by_task(stream, task), task)
+    return _classify(stream, predict, view_graphs(stream, view, task), task)
+
+
 def _classify(stream: Stream, predict: Predict, shown: list[ViewGraph], last: int) -> Ids:
     """Return a class for each node of the stream. It is 0 for the nodes that are not shown."""
     seen = stream.seen(last)
@@ -68,7 +95,9 @@ def _classify(stream: Stream, predict: Predict, shown: list[ViewGraph], last: in
         logits = torch.as_tensor(predict(graph, nodes))[:, :seen]
         if logits.isnan().any():
             raise DivergedError(f"The model's outputs are NaN after task {last + 1}")
-        logits = mask_heads(logits, stream.heads(last), stream.task_of[stream_nodes])
+        # A model from before task `last` has no output for the later classes.
+        heads = None if (every := stream.heads(last)) is None else every[: logits.shape[1]]
+        logits = mask_heads(logits, heads, stream.task_of[stream_nodes])
         predicted[stream_nodes] = logits.numpy().argmax(1)
     return predicted
 

@@ -142,6 +142,9 @@ class Bare(GradientMethod):
             return as_dense(graph.features[nodes], torch.device("cpu")).numpy()
         return self.represent(graph, nodes)
 
+    def reach(self) -> int | None:
+        return self.options.hops
+
     def represent(self, graph: Graph, nodes: Ids) -> Floats:
         """Return the last hidden layer of `nodes`, [nodes, width], or else the logits."""
         return self.model.infer(graph, nodes, represent=True).cpu().numpy()

@@ -136,6 +136,14 @@ class Method(ABC):
         """Return whether the method defines `predict_one_task`."""
         return cls.predict_one_task is not Method.predict_one_task
 
+    def reach(self) -> int | None:
+        """Return how many hops from a node `predict` looks, or None if it may use the whole graph.
+
+        `ngil predict --new-nodes` loads only that much of the graph, and one hop more for the
+        degrees. A plugin gets the whole graph unless its own class defines this.
+        """
+        return None
+
     def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
         """Return the vectors from which `predict` computes its logits, [nodes, width].
 

@@ -57,6 +57,9 @@ class Nosmog(Glnn):
     def student_features(self) -> int:
         return self.features + self.options.positions
 
+    def reach(self) -> int | None:
+        return None  # The positions come from walks over the whole graph.
+
     def student_inputs(self, graph: Graph, nodes: Ids) -> Inputs:
         """Return each node's features followed by its position vector."""
         positions = walk_positions(graph, self.options.positions)[nodes]

@@ -138,6 +138,9 @@ class ReGNN(GradientMethod):
         inference = 4 * extent.whole.nodes * (options.hidden + extent.classes)
         return WEIGHT_BYTES * weights + max(rows + step, inference)
 
+    def reach(self) -> int | None:
+        return 1
+
     def build_model(self) -> ReGNNNetwork:
         o, cvae = self.options, None
         if o.replay:

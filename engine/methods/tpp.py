@@ -116,6 +116,9 @@ class Tpp(Method):
         distances = (torch.stack(self.memory["profiles"]) - self.profile(graph, nodes)).norm(dim=1)
         return self._logits(graph, nodes, distances.argmin().expand(len(nodes)).to(self.device))
 
+    def reach(self) -> int | None:
+        return max(self.options.layers, self.options.smoothing)
+
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
         field = receptive_field(graph, nodes, self.options.smoothing, SYMMETRIC, self.device)
         directions = normalize(torch.stack(self.memory["profiles"])).T.to(self.device)

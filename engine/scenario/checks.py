@@ -79,3 +79,14 @@ def _why_no_test_node(tasks: Tasks) -> str | None:
         "There is no test node, as no task has two labelled nodes of one class. Make fewer and "
         "larger tasks, or label more nodes."
     )
+
+
+def outdated_note(counts: Mapping[str, int]) -> str:
+    """Return a sentence on a `TaskSummary.outdated`, or an empty text if its counts are 0."""
+    if not any(counts.values()):
+        return ""
+    return (
+        "The model cannot unlearn the training nodes that were since corrected "
+        f"({counts['corrected']:,}) or removed ({counts['removed']:,}). Only a new run is free of "
+        "them."
+    )

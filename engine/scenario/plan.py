@@ -24,6 +24,8 @@ class TaskSummary(TypedDict):
     period: NotRequired[str]
     """In the time setting, the first and last time of the task's nodes."""
     domain: NotRequired[str]
+    outdated: NotRequired[dict[str, int]]
+    """How many earlier training nodes an update has `corrected` or `removed` before this task."""
 
 
 class Role(IntEnum):

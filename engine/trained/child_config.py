@@ -1,16 +1,21 @@
 """The config of a run that continues another."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from engine.config.pins import Pin
 from engine.config.resolution import keys_of, refuse_key, resolve
 from engine.config.run import Lineage, RunConfig
-from engine.data.options import DATA_KEYS
-from engine.errors import UsageError
+from engine.data.options import DATA_KEYS, split_version
+from engine.errors import EngineError, NothingToLearnError, UsageError
 from engine.scenario.settings import SIZING_OPTIONS
 from engine.trained.new_nodes import NewNodes
 from engine.training.inputs import Datasets
 from engine.training.metadata import ModelMetadata
+from engine.training.node_index import NodeHashes
 
 _OF_THE_NEW_TASKS = (*SIZING_OPTIONS, "order", "leftover")
 CHANGEABLE = (
@@ -53,3 +58,38 @@ def child_config(
 
     new = NewNodes.find(ModelMetadata.in_checkpoint(model[1]), datasets.load(config), config)
     return resolve(values | parent.protocol.cut.one_task(new.class_count))
+
+
+def with_next_data(
+    parent: RunConfig, pin: Pin, model: bytes, changes: Mapping[str, Any], datasets: Datasets
+) -> dict[str, Any]:
+    """Return `changes` with the parent's graph if they name none, and how to match its nodes.
+
+    `pin` is that of the parent's graph, and `model` its last checkpoint.
+    """
+    own, graph = dict(changes), parent.sources[0].graph
+    if "dataset" not in own:
+        own = parent.data.model_dump() | own | {"dataset": graph.name}
+    if split_version(own["dataset"])[0] != graph.name or own.get("match_nodes", "auto") != "auto":
+        return own
+    run, data = parent.run.model_copy(update={"dataset": own["dataset"]}), parent.data.pick(own)
+    dataset = datasets.load(replace(parent, run=run, data=data))
+    if "dataset" not in changes and not pin.changes(dataset.content):
+        version = f", which is still at version {dataset.version}" if dataset.version else ""
+        raise NothingToLearnError(f"There is nothing new in {graph.name}{version}.")
+    if not dataset.version:
+        return own
+    try:
+        before = datasets.find(parent.sources[0], pin)[0]
+    except EngineError:
+        return own  # The graph was imported again, so its ids may mean other nodes now.
+    if dataset.version < (before.version or 1):
+        raise UsageError(
+            f"The run has learnt {graph.name}@{before.version} already. Give a later version."
+        )
+    index = ModelMetadata.in_checkpoint(model).node_index
+    # A node that the model first met in another graph may have had another id there.
+    same_ids = np.array_equal(index.hashes.ids[index.latest_indices()], NodeHashes.of(before).ids)
+    return (
+        own | {"match_nodes": "update"} if same_ids and before.version != dataset.version else own
+    )

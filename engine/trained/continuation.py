@@ -31,6 +31,8 @@ class ContinuedRunner(Runner):
 
     _new_ids: Ids
     """For each node id in the checkpoint, its id in this run's graphs, or -1 if it is gone."""
+    _outdated: Ids
+    """The ids in the checkpoint of the nodes that an update has corrected or removed."""
 
     def setup(self, resume: Resume | None) -> Setup:
         """Return the merged graph, and the parent's tasks followed by the new ones."""
@@ -44,7 +46,9 @@ class ContinuedRunner(Runner):
             new = NewNodes.find(before, dataset, config)
             metadata, source = new.add_tasks(config.protocol, config.run.seed)
             notes += new.notes
+            outdated = np.append(new.corrected, new.removed)
         else:
+            outdated = np.zeros(0, np.int64)
             metadata = replace(before, axes=before.axes | {"data": dataset.digest})
             source = MatchedGraph.find(metadata, dataset, name, notes)
         merged = merge_graphs(metadata, source, dataset.earlier)
@@ -58,9 +62,13 @@ class ContinuedRunner(Runner):
         id_of, order = np.full(len(metadata.node_index), -1), metadata.stream_order()
         id_of[order] = np.arange(len(order))
         self._new_ids = id_of[before.stream_order()]
+        self._outdated = np.flatnonzero(np.isin(before.stream_order(), outdated))
+        if dropped := _drop_nodes(saved["memory"], self._outdated):
+            notes.append(f"Corrected or removed nodes that leave the memory: {dropped:,}.")
         stored = [self._new_ids[each["nodes"].numpy()] for each in _node_ids_in(saved["memory"])]
         _check_memory(config, lineage, stored)
-        if self.method_class.needs_history:
+        # What an update has removed is not missing.
+        if self.method_class.needs_history and lineage.match_nodes != "update":
             _check_history(config, lineage, _count_present(metadata, merged, Role.TRAIN))
         plan = _plan_for_present_nodes(metadata, merged, lineage.parent_tasks, notes)
         if metadata.leftover:
@@ -72,6 +80,7 @@ class ContinuedRunner(Runner):
     def restore(self, method: Method, content: bytes) -> None:
         """Load the checkpoint, and renumber the node ids in its memory for this run's graphs."""
         super().restore(method, content)
+        _drop_nodes(method.memory, self._outdated)
         for stored in _node_ids_in(method.memory):
             stored["nodes"] = torch.from_numpy(self._new_ids[stored["nodes"].numpy()])
 
@@ -84,6 +93,20 @@ def _node_ids_in(state: Any) -> Iterator[Stored]:
     elif isinstance(state, dict | list | tuple):
         for part in state.values() if isinstance(state, dict) else state:
             yield from _node_ids_in(part)
+
+
+def _drop_nodes(memory: dict[str, Any], nodes: Ids) -> int:
+    """Take `nodes` out of the parts of `memory` that refer to them by id, and count them."""
+    dropped = 0
+    for stored in _node_ids_in(memory):
+        kept = torch.from_numpy(~np.isin(stored["nodes"].numpy(), nodes))
+        dropped += int((~kept).sum())
+        for key, part in stored.items():
+            if torch.is_tensor(part) and part.shape[:1] == kept.shape:
+                stored[key] = part[kept]
+    if dropped and isinstance(buffers := memory.get("buffers"), list):
+        buffers[:] = [each for each in buffers if len(each["nodes"])]
+    return dropped
 
 
 def _count_present(

@@ -17,6 +17,7 @@ from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN, Hashes, NodeHashes
 
 _AGREEING_LABELS = 0.9
+_REFRESHED = "Old nodes whose features have changed: {:,}. They keep their task and split."
 _WAYS = (
     "Import the graph with the nodes' ids, or say how to match them: --set match_nodes=id if equal "
     "ids mean the same node, =row if the graph begins with the rows of the previous one, "
@@ -50,6 +51,11 @@ class Matching:
                 # An id that several graphs have used means the newest node that had it.
                 found = _pair(known.ids[::-1], own.ids)
                 return np.where(found == UNKNOWN, UNKNOWN, len(known.ids) - 1 - found)
+            case "update":
+                # The model may have met the same ids in other graphs.
+                own_graph = np.union1d(self._index.latest_indices(), self.metadata.removed)
+                found = _pair(known.ids[indices := own_graph.astype(np.int64)], own.ids)
+                return np.where(found == UNKNOWN, UNKNOWN, indices[found])
             case "features":
                 return _pair(known.contents, own.contents)
             case "row":
@@ -59,6 +65,8 @@ class Matching:
 
     def check(self, indices: Ids, way: MatchNodes, name: str) -> None:
         """Raise a `DataError` if `indices` may take an old node as new, which changes its split."""
+        if way == "update":
+            return
         metadata, is_new = self.metadata, indices == UNKNOWN
         missing = (metadata.role_of != Role.UNSCORED) & (metadata.task_of != DROPPED)
         missing[indices[~is_new]] = False
@@ -79,18 +87,24 @@ class Matching:
             )
         self._refuse_swapped_classes(indices, name)
 
-    def notes(self, indices: Ids) -> list[str]:
+    def notes(self, indices: Ids, way: MatchNodes = "auto") -> list[str]:
         """Return remarks on the old nodes that have changed, and on the ids that were reused."""
         nodes, known = np.flatnonzero(indices != UNKNOWN), self._index.hashes
         judged, agree = self._compare_labels(indices[nodes], nodes)
         reused = np.isin(self._own.ids[indices == UNKNOWN], known.ids) & self._has_ids
         counts = {
-            "Old nodes whose features have changed: {:,}. They keep their task and split.": (
-                known.contents[indices[nodes]] != self._own.contents[nodes]
-            ),
+            _REFRESHED: (known.contents[indices[nodes]] != self._own.contents[nodes]),
             "Old nodes whose label has changed: {:,}.": judged & ~agree,
             "Nodes with a known id but other features: {:,}, taken as new.": reused,
         }
+        if way == "update":
+            missing = np.setdiff1d(np.arange(len(known.ids)), indices)
+            again = self._by_features(missing, np.flatnonzero(indices == UNKNOWN)) != UNKNOWN
+            counts = {
+                _REFRESHED: counts[_REFRESHED],
+                "New nodes with exactly a removed node's features: {:,}. If they are the same "
+                "nodes, some may now be tested after they were trained on.": again,
+            }
         return [text.format(mask.sum()) for text, mask in counts.items() if mask.any()]
 
     def _by_ids_or_features(self) -> Ids:

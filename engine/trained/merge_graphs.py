@@ -47,7 +47,7 @@ class MatchedGraph(NamedTuple):
             indices = matching.indices(to_learn or "auto")
             if to_learn:
                 matching.check(indices, to_learn, name)
-            notes += matching.notes(indices)
+            notes += matching.notes(indices, to_learn or "auto")
         return cls(fitted, indices)
 
 
@@ -67,6 +67,11 @@ class MergedGraph:
             nodes = np.flatnonzero(np.isin(own, indices))
             ids[own[nodes]] = dataset.ids_of(nodes)
         return ids[indices].tolist()
+
+    def origin(self, index: int) -> tuple[Dataset, int]:
+        """Return the newest graph that has this node, and the node's row there."""
+        places = ((dataset, np.flatnonzero(own == index)) for dataset, own in self.sources)
+        return next((dataset, int(rows[0])) for dataset, rows in places if len(rows))
 
 
 def merge_graphs(
@@ -90,6 +95,7 @@ def merge_graphs(
             labels[indices[fits]], present[indices] = given[fits], True
             sources.append(source)
 
+    present[list(metadata.removed)] = False
     task_of = np.where(present, metadata.task_of, DROPPED)
     role_of = np.where(labels == UNLABELLED, Role.UNSCORED, metadata.role_of).astype(np.int8)
     graph = _union(sources, size)

@@ -7,7 +7,8 @@ import numpy as np
 
 from engine.config.run import RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Ids
-from engine.errors import DataError
+from engine.errors import NothingToLearnError
+from engine.scenario.checks import outdated_note
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.scenario.plan import DROPPED, Plan, Role
 from engine.scenario.planning import may_be_learnt, plan_new_tasks
@@ -28,34 +29,68 @@ class NewNodes:
     labels: Ids
     """The data set's labels for the new nodes, and `UNLABELLED` for all others."""
     notes: list[str]
+    corrected: Ids
+    """The indices of the old nodes whose label an update has changed."""
+    removed: Ids
+    """The indices of the old nodes that an update has removed."""
 
     @classmethod
     def find(cls, parent: ModelMetadata, dataset: Dataset, config: RunConfig) -> Self:
-        """Find the new nodes in `dataset`, or raise a `DataError` if it has none."""
+        """Find the new nodes in `dataset`, or raise `NothingToLearnError` if it has none."""
         assert config.lineage
         name, protocol, notes = config.run.dataset, config.protocol, list[str]()
-        source = MatchedGraph.find(parent, dataset, name, notes, config.lineage.match_nodes)
+        source = MatchedGraph.find(parent, dataset, name, notes, way := config.lineage.match_nodes)
         indices, labelled = source.indices, dataset.labels != UNLABELLED
         met = (indices != UNKNOWN) & (parent.task_of[indices] != DROPPED)
-        learned = met & (parent.role_of[indices] != Role.UNSCORED)
-        if met.any():
-            notes.append(f"Nodes of earlier tasks in {name}: {met.sum():,}, not learned again.")
+        had_label = met & (parent.role_of[indices] != Role.UNSCORED)
+        corrected, removed = np.zeros_like(met), indices[:0]
+        if way == "update":
+            corrected = (
+                had_label & labelled & ~parent.could_have(indices, parent.labels_of(dataset))
+            )
+            removed = np.setdiff1d(parent.node_index.latest_indices(), indices)
+            if (parent.label_of[indices[had_label]] < 0).any():
+                notes.append(
+                    "The model is from ngil 0.1.0, so a label that was corrected to another class "
+                    "of the same task is not learnt again."
+                )
+        learned = had_label & ~corrected
+        if old := np.count_nonzero(met & ~(labelled & ~learned)):
+            notes.append(f"Nodes of earlier tasks in {name}: {old:,}, not learned again.")
 
         fresh, why = labelled & ~learned, "it has no labelled node that the model has not seen"
-        withheld = met & ~learned & (parent.label_of[indices] != UNLABELLED)
+        withheld = met & ~had_label & (parent.label_of[indices] != UNLABELLED)
         fresh &= may_be_learnt(dataset, withheld, protocol, config.run.seed)
-        if protocol.has_heads and (old := fresh & (parent.labels_of(dataset) >= 0)).any():
-            fresh &= ~old
+        if protocol.has_heads and (recurring := fresh & (parent.labels_of(dataset) >= 0)).any():
+            fresh &= ~recurring
             why = "its new nodes are all of old classes, and with setting=task no class recurs"
             notes.append(
-                f"New nodes of old classes ({old.sum():,}) join the graph unlabelled: with "
+                f"New nodes of old classes ({recurring.sum():,}) join the graph unlabelled: with "
                 "setting=task no class recurs."
             )
+        labels = np.where(fresh, dataset.labels, UNLABELLED)
+        new = cls(parent, dataset, source, labels, notes, indices[corrected], removed)
         if not fresh.any():
-            raise DataError(
-                f"There is nothing to learn from {name}: {why}. Give the next batch as --dataset."
-            )
-        return cls(parent, dataset, source, np.where(fresh, dataset.labels, UNLABELLED), notes)
+            way_on = "Give the next batch as --dataset."
+            raise new._nothing(name, why, "" if way == "update" else way_on)
+        if not (fresh & ~(corrected & (parent.role_of[indices] != Role.TRAIN))).any():
+            raise new._nothing(name, "only labels of validation and test nodes are new")
+        return new
+
+    def _nothing(self, name: str, why: str, way_on: str = "") -> NothingToLearnError:
+        parts = (
+            f"There is nothing to learn from {name}: {why}.",
+            way_on,
+            outdated_note(self.outdated),
+        )
+        return NothingToLearnError(" ".join(filter(None, parts)))
+
+    @property
+    def outdated(self) -> dict[str, int]:
+        """How many of the `corrected` and of the `removed` nodes the model was trained on."""
+        is_trained = (self.parent.role_of == Role.TRAIN) & (self.parent.task_of != DROPPED)
+        kinds = {"corrected": self.corrected, "removed": self.removed}
+        return {kind: int(is_trained[nodes].sum()) for kind, nodes in kinds.items()}
 
     @property
     def class_count(self) -> int:
@@ -67,7 +102,12 @@ class NewNodes:
         parent, dataset = self.parent, self.source.dataset
         is_old = (self.source.indices != UNKNOWN) & (self.labels == UNLABELLED)
         new = replace(dataset, labels=self.labels)
-        own, plan = plan_new_tasks(new, is_old, protocol, seed)
+        roles = np.where(
+            np.isin(self.source.indices, self.corrected),
+            parent.role_of[self.source.indices],
+            Role.UNSCORED,
+        )
+        own, plan = plan_new_tasks(new, is_old, roles.astype(np.int8), protocol, seed)
         indices = parent.node_index.extended(self.source.indices)
         node_index = parent.node_index.updated(self.given, dataset, indices)
 
@@ -84,6 +124,13 @@ class NewNodes:
             arrival[indices[arriving]] = plan.arrival[arriving]
 
         tasks, known = plan.describe(own), set(parent.classes)
+        if len(self.corrected) and not all(task["train"] for task in tasks):
+            raise NothingToLearnError(
+                "There is nothing to learn in one of the new tasks: only labels of its validation "
+                "and test nodes are new."
+            )
+        if any(self.outdated.values()):
+            tasks[0]["outdated"] = self.outdated
         named = dict.fromkeys(name for task in tasks for name in task["classes"])
         classes = [*parent.classes, *(name for name in named if name not in known)]
         number = {name: label for label, name in enumerate(classes)}
@@ -103,6 +150,7 @@ class NewNodes:
             present=np.pad(parent.present, added),
             arrival=arrival,
             edges_before=_edges_before(parent, plan),
+            removed=tuple(sorted({*parent.removed, *self.removed.tolist()} - {*indices.tolist()})),
         )
         metadata.label_of[indices[arriving]] = metadata.labels_of(own)[arriving]
         return metadata, MatchedGraph(dataset, indices)

@@ -1,6 +1,7 @@
 """Load a run's graphs by name, and check their content against the hashes that it recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from engine.data.folders import data_dir
 from engine.data.graph import Dataset
 from engine.data.imported import imported_folder
 from engine.data.options import is_file_name
-from engine.data.sources import Notify, load_dataset
-from engine.errors import DataError, EngineError
+from engine.data.sources import Notify, is_imported, load_dataset
+from engine.errors import DataError, EngineError, UsageError
 from engine.options import Options, environment
 
 _WAY_ON = (
@@ -30,10 +31,25 @@ class Datasets:
     def __init__(self, notify: Notify = lambda _: None) -> None:
         self.notify = notify
         self._kept: dict[object, Dataset] = {}
+        self._versions: dict[Source, int] = {}
 
     def load(self, config: RunConfig) -> Dataset:
         """Return the graph that now has the config's data set name, without checking it."""
-        return self._read_once(config.sources[0], is_ancestor=False)
+        source = config.sources[0]
+        if version := self._versions.get(source):
+            return self._read_version(source, version, is_ancestor=False)
+        return self._read_once(source, is_ancestor=False)
+
+    @contextmanager
+    def at_version(self, source: Source, pin: Pin) -> Iterator[None]:
+        """Make `load` read the version that `pin` records, as long as the graph still has it."""
+        with suppress(EngineError):
+            if self.has_versions(source) and (found := self.find(source, pin)[1].version):
+                self._versions[source] = found
+        try:
+            yield
+        finally:
+            self._versions.pop(source, None)
 
     def load_pinned(self, config: RunConfig, pins: Sequence[Pin]) -> Dataset:
         """Return exactly the graph that a run recorded, with its ancestors' graphs as `earlier`.
@@ -57,7 +73,7 @@ class Datasets:
         for folder in pin.folders():
             with environment.using({environment.DATA_DIR: folder}):
                 try:
-                    dataset = self._read_once(source, is_ancestor)
+                    dataset = self._read_version(source, pin.version or 1, is_ancestor)
                 except EngineError as error:
                     errors.append(error)
                     continue
@@ -70,17 +86,35 @@ class Datasets:
         """Read one data set, bypassing the kept graphs."""
         return load_dataset(name, self.notify, options)
 
+    def has_versions(self, source: Source) -> bool:
+        """Return whether `source` is an imported graph."""
+        return is_imported(source.name)
+
+    def _read_version(self, source: Source, version: int, is_ancestor: bool) -> Dataset:
+        """Read `version` of an imported graph, or any other graph as it is."""
+        if self.has_versions(source):
+            # If the graph was imported again, as on another machine, its newest version may fit.
+            with suppress(UsageError):
+                return self._read_once(_at(source, version), is_ancestor)
+        return self._read_once(source, is_ancestor)
+
     def _read_once(self, source: Source, is_ancestor: bool) -> Dataset:
-        key = source, data_dir().absolute(), _version(source.name)
-        if key not in self._kept:
+        place = data_dir().absolute(), _stamp(source.name)
+        if (source, place) not in self._kept:
             if not is_ancestor:
                 self._kept.clear()
-            self._kept[key] = self.read(*source)
-        return self._kept[key]
+            dataset = self._kept[source, place] = self.read(*source)
+            if dataset.version:
+                self._kept[_at(source, dataset.version), place] = dataset
+        return self._kept[source, place]
 
 
-def _version(dataset: str) -> object:
-    """Return a value that changes when the file is saved or the graph is imported again."""
+def _at(source: Source, version: int) -> Source:
+    return source._replace(name=f"{source.graph.name}@{version}")
+
+
+def _stamp(dataset: str) -> object:
+    """Return a value that changes when the file is saved, or the graph is imported or updated."""
     try:
         stat = (Path(dataset) if is_file_name(dataset) else imported_folder(dataset)).stat()
     except (OSError, ValueError):

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from engine.data.columns import Columns
 from engine.data.graph import Dataset, Ids
+from engine.data.versions.rows import numbered
+from engine.evaluation.calibration import Calibration
 from engine.scenario.fingerprint import comparable_axes
 from engine.scenario.plan import DROPPED, Mask, Plan, TaskSummary, arrival_order, first_tasks
 from engine.scenario.protocol import Protocol
@@ -45,6 +47,10 @@ class ModelMetadata:
     arrival: Ids | None = None
     """In an online run, the node's place in the stream."""
     edges_before: list[float] | None = None
+    removed: tuple[int, ...] = ()
+    """The indices of the nodes that updates have removed from the run's graph."""
+    calibration: Calibration | None = None
+    """That of the checkpoint's model, in the whole graph. 0.1.0 stored none."""
 
     @classmethod
     def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan) -> Self:
@@ -61,7 +67,7 @@ class ModelMetadata:
             node_index=NodeIndex.of(dataset),
             task_of=plan.task_of,
             role_of=plan.role_of,
-            label_of=_numbered(dataset, classes),
+            label_of=numbered(dataset, classes),
             present=np.ones(dataset.graph.size, bool),
             arrival=plan.arrival,
             edges_before=plan.edges_before,
@@ -78,7 +84,7 @@ class ModelMetadata:
 
     def labels_of(self, dataset: Dataset) -> Ids:
         """Return each node's class as the model numbers it, or -1 if the model lacks that class."""
-        return _numbered(dataset, self.classes)
+        return numbered(dataset, self.classes)
 
     def in_task(self, indices: Ids, labels: Ids) -> Mask:
         """Return whether each label is a class of the task of the node at that index."""
@@ -108,7 +114,7 @@ class ModelMetadata:
         facts |= {"columns": vars(self.columns), "batch_ends": index.batch_ends}
         graphs = {key: b64encode(packed).decode() for key, packed in index.graphs.items()}
         facts |= {"batch_has_ids": index.batch_has_ids, "graphs": graphs}
-        facts |= {"edges_before": self.edges_before}
+        facts |= {"edges_before": self.edges_before, "removed": self.removed}
         arrays = {
             **index.hashes._asdict(),
             "task_of": self.task_of.astype(np.int32),
@@ -117,7 +123,8 @@ class ModelMetadata:
             "at_hand": self.present,
             **({} if self.arrival is None else {"arrival": self.arrival.astype(np.int32)}),
         }
-        return {"facts": json.dumps(facts)} | {k: torch.from_numpy(v) for k, v in arrays.items()}
+        state = {"facts": json.dumps(facts)} | {k: torch.from_numpy(v) for k, v in arrays.items()}
+        return state | (self.calibration.as_state() if self.calibration else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -139,12 +146,9 @@ class ModelMetadata:
             present=state["at_hand"].numpy(),
             arrival=state["arrival"].numpy().astype(np.int64) if "arrival" in state else None,
             edges_before=facts.get("edges_before"),
+            removed=tuple(facts.get("removed", ())),
+            calibration=Calibration.from_state(state) if "temperature" in state else None,
         )
-
-
-def _numbered(dataset: Dataset, classes: list[str]) -> Ids:
-    number = {name: label for label, name in enumerate(classes)}
-    return np.array([*(number.get(name, -1) for name in dataset.class_names), -1])[dataset.labels]
 
 
 _PLAIN_FIELDS = ("classes", "task_classes", "tasks", "leftover", "axes")

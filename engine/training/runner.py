@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from engine.config.recipes import recipe_notes
 from engine.config.run import RunConfig
 from engine.data.graph import Dataset, Floats, Graph, Ids
+from engine.evaluation.calibration import Calibration
 from engine.evaluation.scoring import Predict
 from engine.events import Emit, Logged
 from engine.methods.base import Method
@@ -104,6 +105,9 @@ class _MethodLearner(Learner):
     metadata: ModelMetadata
     needs_history: bool
 
+    def __post_init__(self) -> None:
+        self.parent_tasks = self.config.lineage.parent_tasks if self.config.lineage else None
+
     @torch.no_grad()
     def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
         return self.method.predict(graph, nodes).cpu().numpy()
@@ -122,14 +126,16 @@ class _MethodLearner(Learner):
     def buffers(self) -> Iterator[torch.Tensor]:
         return self.method.model.buffers()
 
-    def save(self, index: int, task: Task | None) -> Saved:
+    def save(self, index: int, task: Task | None, calibration: Calibration | None) -> Saved:
         # If a method is given all earlier labels, that data counts as its memory, as in replay.
         store = memory.by_id if self.config.protocol.keeps_old_nodes else memory.whole
         history = store(task.train) if task and self.needs_history else None
         kept = checkpoint.size_in_bytes([self.method.memory, history])
         check_kept_memory(type(self.method), self.config, kept, index)
         return Saved(
-            checkpoint.save(self.method, self.metadata.as_state()),
+            checkpoint.save(
+                self.method, replace(self.metadata, calibration=calibration).as_state()
+            ),
             checkpoint.size_in_bytes(self.method.model.state_dict()),
             kept,
         )

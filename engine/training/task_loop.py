@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
 from engine.data.graph import Dataset, Floats, Graph, Ids
 from engine.errors import Cancelled
+from engine.evaluation.calibration import Calibration
 from engine.evaluation.look_ahead import Remembering, look_ahead
-from engine.evaluation.metrics import Ahead, Score
-from engine.evaluation.scoring import Predict, score, score_on_arrival
+from engine.evaluation.scoring import Predict, calibrate, hits_at_the_end, score, score_on_arrival
 from engine.events import Emit, Logged, Started, TaskFinished
 from engine.methods.context import Context
 from engine.scenario.checks import require_test_nodes, score_warnings
@@ -65,6 +65,8 @@ class Learner(ABC):
     """The model that the task loop scores. The defaults are for a user's own training loop."""
 
     needs_history = False
+    parent_tasks: int | None = None
+    """In a continued run, the number of tasks after which the model is still its parent's."""
 
     @abstractmethod
     def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
@@ -82,7 +84,7 @@ class Learner(ABC):
         """Return the tensors that a forward pass may update, such as running statistics."""
         return ()
 
-    def save(self, index: int, task: Task | None) -> Saved:
+    def save(self, index: int, task: Task | None, calibration: Calibration | None) -> Saved:
         """Return the state to keep after task `index`. An online run has no `task`."""
         return Saved()
 
@@ -104,7 +106,7 @@ def each_task(
             raise Cancelled
         start, context = time.perf_counter(), Context(seed, index, emit, cancelled)
         learner.seed(index)
-        arrival, ahead = _score_before(stream, learner, index, context)
+        before = _score_before(stream, learner, index, context)
         # Seed again, so that training does not depend on what scoring drew.
         learner.seed(index)
 
@@ -114,13 +116,16 @@ def each_task(
         else:
             yield (task := stream.task(index, learner.needs_history)), context
 
+        # The calibration needs the logits of the full view again.
         predict = partial(learner.logits, stream.seen(index))
-        scores, predictions = score(stream, predict, index, learner.of_one_task)
-        for split, row in arrival.items():
-            scores[split]["full"]["on_arrival"] = row
-        for split, found in ahead.items():
-            scores[split][stream.protocol.view]["ahead"] = found
-        saved, seconds = learner.save(index, task)._asdict(), time.perf_counter() - start
+        remembering = Remembering(predict, stream.graph_so_far(index))
+        scores, predictions = score(stream, remembering, index, learner.of_one_task)
+        for view, key, by_split in before:
+            for split, found in by_split.items():
+                cast("dict[str, Any]", scores[split][view])[key] = found
+        saved = learner.save(index, task, calibrate(stream, remembering, index))._asdict()
+        del remembering
+        seconds = time.perf_counter() - start
         saved |= {"predictions": predictions, "numbers": context.numbers}
         emit(
             TaskFinished(index, scores, context.losses, seconds, peak_memory_bytes=_peak(), **saved)
@@ -138,13 +143,22 @@ def _each_step(stream: Stream, index: int, context: Context) -> Iterator[tuple[T
 
 def _score_before(
     stream: Stream, learner: Learner, index: int, context: Context
-) -> tuple[dict[str, list[Score]], dict[str, Ahead]]:
-    """Return the results of `score_on_arrival` and `look_ahead` before task `index` is learnt."""
+) -> list[tuple[str, str, dict[str, Any]]]:
+    """Score the model before task `index` is learnt.
+
+    Each result has its view, its key in a `Row`, and its value for each split.
+    """
     predict = Remembering(partial(learner.logits, stream.seen(index - 1)))
     arrival = score_on_arrival(stream, predict, index)
+    found: list[tuple[str, str, dict[str, Any]]] = [("full", "on_arrival", arrival)]
     try:
         with restoring(learner.buffers()):
-            return arrival, look_ahead(stream, predict, index)
+            found.append(
+                (view := stream.protocol.view, "ahead", look_ahead(stream, predict, index))
+            )
+            if index == learner.parent_tasks:
+                hits = hits_at_the_end(stream, predict, learner.of_one_task)
+                found.append((view, "parent_hits", hits))
     except Exception as error:
         # A user's model need not accept nodes before it learns their task, as with an embedding
         # for each node. Its other scores are still valid.
@@ -152,7 +166,7 @@ def _score_before(
             f"Warning: the model cannot predict task {index + 1} before learning it "
             f"({type(error).__name__}: {error}), so forward and unknown_auroc are not recorded."
         )
-        return arrival, {}
+    return found
 
 
 @cache

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from engine.data.options import split_version
 from engine.evaluation.metrics import Metric
 from engine.evaluation.seeds import Sample, SeedGroup
 from engine.options.added import has_old_value, upgraded
@@ -35,7 +36,9 @@ def distinguishing(config: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=2**17)
 def _options(config_json: str) -> str:
-    options = distinguishing(json.loads(config_json)).items()
+    config = distinguishing(json.loads(config_json))
+    # The fingerprint tells versions apart, and `shop` may have meant `shop@1` at the time.
+    options = (config | {"dataset": split_version(config["dataset"])[0]}).items()
     # A plugin's old runs may lack a later option that its new runs hold with the old value.
     return repr(sorted(pair for pair in options if not has_old_value(*pair)))
 

@@ -13,7 +13,7 @@ from engine.evaluation import metrics as registry
 from engine.evaluation.metrics import Metric, Metrics, Row, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
 from engine.options.added import upgraded
-from engine.scenario.checks import score_warnings
+from engine.scenario.checks import outdated_note, score_warnings
 from engine.scenario.protocol import view_axes
 from ngil_tui.analysis import coverage, marks
 from ngil_tui.analysis.classes import Record, class_records, confusion_matrix, node_columns
@@ -80,9 +80,38 @@ class Report:
 
     @property
     def notes(self) -> list[str]:
-        """`task_warnings`, after a sentence on the old test nodes that the scores lack."""
+        """`task_warnings`, after sentences on the old nodes that are gone or outdated."""
         lacking = coverage.describe([self.run])
-        return [f"Old test nodes are gone: {lacking}."] * bool(lacking) + self.task_warnings
+        notes = [lacking and f"Old test nodes are gone: {lacking}.", outdated_note(self.outdated)]
+        return [*filter(None, notes), *self.task_warnings]
+
+    @property
+    def outdated(self) -> dict[str, int]:
+        """How many of its ancestors' training nodes updates have `corrected` and `removed`."""
+        counts = [task["outdated"] for task in self.run.tasks if "outdated" in task]
+        return {kind: sum(each[kind] for each in counts) for kind in ("corrected", "removed")}
+
+    @property
+    def dataset_version(self) -> int | None:
+        """The version of the imported graph that the run used, if that was recorded."""
+        return self.run.graphs[0].get("version") if self.run.graphs else None
+
+    def against_parent(self, split: str = "test") -> dict[str, dict[str, Any]] | None:
+        """Return the accuracy of a finished run and of its parent on the same nodes.
+
+        The nodes of the parent's tasks are under `old`, and those of the later ones under `new`.
+        """
+        first, rows = self.run.config.get("parent_tasks"), self.rows(split=split)
+        if not first or len(rows) < len(self.run.tasks) or "parent_hits" not in rows[first]:
+            return None
+        hits, found = {"parent": rows[first]["parent_hits"], "run": rows[-1]["hits"]}, {}
+        for age, tasks in (("old", slice(first)), ("new", slice(first, None))):
+            count = sum(rows[-1]["counts"][tasks])
+            shares = {
+                k: 100 * sum(each[tasks]) / count if count else None for k, each in hits.items()
+            }
+            found[age] = {"nodes": count, **shares}
+        return found
 
     def axes(self, view: str | None = None) -> dict[str, Any]:
         """Return the axes that the run would have with `view` as its headline view."""
@@ -158,7 +187,11 @@ class Report:
                 "classes": class_records(self.run.tasks, rows),
                 "confusion": confusion_matrix(rows),
             }
-        return {**views[self.headline_view], "views": views}
+        return {
+            **views[self.headline_view],
+            "views": views,
+            "against_parent": self.against_parent(split),
+        }
 
     def as_json(self) -> dict[str, Any]:
         """Return what `ngil show --json` prints."""
@@ -171,6 +204,8 @@ class Report:
             "error": run.error,
             "parent": run.config.get("parent"),
             "config": run.config,
+            "dataset_version": self.dataset_version,
+            "outdated": self.outdated,
             **self._scores_json("test"),
             "validation": self._scores_json("validation"),
             "upper_bound": run.upper_bound,

@@ -16,7 +16,7 @@ from ngil_tui.api._experiments import (
     reproduce,
     study,
 )
-from ngil_tui.api._graphs import import_graph, save_graph
+from ngil_tui.api._graphs import graph_log, import_graph, prune_graph, save_graph, update_graph
 from ngil_tui.api._loop import Task, Tasks, stream
 from ngil_tui.api._models import Model, load_model
 from ngil_tui.api._results import (
@@ -49,6 +49,7 @@ __all__ = [
     "estimate_experiment",
     "experiment",
     "export",
+    "graph_log",
     "import_graph",
     "load_lost_nodes",
     "load_model",
@@ -56,6 +57,7 @@ __all__ = [
     "load_run",
     "new_experiment",
     "new_method",
+    "prune_graph",
     "reproduce",
     "run",
     "run_grid",
@@ -64,4 +66,5 @@ __all__ = [
     "save_graph",
     "stream",
     "study",
+    "update_graph",
 ]

@@ -12,10 +12,12 @@ from engine.config.resolution import setting_of
 from engine.data.datasets.named import SOURCES
 from engine.data.feature_checks import cautions
 from engine.data.graph import Dataset
-from engine.data.imported import imported_names, save_imported
+from engine.data.imported import imported_names, prune_versions, save_imported
 from engine.data.pyg import from_data
 from engine.errors import UsageError
 from engine.scenario.protocol import parts_used
+from ngil_tui.api._common import Home, log, opened
+from ngil_tui.jobs import versions
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -46,6 +48,31 @@ def import_graph(
     return _warned(assemble.import_graph(name, request, replace).described(name))
 
 
+def update_graph(name: str, *, dry_run: bool = False, **options: Any) -> dict[str, Any]:
+    """Make the next version of an imported graph. Return what `ngil data update --json` prints.
+
+    `options` are that command's flags, as in `nodes="june.csv", remove_nodes="gone.txt"`.
+    """
+    from engine.data.importing.updates import applying
+
+    return _warned(applying.update_graph(name, options, log.info, dry_run=dry_run))
+
+
+def graph_log(name: str, *, home: Home = None) -> list[dict[str, Any]]:
+    """Return an imported graph's versions with their changes and runs, as `ngil data log` does."""
+    with opened(home) as store:
+        return versions.graph_log(store, name)
+
+
+def prune_graph(name: str, *, dry_run: bool = False, home: Home = None) -> list[int]:
+    """Delete the old versions of an imported graph that no run needs, and return their numbers."""
+    with opened(home) as store:
+        unneeded = versions.unneeded_versions(store, name)
+    if not dry_run:
+        prune_versions(name, unneeded)
+    return unneeded
+
+
 def _warned(report: dict[str, Any]) -> dict[str, Any]:
     for warning in report["warnings"]:
         warnings.warn(str(warning), stacklevel=3)
@@ -65,7 +92,7 @@ def _checked(data: "Data") -> Dataset:
     return dataset
 
 
-def name_of(graph: GraphLike, values: Mapping[str, Any]) -> str:
+def name_of(graph: "GraphLike | None", values: Mapping[str, Any]) -> str:
     """Return the data set name of `graph`. A `Data` is imported first, named by its content.
 
     Its masks and domains are kept only if the options in `values` use them. So other runs on it

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from engine.data.pyg import from_data
-from engine.trained.prediction import Predictions
+from engine.trained.predictions import Predictions
 from ngil_tui.api._common import Home, log, opened
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import RunLike, report_of
-from ngil_tui.jobs.predicting import Predictor
+from ngil_tui.jobs.predicting import Choice, Predictor, false_alarm_rate
 
 if TYPE_CHECKING:
     import pandas as pd
+
+File = str | os.PathLike[str] | None
 
 
 class Model:
@@ -35,6 +37,13 @@ class Model:
         view: str | None = None,
         task: int | None = None,
         probabilities: bool = False,
+        least_sure: int | None = None,
+        new_nodes: File = None,
+        new_edges: File = None,
+        new_features: File = None,
+        flag_unknown: bool = False,
+        false_alarms: float | None = None,
+        explain: bool = False,
     ) -> "pd.DataFrame":
         """Label nodes as `ngil predict` does, and return a table that is indexed by node id.
 
@@ -43,8 +52,12 @@ class Model:
         """
         import pandas as pd
 
-        found = self._find(graph, nodes, split=split, view=view, task=task)
-        return pd.DataFrame(found.columns(probabilities)).astype({"task": "Int64"}).set_index("id")
+        rate = false_alarm_rate(flag_unknown, false_alarms)
+        files = new_nodes, new_edges, new_features
+        found = self._find(graph, Choice(_as_ids(nodes), split, view, task, least_sure, *files))
+        columns = self._predictor.columns(found, probabilities, rate, explain)
+        types = {"task": "Int64", "calibrated_confidence": float}
+        return pd.DataFrame(columns).astype(types).set_index("id")
 
     def embeddings(
         self,
@@ -57,16 +70,15 @@ class Model:
         """Return the last hidden layer of the nodes that `predict` would label, by node id."""
         import pandas as pd
 
-        found = self._find(graph, nodes, split=split, view=view)
+        found = self._find(graph, Choice(_as_ids(nodes), split, view))
         return pd.DataFrame(self._predictor.model.embeddings(found), pd.Index(found.ids, name="id"))
 
-    def _find(self, graph: "GraphLike | None", nodes: Any, **choices: Any) -> Predictions:
+    def _find(self, graph: "GraphLike | None", choice: Choice) -> Predictions:
         if isinstance(graph, str | os.PathLike):
             graph = os.fspath(graph)
         elif graph is not None:
             graph = from_data(graph)
-        ids = None if nodes is None else _as_ids(nodes)
-        return self._predictor.predict(graph, log.info, ids=ids, **choices)
+        return self._predictor.predict(graph, log.info, choice)
 
     def __repr__(self) -> str:
         model = self._predictor.model
@@ -74,7 +86,9 @@ class Model:
         return f"<{model.config.run.method} of {self._predictor.label}: {learned}>"
 
 
-def _as_ids(nodes: Any) -> list[str]:
+def _as_ids(nodes: Any) -> list[str] | None:
+    if nodes is None:
+        return None
     nodes = nodes.tolist() if hasattr(nodes, "tolist") else nodes
     return [str(nodes)] if isinstance(nodes, str | int) else list(map(str, nodes))
 

@@ -44,6 +44,9 @@ class Result:
         self.accuracy: Score = metrics.accuracy
         self.notes: list[str] = report.notes
         """Sentences on what the scores leave out, and on scores that any model would get."""
+        self.dataset_version: int | None = report.dataset_version
+        self.against_parent: dict[str, dict[str, Any]] | None = report.against_parent()
+        """A continued run's and its parent's accuracy on the same `old` and `new` test nodes."""
 
     @property
     def matrix(self) -> NDArray[np.float64]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Container, Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, overload
 
 import torch
 
@@ -108,32 +108,40 @@ def _values(key: str, values: Any) -> list[Any]:
     return plain_options({key: listed})[key]
 
 
+@overload
+def continue_run(parent: RunLike, graph: GraphLike, **options: Any) -> Result: ...
+@overload
+def continue_run(parent: RunLike, graph: None = None, **options: Any) -> Result | None: ...
 def continue_run(
     parent: RunLike,
-    graph: GraphLike,
+    graph: "GraphLike | None" = None,
     *,
     name: str | None = None,
     tags: Sequence[str] = (),
     note: str = "",
     home: Home = None,
     **options: Any,
-) -> Result:
-    """Train the model of `parent` on what is new in `graph`, and return the new run's result."""
+) -> Result | None:
+    """Train the model of `parent` on what is new in `graph`, and return the new run's result.
+
+    By default that is the newest version of its own graph, and the result is None if that has
+    nothing to learn.
+    """
     datasets, labels = Datasets(log.info), labels_of(name, tags, note)
     with opened(home) as store:
         parents = [report_of(store, parent).run]
         changes = values_of(graph, options, parents[0].config, parents[0].config)
-        [planned] = plan_children(store, parents, changes, datasets, labels)
-        return _train(store, planned, datasets)
+        planned = plan_children(store, parents, changes, datasets, labels)
+        return _train(store, planned[0], datasets) if planned else None
 
 
 def values_of(
-    graph: GraphLike,
+    graph: "GraphLike | None",
     options: dict[str, Any],
     own: Container[str] = (),
     inherited: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Return the options of a call as a config's values, with `graph` as the data set.
+    """Return the options of a call as a config's values, with any `graph` as the data set.
 
     `training_graph` becomes the axis `graph`, unless it is in `own`, the keys that the method has.
     `inherited` is the config of the run that is continued.
@@ -143,6 +151,8 @@ def values_of(
     values = plain_options(options)
     if "training_graph" in values and "training_graph" not in own:
         values["graph"] = values.pop("training_graph")
+    if graph is None and inherited:
+        return values
     return values | {"dataset": name_of(graph, (inherited or {}) | values)}
 
 

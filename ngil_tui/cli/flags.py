@@ -14,7 +14,7 @@ from ngil_tui.cli.common import WRONG_USAGE, say, warn
 
 METHODS, DATASETS = "engine.methods.catalog:METHODS", "engine.data.sources:dataset_names"
 PROTOCOLS, BACKBONES = "engine.scenario.presets:PRESETS", "engine.options:BACKBONES"
-RECIPES = "engine.config.recipes:RECIPES"
+RECIPES, IMPORTED = "engine.config.recipes:RECIPES", "engine.data.imported:imported_names"
 WHAT_TO_RUN = "What to run"
 
 

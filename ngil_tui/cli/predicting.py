@@ -15,6 +15,7 @@ from ngil_tui.export import csv_text, destination
 from ngil_tui.export import embeddings as embeddings_file
 
 _NODES, _MODEL = "Which nodes", "Which model"
+_NEW, _COLUMNS = "Nodes that are not stored", "More columns"
 _PREVIEW_ROWS = 20
 
 
@@ -34,6 +35,16 @@ def predict(
         str | None,
         option("NAME", "For --split test or validation; by default the run's own.", panel=_NODES),
     ] = None,
+    least_sure: Annotated[
+        int | None, option("N", "The N least sure, by default of the unlabelled.", panel=_NODES)
+    ] = None,
+    new_nodes: Annotated[
+        Path | None, option("FILE", "Rows to label, as in the graph's own files.", panel=_NEW)
+    ] = None,
+    new_edges: Annotated[Path | None, option("FILE", "Their edges.", panel=_NEW)] = None,
+    new_features: Annotated[
+        Path | None, option("FILE", "Their features, if not in the rows.", panel=_NEW)
+    ] = None,
     task: Annotated[
         int | None, option("N", "Choose among this task's classes only.", panel=_MODEL)
     ] = None,
@@ -41,7 +52,23 @@ def predict(
         int | None, option("N", "The model as it was after this task, if kept.", panel=_MODEL)
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a column for each class.")
+        bool, typer.Option("--probabilities", help="One for each class.", rich_help_panel=_COLUMNS)
+    ] = False,
+    flag_unknown: Annotated[
+        bool,
+        typer.Option("--flag-unknown", help="Is it unlike any class?", rich_help_panel=_COLUMNS),
+    ] = False,
+    false_alarms: Annotated[
+        float | None,
+        option("SHARE", "Of known nodes, to flag as unknown. Default: 0.05.", panel=_COLUMNS),
+    ] = None,
+    explain: Annotated[
+        bool,
+        typer.Option(
+            "--explain",
+            help="The features and neighbours that count most.",
+            rich_help_panel=_COLUMNS,
+        ),
     ] = False,
     embeddings: Annotated[
         Path | None, option("FILE", "Also write the nodes' last hidden layer: .npz, .npy or .csv.")
@@ -68,11 +95,13 @@ def predict(
     ids, store, out = _ids(nodes, nodes_file), open_store(home), console()
     report = find_report(store, run)
 
-    from ngil_tui.jobs.predicting import Predictor
+    from ngil_tui.jobs.predicting import Choice, Predictor, false_alarm_rate
 
+    choice = Choice(ids, split, view, task, least_sure, new_nodes, new_edges, new_features)
+    rate = false_alarm_rate(flag_unknown, false_alarms)
     predictor = Predictor(store, report.run, after)
-    found = predictor.predict(dataset, say, ids=ids, split=split, view=view, task=task)
-    columns = found.columns(probabilities)
+    found = predictor.predict(dataset, say, choice)
+    columns = predictor.columns(found, probabilities, rate, explain)
     if embeddings:
         vectors = predictor.model.embeddings(found)
         embeddings_file.write(embeddings, found.ids, vectors)
@@ -81,12 +110,13 @@ def predict(
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         _write(json.dumps(rows, allow_nan=False) + "\n", output)
     elif format_ or output or not out.is_terminal:
-        _write(csv_text.as_csv(columns, zip(*columns.values(), strict=True)), output)
-        texts = (text for name in render.TEXT_COLUMNS for text in columns[name])
+        flat = render.with_lists_joined(columns)
+        _write(csv_text.as_csv(flat, zip(*flat.values(), strict=True)), output)
+        texts = (text for name in render.TEXT_COLUMNS for text in flat.get(name, ()))
         if altered := next((text for text in texts if csv_text.field(text) != text), None):
             say(f"Text such as {altered!r} is escaped to be safe in spreadsheets. --json is exact.")
     elif found.ids:
-        shown = len(found.ids) if ids else _PREVIEW_ROWS
+        shown = len(found.ids) if ids or least_sure else _PREVIEW_ROWS
         out.print(render.preview(columns, shown))
         if len(found.ids) > shown:
             say(f"These are the first {shown}. --output FILE or --format csv gives all.", "dim")

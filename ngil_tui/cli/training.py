@@ -6,7 +6,16 @@ import typer
 
 from ngil_tui.cli import flags
 from ngil_tui.cli import grid_options as shared
-from ngil_tui.cli.common import AsJson, Home, Runs, find_reports, open_store, say, warn_skipped
+from ngil_tui.cli.common import (
+    AsJson,
+    Home,
+    Runs,
+    find_reports,
+    open_store,
+    print_json,
+    say,
+    warn_skipped,
+)
 from ngil_tui.cli.grid_options import GridOptions, with_grid_options
 from ngil_tui.cli.queue import Workers, print_queued, report_added, set_workers
 
@@ -87,7 +96,10 @@ def rerun(
 
 def continue_(
     runs: Runs,
-    dataset: Annotated[str, flags.dataset_option("The next batch: a name or an npz file.", None)],
+    dataset: Annotated[
+        str | None,
+        flags.dataset_option("The next batch. Default: the newest version of the run's own.", None),
+    ] = None,
     assignments: Annotated[
         list[str] | None, flags.set_option("As in classes_per_task=2; repeat for more.")
     ] = None,
@@ -103,9 +115,9 @@ def continue_(
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Train a run's model on the next batch of nodes and classes, as a new run.
+    """Train a run's model on what its graph has gained, or on another graph, as a new run.
 
-    The batch is one more task. Options that are not given stay as in the run.
+    The new labels are one more task. Options that are not given stay as in the run.
     """
     from engine.config.grid import parse_single
 
@@ -121,7 +133,10 @@ def continue_(
 
     datasets = Datasets(say)
     planned = plan_children(store, parents, changes, datasets, Labels(name, tags or (), note))
-    _start(store, planned, datasets, in_queue, as_json, workers)
+    if planned:
+        _start(store, planned, datasets, in_queue, as_json, workers)
+    elif as_json:
+        print_json([] if in_queue else None)
 
 
 def _start(

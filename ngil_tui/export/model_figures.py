@@ -132,12 +132,12 @@ def embeddings(request: Drawing) -> Figure:
 def _maps(request: Drawing, groups: list[Group]) -> Iterator[tuple[np.ndarray, list[str]]]:
     from sklearn.manifold import TSNE
 
-    from ngil_tui.jobs.predicting import Predictor
+    from ngil_tui.jobs.predicting import Choice, Predictor
 
     assert request.store
     for group in groups:
         predictor = Predictor(request.store, group.first.run)
-        found = predictor.predict(None, lambda _: None, split="test", view=group.view)
+        found = predictor.predict(None, lambda _: None, Choice(split="test", view=group.view))
         chosen = np.random.default_rng(0).permutation(len(found.ids))[:_MOST_POINTS]
         points = predictor.model.embeddings(found)[chosen]
         if len(points) < 3 or not np.ptp(points, axis=0).any():

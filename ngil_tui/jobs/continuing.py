@@ -13,15 +13,15 @@ from sqlmodel import Session
 
 from engine.config.pins import Pin
 from engine.config.resolution import resolve_stored
-from engine.config.run import RunConfig, sources_of
+from engine.config.run import RunConfig
 from engine.data.graph import Dataset
-from engine.errors import DataError, EngineError, UsageError
+from engine.errors import DataError, EngineError, NothingToLearnError, UsageError
 from engine.methods import plugins
 from engine.scenario.planning import plan_tasks
-from engine.trained.child_config import child_config
+from engine.trained.child_config import child_config, with_next_data
 from engine.training.inputs import ChangedGraphError, Datasets
 from ngil_tui.analysis.report import Report, reports_of
-from ngil_tui.jobs.inputs import pins_of
+from ngil_tui.jobs.inputs import pins_by_graph, pins_of
 from ngil_tui.jobs.planning import Labels, check, labelled
 from store import checkpoints, queries
 from store.database import Store
@@ -36,18 +36,31 @@ def plan_children(
     datasets: Datasets,
     labels: Labels,
 ) -> list[Run]:
-    """Return a checked run that continues each of `parents`. `changes` name the next data set."""
-    configs = []
+    """Return a checked run that continues each of `parents`.
+
+    Unless `changes` name a data set, each goes on with the newest version of its own. A parent that
+    has nothing to learn there is then left out, and `datasets.notify` gets the reason.
+    """
+    children = []
     for parent in parents:
-        with _method_of(parent):
-            config = resolve_stored(parent.config)
-            model = _final_model(store, parent)
-            configs.append(child_config(config, label(parent.id), model, changes, datasets))
-    runs = labelled([config.flat() for config in configs], labels)
-    for run, config, parent in zip(runs, configs, parents, strict=True):
-        with _method_of(parent):
-            _check_child(store, run, config, parent, datasets)
-    return runs
+        name = label(parent.id)
+        try:
+            with _method_of(parent):
+                config, model = resolve_stored(parent.config), _final_model(store, parent)
+                with store.reading() as session:
+                    pin = pins_of(session, parent)[0]
+                own = with_next_data(config, pin, model[1], changes, datasets)
+                config = child_config(config, name, model, own, datasets)
+                [run] = labelled([config.flat()], Labels())
+                _check_child(store, run, config, parent, datasets)
+            children.append(run)
+        except NothingToLearnError as error:
+            if "dataset" in changes:
+                raise
+            datasets.notify(f"{name}: {error}")
+    for run, named in zip(children, labelled([r.config for r in children], labels), strict=True):
+        run.name, run.tags, run.note = named.name, named.tags, named.note
+    return children
 
 
 def plan_again(store: Store, child: Report, datasets: Datasets) -> Run:
@@ -90,11 +103,11 @@ def _check_child(
     """Check a continued run, and pin those of its ancestors' graphs that still exist."""
     assert config.lineage
     with store.reading() as session:
-        inherited = dict(zip(sources_of(parent.config), pins_of(session, parent), strict=True))
+        inherited = pins_by_graph(session, parent)
     datasets.load(config)
     earlier = []
     for source in config.sources[1:]:
-        pin = inherited.get(source, Pin())
+        pin = inherited.get(source.graph, Pin())
         try:
             dataset, found = datasets.find(source, pin)
             if "class_names" not in pin.content and "parent" not in parent.config:

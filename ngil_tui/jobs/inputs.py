@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from sqlmodel import Session
 
 from engine.config.pins import Pin
-from engine.config.run import sources_of
+from engine.config.run import Source, sources_of
 from engine.data.folders import data_dir
 from engine.data.paths import typed_path
 from engine.options.environment import DATA_DIR, DATA_MIRROR, VARIABLES, variable
@@ -41,10 +41,16 @@ def pins_of(session: Session, run: Run) -> list[Pin]:
     inherited = {}
     # A parent is older than its child, unless a bundle brought it later.
     if (parent := queries.parent_of(session, run)) and parent.created_at < run.created_at:
-        inherited = dict(zip(sources_of(parent.config), pins_of(session, parent), strict=True))
-    earlier = (inherited.get(source, Pin()) for source in sources[1:])
+        inherited = pins_by_graph(session, parent)
+    earlier = (inherited.get(source.graph, Pin()) for source in sources[1:])
     own = Pin(content, run.environment.get(DATA_DIR, ""))
     return [own, *(replace(pin, used=None) for pin in earlier)]
+
+
+def pins_by_graph(session: Session, run: Run) -> dict[Source, Pin]:
+    """Return `pins_of` by data set, with no version in its name."""
+    graphs = (source.graph for source in sources_of(run.config))
+    return dict(zip(graphs, pins_of(session, run), strict=True))
 
 
 def reopen(session: Session, run_id: int) -> Run:

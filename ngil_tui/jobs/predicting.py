@@ -1,22 +1,66 @@
 """Load a stored run's model, and label the nodes of a graph with it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from engine.config.resolution import resolve_stored
 from engine.config.run import RunOptions
-from engine.data.graph import Dataset
+from engine.data.folders import data_dir
+from engine.data.graph import UNLABELLED, Dataset
+from engine.data.imported import history_of, log_of
 from engine.data.options import data_options
-from engine.data.sources import Notify, load_dataset
+from engine.data.sources import Notify, is_imported, load_dataset
+from engine.data.versions.history import History
 from engine.errors import DataError, EngineError, UsageError
+from engine.evaluation.calibration import DEFAULT_FALSE_ALARMS, Calibration
 from engine.methods import plugins
-from engine.trained.prediction import Predictions, StoredModel
+from engine.trained.predictions import Predictions
+from engine.trained.stored_model import StoredModel
 from engine.training.inputs import ChangedGraphError, Datasets
 from ngil_tui.jobs.inputs import pins_of
 from store import checkpoints
 from store.database import Store
 from store.references import label
 from store.tables import Run
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which nodes to label. `StoredModel.predict` explains the first four fields."""
+
+    ids: Sequence[str] | None = None
+    split: str | None = None
+    view: str | None = None
+    task: int | None = None
+    least_sure: int | None = None
+    new_nodes: Any = None
+    """A file of nodes that the graph does not have, like those that it was imported from."""
+    new_edges: Any = None
+    new_features: Any = None
+
+    def __post_init__(self) -> None:
+        if self.new_files and not self.new_nodes:
+            raise UsageError("--new-edges and --new-features need --new-nodes, the nodes to label.")
+        if self.new_nodes and (self.ids is not None or self.split):
+            raise UsageError("--new-nodes are the nodes to label. Leave out --nodes and --split.")
+        if self.least_sure is not None and self.least_sure < 1:
+            raise UsageError(f"--least-sure is {self.least_sure}. Give a number of nodes from 1.")
+
+    @property
+    def new_files(self) -> dict[str, Any]:
+        """The files that are given, by their option in `ngil data update`."""
+        files = {"nodes": self.new_nodes, "edges": self.new_edges, "features": self.new_features}
+        return {role: path for role, path in files.items() if path}
+
+
+def false_alarm_rate(flag_unknown: bool, rate: float | None) -> float | None:
+    """Return the rate at which to flag unknown nodes, or None. A `rate` implies `flag_unknown`."""
+    if rate is not None and not 0 < rate < 1:
+        raise UsageError(f"The false alarm rate is {rate:g}. Give a share, such as 0.05 for 5%.")
+    return rate or (DEFAULT_FALSE_ALARMS if flag_unknown else None)
 
 
 class Predictor:
@@ -49,35 +93,92 @@ class Predictor:
             )
         return after
 
-    def predict(
-        self,
-        graph: Dataset | str | None,
-        notify: Notify,
-        *,
-        ids: Sequence[str] | None = None,
-        split: str | None = None,
-        view: str | None = None,
-        task: int | None = None,
-    ) -> Predictions:
-        """Label nodes of `graph`, which is a data set, its name, or None for the run's own.
+    def predict(self, graph: Dataset | str | None, notify: Notify, choice: Choice) -> Predictions:
+        """Label the chosen nodes of `graph`, which is a data set, its name, or None for the run's.
 
-        Remarks for the user go to `notify`. `StoredModel.predict` explains the other arguments.
+        Remarks for the user go to `notify`.
         """
-        if isinstance(graph, Dataset):
-            dataset, name = graph, "the graph"
-        elif graph is None:
-            dataset, name = self._own_graph(notify), self.model.config.run.dataset
+        if isinstance(graph, str):
+            graph = RunOptions.pick({"method": "", "dataset": graph}).dataset
+        notes, ids, split = list(self._notes), choice.ids, choice.split
+        graph = self._default_graph(choice, notes) if graph is None else graph
+        name = "the graph" if isinstance(graph, Dataset) else graph or self.model.config.run.dataset
+        if choice.new_files:
+            dataset, ids = self._with_new_nodes(graph, choice.new_files, notify, notes)
         else:
-            config, name = (
-                self.model.config,
-                RunOptions.pick({"method": "", "dataset": graph}).dataset,
+            dataset = self._load(graph, notify)
+        if choice.least_sure and ids is None and split is None:
+            split = "unlabelled" if (dataset.labels == UNLABELLED).any() else None
+            notes += [] if split else [f"{name} has no unlabelled node, so all nodes are ranked."]
+        found = self.model.predict(
+            dataset, name, ids=ids, split=split, view=choice.view, task=choice.task
+        )
+        if not (found.calibration or split in ("test", "validation")):
+            found = replace(found, calibration=self._late_calibration)
+        if not found.calibration:
+            notes.append(
+                "There are no validation nodes at hand, so calibrated_confidence is empty."
             )
-            options = config.data if name == config.run.dataset else data_options(name)()
-            dataset = load_dataset(name, notify, options)
-        found = self.model.predict(dataset, name, ids=ids, split=split, view=view, task=task)
-        for note in (*self._notes, *found.notes):
+        for note in (*notes, *found.notes):
             notify(note)
-        return found
+        return found.least_sure(choice.least_sure) if choice.least_sure else found
+
+    def columns(
+        self,
+        found: Predictions,
+        probabilities: bool = False,
+        false_alarms: float | None = None,
+        explain: bool = False,
+    ) -> dict[str, list[Any]]:
+        """Return `Predictions.columns`, and with `explain` the features and neighbours too."""
+        columns = found.columns(probabilities, false_alarms)
+        return columns | self.model.explanations(found) if explain else columns
+
+    @cached_property
+    def _late_calibration(self) -> Calibration | None:
+        with suppress(EngineError):
+            return self.model.calibrate(self._own_graph(lambda _: None))
+        return None
+
+    def _default_graph(self, choice: Choice, notes: list[str]) -> str | None:
+        """Return the newest version's name if `choice` asks for what is new, and else None."""
+        name, own = self.model.config.sources[0].graph.name, self._pins[0].version or 1
+        if self._pins[0].folders()[0] != str(data_dir().absolute()) or not is_imported(name):
+            return None
+        if (newest := len(log_of(name))) <= own:
+            return name if choice.new_files else None
+        wants_new = choice.split in ("new", "unlabelled") or bool(choice.new_files)
+        if choice.ids is not None:
+            wants_new = not {*choice.ids} <= {*self._ids_in(f"{name}@{own}")}
+        if wants_new or (choice.least_sure and not choice.split):
+            notes.append(f"The nodes are in the newest version, {name}@{newest}.")
+            return name
+        notes.append(f"This is the run's own {name}@{own}. --dataset {name} is version {newest}.")
+        return None
+
+    @staticmethod
+    def _ids_in(name: str) -> list[str]:
+        with suppress(UsageError):
+            return history_of(name)[0].ids
+        return []
+
+    def _load(self, graph: Dataset | str | None, notify: Notify) -> Dataset:
+        if not isinstance(graph, str):
+            return graph or self._own_graph(notify)
+        config = self.model.config
+        options = config.data if graph == config.run.dataset else data_options(graph)()
+        return load_dataset(graph, notify, options)
+
+    def _with_new_nodes(
+        self, graph: Dataset | str | None, files: dict[str, Any], notify: Notify, notes: list[str]
+    ) -> tuple[Dataset, list[str]]:
+        from engine.data.importing.updates.applying import layout_in, with_new_nodes
+
+        if isinstance(graph, str) and is_imported(graph):
+            history, log = history_of(graph)
+        else:
+            history, log = History.of(self._load(graph, notify)), []
+        return with_new_nodes(history, layout_in(log), files, self.model.reach, notes)
 
     def _own_graph(self, notify: Notify) -> Dataset:
         datasets, config = Datasets(notify), self.model.config

@@ -19,23 +19,25 @@ from store.tables import Run
 def plan_reruns(store: Store, reports: Sequence[Report], datasets: Datasets) -> list[Run]:
     """Return a new run with the config of each report's run, and say which inputs have changed.
 
-    Graphs and plugin files are read anew. A plugin that came in a bundle keeps its stored text,
-    because the file at its path on this machine may be anything.
+    Graphs and plugin files are read anew, an imported graph in the run's own version. A plugin that
+    came in a bundle keeps its stored text, because the file at its path here may be anything.
     """
     runs = {}
     # In order of data set, so that each graph is read once.
     for report in sorted(reports, key=lambda report: report.run.config["dataset"]):
         old = report.run
-        if "parent" in old.config:
-            new = plan_again(store, report, datasets)
-        else:
-            source = old.plugin_source if old.from_bundle else None
-            with plugins.as_stored(old.config["method"], source):
-                [new] = plan_runs([resolve_stored(old.config)], datasets, Labels())
-            new.from_bundle = old.from_bundle
         with store.reading() as session:
-            for change in _changes(old, pins_of(session, old), new):
-                datasets.notify(f"{change} since {report.label}, so the scores may differ.")
+            pins = pins_of(session, old)
+        with datasets.at_version(sources_of(old.config)[0], pins[0]):
+            if "parent" in old.config:
+                new = plan_again(store, report, datasets)
+            else:
+                source = old.plugin_source if old.from_bundle else None
+                with plugins.as_stored(old.config["method"], source):
+                    [new] = plan_runs([resolve_stored(old.config)], datasets, Labels())
+                new.from_bundle = old.from_bundle
+        for change in _changes(old, pins, new):
+            datasets.notify(f"{change} since {report.label}, so the scores may differ.")
         runs[old.id] = new
     return [runs[report.run.id] for report in reports]
 

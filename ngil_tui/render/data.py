@@ -36,7 +36,7 @@ def info_report(info: dict[str, Any], *, tasks_first: bool = False) -> Renderabl
         parts.append(plain(info["summary"]) + plain(f" {info['credit']}.", "dim"))
     if info["options"]:
         parts.append(config_line(info["options"]))
-    blocks: list[list[RenderableType]] = [[key_values(_facts(info))]]
+    blocks: list[list[RenderableType]] = [[key_values(facts(info))]]
     if info["tasks"]:
         axes = {key: info["axes"][key] for key in ("setting", "graph", "view")}
         heading = config_line({"protocol": info["protocol"], **axes, "seed": info["seed"]})
@@ -73,23 +73,25 @@ def preview_report(preview: dict[str, Any]) -> RenderableType:
                 result.add_row(plain(f"and {more:,} more", "dim"), plain(use or "?", style))
         parts += [result, ""]
     if "nodes" in preview:
-        parts.append(key_values(_facts(preview)))
-    return Group(*parts, *_notes(preview, "dim"))
+        parts.append(key_values(facts(preview)))
+    return Group(*parts, *notes_of(preview, "dim"))
 
 
 def import_report(imported: dict[str, Any]) -> RenderableType:
     """Return the report of `ngil data import`: the graph's sizes, and the importer's notes."""
     title = plain("Imported ") + plain(imported["name"], "bold")
-    return Group(title, "", key_values(_facts(imported)), "", *_notes(imported, ""))
+    return Group(title, "", key_values(facts(imported)), "", *notes_of(imported, ""))
 
 
-def _notes(report: dict[str, Any], style: str) -> list[RenderableType]:
+def notes_of(report: dict[str, Any], style: str) -> list[RenderableType]:
+    """Return the notes of an import or an update in `style`, and then its warnings."""
     warnings = report.get("warnings", ())
     notes = (plain(note, style) for note in report.get("notes", ()) if note not in warnings)
     return [*notes, *(plain(f"Warning: {each}", "yellow") for each in warnings)]
 
 
-def _facts(info: dict[str, Any]) -> dict[str, str]:
+def facts(info: dict[str, Any]) -> dict[str, str]:
+    """Return a graph's sizes as text, given the result of `describe_dataset`."""
     nodes = [f"{info['nodes']:,}"]
     for key, meaning in (("unlabelled", "unlabelled"), ("isolated", "without an edge")):
         if info[key]:
@@ -98,6 +100,7 @@ def _facts(info: dict[str, Any]) -> dict[str, str]:
     sizes = [f"{each['name']} ({each['nodes']:,})" for each in info["class_sizes"]]
     homophily = info["homophily"]
     return {
+        "version": str(info["version"]) if (info["version"] or 1) > 1 else "",
         "nodes": "; ".join(nodes),
         "edges": f"{info['edges']:,}; {degrees}",
         "features": f"{info['features']:,}{', structural' if info['structural_features'] else ''}",

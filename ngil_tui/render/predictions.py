@@ -10,21 +10,33 @@ from ngil_tui.render.tables import table
 from ngil_tui.render.text import plain
 
 Columns = dict[str, list[Any]]
-TEXT_COLUMNS = ("id", "label", "true_label", "split")
+TEXT_COLUMNS = ("id", "label", "true_label", "split", "top_features", "top_neighbours")
+_HEADINGS = {"calibrated_confidence": "calibrated"}
+
+
+def with_lists_joined(columns: Columns) -> Columns:
+    """Return `columns` with each list of names as one text."""
+    return {
+        name: ["; ".join(each) if isinstance(each, list) else each for each in values]
+        for name, values in columns.items()
+    }
 
 
 def preview(columns: Columns, rows: int) -> Table:
     """Return a table of the first `rows` predictions, without the empty columns."""
+    columns = with_lists_joined(columns)
     filled = [name for name, values in columns.items() if any(v is not None for v in values)]
     texts = [name for name in filled if name in TEXT_COLUMNS]
     numbers = [name for name in filled if name not in TEXT_COLUMNS]
-    result = table(*texts, right=list(map(plain, numbers)))
+    result = table(*texts, right=[plain(_HEADINGS.get(name, name)) for name in numbers])
     for row in zip(*(columns[name][:rows] for name in (*texts, *numbers)), strict=True):
         result.add_row(*(plain(_cell(value)) for value in row))
     return result
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.3f}"
     return MISSING if value is None else str(value)
@@ -44,4 +56,5 @@ def summary(columns: Columns) -> str:
         if known[split]
     ]
     accuracy = f" Correct, where the class is known: {', '.join(parts)}." if parts else ""
-    return f"Labelled {counted(len(columns['id']), 'node')}.{accuracy}"
+    flagged = f" Flagged as unknown: {sum(columns['unknown']):,}." if "unknown" in columns else ""
+    return f"Labelled {counted(len(columns['id']), 'node')}.{flagged}{accuracy}"

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from engine.config.run import section_of
+from engine.data.options import split_version
 from engine.evaluation.metrics import (
     FAP,
     PARAMETERS,
@@ -40,6 +41,8 @@ def experiment(run: Run) -> Text:
 
 def _method_and_data(run: Run) -> str:
     method, data = marks.method_name(run), run.config["dataset"]
+    if (version := (run.graphs and run.graphs[0].get("version")) or 1) > 1:
+        data = f"{split_version(data)[0]}@{version}"
     return f"{method} on {text.short_name(data)} · protocol {run.config['protocol']}"
 
 
@@ -95,7 +98,18 @@ def run_notes(report: Report, view: str) -> list[str]:
     config, notes = report.run.config, [*report.notes, *caveats([report.run], [view])]
     if "parent" not in config:
         return notes
-    return [f"Learned in {config['parent']}: {tasks_text(range(config['parent_tasks']))}.", *notes]
+    inherited = f"Learned in {config['parent']}: {tasks_text(range(config['parent_tasks']))}."
+    return [inherited, *(_against_parent(report) if view == report.headline_view else ()), *notes]
+
+
+def _against_parent(report: Report) -> list[str]:
+    parent = report.run.config["parent"]
+    return [
+        f"Accuracy on {text.counted(each['nodes'], f'{age} test node')}: "
+        f"{text.score(each['parent'])} for {parent}, {text.score(each['run'])} for {report.label}."
+        for age, each in (report.against_parent() or {}).items()
+        if each["nodes"]
+    ]
 
 
 def views_table(report: Report) -> Table:

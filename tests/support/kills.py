@@ -16,14 +16,14 @@ _KILLED = 9
 _FILE_CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate"}
 
 
-def after_each_kill(home, monkeypatch, *arguments):
+def after_each_kill(home, monkeypatch, *arguments, variable="NGIL_HOME"):
     """Yield a copy of `home` for each step, in which the command was killed just before it.
 
-    The last copy is that of the command that ended by itself. NGIL_HOME names the current copy.
+    The last copy is that of the command that ended by itself. `variable` names the current copy.
     """
     for step in itertools.count():
         copy = shutil.copytree(home, home.with_name(f"killed{step}"))
-        monkeypatch.setenv("NGIL_HOME", str(copy))
+        monkeypatch.setenv(variable, str(copy))
         if not (pid := os.fork()):
             _run_until(step, list(map(str, arguments)))
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -25,9 +25,11 @@ from engine.data.importing.request import Request
 from engine.data.importing.table import preview
 from engine.data.importing.tables import read_tables
 from engine.data.importing.times import with_edge_times
+from engine.data.importing.updates.layout import Layout
 from engine.data.info import describe_dataset
 from engine.data.nearest import check_nearest, nearest_graph
 from engine.data.preparation.steps import Preparation
+from engine.data.times import node_times
 from engine.errors import DataError, EngineError, UsageError
 
 _MIN_CLASS_SIZE = 3
@@ -50,8 +52,9 @@ class Imported:
 def import_graph(name: str, request: Request, replace: bool = False) -> Imported:
     """Read the files of `request`, and store the graph so that `--dataset NAME` finds it."""
     _check_name(name, replace)
-    imported = read_graph(request)
-    save_imported(name, imported.dataset, replace)
+    imported = _read(request := dataclasses.replace(request))
+    facts = {"files": request.file_names(), "options": Layout.of(request).model_dump()}
+    save_imported(name, imported.dataset, replace, **facts)
     return imported
 
 
@@ -162,9 +165,9 @@ def _feature_notes(dataset: Dataset, block: NamedMatrix) -> list[str]:
 
 
 def _time_notes(dataset: Dataset) -> list[str]:
-    if dataset.time is None or not (undated := np.count_nonzero(np.isnan(dataset.time))):
+    if (times := node_times(dataset)) is None or not (undated := np.isnan(times).sum()):
         return []
-    if undated == len(dataset.time):
+    if undated == len(times):
         raise DataError("The column holds no time in any row. Check --time and --edge-time.")
     return [f"Nodes without a time: {undated:,}, never scored under --protocol time."]
 

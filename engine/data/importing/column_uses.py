@@ -5,7 +5,7 @@ from typing import Any
 
 from engine.data.importing.table import Table
 
-FEATURE, UNUSED = "feature", "not used"
+FEATURE, LISTS, UNUSED = "feature", "features", "not used"
 _EXAMPLES = 3
 
 
@@ -23,7 +23,19 @@ class ColumnUses:
     def change(self, role: str, uses: Mapping[int, str]) -> None:
         """Change the `uses` of some columns, if there is a table for `role`."""
         if role in self._tables:
-            self._tables[role][1].update(uses)
+            # They move to the end, so that `columns` gives features in the order of their use.
+            table, earlier = self._tables[role]
+            others = {column: use for column, use in earlier.items() if column not in uses}
+            self._tables[role] = table, others | dict(uses)
+
+    def table(self, role: str) -> Table | None:
+        """Return the first rows of the table of `role`, if there is one."""
+        return self._tables[role][0] if role in self._tables else None
+
+    def columns(self, role: str, use: str) -> list[str]:
+        """Return the columns that have `use`, each as an option would name it."""
+        table, uses = self._tables.get(role, (None, {}))
+        return [table.reference(c) for c, own in uses.items() if table and own == use]
 
     def described(self, otherwise: str | None) -> list[dict[str, Any]]:
         """Return each column's table, file, name, first values, and use or else `otherwise`."""

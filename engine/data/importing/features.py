@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from engine.data.graph import Ids
 from engine.data.importing import plain_columns as plain
-from engine.data.importing.column_uses import FEATURE, UNUSED
+from engine.data.importing.column_uses import FEATURE, LISTS, UNUSED
 from engine.data.importing.feature_files import MatrixRows
 from engine.data.importing.leaks import equal_columns
 from engine.data.importing.lists import holds_lists, read_lists
@@ -60,7 +60,7 @@ def read_features(
     read = Read(no_features(len(own.rows)), Cells())
     reader = _Reader(nodes, labels, request, notes)
     if isinstance(file, MatrixRows):
-        block = _selected(file, nodes, request, notes).rows(file.rows)
+        block = selected(file, nodes, request, notes).rows(file.rows)
         read = read._replace(given=reader.without_copies("features", block, file.rows))
     for role, source in reversed(tables.items()):
         table, kinds = source.table, named[role]
@@ -94,7 +94,7 @@ class _Reader(NamedTuple):
             notes += offer(table, sorted(set(free) - set(used)), request)
         lists = [c for c in used if holds_lists(table.columns[c], is_asked)]
         single = sorted(set(used) - set(lists), key=used.index) if lists else used
-        request.uses.change(role, dict.fromkeys(lists, "features"))
+        request.uses.change(role, dict.fromkeys(lists, LISTS))
         block, kinds = no_features(len(source.rows)), dict[int, Kind]()
         if request.prepare:
             kinds = chosen_kinds(table, single, request, notes)
@@ -155,9 +155,7 @@ def _for_table(request: Request, table: Table, tables: list[Table], is_main: boo
     return replace(request, columns=columns, ignore=[*filter(is_here, request.ignore)])
 
 
-def _selected(
-    file: MatrixRows, nodes: NodeTable, request: Request, notes: list[str]
-) -> NamedMatrix:
+def selected(file: MatrixRows, nodes: NodeTable, request: Request, notes: list[str]) -> NamedMatrix:
     """Apply `--columns` and `--ignore` to the features of a matrix or JSON file."""
     path, block, _ = file
     elsewhere = {name_key(name) for name in nodes.table.names or []}

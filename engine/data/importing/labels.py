@@ -18,14 +18,17 @@ _WHOLE = r"-?[0-9]{1,18}"
 
 
 def read_labels(
-    table: Table, column: int | None, request: Request, notes: list[str]
+    table: Table, column: int | None, request: Request, notes: list[str], known: Sequence[str] = ()
 ) -> tuple[Ids, list[str]]:
-    """Return each row's class index or `UNLABELLED`, of shape [rows], and the class names."""
+    """Return each row's class index or `UNLABELLED`, of shape [rows], and the class names.
+
+    The `known` classes of an earlier version come first, whether or not a row has them.
+    """
     if column is None or request.no_labels or is_empty(table.columns[column]).all():
         notes.append("No node has a label, so the graph can be used only with `ngil predict`.")
-        return np.full(len(table), UNLABELLED, np.int64), []
+        return np.full(len(table), UNLABELLED, np.int64), list(known)
     encoded = table.columns[column].dictionary_encode()
-    rows, written = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    rows, written = encoded.indices.to_numpy(), [*encoded.dictionary.to_pylist(), *known]
     # pandas writes 3 as 3.0 once a column has a gap.
     if all(re.fullmatch(rf"{_WHOLE}([.,]0+)?", text) or _means_missing(text) for text in written):
         written = [re.sub(r"[.,]0+$", "", text) for text in written]
@@ -45,7 +48,7 @@ def read_labels(
             notes.append(
                 f"--unlabelled had no effect on {preview(unseen)}: no node has that label."
             )
-    names = in_order(set(written) - absent, request.use("class_order"))
+    names = in_order(set(written) - absent, known or request.use("class_order"))
     if not 0 < len(names) <= MAX_CLASSES:
         raise DataError(
             f"{table.path} has {len(names):,} different labels in {table.title(column)}, and a "

@@ -29,6 +29,7 @@ _SURELY_A_LIST = (
     rf"({_OPEN})(.*\d(({_BETWEEN}).*)?)({_CLOSE})|{_ENTRY}(\s*[,;|]\s*{_ENTRY}){{2,}}|"
     rf"{_ENTRY}(\s+{_ENTRY}){{5,}}|-?\d*\.\d+(\s+{_ENTRY}){{2,}}"
 )
+LONG_FORM = "feature name"
 _INDEX = r"0|[1-9][0-9]{0,7}"
 _FEATURE_NAMES = ("feature", "featureid", "attribute", "word", "term", "token", "variable")
 
@@ -45,8 +46,13 @@ def holds_lists(cells: Texts, is_named: bool = False) -> bool:
     )
 
 
-def read_lists(table: Table, column: int, request: Request, notes: list[str]) -> NamedMatrix:
-    """Return the features in a column of vectors, or of lists of the features that are 1."""
+def read_lists(
+    table: Table, column: int, request: Request, notes: list[str], listed: bool | None = None
+) -> NamedMatrix:
+    """Return the features in a column of vectors or, if `listed`, of the features that are 1.
+
+    By default the cells decide which of the two it is.
+    """
     cells, name = table.columns[column], table.name(column)
     bare = pc.replace_substring_regex(cells, f"^({_OPEN})|({_CLOSE})$", "")
     is_gap = is_missing(bare)
@@ -64,18 +70,19 @@ def read_lists(table: Table, column: int, request: Request, notes: list[str]) ->
     lists, filled = pc.ascii_split_whitespace(spaced), np.flatnonzero(~is_gap)
     values, lengths = pc.cast(lists.values, pa.float64()).to_numpy(), np.diff(lists.offsets)
     rows = np.repeat(filled, lengths)
-    is_even, is_whole = lengths.min() == lengths.max(), matches(spaced, r"[\d\s]+").all()
+    is_even, is_whole = len(np.unique(lengths)) == 1, matches(spaced, r"[\d\s]+").all()
     # Feature numbers come in any count or, where all nodes have as many, in rising order.
     rises = (np.diff(values) > 0)[np.diff(rows) == 0].all()
-    if is_whole and values.max() < MAX_FEATURES and (rises or not is_even):
+    seems_listed = rises or not is_even if listed is None else listed
+    if seems_listed and is_whole and values.max(initial=0) < MAX_FEATURES:
         notes.append(f"Each cell of {table.title(column)} lists the numbers of a node's features.")
         marks = sp.csr_array(
             (np.ones(len(rows), bool), (rows.astype(np.int32), values.astype(np.int32))),
-            (len(table), int(values.max()) + 1),
+            (len(table), int(values.max(initial=0)) + 1),
         )
         return NamedMatrix(marks.astype(np.float32), None, listed=True)
 
-    width = int(np.bincount(lengths).argmax())
+    width = int(np.bincount(lengths, minlength=2).argmax()) or 1
     is_wrong = is_gap & (request.fill is None and not request.prepare)
     is_wrong[filled] = lengths != width
     is_wrong[rows[~(np.abs(values) <= np.finfo(np.float32).max)]] = True
@@ -109,7 +116,7 @@ def read_long_form(table: Table, id_: int, request: Request) -> tuple[Texts, Nam
     """Return the ids and the features in rows of (node, feature) or (node, feature, value)."""
     if len(others := [c for c in range(len(table.columns)) if c != id_]) not in (1, 2):
         raise table.error_at(0, "the long form has the columns node, feature and, if needed, value")
-    request.uses.note("features", table, dict(zip(others, ("feature", "value"), strict=False)))
+    request.uses.note("features", table, dict(zip(others, (LONG_FORM, "value"), strict=False)))
     keys, features = pc.unique(table.columns[id_]), without_point_zero(table.columns[others[0]])
     values = np.ones(len(table))
     if len(others) == 2:

@@ -1,7 +1,7 @@
 """The options of an import."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -91,10 +91,21 @@ class Request:
                 values[key] = str(value)
         return cls(**values)
 
+    def changed(self, **options: Any) -> "Request":
+        """Return the request with other `options`. Their use counts for this one too."""
+        changed = replace(self, **options)
+        object.__setattr__(changed, "_used", self._used)
+        return changed
+
     def files(self, role: Literal["nodes", "edges"]) -> list[Path]:
         """Return the files that were given for `role`."""
         given = getattr(self, role)
         return [given] if isinstance(given, Path) else list(given or ())
+
+    def file_names(self) -> list[str]:
+        """Return the names of all files, for the log."""
+        paths = [*self.files("nodes"), *self.files("edges"), *filter(None, [self.features])]
+        return list(dict.fromkeys(path.name for path in paths))
 
     @property
     def prepares(self) -> bool:
@@ -106,13 +117,13 @@ class Request:
         self._used.add(option)
         return getattr(self, option)
 
-    def unused_notes(self) -> list[str]:
-        """Return a warning for each option that was given, but that no reader has used."""
+    def unused_notes(self, among: Container[str] = _WHY_UNUSED) -> list[str]:
+        """Return a warning for each option `among` these that was given, but had no use."""
         given = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
         return [
             f"{self._flag(option)} had no effect: {_WHY_UNUSED[option]}."
             for option in given
-            if option in _WHY_UNUSED and option not in self._used
+            if option in among and option in _WHY_UNUSED and option not in self._used
         ]
 
     def _flag(self, option: str) -> str:

@@ -75,6 +75,11 @@ class Table:
         """Return the name of `column`, or else its number from 1."""
         return (self.names[column] if self.names else "") or str(column + 1)
 
+    def reference(self, column: int) -> str:
+        """Return what `find` needs for `column`: its name if that is unique, or else its number."""
+        name = self.name(column)
+        return name if (self.names or []).count(name) == 1 else str(column + 1)
+
     def has(self, wanted: str) -> bool:
         """Return whether `find` would find the column `wanted`, or several of that name."""
         if is_position(wanted):

@@ -11,7 +11,7 @@ from engine.data.graph import Graph, Ids, Times
 from engine.data.importing.numbers import NUMBER, read_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, is_missing, matches, quoted
-from engine.data.times import as_seconds, from_seconds, or_first_edge
+from engine.data.times import as_seconds, from_seconds
 from engine.errors import DataError, UsageError
 
 _MONTH_AND_YEAR = r"(0?[1-9]|1[0-2])[./-]((?:19|20)\d\d)"
@@ -98,7 +98,7 @@ def joined_times(parts: Sequence[Times], flags: str) -> Times:
 def with_edge_times(
     graph: Graph, ends: Any, times: Times | None, own: Times | None, notes: list[str]
 ) -> dict[str, Any]:
-    """Return the `edge_time` of `graph`, and a `time` that is `own` or else the first edge's.
+    """Return the `edge_time` of `graph`, and the nodes' `own` `time`, which may be all gaps.
 
     `ends`, of shape [2, edges], are the edges as the files list them, and `times` are theirs.
     """
@@ -109,5 +109,5 @@ def with_edge_times(
     seconds = np.full(graph.size, np.nan) if own is None else as_seconds(own)
     if undated := np.count_nonzero(np.isnan(edge_time)) // 2:
         notes.append(f"Edges without a time: {undated:,}. Each arrives with its later end.")
-    time = from_seconds(or_first_edge(seconds, graph, edge_time), both.dtype.kind == "M")
+    time = from_seconds(seconds, both.dtype.kind == "M")
     return {"time": time, "edge_time": edge_time}

@@ -49,6 +49,9 @@ class FixedRows(Method):
         width = self.memory.get("width", self.options.width)
         return self.rows_of(self.options, self.features, width, self.device)
 
+    def reach(self) -> int | None:
+        return self.rows.hops
+
     def last_hidden_layer(self, graph: Graph, nodes: Ids) -> Tensor:
         """Return the nodes' rows, which are fixed and not learnt."""
         return torch.cat([*self.rows.batches(graph, nodes)])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from engine.data.graph import UNLABELLED, Dataset, Times
-from engine.data.times import as_seconds, span_text
+from engine.data.times import as_seconds, node_times, span_text
 from engine.errors import UsageError
 from engine.scenario.cuts.base import Cut
 from engine.scenario.plan import Mask, Plan, task_of_nearest
@@ -24,7 +24,7 @@ class ByTime(Cut):
     contract_options: ClassVar[Mapping[str, Any]] = {"periods": [1, 2]}
 
     def plan(self, dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
-        time, labels, notes = dataset.time, dataset.labels, []
+        time, labels, notes = node_times(dataset), dataset.labels, []
         if time is None or np.isnan(time[labels != UNLABELLED]).all():
             raise UsageError(
                 "The time setting needs a time for each node, and this graph has none. Import it "
@@ -70,7 +70,7 @@ class ByTime(Cut):
         return {"periods": plan.periods, **edges}
 
     def times(self, dataset: Dataset) -> Times | None:
-        return dataset.time
+        return node_times(dataset)
 
     def one_task(self, classes: int) -> dict[str, Any]:
         return {"periods": 1}
@@ -79,7 +79,7 @@ class ByTime(Cut):
         self, dataset: Dataset, is_old: Mask, protocol: Protocol, seed: int
     ) -> tuple[Dataset, Plan]:
         """Give old nodes the earliest new node's time, so that the first period starts there."""
-        if (time := dataset.time) is not None:
+        if (time := node_times(dataset)) is not None:
             first = np.sort(time[dataset.labels != UNLABELLED])[0]
             dataset = replace(dataset, time=np.where(is_old, first, time))
         return super().plan_new_nodes(dataset, is_old, protocol, seed)

@@ -25,6 +25,10 @@ class Job:
     """The choices of the field `name`, each with its description."""
     preview: tuple[str, ...] = ()
     """Once one of these fields is filled, `--dry-run` follows each edit."""
+    makes_graph: bool = False
+    """Whether it stores the data set in the field `name`."""
+    on_graph: bool = False
+    """Whether the field `name` is filled with the imported graph under the cursor."""
 
 
 _EXPERIMENT = ("name", "method", "dataset", "seeds", "set")
@@ -44,6 +48,32 @@ JOBS = {
         ("name", "edges", "nodes", "label", "prepare"),
         key="I",
         preview=("edges", "nodes"),
+        makes_graph=True,
+    ),
+    "update": Job(
+        "Update a graph",
+        "Add, change or remove nodes and edges, with a preview of the changes",
+        ("data", "update"),
+        ("name", "nodes", "edges", "remove-nodes", "remove-edges"),
+        preview=("nodes", "edges", "remove-nodes", "remove-edges"),
+        makes_graph=True,
+        on_graph=True,
+    ),
+    "versions": Job(
+        "Versions",
+        "List an imported graph's versions, with their changes and their runs",
+        ("data", "log"),
+        ("name",),
+        on_graph=True,
+    ),
+    "prune": Job(
+        "Prune versions",
+        "Delete the old versions of an imported graph that no run needs",
+        ("data", "prune"),
+        ("name",),
+        fixed=("--yes",),
+        preview=("name",),
+        on_graph=True,
     ),
     "experiment": Job(
         "Experiment",
@@ -81,12 +111,12 @@ JOBS = {
         "Predict",
         "Label nodes with the model of the run under the cursor",
         ("predict",),
-        ("output", "run", "dataset"),
+        ("output", "run", "dataset", "new-nodes", "new-edges"),
         runs="run",
     ),
     "continue": Job(
         "Continue",
-        "Train the marked runs' models on the next batch of nodes",
+        "Train the marked runs' models on what their graph has gained, or on another",
         ("continue",),
         ("dataset", "runs"),
         runs="runs",

@@ -18,6 +18,8 @@ class DataScreen(BrowseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("p", "next_protocol", "Protocol", tooltip="Show the tasks of the next protocol"),
         Binding("I", "app.job('import')", "Import", tooltip="Import a graph of your own"),
+        Binding("U", "app.job('update')", "Update", tooltip="Make this graph's next version"),
+        Binding("V", "app.job('versions')", "Versions", tooltip="List this graph's versions"),
     ]
 
     def __init__(self) -> None:

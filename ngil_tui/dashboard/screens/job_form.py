@@ -94,5 +94,5 @@ class JobForm(FormScreen):
             self.show_verdict(plain(str(error)), failed=True)
             return
         form = "job_form:JobForm", self.job_name, self.values
-        made = self.values["name"] if self.job.command == ("data", "import") else None
+        made = self.values["name"] if self.job.makes_graph else None
         self.app.jobs.start(self.job.title, words, form, replace=True, dataset=made)

@@ -97,6 +97,7 @@ class Key(_Strict):
 class _Pin(TypedDict):
     content: dict[str, str]
     used: bool | None
+    version: NotRequired[int | None]
 
 
 class Stored(Key):
@@ -185,5 +186,5 @@ def _is_in_range(row: Row) -> bool:
     arrivals = (*row.get("on_arrival", ()), *ahead.get("on_arrival", ()))
     before = (*arrivals, *map(ahead.get, ("score", "commonest", "unknown_auroc")))
     scores = (score or 0 for score in (*row["scores"], *before))
-    counts = (*row["hits"], *row["counts"], row.get("base_classes", 0))
+    counts = (*row["hits"], *row["counts"], *row.get("parent_hits", ()), row.get("base_classes", 0))
     return all(0 <= score <= 100.001 for score in scores) and all(0 <= n < 2**62 for n in counts)

@@ -63,7 +63,7 @@ def _portable(checkpoint: bytes) -> bytes:
 def _record(store: Store, report: Report) -> dict[str, Any]:
     run = {column: getattr(report.run, column) for column in layout.Stored.model_fields}
     # A data folder's path means nothing on another machine.
-    run["graphs"] = [{key: pin[key] for key in ("content", "used")} for pin in run["graphs"]]
+    run["graphs"] = [{k: v for k, v in pin.items() if k != "folder"} for pin in run["graphs"]]
     with store.reading() as session:
         losses = queries.losses(session, report.run.id)
         predictions = queries.predictions(session, report.run.id)

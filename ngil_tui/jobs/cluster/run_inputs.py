@@ -11,8 +11,9 @@ from engine.data.folders import Notify, data_dir
 from engine.data.graph import Dataset
 from engine.data.imported import imported_folder
 from engine.data.npz import read_npz
-from engine.data.options import is_file_name
+from engine.data.options import is_file_name, split_version
 from engine.data.sources import SOURCES, load_dataset, prepared_folder
+from engine.data.versions import folder as versions
 from engine.errors import DataError, EngineError
 from engine.options import Options, environment
 from engine.training.inputs import Datasets
@@ -82,18 +83,24 @@ class SentDatasets(Datasets):
     def __init__(self, config: dict[str, Any], folders: dict[str, Path], notify: Notify) -> None:
         super().__init__(notify)
         graphs = _graphs_of(config)
-        self._folders = {graphs[role]: folders[role] for role in graphs if role in folders}
+        self._folders = {graphs[role].graph: folders[role] for role in graphs if role in folders}
+
+    def has_versions(self, source: Source) -> bool:
+        return not (source.name in SOURCES or is_file_name(source.name))
 
     def read(self, name: str, options: Options) -> Dataset:
         """Return the sent graph of this name and options, or generate one that needs no files."""
-        if not (folder := self._folders.get(Source(name, options))):
+        if not (folder := self._folders.get(Source(name, options).graph)):
             if name in SOURCES and not SOURCES[name].remote:
                 return super().read(name, options)
             raise DataError(f"{name} could not be sent. See `ngil data info {name}`.")
         if is_file_name(name):
             return read_npz(next(folder.iterdir()))
         try:
-            return prepared.load(folder)
+            graph, version = split_version(name)
+            return (
+                prepared.load(folder) if name in SOURCES else versions.load(folder, version, graph)
+            )
         except prepared.UNREADABLE as error:
             raise DataError(
                 f"The copy of {name} in the data folder is damaged: {error}. Fetch or import it "

@@ -8,7 +8,7 @@ import torch
 from engine.errors import UsageError
 from engine.methods.base import Method
 from engine.methods.catalog import BUILT_IN, load_method
-from engine.trained.prediction import StoredModel
+from engine.trained.stored_model import StoredModel
 from ngil_tui import api
 from tests.support.graphs import Outcome
 

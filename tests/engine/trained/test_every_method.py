@@ -10,7 +10,7 @@ from engine.data.graph import Graph
 from engine.errors import DataError
 from engine.methods.catalog import BUILT_IN, load_method
 from engine.trained.child_config import child_config
-from engine.trained.prediction import StoredModel
+from engine.trained.stored_model import StoredModel
 from tests.support.batches import last_row, part
 from tests.support.graphs import Outcome
 

@@ -5,7 +5,7 @@ import torch
 
 from engine.config.resolution import resolve
 from engine.errors import UsageError
-from engine.trained.prediction import StoredModel
+from engine.trained.stored_model import StoredModel
 from engine.training.inputs import Datasets
 from ngil_tui.jobs import devices
 from ngil_tui.jobs.planning import Labels, plan_runs

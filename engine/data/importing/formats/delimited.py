@@ -21,7 +21,7 @@ from pyarrow import csv as arrow_csv
 from engine.data.graph import Ids
 from engine.data.importing.formats.files import MAX_BYTES
 from engine.data.importing.table import Table, as_mask, is_empty, matches, quoted, trimmed
-from engine.errors import DataError, UsageError
+from engine.errors import DataError, NoRowsError, UsageError
 
 IsHeader = Callable[[list[str]], bool]
 
@@ -81,7 +81,7 @@ def read_delimited(
         names = _cells(above, layout.separator)
         names = names if len(names) == layout.width and is_header(names) else []
     if not len(table := _parse(path, text, offset, layout)):
-        raise DataError(f"{path} has a header, but no rows. Check that it is the right file.")
+        raise NoRowsError(path, "has a header, but no rows")
     return _named(table, names, notes)
 
 
@@ -126,7 +126,7 @@ def _layout(
     ranked = []
     for separator in separators:
         if not (rows := list(islice(_sample(text, separator), _SAMPLED_ROWS))):
-            raise DataError(f"{path} holds no rows. Check that it is the right file.")
+            raise NoRowsError(path, "holds no rows")
         widths = Counter(len(row.cells) for row in reversed(rows))
         width, count = max(widths.items(), key=lambda pair: (pair[1], pair[0] > 1))
         heads = [_without_mark(row.cells) for row in rows[: _MAX_TITLE_ROWS if width > 1 else 1]]

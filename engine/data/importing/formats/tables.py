@@ -14,7 +14,7 @@ from engine.data.importing.formats.unread import refuse_unread
 from engine.data.importing.formats.workbooks import is_workbook, read_sheet
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, Texts, trimmed
-from engine.errors import DataError
+from engine.errors import DataError, NoRowsError
 
 MAX_CELLS = 500_000_000
 
@@ -68,7 +68,7 @@ def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
     if not len(stored) or not named:
-        raise DataError(f"{path} holds no rows. Check that it is the right file.")
+        raise NoRowsError(path, "holds no rows")
     names, columns = map(list, zip(*named, strict=True))
     return Table(path, names, columns, np.arange(1, len(stored) + 1), "row", typed=frozenset(typed))
 

@@ -2,64 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from engine.config.run import RunConfig
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
+from engine.data.nodes import feature_names_of
 from engine.errors import DataError, UsageError, unknown
+from engine.evaluation.calibration import Calibration
 from engine.evaluation.heads import NO_TASK, mask_heads
+from engine.evaluation.look_ahead import Remembering
+from engine.evaluation.scoring import calibrate
 from engine.evaluation.views import HELD_OUT, view_graphs
-from engine.methods.catalog import load_method
+from engine.methods.catalog import BUILT_IN, load_method
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.protocol import Protocol
 from engine.scenario.stream import Stream
 from engine.seeding import derive_seed
+from engine.trained import explanation
 from engine.trained.merge_graphs import MatchedGraph, merge_graphs
+from engine.trained.predictions import SPLITS, Predictions, Shown
 from engine.training import checkpoint
 from engine.training.devices import CPU, seeded
 from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN
 from engine.training.runner import thread_limit
-
-SPLITS = ("train", "validation", "test", "unlabelled", "new")
-
-
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """A model's outputs for some nodes, with what the run and the graph say about each."""
-
-    classes: list[str]
-    ids: list[str]
-    logits: Floats
-    """Of shape [nodes, classes], with −∞ for the classes that did not compete."""
-    true_labels: list[str | None]
-    tasks: Ids
-    """The task in which each node was trained on or scored, or `NO_TASK`. `roles` says which."""
-    roles: Ids
-    shown: Sequence[tuple[Graph, Ids]]
-    """The graphs in which the model saw the nodes, each with those nodes, in the order of `ids`."""
-    notes: list[str] = field(default_factory=list)
-
-    def columns(self, probabilities: bool = False) -> dict[str, list[Any]]:
-        """Return the table that `ngil predict` prints, by column."""
-        shares = softmax(self.logits.astype(np.float64), axis=1).round(6)
-        tasks = [None if task == NO_TASK else task + 1 for task in self.tasks.tolist()]
-        columns = {
-            "id": self.ids,
-            "label": [self.classes[label] for label in self.logits.argmax(1)],
-            "confidence": shares.max(1).tolist(),
-            "true_label": self.true_labels,
-            "task": tasks,
-            "split": [task and SPLITS[role] for task, role in zip(tasks, self.roles, strict=True)],
-        }
-        each = zip(self.classes, shares.T, strict=True) if probabilities else ()
-        return columns | {f"p({name})": share.tolist() for name, share in each}
 
 
 class StoredModel:
@@ -127,11 +97,44 @@ class StoredModel:
 
     def embeddings(self, found: Predictions) -> Floats:
         """Return the last hidden layer of the nodes that `predict` labelled, [nodes, width]."""
+        if not found.ids:
+            return np.zeros((0, 0), np.float32)
         with self._inferring():
-            parts = [
-                self.method.last_hidden_layer(g, nodes) for g, nodes in found.shown if len(nodes)
-            ]
-            return torch.cat(parts).float().numpy() if parts else np.zeros((0, 0), np.float32)
+            return self.method.last_hidden_layer(*found.shown[:2]).float().numpy()
+
+    def explanations(self, found: Predictions) -> dict[str, list[list[str]]]:
+        """Return the columns that name the features and neighbours that support each answer."""
+        graph, nodes, origin = found.shown
+        if not self.metadata.columns.count:
+            raise UsageError("The model learned from edges alone, so it has no features to name.")
+        if len(nodes) > explanation.MOST_NODES:
+            raise UsageError(
+                f"--explain takes at most {explanation.MOST_NODES:,} nodes, and these are "
+                f"{len(nodes):,}. Choose some with --nodes, --split or --least-sure."
+            )
+        features, neighbours = [], []
+        supports = explanation.explain(self._logits, graph, nodes, found.logits)
+        for node, support in zip(nodes.tolist(), supports, strict=True):
+            features.append(feature_names_of(*origin(node), support.features))
+            places = map(origin, support.neighbours)
+            neighbours.append([dataset.ids_of(np.array([row]))[0] for dataset, row in places])
+        return {"top_features": features, "top_neighbours": neighbours}
+
+    def calibrate(self, dataset: Dataset) -> Calibration | None:
+        """Fit the calibration that a checkpoint of 0.1.0 lacks, given the run's own graph."""
+        source = MatchedGraph.find(self.metadata, dataset, "", [])
+        merged = merge_graphs(self.metadata, source, dataset.earlier)
+        stream = Stream(merged.dataset, self.config.protocol, merged.plan)
+        return calibrate(stream, self._logits, self.tasks - 1)
+
+    @property
+    def reach(self) -> int | None:
+        """How many hops around a node decide its answer, or None if the whole graph may."""
+        # A plugin may look further than the method that it extends.
+        is_known = self.config.run.method in BUILT_IN or "reach" in vars(type(self.method))
+        hops = self.method.reach() if is_known and self.metadata.columns.count else None
+        # The last hop's nodes need their own edges too, for their degrees.
+        return None if hops is None else hops + 1
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:
@@ -172,15 +175,17 @@ class StoredModel:
             coded = self.metadata.node_index.extended(indices)
             codes = structural.node_codes(coded.max() + 1)[coded]
             graph = structural.with_structural_features(Graph(graph.adjacency, codes))
-        names = [*dataset.class_names, None]
+        names, logits = [*dataset.class_names, None], self._logits(graph, nodes)
         return Predictions(
             self.classes,
             dataset.ids_of(nodes),
-            self._logits(graph, nodes),
+            logits,
+            logits.copy(),
             [names[label] for label in dataset.labels[nodes]],
             self._tasks_at(indices[nodes]),
             self.metadata.role_of[indices[nodes]].astype(np.int64),
-            [(graph, nodes)],
+            Shown(graph, nodes, lambda node: (dataset, node)),
+            self.metadata.calibration,
             notes,
         )
 
@@ -189,23 +194,26 @@ class StoredModel:
     ) -> Predictions:
         merged = merge_graphs(self.metadata, source, source.dataset.earlier)
         stream = Stream(merged.dataset, self.config.protocol, merged.plan)
-        chosen, logits, shown = [], [], []
-        for graph, nodes, stream_nodes in view_graphs(stream, view, self.tasks - 1):
-            wanted = stream.role_of[stream_nodes] == role
-            chosen.append(stream_nodes[wanted])
-            shown.append((graph, nodes[wanted]))
-            # Predict all nodes of the view at once, as the run did, so that sums round alike.
-            logits.append(self._logits(graph, nodes)[wanted])
-        indices = stream.dataset_nodes[np.concatenate(chosen)]
+        views = view_graphs(stream, view, self.tasks - 1)
+        # A view has one graph for all held-out nodes, or one for each role.
+        graph, nodes, stream_nodes = views[HELD_OUT.index(role) % len(views)]
+        wanted, predict = stream.role_of[stream_nodes] == role, Remembering(self._logits)
+        # Predict all nodes of the view at once, as the run did, so that sums round alike.
+        logits = predict(graph, nodes)[wanted]
+        index_of = stream.dataset_nodes[: graph.size].copy()
+        index_of[nodes] = stream.dataset_nodes[stream_nodes]
+        indices = index_of[nodes[wanted]]
         notes.append(f"The {role.name.lower()} nodes are shown in the {view} view.")
         return Predictions(
             self.classes,
             merged.node_ids(indices),
-            np.concatenate(logits),
+            logits,
+            logits.copy(),
             [self.classes[label] for label in merged.dataset.labels[indices]],
             self.metadata.task_of[indices],
             np.full(len(indices), role),
-            shown,
+            Shown(graph, nodes[wanted], lambda node: merged.origin(index_of[node])),
+            calibrate(stream, predict, self.tasks - 1, views),
             notes,
         )
 

@@ -1,0 +1,217 @@
+"""Work out what the files of an update change in a graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from engine.data.graph import UNLABELLED, Dataset, Ids, Seconds, edge_ends_of, edge_keys
+from engine.data.importing.edges import Edges
+from engine.data.importing.table import Mask, Texts, as_mask, positions, preview, quoted
+from engine.data.importing.times import joined_times
+from engine.data.importing.updates.layout import Layout
+from engine.data.importing.updates.node_rows import RowReader
+from engine.data.importing.updates.tables import UpdateFiles
+from engine.data.nearest import nearest_graph
+from engine.data.paths import typed_path
+from engine.data.times import as_seconds
+from engine.data.versions import rows
+from engine.data.versions.history import ABSENT, Change, History, places
+from engine.errors import DataError, UsageError
+
+_NONE = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """A `change`, with the `counts` of what it does and the `notes` on how its files were read."""
+
+    change: Change
+    counts: dict[str, int]
+    notes: list[str]
+    listed: Ids
+    """The slot of each row of the node table."""
+    files: list[str]
+
+
+def read_update(
+    history: History, layout: Layout, options: Mapping[str, Any], *, is_kept: bool = True
+) -> Update:
+    """Read the files in `options`, which are the flags of `ngil data update`.
+
+    Unless the change `is_kept`, rows may lack ids and labels.
+    """
+    given = {key: value for key, value in options.items() if value is not None}
+    given = {k: v for k, v in given.items() if v is not False or k == "header"}
+    removals = {key: typed_path(given.pop(key)) for key in [*given] if key.startswith("remove_")}
+    request, notes = layout.request(given), list[str]()
+    if not (request.file_names() or removals):
+        raise UsageError("Give some files: --nodes, --edges, --remove-nodes or --remove-edges.")
+    if request.knn is not None and (request.edges or "remove_edges" in removals):
+        raise UsageError("The graph's edges come from --knn, and follow its nodes. Give no edges.")
+    files = UpdateFiles(history.base, layout, request, given.keys(), notes)
+    tables, known = files.tables(), pa.array(history.ids, pa.string())
+    nodes = files.nodes(tables, None if is_kept else history.next_slot)
+    listed = known[:0] if nodes is None else nodes.ids
+    gone = files.ids_to_remove(path) if (path := removals.get("remove_nodes")) else known[:0]
+    if (both := np.flatnonzero(positions(gone, listed) >= 0)).size and nodes:
+        if not nodes.is_from_edges:
+            raise DataError(
+                f"{quoted(gone[both[0]].as_py())} is among the nodes and in --remove-nodes. Take "
+                "it out of one."
+            )
+        nodes = replace(nodes, table=nodes.table.filter(positions(listed, gone) < 0))
+        listed = nodes.ids
+
+    # Ids to remove count as known, so that their edges are dropped alike when the files come twice.
+    edges = files.edges(tables.edges, pc.unique(pa.concat_arrays([known, listed, gone])))
+    is_gone = positions(edges.ids, gone) >= 0
+    is_new = ~is_gone & (np.arange(len(edges.ids)) >= len(known))
+    slot_of = np.pad(history.slots, (0, len(edges.ids) - len(known)), constant_values=ABSENT)
+    slot_of[is_new] = history.next_slot + np.arange(is_new.sum())
+    removed = slot_of[is_gone & (slot_of != ABSENT)]
+    if absent := edges.ids.filter(pa.array(is_gone & (slot_of == ABSENT))).to_pylist():
+        notes.append(f"Not in the graph, so not removed: {preview(absent)}.")
+    if len(removed) == len(known) and not is_new.any():
+        raise DataError("The update would remove every node. `ngil data rm` deletes a graph.")
+    slot_of[is_gone] = ABSENT
+
+    of_listed = positions(listed, edges.ids)
+    only_in_edges = np.setdiff1d(np.flatnonzero(is_new), of_listed)
+    order = np.concatenate([of_listed, only_in_edges])
+    before = now = _as_before(history, slot_of[order], edges.ids.take(order))
+    if nodes is not None:
+        own, count = rows.take(before, np.arange(len(listed))), len(listed)
+        reader = RowReader(nodes, own, is_new[of_listed], layout, files.request, notes)
+        now = rows.join(
+            [reader.read(tables.matrix), rows.take(before, np.arange(count, len(order)))]
+        )
+    differs = _differences(before, now, ~is_new[order])
+    changed = np.flatnonzero(np.any([is_new[order], *differs.values()], axis=0))
+    changed = changed[np.argsort(slot_of[order[changed]])]
+    change = replace(
+        Change.nothing(history.base),
+        slots=slot_of[order[changed]],
+        rows=rows.take(now, changed),
+        removed=removed,
+    )
+
+    after = history.after(change)
+    if request.knn is not None:
+        wanted, unwanted = _nearest_edges(after, request.knn)
+    else:
+        wanted, unwanted = _by_key(edges, slot_of, history.base, notes), _NONE
+        if path := removals.get("remove_edges"):
+            dropped = files.edges_to_remove(path, edges.ids)._replace(times=None)
+            unwanted = _by_key(dropped, slot_of, history.base, [])[0]
+    change, of_edges = _with_edges(change, after, wanted, unwanted, notes)
+    keys = history.edges_of(np.sort(removed))[0]
+    of_edges["removed_edges"] += len(np.unique(_undirected(*edge_ends_of(keys))))
+    counts = {"new_nodes": is_new.sum(), "removed_nodes": len(removed), **of_edges}
+    counts |= {kind: mask.sum() for kind, mask in differs.items()}
+    notes += files.request.unused_notes(given)
+    return Update(
+        change,
+        {kind: int(count) for kind, count in counts.items() if count},
+        notes,
+        slot_of[of_listed],
+        [*request.file_names(), *(path.name for path in removals.values())],
+    )
+
+
+def _as_before(history: History, slots: Ids, ids: Texts) -> Dataset:
+    """Return the nodes in `slots` as `history` has them. New ones are blank."""
+    is_new = slots >= history.next_slot
+    old = history.rows_of(slots[~is_new])
+    new = rows.blank(old, ids.filter(pa.array(is_new)).to_pylist())
+    return rows.take(rows.join([old, new]), np.argsort(np.argsort(is_new, kind="stable")))
+
+
+def _differences(before: Dataset, now: Dataset, is_old: Mask) -> dict[str, Mask]:
+    """Return the old nodes that have changed, for each kind of change."""
+    relabelled = now.labels != before.labels
+    moved = sp.csr_array(now.graph.features) != sp.csr_array(before.graph.features)
+    features, other = np.diff(moved.indptr) > 0, np.zeros(len(is_old), bool)
+    for name in now.cells.column_names if now.cells is not None else ():
+        features |= as_mask(pc.not_equal(now.cells[name], before.cells[name]).combine_chunks())
+    if now.time is not None and before.time is not None:
+        other |= ~_are_equal(as_seconds(now.time), as_seconds(before.time))
+    if now.domain is not None:
+        other |= now.domain != before.domain
+    if now.masks is not None:
+        other |= (now.masks != before.masks).any(axis=0)
+    found = {
+        "late_labels": relabelled & (before.labels == UNLABELLED),
+        "corrected_labels": relabelled & (before.labels != UNLABELLED),
+        "refreshed_features": features,
+        "changed_times_domains_or_splits": other,
+    }
+    return {kind: mask & is_old for kind, mask in found.items()}
+
+
+def _are_equal(first: Seconds, second: Seconds) -> Mask:
+    return (first == second) | (np.isnan(first) & np.isnan(second))
+
+
+def _undirected(sources: Ids, targets: Ids) -> Ids:
+    return edge_keys(np.minimum(sources, targets), np.maximum(sources, targets))
+
+
+def _by_key(edges: Edges, slot_of: Ids, base: Dataset, notes: list[str]) -> tuple[Ids, Seconds]:
+    """Return the distinct keys of `edges`, each with its earliest time."""
+    sources, targets = slot_of[edges.ends]
+    kept = (sources != targets) & (sources != ABSENT) & (targets != ABSENT)
+    if not kept.all():
+        notes.append(f"Self-loops, and edges of removed nodes: {(~kept).sum():,}, dropped.")
+    keys, at = np.unique(_undirected(sources[kept], targets[kept]), return_inverse=True)
+    times = np.full(len(keys), np.nan)
+    if edges.times is not None:
+        if base.edge_time is None or base.time is None:
+            raise UsageError("The graph's edges have no times, so --edge-time needs a new import.")
+        joined_times([np.zeros(1, base.time.dtype), edges.times], "the graph and its update")
+        np.fmin.at(times, at, as_seconds(edges.times)[kept])
+    if base.edge_time is not None and (undated := np.isnan(times).sum()):
+        notes.append(f"Edges without a time: {undated:,}. Each arrives with its later end.")
+    return keys, times
+
+
+def _nearest_edges(history: History, k: int) -> tuple[tuple[Ids, Seconds], Ids]:
+    """Return the edges that `--knn` makes of all nodes, and the present ones that it does not."""
+    slots = history.slots
+    graph = nearest_graph(history.part(slots).graph.features, k)
+    keys = np.unique(_undirected(*(slots[end] for end in graph.ends())))
+    present = _undirected(*edge_ends_of(history.edges_of(slots)[0]))
+    return (keys, np.full(len(keys), np.nan)), np.setdiff1d(present, keys)
+
+
+def _with_edges(
+    change: Change, history: History, wanted: tuple[Ids, Seconds], unwanted: Ids, notes: list[str]
+) -> tuple[Change, dict[str, Any]]:
+    """Add to `change` those edges that differ from the ones in `history`, and count them."""
+    keys, times = wanted
+    if (both := np.intersect1d(keys, unwanted)).size:
+        ends = (history.ids[places(history.slots, end)[0]] for end in edge_ends_of(both))
+        raise DataError(
+            f"The edge {' to '.join(map(quoted, ends))} is among the edges and in --remove-edges. "
+            "Take it out of one."
+        )
+    present, since = history.edges_of(np.unique(edge_ends_of(np.append(keys, unwanted))[0]))
+    at, is_there = places(present, keys), places(present, unwanted) != ABSENT
+    if not is_there.all():
+        notes.append(f"Edges that are not in the graph, so not removed: {(~is_there).sum():,}.")
+    old = np.append(since, np.nan)[at]
+    times, is_new = np.fmin(times, old), at == ABSENT
+    differs, unwanted = is_new | ~_are_equal(times, old), unwanted[is_there]
+    order = np.argsort(all_keys := np.append(keys[differs], unwanted))
+    change = replace(
+        change,
+        edges=all_keys[order],
+        is_present=order < differs.sum(),
+        edge_time=np.append(times[differs], np.full(len(unwanted), np.nan))[order],
+    )
+    counts = {"new_edges": is_new.sum(), "removed_edges": len(unwanted)}
+    return change, counts | {"earlier_edge_times": (differs & ~is_new).sum()}

@@ -1,0 +1,208 @@
+"""Make the nodes of an update. What its files do not give stays as the graph has it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from engine.data.columns import Columns, MismatchError
+from engine.data.graph import UNLABELLED, Dataset, Features, Ids, canonical, stacked
+from engine.data.importing.feature_files import MatrixRows, read_sources
+from engine.data.importing.features import selected
+from engine.data.importing.labels import read_labels
+from engine.data.importing.lists import holds_lists, read_lists
+from engine.data.importing.matrix import NamedMatrix
+from engine.data.importing.meanings import NodeRows, read_meanings
+from engine.data.importing.nodes import NodeTable
+from engine.data.importing.plain_columns import read_plain
+from engine.data.importing.prepared_columns import Cells
+from engine.data.importing.request import Request
+from engine.data.importing.table import Mask, Texts, is_position, name_key, preview
+from engine.data.importing.times import joined_times
+from engine.data.importing.updates.layout import Layout
+from engine.data.preparation.steps import Preparation
+from engine.data.versions.rows import without_edges
+from engine.errors import DataError, UsageError
+
+
+@dataclass
+class RowReader:
+    """Reads `nodes` over `before`, which has the same nodes as the graph has them, or blank."""
+
+    nodes: NodeTable
+    before: Dataset
+    is_new: Mask
+    layout: Layout
+    request: Request
+    notes: list[str]
+    _used: set[int] = field(default_factory=set)
+    _lacking: list[str] = field(default_factory=list)
+
+    def read(self, matrix: Features | None) -> Dataset:
+        """Return the nodes as they will be. `matrix` has features that came with their table."""
+        notes: list[str] = []
+        own, file = read_sources(self.nodes, self.nodes.ids, matrix, self.request, notes)
+        self.notes += [note.replace("are 0", "stay as they are, or are 0") for note in notes]
+        tables = {"features": file, "nodes": own} if isinstance(file, NodeRows) else {"nodes": own}
+        parts = self._labels() | self._meanings(tables) | self._features(tables, file)
+        table = self.nodes.table
+        if unused := sorted(set(range(len(table.columns))) - self._used - own.roles.keys()):
+            names = preview([table.name(column) for column in unused])
+            self.notes.append(f"{table.path.name}: the graph has no use for the columns {names}.")
+        return replace(self.before, **parts)
+
+    def _labels(self) -> dict[str, Any]:
+        old, (table, column) = self.before, (self.nodes.table, self.nodes.label)
+        labels, names = read_labels(table, column, self.request, [], old.class_names)
+        is_kept = (labels == UNLABELLED) & (old.labels != UNLABELLED)
+        if column is not None and is_kept.any():
+            self.notes.append(
+                f"Labelled nodes whose row has no label: {is_kept.sum():,}. They keep theirs."
+            )
+        return {"labels": np.where(is_kept, old.labels, labels), "class_names": names}
+
+    def _meanings(self, tables: dict[str, NodeRows]) -> dict[str, Any]:
+        found = read_meanings([*reversed(tables.values())], self.request)
+        for part, flag in (("time", "time"), ("domain", "domain"), ("masks", "split")):
+            old = getattr(self.before, part)
+            if part in found and old is None:
+                raise UsageError(f"The graph has no {flag}, so --{flag} needs a new import.")
+            is_expected = old is not None and (part != "time" or self._has_own_times)
+            if part not in found and is_expected and self.is_new.any():
+                self.notes.append(f"The new nodes have no {flag}. --{flag} names its column.")
+        if "time" in found and self.before.time is not None:
+            dtype = self.before.time.dtype
+            joined_times([np.zeros(1, dtype), found["time"]], "the graph and its update")
+            if dtype.kind == "M":
+                found["time"] = found["time"].astype(dtype)
+        if "masks" in found and self.before.masks is not None:
+            found["masks"] = found["masks"].repeat(len(self.before.masks), axis=0)
+        return found
+
+    @property
+    def _has_own_times(self) -> bool:
+        return bool(self.layout.options.get("time") or not self.layout.options)
+
+    def _features(
+        self, tables: dict[str, NodeRows], file: NodeRows | MatrixRows | None
+    ) -> dict[str, Any]:
+        old, leading = self.before, Columns.of(self.before).leading()
+        as_it_was = old.graph.features[:, : leading.count]
+        try:
+            given = self._leading(as_it_was, leading, next(iter(tables.items())), file)
+        except MismatchError as mismatch:
+            cause = str(mismatch).replace("model", "graph").partition(". ")[0]
+            raise DataError(f"The new features do not match the graph's: {cause}.") from None
+        preparation = Preparation(**old.preparation) if old.preparation else None
+        cells = self._cells(preparation, tables) if preparation else None
+        if self._lacking and self.is_new.any() and not self.nodes.is_from_edges:
+            raise DataError(
+                f"{self.nodes.table.path} has new nodes ({self.is_new.sum():,}), and lacks their "
+                f"{preview(self._lacking)}. Give them as at the first import."
+            )
+        if preparation:
+            # A file of labels must not need the encoder.
+            is_same = given is as_it_was and old.cells.equals(cells) and not self.is_new.any()
+            given = old.graph.features if is_same else preparation.apply(given, cells)
+        return {"graph": without_edges(canonical(given)), "cells": cells}
+
+    def _leading(
+        self,
+        old: Features,
+        leading: Columns,
+        main: tuple[str, NodeRows],
+        file: NodeRows | MatrixRows | None,
+    ) -> Features:
+        """Return the features that are taken as the files give them."""
+        if isinstance(file, MatrixRows):
+            block, rows = selected(file, self.nodes, self.request, []), file.rows
+        elif not leading.count:
+            return old
+        elif leading.names and not leading.listed:
+            return self._by_name(old, leading.names, *main)
+        else:
+            block, rows = self._unnamed(leading.listed, *main), main[1].rows
+            if not block.matrix.shape[1]:
+                self._lacking.append("features")
+                return old
+        theirs = Columns(block.matrix.shape[1], block.names, block.listed)
+        return _with_rows(old, leading.matched(theirs, block.matrix, self.notes), rows)
+
+    def _by_name(self, old: Features, names: list[str], role: str, source: NodeRows) -> Features:
+        table, found = source.table, self._find(role, source, names)
+        vectors = (re.sub(r"\[\d+\]$", "", name) for name in names if name not in found)
+        block = read_plain(table, [*found.values()], self.request, self.notes)
+        block = block._replace(names=[*found])
+        for name, column in self._find(role, source, dict.fromkeys(vectors)).items():
+            matrix = read_lists(table, column, self.request, [], listed=False).matrix
+            entries = [f"{name}[{entry}]" for entry in range(matrix.shape[1])]
+            if entries != [each for each in names if each.startswith(f"{name}[")]:
+                raise MismatchError(f"the vectors in {table.title(column)} have another length")
+            block = block.beside(NamedMatrix(matrix, entries))
+        place, own = {name: at for at, name in enumerate(names)}, block.names or []
+        if len(place) < len(names) and own:
+            raise MismatchError("two of its columns share a name, so it needs a new import")
+        self._lacking += sorted(place.keys() - set(own), key=place.__getitem__)
+        if not own:
+            return old
+        both = sp.hstack([sp.csr_array(block.rows(source.rows).matrix), sp.csr_array(old)], "csr")
+        columns = np.arange(len(names)) + len(own)
+        columns[[place[name] for name in own]] = np.arange(len(own))
+        return _with_rows(old, both[:, columns], np.where(source.rows < 0, -1, range(old.shape[0])))
+
+    def _unnamed(self, listed: bool, role: str, source: NodeRows) -> NamedMatrix:
+        """Read the columns that the first import read or, if that is unknown, all free ones."""
+        table, layout = source.table, self.layout
+        if layout.feature_table:
+            numbers, lists = (
+                [*self._find(role, source, names).values()]
+                for names in (layout.numbers, layout.lists)
+            )
+            if numbers + lists and len(numbers + lists) < len(layout.numbers + layout.lists):
+                raise MismatchError("they need all the columns that the first import had")
+        else:
+            free = [column for column in range(len(table.columns)) if column not in source.roles]
+            self._used.update(free if role == "nodes" else ())
+            lists = [column for column in free if holds_lists(table.columns[column], True)]
+            numbers = [column for column in free if column not in lists]
+        blocks = (read_lists(table, column, self.request, [], listed) for column in lists)
+        plain = read_plain(table, numbers, self.request, self.notes)
+        return reduce(NamedMatrix.beside, blocks, plain)._replace(names=None)
+
+    def _cells(self, preparation: Preparation, tables: dict[str, NodeRows]) -> Any:
+        columns, unread = dict[str, Texts](), {step.column: step for step in preparation.steps}
+        for role, source in tables.items():
+            for name, column in self._find(role, source, unread).items():
+                kept, is_number = Cells(), unread.pop(name).kind == "number"
+                kept.keep(source, {column: "number" if is_number else "text"}, self.request)
+                old = self.before.cells[name].combine_chunks()
+                columns[name] = pc.if_else(pa.array(source.rows < 0), old, *kept.columns.values())
+        self._lacking += unread
+        old = self.before.cells
+        return pa.table({name: columns.get(name, old[name]) for name in old.column_names})
+
+    def _find(self, role: str, source: NodeRows, names: Iterable[str]) -> dict[str, int]:
+        """Return the column of each of `names` that the table has."""
+        table, found = source.table, {}
+        own = {table.name(column): column for column in range(len(table.columns))}
+        # A number means a column only in the table for which it was recorded.
+        if role != (self.layout.feature_table or role) and not table.names:
+            return {}
+        by_key = {name_key(name): column for name, column in own.items()}
+        for name in names:
+            column = own.get(name, None if is_position(name) else by_key.get(name_key(name)))
+            if column is not None and source.roles.get(column) not in ("ids", "labels"):
+                found[name] = column
+        self._used.update(found.values() if role == "nodes" else ())
+        return found
+
+
+def _with_rows(old: Features, new: Features, rows: Ids) -> Features:
+    """Return the `rows` of `new`, with the row of `old` where that is -1."""
+    return stacked([new, old])[np.where(rows < 0, new.shape[0] + np.arange(len(rows)), rows)]

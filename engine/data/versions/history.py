@@ -1,0 +1,179 @@
+"""A graph as a stored one and a change to it, from which any set of nodes can be cut.
+
+Each node has a permanent number, its *slot*. New nodes get higher slots, and a version lists its
+nodes in the order of their slots.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from engine.data.graph import Dataset, Graph, Ids, Seconds, canonical, edge_ends_of, edge_keys
+from engine.data.versions import rows
+
+ABSENT = -1
+_NONE = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What an update does."""
+
+    slots: Ids
+    """The nodes that are added or altered, in rising order."""
+    rows: Dataset
+    """Those nodes as they now are, without edges."""
+    removed: Ids
+    edges: Ids
+    """The rising `edge_keys` of the edges that are added, altered or removed, lower slot first."""
+    is_present: NDArray[np.bool_]
+    edge_time: Seconds
+
+    @classmethod
+    def nothing(cls, dataset: Dataset) -> Self:
+        """Return the change that leaves `dataset` as it is."""
+        return cls(_NONE, rows.take(dataset, _NONE), _NONE, _NONE, np.zeros(0, bool), np.zeros(0))
+
+    @classmethod
+    def in_turn(cls, changes: "list[Change]") -> Self:
+        """Return one change that does all of `changes`, the earliest first."""
+
+        def joined(field: str) -> np.ndarray:
+            return np.concatenate([getattr(change, field) for change in changes])
+
+        slots, edges, removed = joined("slots"), joined("edges"), np.unique(joined("removed"))
+        of_nodes, of_edges = _last_of_each(slots), _last_of_each(edges)
+        of_nodes = of_nodes[~np.isin(slots[of_nodes], removed)]
+        return cls(
+            slots[of_nodes],
+            rows.take(rows.join([change.rows for change in changes]), of_nodes),
+            removed,
+            edges[of_edges],
+            joined("is_present")[of_edges],
+            joined("edge_time")[of_edges],
+        )
+
+
+def _last_of_each(values: Ids) -> Ids:
+    """Return where each distinct value last occurs, in the order of the values."""
+    return len(values) - 1 - np.unique(values[::-1], return_index=True)[1]
+
+
+def places(rising: Ids, sought: Ids) -> Ids:
+    """Return the place of each of `sought` in `rising`, or `ABSENT`."""
+    at = np.searchsorted(rising, sought)
+    return np.where(np.append(rising, ABSENT)[at] == sought, at, ABSENT)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The graph that `change` makes of `base`."""
+
+    base: Dataset
+    base_slots: Ids
+    change: Change
+
+    @classmethod
+    def of(cls, dataset: Dataset, slots: Ids | None = None) -> Self:
+        """Return `dataset` unchanged. By default its slots are its row numbers."""
+        slots = np.arange(dataset.graph.size) if slots is None else slots
+        return cls(dataset, slots, Change.nothing(dataset))
+
+    def after(self, *changes: Change) -> "History":
+        """Return the graph that further `changes` make."""
+        return replace(self, change=Change.in_turn([self.change, *changes]))
+
+    @cached_property
+    def next_slot(self) -> int:
+        """The slot of the next new node."""
+        used = self.base_slots, self.change.slots, self.change.removed
+        return 1 + max(int(each.max(initial=-1)) for each in used)
+
+    @cached_property
+    def slots(self) -> Ids:
+        """The slots of all nodes, in rising order."""
+        return np.flatnonzero(self._is_node)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The id of each of `slots`."""
+        own = self.base.ids_of(np.arange(self.base.graph.size))
+        ids = np.empty(self.next_slot, object)
+        ids[self.base_slots], ids[self.change.slots] = own, self.change.rows.node_ids
+        return ids[self.slots].tolist()
+
+    @cached_property
+    def _is_node(self) -> NDArray[np.bool_]:
+        found = np.zeros(self.next_slot, bool)
+        found[self.base_slots] = found[self.change.slots] = True
+        found[self.change.removed] = False
+        return found
+
+    def _place_of(self, slots: Ids) -> Ids:
+        """Return a table with the place in `slots` of every slot."""
+        table = np.full(self.next_slot, ABSENT)
+        table[slots] = np.arange(len(slots))
+        return table
+
+    def rows_of(self, slots: Ids) -> Dataset:
+        """Return the nodes in `slots` without edges, with all classes that any version has had."""
+        changed = self._place_of(self.change.slots)[slots]
+        is_own = changed == ABSENT
+        own = rows.take(self.base, self._place_of(self.base_slots)[slots[is_own]])
+        joined = rows.join([own, rows.take(self.change.rows, changed[~is_own])])
+        order = np.argsort(np.argsort(~is_own, kind="stable"))
+        return joined if (np.diff(order) > 0).all() else rows.take(joined, order)
+
+    def edges_of(self, slots: Ids) -> tuple[Ids, Seconds]:
+        """Return the rising keys of the edges from the rising `slots`, and their times."""
+        adjacency, change = self.base.graph.adjacency, self.change
+        own = self._place_of(self.base_slots)[slots]
+        starts, ends = (adjacency.indptr[own[own != ABSENT] + end] for end in (0, 1))
+        counts = (ends - starts).astype(np.int64)
+        entries = np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
+        sources = np.repeat(slots[own != ABSENT], counts)
+        keys = edge_keys(sources, self.base_slots[adjacency.indices[entries]])
+        has_times = self.base.edge_time is not None
+
+        lower, higher = edge_ends_of(change.edges)
+        is_wanted = self._place_of(slots)[np.concatenate([lower, higher])] != ABSENT
+        changed = np.concatenate([change.edges, edge_keys(higher, lower)])[is_wanted]
+        is_present, times = (
+            np.tile(a, 2)[is_wanted] for a in (change.is_present, change.edge_time)
+        )
+        kept = np.ones(len(keys) + 1, bool)
+        kept[places(keys, changed)] = False
+        keys = np.concatenate([keys[kept[:-1]], changed[is_present]])
+        order = np.argsort(keys, kind="stable")
+        order = order[self._is_node[edge_ends_of(keys)[1]][order]]
+        if not has_times:
+            return keys[order], np.broadcast_to(np.nan, len(order))
+        assert self.base.edge_time is not None
+        times = np.concatenate([self.base.edge_time[entries[kept[:-1]]], times[is_present]])
+        return keys[order], times[order]
+
+    def around(self, slots: Ids, hops: int) -> Ids:
+        """Return the rising slots that are at most `hops` edges away from one of `slots`."""
+        reached, frontier = np.zeros(self.next_slot, bool), np.unique(slots)
+        reached[frontier] = True
+        for _ in range(hops):
+            before = reached.copy()
+            reached[edge_ends_of(self.edges_of(frontier)[0])[1]] = True
+            frontier = np.flatnonzero(reached & ~before)
+        return np.flatnonzero(reached)
+
+    def part(self, slots: Ids) -> Dataset:
+        """Return the nodes in the rising `slots`, and the edges among them."""
+        nodes, (keys, times), size = self.rows_of(slots), self.edges_of(slots), len(slots)
+        sources, targets = (self._place_of(slots)[end] for end in edge_ends_of(keys))
+        inside = targets != ABSENT
+        starts = np.searchsorted(sources[inside], np.arange(size + 1))
+        kind = np.int32 if starts[-1] < 2**31 else np.int64
+        parts = np.ones(starts[-1], np.float32), targets[inside].astype(kind), starts.astype(kind)
+        graph = Graph(sp.csr_array(parts, (size, size)), canonical(nodes.graph.features))
+        edge_time = None if self.base.edge_time is None else times[inside]
+        return replace(nodes, graph=graph, edge_time=edge_time)

@@ -1,0 +1,83 @@
+"""Calibrate a model's confidence on validation nodes, and flag nodes that are unlike them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from engine.data.graph import Floats, Ids
+from engine.errors import UsageError
+
+DEFAULT_FALSE_ALARMS = 0.05
+_MOST_NODES = 2000
+_LOG2_RANGE, _HALVINGS = 16.0, 12
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A softmax temperature (Guo et al. 2017), and the validation nodes' largest logits."""
+
+    temperature: float
+    top_logits: Floats
+    """In rising order. All classes compete for them, even with a head for each task."""
+
+    @classmethod
+    def fit(cls, logits: Floats, masked: Floats, labels: Ids) -> Self | None:
+        """Fit to the validation nodes, or return None if none has a class that the model knows.
+
+        `masked` are the `logits` with −∞ for the classes that do not compete for a node.
+        """
+        known = np.flatnonzero(labels < logits.shape[1])
+        known = known[np.isfinite(masked[known, labels[known]]) & (logits[known] < np.inf).all(1)]
+        if not len(known):
+            return None
+        nodes = known[np.linspace(0, len(known) - 1, min(len(known), _MOST_NODES), dtype=int)]
+        top_logits = np.sort(logits[nodes].max(1)).astype(np.float32)
+        return cls(_temperature(masked[nodes].astype(np.float64), labels[nodes]), top_logits)
+
+    def confidence(self, logits: Floats) -> NDArray[np.float64]:
+        """Return the calibrated probability of each row's likeliest class."""
+        gaps = logits.astype(np.float64) - logits.max(1, keepdims=True)
+        return 1 / np.exp(gaps / self.temperature).sum(1)
+
+    def is_unknown(self, top_logits: Floats, false_alarms: float) -> NDArray[np.bool_]:
+        """Flag the lowest of `top_logits`, and so at most `false_alarms` of known classes' nodes.
+
+        The threshold is the split conformal one (Vovk et al. 2005), so the rate holds on average.
+        """
+        count = len(self.top_logits)
+        if not (rank := int(false_alarms * (count + 1))):
+            raise UsageError(
+                f"The model was calibrated on {count:,} validation nodes, too few for a false "
+                f"alarm rate of {false_alarms:g}. Give {1 / (count + 1) + 5e-5:.4f} or more."
+            )
+        return top_logits < self.top_logits[rank - 1]
+
+    def as_state(self) -> dict[str, Any]:
+        """Return the calibration as a number and a tensor, for a checkpoint."""
+        return {"temperature": self.temperature, "top_logits": torch.from_numpy(self.top_logits)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Invert `as_state`."""
+        return cls(state["temperature"], state["top_logits"].numpy())
+
+
+def _temperature(logits: NDArray[np.float64], labels: Ids) -> float:
+    """Return the temperature with the least cross-entropy, whose slope rises with its inverse."""
+    rows, gaps = np.arange(len(labels)), logits - logits.max(1, keepdims=True)
+    finite = np.nan_to_num(gaps, neginf=0)
+    others = gaps.copy()
+    others[rows, labels] = -np.inf
+    # If all nodes are right, the best temperature is 0. So, as in Platt scaling, a share of
+    # 1 / (n + 2) of each label goes to the likeliest other class.
+    share = 1 / (len(labels) + 2)
+    wanted = ((1 - share) * gaps[rows, labels] + share * finite[rows, others.argmax(1)]).sum()
+    low, high = -_LOG2_RANGE, _LOG2_RANGE
+    for _ in range(_HALVINGS):
+        weights = np.exp(gaps * 2 ** (middle := (low + high) / 2))
+        is_too_sharp = ((weights * finite).sum(1) / weights.sum(1)).sum() > wanted
+        low, high = (low, middle) if is_too_sharp else (middle, high)
+    return 2 ** -((low + high) / 2)

@@ -1,0 +1,94 @@
+"""A model's outputs for some nodes, and the table that is made of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from engine.data.graph import Dataset, Floats, Graph, Ids
+from engine.errors import UsageError
+from engine.evaluation.calibration import Calibration
+from engine.evaluation.heads import NO_TASK
+
+SPLITS = ("train", "validation", "test", "unlabelled", "new")
+
+
+class Shown(NamedTuple):
+    """The graph in which a model saw some `nodes`."""
+
+    graph: Graph
+    nodes: Ids
+    origin: Callable[[int], tuple[Dataset, int]]
+    """Returns the data set and the row from which a node of `graph` came."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """A model's outputs for some nodes, with what the run and the graph say about each."""
+
+    classes: list[str]
+    ids: list[str]
+    unmasked: Floats
+    """The logits of all classes, of shape [nodes, classes]."""
+    logits: Floats
+    """The same, with −∞ for the classes that did not compete."""
+    true_labels: list[str | None]
+    tasks: Ids
+    """The task in which each node was trained on or scored, or `NO_TASK`. `roles` says which."""
+    roles: Ids
+    shown: Shown
+    calibration: Calibration | None
+    notes: list[str] = field(default_factory=list)
+
+    def least_sure(self, count: int) -> Self:
+        """Return the `count` nodes with the lowest calibrated confidence, the lowest first."""
+        confidence = (
+            self.calibration.confidence(self.logits)
+            if self.calibration
+            else softmax(self.logits, axis=1).max(1)
+        )
+        order = np.argsort(confidence, kind="stable")[:count]
+        arrays = {
+            key: getattr(self, key)[order] for key in ("unmasked", "logits", "tasks", "roles")
+        }
+        return replace(
+            self,
+            ids=[self.ids[node] for node in order],
+            true_labels=[self.true_labels[node] for node in order],
+            shown=self.shown._replace(nodes=self.shown.nodes[order]),
+            **arrays,
+        )
+
+    def columns(
+        self, probabilities: bool = False, false_alarms: float | None = None
+    ) -> dict[str, list[Any]]:
+        """Return the table that `ngil predict` prints, by column.
+
+        With a rate of `false_alarms`, it has the column `unknown`.
+        """
+        shares = softmax(self.logits.astype(np.float64), axis=1).round(6)
+        tasks = [None if task == NO_TASK else task + 1 for task in self.tasks.tolist()]
+        columns: dict[str, list[Any]] = {
+            "id": self.ids,
+            "label": [self.classes[label] for label in self.logits.argmax(1)],
+            "confidence": shares.max(1).tolist(),
+            "true_label": self.true_labels,
+            "task": tasks,
+            "split": [task and SPLITS[role] for task, role in zip(tasks, self.roles, strict=True)],
+        }
+        each = zip(self.classes, shares.T, strict=True) if probabilities else ()
+        # Later columns come last, so that a script which counts the columns keeps working.
+        columns |= {f"p({name})": share.tolist() for name, share in each}
+        if not self.calibration:
+            if false_alarms:
+                raise UsageError("Unknown nodes cannot be flagged without validation nodes.")
+            return columns | {"calibrated_confidence": [None] * len(self.ids)}
+        columns["calibrated_confidence"] = (
+            self.calibration.confidence(self.logits).round(6).tolist()
+        )
+        if false_alarms:
+            top_logits = self.unmasked.max(1)
+            columns["unknown"] = self.calibration.is_unknown(top_logits, false_alarms).tolist()
+        return columns

@@ -1,0 +1,233 @@
+"""Versions of an imported graph. The data is synthetic."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from engine.data import prepared
+from engine.data.columns import Columns
+from engine.data.imported import imported_folder
+from engine.data.sources import load_dataset
+from ngil_tui import api
+from tests.release.keep import STORED
+from tests.support.catalogue import as_files, catalogue
+from tests.support.kills import after_each_kill
+
+pytestmark = pytest.mark.usefixtures("own_data")
+NODES, EDGES = catalogue(200)
+
+
+def files(stem, **tables):
+    return as_files(Path(), stem, **tables)
+
+
+def flags(stem, **tables):
+    paths = files(stem, **tables).items()
+    return [word for role, path in paths for word in (f"--{role.replace('_', '-')}", path)]
+
+
+def among(nodes, edges=EDGES):
+    return edges[edges.source.isin(nodes.id) & edges.target.isin(nodes.id)]
+
+
+def imported(name, nodes, edges=EDGES, **options):
+    options = {"prepare": True, "label": "category"} | options
+    return api.import_graph(name, **files(name, nodes=nodes, edges=among(nodes, edges)), **options)
+
+
+def by_id(dataset):
+    """Return all that a graph holds, in a form that does not depend on the order of its nodes."""
+    ids, names = dataset.node_ids, [*dataset.class_names, None]
+    rows = sp.csr_array(dataset.graph.features).toarray().round(5).tolist()
+    labels = [names[label] for label in dataset.labels]
+    edges = {(ids[a], ids[b]) for a, b in zip(*dataset.graph.ends(), strict=True)}
+    return dict(zip(ids, zip(labels, rows, strict=True), strict=True)), edges
+
+
+@pytest.fixture
+def shop():
+    imported("shop", NODES[:150])
+
+
+@pytest.fixture
+def june(shop):
+    return flags("june", nodes=NODES[150:], edges=EDGES)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_graph_built_by_updates_equals_the_one_imported_whole(seed):
+    rng, nodes = np.random.default_rng(seed), NODES[:80].copy()
+    edges = among(nodes)
+    imported("shop", nodes)
+    states = [by_id(load_dataset("shop"))]
+    for start in range(80, 200, 30):
+        gone, changed = np.split(rng.permutation(nodes.index)[:15], [5])
+        changed = nodes.loc[changed].assign(category=rng.choice(["toys", "new"], 10), price="$3")
+        removed = nodes.loc[gone, ["id"]]
+        nodes = pd.concat([nodes.drop([*gone, *changed.index]), changed, NODES[start : start + 30]])
+        added = among(nodes)[lambda e, s=start: e.isin(NODES.id[s:].tolist()).any(axis=1)]
+        cut = among(nodes, edges).sample(5, random_state=seed)
+        pairs = [set(edge) for edge in cut.values]
+        edges = pd.concat([edges[[set(edge) not in pairs for edge in edges.values]], added])
+        tables = {"nodes": nodes[-40:], "edges": added, "remove_nodes": removed}
+        api.update_graph("shop", **files("month", **tables, remove_edges=cut))
+        states.append(by_id(load_dataset("shop")))
+
+    imported("whole", nodes, edges)
+    alike = Columns.of(load_dataset("shop@1")).fit(load_dataset("whole"), "whole", [])
+    assert states[-1] == by_id(alike)
+    assert [by_id(load_dataset(f"shop@{n}")) for n in range(1, 6)] == states
+    assert api.prune_graph("shop") == [1, 2, 3, 4]
+    assert by_id(load_dataset("shop")) == states[-1]
+
+
+def test_an_update_says_what_changed_and_the_same_files_change_nothing(ngil, june):
+    dry = ngil("data", "update", "shop", *june, "--dry-run", "--json").json
+    assert (dry["stored"], dry["version"], load_dataset("shop").version) == (False, 2, 1)
+    printed = ngil("data", "update", "shop", *june).out
+    assert "Made shop@2" in printed
+    assert dry["changes"] == {
+        "new_nodes": 50,
+        "new_edges": dry["edges"] - api.graph_log("shop")[0]["edges"],
+    }
+    assert "Nothing has changed" in ngil("data", "update", "shop", *june).out
+    assert load_dataset("shop").version == 2
+
+
+def test_a_file_of_labels_alone_gives_late_and_corrected_ones(ngil):
+    imported("shop", NODES.assign(category=NODES.category.where(NODES.index > 1)))
+    labels = pd.DataFrame(
+        {"id": ["p0", "p2", "p3", "p4"], "category": ["toys", "pets", None, NODES.category[4]]}
+    )
+    before = load_dataset("shop")
+    changes = api.update_graph("shop", **files("labels", nodes=labels))["changes"]
+    assert changes == {"late_labels": 1, "corrected_labels": 1, "new_classes": ["pets"]}
+    nodes, _ = by_id(load_dataset("shop"))
+    assert [nodes[f"p{n}"][0] for n in range(4)] == ["toys", None, "pets", NODES.category[3]]
+    assert nodes["p2"][1] == by_id(before)[0]["p2"][1]
+
+
+@pytest.mark.parametrize(
+    ("tables", "cause"),
+    [
+        ({"nodes": NODES[150:].drop(columns="price")}, "lacks their"),
+        ({"nodes": NODES[:2], "remove_nodes": NODES[:1][["id"]]}, "in --remove-nodes"),
+        ({"edges": among(NODES[:150]), "remove_edges": among(NODES[:150])}, "in --remove-edges"),
+        ({"remove_nodes": NODES}, "remove every node"),
+        ({}, "Give some files"),
+    ],
+)
+def test_a_bad_update_names_its_cause_and_changes_nothing(ngil, shop, tables, cause):
+    refused = ngil("data", "update", "shop", *flags("bad", **tables), code=None)
+    assert refused.code
+    assert cause in " ".join(refused.err.split())
+    assert load_dataset("shop").version == 1
+
+
+def test_dated_edges_and_nearest_neighbours_follow_an_update():
+    nodes, edges = (
+        NODES.assign(year=2000 + NODES.index // 50, weight=NODES.weight / 1000),
+        EDGES.assign(on=2003 - EDGES.index % 4),
+    )
+    options = {"columns": ["weight"], "fill": 0, "prepare": False, "time": "year"}
+    imported("dated", nodes[:150], edges, edge_time="on", **options)
+    api.update_graph("dated", **files("more", nodes=nodes[150:], edges=edges))
+    imported("whole", nodes, edges, edge_time="on", **options)
+    assert load_dataset("dated").content == load_dataset("whole").content
+
+    rows = pd.DataFrame(np.random.default_rng(0).random((200, 3)), columns=[*"xyz"])
+    rows = rows.assign(id=NODES.id, category=NODES.category)
+    for name, part in (("near", rows[:150]), ("all", rows)):
+        api.import_graph(name, **files(name, nodes=part), label="category", knn=3)
+    api.update_graph("near", **files("more", nodes=rows[150:]))
+    assert by_id(load_dataset("near")) == by_id(load_dataset("all"))
+
+
+def test_a_run_keeps_its_version_which_is_not_pruned(ngil, june):
+    train = "run", "-m", "prototypes", "--json", "-d"
+    first = ngil(*train, "shop").json
+    labels = ngil("predict", "run1").out
+    ngil("data", "update", "shop", *june)
+    api.update_graph("shop", **files("gone", remove_nodes=NODES[:3]))
+    assert (ngil(*train, "shop").json["dataset_version"], first["dataset_version"]) == (3, 1)
+    ngil("rm", "run1", "--yes")
+    assert [entry["runs"] for entry in ngil("data", "log", "shop", "--json").json] == [
+        ["run1"],
+        [],
+        ["run2"],
+    ]
+    assert "Would delete shop@2" in ngil("data", "prune", "shop", "--dry-run").err
+    ngil("data", "prune", "shop", stdin="n\n", code=2)
+    assert ngil("data", "prune", "shop", "--yes", "--json").json["versions"] == [2]
+    assert "was pruned" in ngil(*train, "shop@2", code=2).err
+    assert "pruned" in ngil("data", "log", "shop").out
+
+    ngil("rm", "--undo")
+    assert ngil("predict", "run1").out == labels
+    again = ngil("rerun", "run1", "--json").json
+    assert (again["dataset_version"], again["matrix"]) == (1, first["matrix"])
+    ngil(*train, "shop@1", "--seeds", 1)
+    assert len(ngil("compare", "run1", "run4", "--json").json["groups"]) == 1
+
+
+@pytest.mark.parametrize("command", ["update", "prune"])
+def test_a_kill_leaves_the_old_version_or_the_new(
+    ngil, june, tmp_path, store, monkeypatch, command
+):
+    api.update_graph("shop", **files("gone", remove_nodes=NODES[:3]))
+    old = by_id(load_dataset("shop"))
+    words = ["data", command, "shop", *(june if command == "update" else ["--yes"])]
+    seen = []
+    for _ in after_each_kill(tmp_path / "data", monkeypatch, *words, variable="NGIL_DATA_DIR"):
+        killed = by_id(load_dataset("shop"))
+        ngil(*words)
+        seen.append(killed == old)
+        assert killed in (old, by_id(load_dataset("shop")))
+        assert len(load_dataset("shop").labels) == (197 if command == "update" else 147)
+    assert seen[0]
+    assert seen[-1] == (command == "prune")
+
+
+def test_a_full_disk_leaves_the_old_version(ngil, june, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patched:
+        patched.setattr(prepared.os, "fsync", full)
+        assert "No space left" in " ".join(
+            ngil("data", "update", "shop", *june, code=3).err.split()
+        )
+    assert load_dataset("shop").version == 1
+    assert not [*imported_folder("shop").parent.rglob("*.zip")]
+
+
+@pytest.mark.slow
+def test_updates_at_once_lose_none(shop):
+    command = [sys.executable, "-m", "ngil_tui", "data", "update", "shop"]
+    parts = [flags(f"at{start}", nodes=NODES[start : start + 10]) for start in (150, 160, 170)]
+    processes = [subprocess.Popen([*command, *part], stdout=subprocess.DEVNULL) for part in parts]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    assert (load_dataset("shop").version, len(load_dataset("shop").labels)) == (4, 180)
+
+
+def test_a_graph_of_the_first_release_is_version_1_and_its_model_keeps_up(ngil, tmp_path):
+    shutil.unpack_archive(STORED / "0.1.0.zip", tmp_path)
+    assert [entry["version"] for entry in api.graph_log("shop")] == [1]
+    before = ngil("predict", "ridge", "--json").json
+    assert all(0 < row["calibrated_confidence"] <= 1 for row in before)
+
+    nodes = pd.read_csv("nodes.csv")
+    new = nodes[:30].assign(id=lambda rows: "new-" + rows.id, word0=0.5)
+    ngil("data", "update", "shop", *flags("more", nodes=new), "--time", "year")
+    assert by_id(load_dataset("shop"))[0][new.id[0]][0] == new.kind[0]
+    assert ngil("predict", "ridge", "--json").json == before
+    child = ngil("continue", "ridge", "--json").json
+    assert sum(child["tasks"][-1][role] for role in ("train", "validation", "test")) == 30

@@ -1,0 +1,173 @@
+"""Calibration, unknown nodes, explanations, and nodes that are not stored."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from scipy.special import softmax
+
+from engine.data.graph import Graph
+from engine.data.sources import load_dataset
+from engine.evaluation.calibration import Calibration
+from engine.methods.catalog import BUILT_IN, load_method
+from engine.trained.explanation import explain
+from ngil_tui import api
+from ngil_tui.jobs.predicting import Choice
+from tests.support.catalogue import as_files, catalogue
+
+NODES, EDGES = catalogue(400)
+EDGES = EDGES[::2]
+SMALL = {"epochs": 10, "hidden": 8, "encoders": 2, "link_epochs": 2}
+
+
+def trained(method="ridge", **options):
+    own = load_method(method).Options.model_fields
+    small = {key: value for key, value in SMALL.items() if key in own}
+    return api.load_model(api.run("shop", method, threads=1, **small | options))
+
+
+@pytest.fixture
+def shop():
+    first = NODES[:390].assign(category=NODES.category.where(NODES.index >= 20))
+    edges = EDGES[EDGES.isin(first.id.tolist()).all(axis=1)]
+    paths = as_files(
+        Path(), "first", nodes=first[["id", "brand", "price", "category"]], edges=edges
+    )
+    api.import_graph("shop", **paths, label="category", prepare=True)
+
+
+@pytest.fixture
+def new(shop):
+    edges = EDGES[EDGES.isin(NODES.id[390:].tolist()).any(axis=1)]
+    return as_files(Path(), "new", nodes=NODES[390:][["id", "brand", "price"]], edges=edges)
+
+
+@pytest.mark.parametrize("temperature", [0.01, 1, 30])
+def test_the_temperature_that_made_the_labels_is_found(temperature):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(2000, 5)) * 2
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    given = (temperature * logits).astype(np.float32)
+    fitted = Calibration.fit(given, given, labels)
+    assert fitted.temperature == pytest.approx(temperature, rel=0.08)
+    assert fitted.confidence(given) == pytest.approx(softmax(logits, 1).max(1), abs=0.03)
+    fresh = temperature * rng.normal(size=(20_000, 5)).max(1) * 2
+    assert fitted.is_unknown(fresh, 0.1).mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_a_few_right_nodes_do_not_give_certainty():
+    logits = np.tile(np.float32([3, 0]), (8, 1))
+    assert Calibration.fit(logits, logits, np.zeros(8, int)).confidence(
+        logits[:1]
+    ) == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_new_nodes_get_what_an_update_gives_and_can_be_explained(method, new):
+    model, stored = trained(method), sorted(Path("data").rglob("*"))
+    found = model.predict(new_nodes=new["nodes"], new_edges=new["edges"], probabilities=True)
+    assert sorted(Path("data").rglob("*")) == stored
+    api.update_graph("shop", **new)
+    later = model.predict(nodes=NODES.id[390:], probabilities=True)
+    pd.testing.assert_frame_equal(found, later, atol=1e-4)
+    assert model.predict(nodes=NODES.id[390:], explain=True).top_features.map(len).any()
+
+
+def test_a_model_that_reads_its_edges_backwards_is_not_explained(small):
+    def predict(graph, nodes):
+        return sp.csr_array(graph.adjacency.T @ graph.features)[nodes].toarray()
+
+    nodes = np.arange(5)
+    with pytest.raises(api.UsageError, match="cannot be explained"):
+        list(explain(predict, small.graph, nodes, predict(small.graph, nodes)))
+
+
+def test_new_nodes_load_only_their_neighbourhood(new):
+    choice = Choice(new_nodes=new["nodes"], new_edges=new["edges"])
+    assert trained("regnn")._predictor.predict(None, print, choice).shown.graph.size < 150
+
+
+def test_the_command_has_the_new_columns_after_the_old(ngil, new):
+    trained()
+    words = "predict", "run1", "--new-nodes", new["nodes"], "--new-edges", new["edges"]
+    header, first = ngil(*words, "--flag-unknown", "--explain").out.splitlines()[:2]
+    assert header.replace('"', "").split(",") == [
+        *("id", "label", "confidence", "true_label", "task", "split"),
+        *("calibrated_confidence", "unknown", "top_features", "top_neighbours"),
+    ]
+    [row, *_] = ngil(*words, "--explain", "--json").json
+    assert "; ".join(row["top_features"]) in first
+    linked = EDGES[EDGES.isin([row["id"]]).any(axis=1)].values
+    assert {*row["top_neighbours"]} <= {*linked.ravel()}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--new-edges", "new-edges.csv"], "need --new-nodes"),
+        (["--new-nodes", "new-nodes.csv", "--split", "test"], "Leave out"),
+        (["--false-alarms", 5], "0.05 for 5%"),
+        (["--false-alarms", 0.001], "too few"),
+        (["--least-sure", 0], "from 1"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(ngil, new, words, cause):
+    trained("prototypes")
+    assert cause in " ".join(ngil("predict", "run1", *words, code=2).err.split())
+
+
+def test_the_least_sure_are_unlabelled_nodes_of_the_newest_version(new):
+    model = trained()
+    api.update_graph("shop", **new)
+    ranked = model.predict("shop", split="unlabelled").calibrated_confidence.sort_values()
+    assert len(ranked) == 30
+    assert model.predict(least_sure=5).index.tolist() == ranked.index[:5].tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"protocol": "regnn"}, {"protocol": "sea-er"}])
+def test_validation_nodes_are_flagged_at_the_rate_asked_for(shop, options):
+    found = trained(**options).predict(split="validation", false_alarms=0.2, explain=True)
+    assert found.unknown.sum() == int(0.2 * (len(found) + 1)) - 1
+    for node, neighbours in found.top_neighbours.items():
+        assert {*neighbours} <= {*EDGES[EDGES.isin([node]).any(axis=1)].values.ravel()}
+
+
+def test_the_stored_calibration_is_that_of_the_validation_nodes(ngil, shop):
+    model = trained()
+    refitted = model.predict(split="test")
+    stored = model.predict(nodes=refitted.index)
+    assert stored.calibrated_confidence.values == pytest.approx(
+        refitted.calibrated_confidence.values, abs=1e-3
+    )
+    without = trained(split=[80, 0, 20])
+    assert without.predict().calibrated_confidence.isna().all()
+    with pytest.raises(api.UsageError, match="without validation nodes"):
+        without.predict(flag_unknown=True)
+
+
+@pytest.mark.parametrize("method", ["ridge", "regnn", "er-random"])
+def test_removing_the_named_features_lowers_the_score_more_than_random_ones(method):
+    model = api.load_model(
+        api.run("digits", method, threads=1, **({} if method == "ridge" else {"epochs": 20}))
+    )
+    digits, rng, nodes = load_dataset("digits"), np.random.default_rng(0), range(0, 1797, 90)
+    found = model.predict(nodes=nodes, explain=True)
+    names = digits.feature_names or [str(column) for column in range(64)]
+    features = sp.csr_array(digits.graph.features).toarray()
+
+    def odds(node, label, columns):
+        changed = features.copy()
+        changed[node, columns] = 0
+        graph = replace(digits, graph=Graph(digits.graph.adjacency, changed))
+        logits = model._predictor.model.predict(graph, "", ids=[str(node)]).logits[0]
+        return logits[label] - np.logaddexp.reduce(np.delete(logits, label))
+
+    wins = 0
+    for node, row in zip(nodes, found.itertuples(), strict=True):
+        named, label = list(map(names.index, row.top_features)), model.classes.index(row.label)
+        drawn = rng.choice(np.flatnonzero(features[node]), len(named), replace=False)
+        wins += odds(node, label, named) < odds(node, label, drawn)
+    assert wins >= 0.9 * len(nodes)
