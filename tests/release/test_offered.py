@@ -7,7 +7,10 @@ from tests.release import offered
 
 def test_no_command_flag_option_or_python_name_goes_or_comes_unpinned(tmp_path, monkeypatch):
     monkeypatch.setenv("NGIL_DATA_DIR", str(tmp_path))
-    assert offered.names() == {name for name in offered.pinned() if not name.startswith("json ")}
+    names = offered.names()
+    # A required argument may become optional.
+    required = {name.replace("=…)", ")") for name in names} & set(offered.pinned())
+    assert names | required == {name for name in offered.pinned() if not name.startswith("json ")}
 
 
 @pytest.mark.slow

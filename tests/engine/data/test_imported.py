@@ -103,6 +103,7 @@ def test_an_older_format_is_read_through_each_upgrade_step(ngil, flags, monkeypa
         contents["time"] = contents["labels"] + 2000
         contents["parts"].append("time")
         contents["class_names"].append("new")
+        contents["log"][0]["classes"] += 1
 
     ngil("data", "import", "mine", *flags)
     files = {path: path.read_bytes() for path in imported_folder("mine").iterdir()}
