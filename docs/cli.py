@@ -1,7 +1,7 @@
 """Write cli.md from the commands themselves: `python docs/cli.py`."""
 
-import inspect
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ INTRO = """\
 `docs/cli.py` writes this page from the commands' own help. Each also takes `--help`, and each that
 uses the store takes `--home FOLDER`. [Running experiments](running.md) has the ways to name a run,
 the JSON keys and the exit codes. `ngil --install-completion` sets up your shell's completion.
+A flag that several commands take is explained once, under [Shared flags](#shared-flags).
 """
+HEADER = "\n| | |\n|---|---|\n"
 
 
 def commands(group: Any, name: str = "ngil") -> Iterator[tuple[str, Any]]:
@@ -35,17 +37,21 @@ def spelling(parameter: Any) -> str:
     return flags if parameter.is_flag else f"{flags} {parameter.metavar}"
 
 
-def section(name: str, command: Any, of_run: set[str]) -> Iterator[str]:
-    """Where a command has most rows of `run`, it refers to them."""
-    yield f"\n## `{name}`\n\n{inspect.cleandoc(command.help)}\n"
-    own = {each.opts[0]: row(each) for each in command.params if each.name != "home"}
-    shared = [flag for flag, line in own.items() if line in of_run]
-    if len(shared) > len(of_run) / 2:
-        listed = ", ".join(f"`{flag}`" for flag in shared)
-        yield f"\nAs in [`ngil run`](#ngil-run): {listed}.\n"
-        own = {flag: line for flag, line in own.items() if flag not in shared}
+def section(name: str, command: Any, shared: Container[str]) -> Iterator[str]:
+    own = [each for each in parameters(command) if row(each) not in shared]
+    common = [
+        f"`{spelling(each).split(',')[0].split()[0]}`"
+        for each in parameters(command)
+        if each not in own
+    ]
+    text = " ".join(command.help.split()) + f" It takes {', '.join(common)}." * bool(common)
+    yield f"\n## `{name}`\n\n{text}\n"
     if own:
-        yield from ["\n| | |\n|---|---|\n", *own.values()]
+        yield from [HEADER, *map(row, own)]
+
+
+def parameters(command: Any) -> list[Any]:
+    return [each for each in command.params if each.name != "home"]
 
 
 def row(parameter: Any) -> str:
@@ -54,10 +60,11 @@ def row(parameter: Any) -> str:
 
 
 def page() -> str:
-    (_, run), *others = commands(get_command(app))
-    of_run = set(map(row, run.params))
-    sections = (line for name, command in others for line in section(name, command, of_run))
-    return "".join([INTRO, *section("ngil run", run, set()), *sections])
+    found = list(commands(get_command(app)))
+    counts = Counter(row(each) for _, command in found for each in parameters(command))
+    shared = sorted(line for line, count in counts.items() if count > 1)
+    sections = (line for name, command in found for line in section(name, command, shared))
+    return "".join([INTRO, *sections, "\n## Shared flags\n", HEADER, *shared])
 
 
 if __name__ == "__main__":

@@ -13,15 +13,18 @@ from engine.errors import UsageError
 DEFAULT_FALSE_ALARMS = 0.05
 _MOST_NODES = 2000
 _LOG2_RANGE, _HALVINGS = 16.0, 12
+_LEAST_ODDS_AGAINST, _NEWTON_STEPS = 1e-12, 25
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """A softmax temperature (Guo et al. 2017), and the validation nodes' largest logits."""
+    """Temperature scaling (Guo et al. 2017), then Platt scaling of the likeliest class's odds."""
 
     temperature: float
+    slope: float
+    intercept: float
     top_logits: Floats
-    """In rising order. All classes compete for them, even with a head for each task."""
+    """The validation nodes' largest logits among all classes, in rising order."""
 
     @classmethod
     def fit(cls, logits: Floats, masked: Floats, labels: Ids) -> Self | None:
@@ -35,12 +38,14 @@ class Calibration:
             return None
         nodes = known[np.linspace(0, len(known) - 1, min(len(known), _MOST_NODES), dtype=int)]
         top_logits = np.sort(logits[nodes].max(1)).astype(np.float32)
-        return cls(_temperature(masked[nodes].astype(np.float64), labels[nodes]), top_logits)
+        masked, labels = masked[nodes], labels[nodes]
+        temperature = _temperature(masked.astype(np.float64), labels)
+        line = _platt(_log_odds(masked, temperature), masked.argmax(1) == labels)
+        return cls(temperature, line[0], line[1], top_logits)
 
     def confidence(self, logits: Floats) -> NDArray[np.float64]:
         """Return the calibrated probability of each row's likeliest class."""
-        gaps = logits.astype(np.float64) - logits.max(1, keepdims=True)
-        return 1 / np.exp(gaps / self.temperature).sum(1)
+        return _sigmoid(self.slope * _log_odds(logits, self.temperature) + self.intercept)
 
     def is_unknown(self, top_logits: Floats, false_alarms: float) -> NDArray[np.bool_]:
         """Flag the lowest of `top_logits`, and so at most `false_alarms` of known classes' nodes.
@@ -56,13 +61,15 @@ class Calibration:
         return top_logits < self.top_logits[rank - 1]
 
     def as_state(self) -> dict[str, Any]:
-        """Return the calibration as a number and a tensor, for a checkpoint."""
-        return {"temperature": self.temperature, "top_logits": torch.from_numpy(self.top_logits)}
+        """Return the calibration as numbers and a tensor, for a checkpoint."""
+        return vars(self) | {"top_logits": torch.from_numpy(self.top_logits)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Invert `as_state`."""
-        return cls(state["temperature"], state["top_logits"].numpy())
+        return cls(
+            state["temperature"], state["slope"], state["intercept"], state["top_logits"].numpy()
+        )
 
 
 def _temperature(logits: NDArray[np.float64], labels: Ids) -> float:
@@ -81,3 +88,40 @@ def _temperature(logits: NDArray[np.float64], labels: Ids) -> float:
         is_too_sharp = ((weights * finite).sum(1) / weights.sum(1)).sum() > wanted
         low, high = (low, middle) if is_too_sharp else (middle, high)
     return 2 ** -((low + high) / 2)
+
+
+def _log_odds(logits: Floats, temperature: float) -> NDArray[np.float64]:
+    """Return the log-odds of each row's likeliest class against all others."""
+    gaps = logits.astype(np.float64) - logits.max(1, keepdims=True)
+    return -np.log(np.maximum(np.exp(gaps / temperature).sum(1) - 1, _LEAST_ODDS_AGAINST))
+
+
+def _sigmoid(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.exp(-np.logaddexp(0, -values))
+
+
+def _platt(log_odds: NDArray[np.float64], right: NDArray[np.bool_]) -> list[float]:
+    """Return the slope and the intercept of a logistic regression of `right`, by Newton's method.
+
+    The targets are smoothed as in Platt 1999. A normal prior keeps a few nodes' line near (1, 0).
+    """
+    targets = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
+    inputs, start = np.column_stack([log_odds, np.ones(len(right))]), np.array([1.0, 0.0])
+
+    def loss(line: NDArray[np.float64]) -> float:
+        outputs = inputs @ line
+        return (np.logaddexp(0, outputs) - targets * outputs).sum() + (
+            (line - start) ** 2
+        ).sum() / 2
+
+    line = start
+    for _ in range(_NEWTON_STEPS):
+        shares = _sigmoid(inputs @ line)
+        gradient = inputs.T @ (shares - targets) + line - start
+        step = np.linalg.solve((inputs.T * shares * (1 - shares)) @ inputs + np.eye(2), gradient)
+        if np.abs(step).max() < 1e-4:
+            break
+        while loss(line - step) > loss(line):
+            step /= 2
+        line = line - step
+    return line.tolist()

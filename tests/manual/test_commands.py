@@ -1,7 +1,7 @@
 """Each page's commands, run as they are written, in order, on an empty store.
 
 To keep it quick, a small synthetic graph stands in for each named one, a task ends after three
-steps, and a grid or an experiment has fewer runs. The walk-throughs in models.md and paper.md,
+steps, and a grid or an experiment has fewer runs. The walk-throughs in versions.md and paper.md,
 and the commands in clusters.md, have tests of their own.
 """
 
@@ -18,7 +18,6 @@ import pytest
 from typer.main import get_command
 
 from engine.data import sources
-from engine.data.imported import save_imported
 from engine.methods.context import Context
 from ngil_tui.cli.app import app
 from ngil_tui.dashboard.app import Dashboard
@@ -41,8 +40,7 @@ STAND_IN = small_graph(0)
 
 
 def commands_of(page):
-    text = PAGES[page].partition("\n## Predicting")[2] if page == "models.md" else PAGES[page]
-    lines = (line for code in code_blocks(text, "sh") for line in code.splitlines())
+    lines = (line for code in code_blocks(PAGES[page], "sh") for line in code.splitlines())
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ngil ")]
 
 
@@ -81,10 +79,28 @@ def write_the_users_files():
 
 
 def train_on_an_earlier_shop(ngil):
-    shop = replace(STAND_IN, node_ids=[f"a{number}" for number in range(80)])
-    save_imported("shop", replace(shop, labels=np.where(shop.labels < 4, shop.labels, -1)))
-    save_imported("shop-june", shop)
-    ngil("run", "--method", "er-random", "--dataset", "shop", "--seeds", "0-10")
+    nodes, edges = pd.read_csv("items.csv"), pd.read_csv("edges.csv")
+    nodes.id, edges = "a" + nodes.id.astype(str), "a" + edges.astype(str)
+    edges.to_csv("june-edges.csv", index=False)
+    Path("gone.txt").write_text("a3\n")
+    tables = {"all": nodes, "june": nodes[60:], "may": nodes[40:60], "april": nodes[:40]}
+    for name, table in tables.items():
+        table.to_csv(f"{name}.csv", index=False)
+    flags = "--edges", "june-edges.csv", "--label", "category", "--unknown", "drop"
+    ngil("data", "import", "shop", "--nodes", "april.csv", *flags)
+    ngil("data", "import", "shop-june", "--nodes", "all.csv", *flags)
+    ngil(
+        "run",
+        "--method",
+        "er-random",
+        "--dataset",
+        "shop",
+        "--seeds",
+        "0-10",
+        "-s",
+        "split=[40,50,10]",
+    )
+    ngil("data", "update", "shop", "--nodes", "may.csv")
 
 
 @pytest.mark.slow
@@ -93,7 +109,7 @@ def train_on_an_earlier_shop(ngil):
 )
 def test_a_pages_commands_run(page, ngil, quickly):
     write_the_users_files()
-    if page == "models.md":
+    if page in ("models.md", "versions.md"):
         train_on_an_earlier_shop(ngil)
     for words in commands_of(page):
         words = [re.sub(r"^0-[2-9]$", "0-1", word) for word in words]

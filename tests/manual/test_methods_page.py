@@ -12,7 +12,9 @@ PAGE = (Path(__file__).parents[2] / "docs" / "methods.md").read_text()
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_page_and_the_command_give_each_methods_facts(ngil, name):
     method, shown = describe_method(name), " ".join(ngil("methods", name).out.split())
-    section = " ".join(PAGE.split(f"### `{name}`\n")[1].split("\n#")[0].split())
     facts = [method[key] for key in ("summary", "paper", "stores", "checked")] + method["readings"]
-    assert [fact for fact in facts if fact not in section or fact not in shown] == []
-    assert f"| [`{name}`](#{name}) |" in PAGE
+    assert [fact for fact in facts if fact not in shown] == []
+    assert f"| `{name}` | {method['summary']} | {method['paper']} |" in PAGE
+    if name in ("regnn", "sea-er"):
+        section = " ".join(PAGE.split(f"### `{name}`\n")[1].split("\n#")[0].split())
+        assert [fact for fact in facts if fact not in section] == []

@@ -1,13 +1,16 @@
-"""The examples of docs/models.md and docs/api.md, run as they are written."""
+"""The examples of docs/versions.md and docs/api.md, run as they are written."""
 
 import re
-import shlex
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from engine.data.imported import imported_names
+from engine.data.imported import save_imported
+from engine.data.sources import load_dataset
 from engine.trained.child_config import CHANGEABLE
+from ngil_tui import api
 
 pytestmark = pytest.mark.usefixtures("own_data")
 
@@ -18,26 +21,25 @@ def blocks(text):
     return re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def test_the_walk_through(ngil, capsys):
-    section = (DOCS / "models.md").read_text().split("\n## ")[1]
+@pytest.mark.slow
+def test_twelve_months_of_updates_end_near_a_fresh_fit():
     names = {}
-    for language, code in blocks(section):
-        if language == "python":
-            exec(code, names)
-            continue
-        for program, *arguments in map(shlex.split, code.splitlines()):
-            if program == "rm":
-                for name in arguments:
-                    Path(name).unlink()
-            else:
-                assert program == "ngil"
-                ngil(*arguments)
+    exec(blocks((DOCS / "versions.md").read_text())[-1][1], names)
+    runs, images = names["runs"], load_dataset("images")
+    assert [run.dataset_version for run in runs] == list(range(1, 14))
+    assert min(runs[-1].as_json()["outdated"].values()) > 20
 
-    old, new = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
-    assert min(old, new) > 90
-    assert imported_names() == ["fresh", "high"]
-    second = ngil("show", "second", "--json").json
-    assert (second["parent"], second["matrix"][-1][:2]) == ("run1", [None, None])
+    splits = pd.concat([api.load_model(run).predict().split for run in runs], axis=1)
+    assert (splits.nunique(axis=1) == 1).all()
+
+    last = splits.iloc[:, -1][images.node_ids]
+    masks = last.map({"train": 1, "validation": 2, "test": 4}).to_numpy("uint8")[None]
+    save_imported("fresh", replace(images, masks=masks))
+    fresh = api.run("fresh", "ridge", split="public", sizes=[10])
+    assert abs(runs[-1].accuracy - fresh.accuracy) <= 2
+    print(runs[-1].accuracy, fresh.accuracy)
+    assert "9" not in api.load_model(runs[5]).classes
+    assert "9" in api.load_model(runs[6]).classes
 
 
 def test_the_page_lists_the_options_that_may_change():

@@ -22,9 +22,9 @@ class ByDomain(Cut):
         domain, labelled = dataset.domain, dataset.labels != UNLABELLED
         if domain is None or not (found := set(domain[labelled].tolist()) - {""}):
             raise UsageError(
-                "The domain setting needs a domain for each node, and this graph has none. Give "
-                "its npz or Data an array named domain, with a text or a whole number for every "
-                "node and no pickled objects, or choose another protocol."
+                "The domain setting needs a domain for each node, and this graph has none. Import "
+                "it with --domain, give its npz or Data an array named domain, with a text or a "
+                "whole number for every node and no pickled objects, or choose another protocol."
             )
         if len(found) > MOST_DOMAINS:
             raise UsageError(

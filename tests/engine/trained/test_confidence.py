@@ -58,6 +58,13 @@ def test_the_temperature_that_made_the_labels_is_found(temperature):
     assert fitted.is_unknown(fresh, 0.1).mean() == pytest.approx(0.1, abs=0.02)
 
 
+def test_a_model_that_is_wrong_however_sure_it_is_gets_its_accuracy_as_confidence():
+    rng = np.random.default_rng(0)
+    logits = np.column_stack([rng.uniform(1, 9, 2000), np.zeros(2000)]).astype(np.float32)
+    fitted = Calibration.fit(logits, logits, (rng.random(2000) < 0.2).astype(int))
+    assert fitted.confidence(logits) == pytest.approx(0.8, abs=0.03)
+
+
 def test_a_few_right_nodes_do_not_give_certainty():
     logits = np.tile(np.float32([3, 0]), (8, 1))
     assert Calibration.fit(logits, logits, np.zeros(8, int)).confidence(
