@@ -36,6 +36,8 @@ class Prototypes(FixedRows):
     readings = (
         "It is the paper's nearest class mean classifier, on fixed features and with no learnt "
         "metric. A class that recurs keeps one mean over all of its training nodes.",
+        "A node's row is that of `ridge`, without the random Fourier features. Nearness is the "
+        "cosine.",
     )
 
     @classmethod

@@ -37,7 +37,6 @@ def test_twelve_months_of_updates_end_near_a_fresh_fit():
     save_imported("fresh", replace(images, masks=masks))
     fresh = api.run("fresh", "ridge", split="public", sizes=[10])
     assert abs(runs[-1].accuracy - fresh.accuracy) <= 2
-    print(runs[-1].accuracy, fresh.accuracy)
     assert "9" not in api.load_model(runs[5]).classes
     assert "9" in api.load_model(runs[6]).classes
 
