@@ -53,6 +53,7 @@ docs/cli.md: $(INSTALLED) docs/cli.py $(wildcard ngil_tui/cli/*.py)
 
 screenshots: $(INSTALLED)
 	$(BIN)/python screenshots/make.py
+	$(BIN)/python screenshots/record.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,7 +1,8 @@
-"""Kill a run, the process that forks runs, or the supervisor at seeded random moments.
+"""Kill runs, the processes that start them, updates and experiments at seeded random moments.
 
-After each kill the store must be whole and must have lost no finished task. In the end,
-every run must have the matrices of one that was never disturbed.
+After each kill the store must be whole and must have lost no finished task, and the graph must be
+its old version or its new one. In the end, every run must have the scores of one that was never
+disturbed, and the experiment must write the same table.
 
     python benchmarks/kills.py [--kills 50] [--seed 0]
 """
@@ -10,16 +11,22 @@ import argparse
 import os
 import random
 import sqlite3
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import chdir, closing, suppress
 from pathlib import Path
 
+import pandas as pd
 import psutil
+from sklearn.datasets import load_digits
 
 from engine.config import grid
+from engine.data.sources import load_dataset
 from engine.training.inputs import Datasets
+from ngil_tui import api
 from ngil_tui.analysis.report import load_reports
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels, plan_runs
@@ -27,8 +34,21 @@ from store import queries
 from store.database import Store
 from store.tables import ACTIVE, Status
 
-GRID = ["method=regnn,sea-er,joint", "epochs=12", "threads=1", "dataset=digits"]
-VICTIMS = ("run", "fork server", "supervisor")
+GRIDS = [
+    "method=regnn,sea-er,joint epochs=12",
+    "method=er-random protocol=online,few-shot,domain memory_budget=64KiB epochs=3",
+]
+EXPERIMENT = """\
+dataset = "calm@1"
+seeds = "0-1"
+trials = 3
+threads = 1
+epochs = 12
+rows = [{ method = "er-random", tune = { lr = "0.001..0.1" } }, { method = "lwf" }]
+"""
+VICTIMS = ("run", "fork server", "update", "supervisor", "experiment")
+MONTH = 40
+"""The number of nodes that an update adds."""
 PATIENCE_SECONDS = 300
 
 
@@ -52,16 +72,67 @@ def processes(store: Store, role: str) -> list[psutil.Process]:
     return found
 
 
+def ngil(*words: object) -> subprocess.Popen:
+    command = [sys.executable, "-m", "ngil_tui", *map(str, words)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def finish(*words: object) -> float:
+    """Run a command to its end, and return its seconds."""
+    start = time.monotonic()
+    assert ngil(*words).wait() == 0, words
+    return time.monotonic() - start
+
+
 class Trial:
+    """The graph `calm` and its runs are never disturbed. `shaken` gets the same updates."""
+
     def __init__(self, home: Path, seed: int) -> None:
         self.store, self.rng = Store(home.resolve()), random.Random(seed)
-        self.configs = grid.expand(grid.parse_assignments(GRID))
+        pixels, digit = load_digits(return_X_y=True, as_frame=True)
+        self.rows = (pixels / 16).assign(id=digit.index, digit=digit, site=digit.index % 3)
+        self.rows[:1200].to_csv("first.csv", index=False)
+        for name in ("calm", "shaken"):
+            api.import_graph(name, nodes="first.csv", label="digit", domain="site", knn=5)
+        grids = ([*each.split(), "threads=1", "dataset=calm@1"] for each in GRIDS)
+        self.configs = [c for each in grids for c in grid.expand(grid.parse_assignments(each))]
         self.stored_rows: set[tuple] = set()
         self.resumed: Counter[int] = Counter()
+        self.months = 0
         control.configure(self.store, workers=2)
 
     def add_grid(self) -> None:
-        control.add(self.store, plan_runs(self.configs, Datasets(), Labels()), again=True)
+        control.add(
+            self.store, plan_runs(self.configs, Datasets(), Labels(tags=["grid"])), again=True
+        )
+
+    def interrupt(self, words: list[object], earliest: float, latest: float) -> None:
+        command = ngil(*words)
+        time.sleep(self.rng.uniform(earliest, latest))
+        command.kill()
+        command.wait()
+
+    def kill_update(self) -> None:
+        """Kill an update, repeat it, and queue the run that learns it among the other victims."""
+        start, self.months = self.months * MONTH, self.months + 1
+        corrected = self.rows[start : start + 5].assign(digit=0)
+        pd.concat([corrected, self.rows[1200 + start :][:MONTH]]).to_csv("month.csv", index=False)
+        self.rows.id[start + 5 : start + 10].to_csv("gone.csv", index=False)
+        files = "--nodes", "month.csv", "--remove-nodes", "gone.csv"
+        old, seconds = load_dataset("calm").content, finish("data", "update", "calm", *files)
+        # The first half is spent on imports.
+        self.interrupt(["data", "update", "shaken", *files], seconds / 2, seconds)
+        assert load_dataset("shaken").content in (old, load_dataset("calm").content)
+        finish("data", "update", "shaken", *files)
+        assert load_dataset("shaken").version == self.months + 1
+
+        calm, shaken = (f"{name}{self.months - 1}" for name in ("calm", "shaken"))
+        api.continue_run(calm, name=f"calm{self.months}")
+        self.until(lambda: shaken not in [run.name for run in self.look()])
+        finish("continue", shaken, "--name", f"shaken{self.months}", "--queue")
+
+    def kill_experiment(self) -> None:
+        self.interrupt(["experiment", "paper.toml"], 2, 8)
 
     def look(self) -> list[queries.Summary]:
         """Check the store and resume the lost runs. Return the runs that are not done yet."""
@@ -95,7 +166,6 @@ class Trial:
             return False
 
         self.until(struck)
-        self.check()
 
     def check(self) -> None:
         with closing(sqlite3.connect(self.store.path, timeout=60)) as connection:
@@ -105,21 +175,33 @@ class Trial:
         self.stored_rows = rows
 
     def run(self, kills: int) -> dict[str, int]:
+        for stem in ("paper", "undisturbed"):
+            Path(f"{stem}.toml").write_text('name = "paper"\n' + EXPERIMENT)
+        finish("experiment", "undisturbed.toml", "--home", "undisturbed-home")
+        for name in ("calm", "shaken"):
+            api.run(name, "er-random", name=f"{name}0", threads=1)
         self.add_grid()
         self.until(lambda: not self.look())
         for number in range(kills):
-            self.kill(VICTIMS[number % len(VICTIMS)])
+            role = VICTIMS[number % len(VICTIMS)]
+            own = {"update": self.kill_update, "experiment": self.kill_experiment}
+            own[role]() if role in own else self.kill(role)
+            self.check()
         self.until(lambda: not self.look() and not control.is_supervised(self.store))
+        finish("experiment", "paper.toml")
+        self.until(lambda: not control.is_supervised(self.store))
         self.check()
 
         with self.store.reading() as session:
             reports = load_reports(self.store, queries.ids(session))
-        for place, report in enumerate(reports):
-            unbroken = reports[place % len(self.configs)]
-            assert [r.scores for r in report.results] == [r.scores for r in unbroken.results]
+        scores = {r.run.name or r.label: [each.scores for each in r.results] for r in reports}
+        in_grids = [scores[r.label] for r in reports if "grid" in r.run.tags]
+        assert all(each == in_grids[n % len(self.configs)] for n, each in enumerate(in_grids))
+        assert all(scores[f"shaken{n}"] == scores[f"calm{n}"] for n in range(self.months + 1))
+        assert Path("paper/table.md").read_text() == Path("undisturbed/table.md").read_text()
         return {
             "kills": kills,
-            "runs": len(reports) - len(self.configs),
+            "runs": len(reports),
             "resumes after a finished task": self.resumed.total(),
         }
 
@@ -129,7 +211,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["NGIL_DATA_DIR"] = str(Path(folder, "data"))
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ |= {"NGIL_DATA_DIR": f"{folder}/data", "NGIL_HOME": f"{folder}/home"}
         counts = Trial(Path(folder, "home"), arguments.seed).run(arguments.kills)
     print("All checks passed:", ", ".join(f"{count} {what}" for what, count in counts.items()))

@@ -58,3 +58,10 @@ def unknown(kind: str, word: str, choices: Iterable[str], otherwise: str = "") -
     close = get_close_matches(word.lower(), by_lower, n=1)
     hint = f"Did you mean {by_lower[close[0]]!r}? " if close else ""
     return f"Unknown {kind} {word!r}. {hint}{otherwise or 'Choose from: ' + ', '.join(names)}."
+
+
+def abbreviated(names: Iterable[str], most: int = 12) -> str:
+    """Join `names` with commas. Beyond the first `most`, only say how many more there are."""
+    listed = list(names)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

@@ -45,11 +45,13 @@ def dashboard() -> Dashboard:
 async def photograph(pilot: Pilot, name: str, folder: Path = FOLDER) -> None:
     pilot.app.clear_notifications()
     await pilot.pause(1)
-    svg = re.sub(
-        r"@font-face \{.*?\}", "", pilot.app.export_screenshot(title="ngil tui"), flags=re.S
-    )
+    (folder / f"{name}.png").write_bytes(as_png(pilot.app.export_screenshot(title="ngil tui")))
+
+
+def as_png(svg: str, width: int | None = None) -> bytes:
+    svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S)
     svg = re.sub(r"Fira Code|arial", "DejaVu Sans Mono", svg)
-    (folder / f"{name}.png").write_bytes(bytes(resvg_py.svg_to_bytes(svg_string=svg)))
+    return bytes(resvg_py.svg_to_bytes(svg_string=svg, width=width))
 
 
 async def until(pilot: Pilot, condition: Callable[[], object]) -> None:

@@ -42,14 +42,6 @@ def enqueue_all(session: Session, runs: Sequence[Run]) -> None:
     lifecycle.insert_all(session, runs)
 
 
-def equivalent(session: Session, run: Run) -> Run | None:
-    """Return a done, running or queued run that gives the same result as `run`, or None.
-
-    A done run is preferred.
-    """
-    return equivalents(session, [run])[0]
-
-
 def equivalents(
     session: Session,
     runs: Sequence[Run],
@@ -57,7 +49,7 @@ def equivalents(
     queued: bool = False,
     also: Callable[[Run], bool] = lambda _: False,
 ) -> list[Run | None]:
-    """Return the `equivalent` of each of `runs`, with one query.
+    """Return for each of `runs` one with the same result: done if possible, or else active.
 
     With `queued`, each of `runs` that has none counts as queued for those after it. A stopped run
     counts too if `also` holds for it, though any other is preferred.

@@ -44,6 +44,10 @@ class Pin:
         differing = (key for key in _PARTS if key in known and self.content[key] != content[key])
         return " and ".join(_PARTS[key] for key in differing)
 
+    def is_here(self) -> bool:
+        """Return whether the graph is looked for in the present data folder first."""
+        return Path(self.folders()[0]).resolve() == data_dir().resolve()
+
     def folders(self) -> list[str]:
         """Return the folders to search: the recorded one if it exists, then the current one."""
         recorded = [self.folder] if self.folder and Path(self.folder).is_dir() else []

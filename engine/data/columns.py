@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from engine.data.graph import Dataset, Features, Graph, Ids
-from engine.errors import DataError
+from engine.errors import DataError, abbreviated
 
 _ABSENT = -1
 _NAMES_SHOWN = 5
@@ -62,13 +62,18 @@ class Columns:
         is_named = self.preparation["given_named"] and self.names
         return Columns(count, self.names[:count] if self.names and is_named else None, self.listed)
 
-    def matched(self, theirs: "Columns", features: Features, notes: list[str]) -> Features:
-        """Return `features`, which have the columns `theirs`, in these. Raises `MismatchError`."""
+    def matched(
+        self, theirs: "Columns", features: Features, notes: list[str], owner: str = "model"
+    ) -> Features:
+        """Return `features`, which have the columns `theirs`, in these, or raise `MismatchError`.
+
+        `owner` is what messages call the holder of these columns.
+        """
         if self.preparation and theirs.count != self.count:
             raise MismatchError(_NOT_PREPARED)
-        indices = self._indices(theirs)
+        indices = self._indices(theirs, owner)
         if len(indices) != self.count or (indices != np.arange(self.count)).any():
-            return _moved(features, indices, self.count, notes)
+            return _moved(features, indices, self.count, notes, owner)
         if bool(self.names) != bool(theirs.names):
             notes.append("Features are matched by position, as only one graph names them.")
         return features
@@ -92,15 +97,15 @@ class Columns:
             given = self.leading().matched(leading, given, [])
         return preparation.apply(given, dataset.cells)
 
-    def _indices(self, theirs: "Columns") -> Ids:
+    def _indices(self, theirs: "Columns", owner: str) -> Ids:
         """Return the model's index for each column of `theirs`, or `_ABSENT`."""
         if theirs.count and not self.count:
             raise MismatchError(
-                f"it has {theirs.count:,}, and the model learned from edges alone. Import it "
+                f"it has {theirs.count:,}, and the {owner} has only edges. Import it "
                 "without features"
             )
         if self.names and theirs.names and self.names != theirs.names:
-            return self._indices_by_name(self.names, theirs.names, theirs.listed)
+            return self._indices_by_name(self.names, theirs.names, theirs.listed, owner)
         # Features given as lists of column numbers end at the highest one used, so widths may
         # differ.
         by_number = theirs.listed and theirs.count and not (self.names or theirs.names)
@@ -109,27 +114,27 @@ class Columns:
         ):
             known = f" ({_some(self.names)})" if self.names else ""
             raise MismatchError(
-                f"it has {theirs.count:,}, and the model has {self.count:,}{known}. Give it the "
-                "features that the model learned from"
+                f"it has {theirs.count:,}, and the {owner} has {self.count:,}{known}. Give it the "
+                f"features that the {owner} has"
             )
         indices = np.arange(theirs.count)
         return np.where(indices < self.count, indices, _ABSENT)
 
     @staticmethod
-    def _indices_by_name(ours: list[str], theirs: list[str], listed: bool) -> Ids:
+    def _indices_by_name(ours: list[str], theirs: list[str], listed: bool, owner: str) -> Ids:
         place, given = {name: column for column, name in enumerate(ours)}, set(theirs)
         if len(place) < len(ours) or len(given) < len(theirs):
             raise MismatchError(
-                "two columns share a name, so they cannot be matched by it. Give the model's "
-                f"columns in the model's order: {_some(ours)}"
+                f"two columns share a name, so they cannot be matched by it. Give the {owner}'s "
+                f"columns in its order: {_some(ours)}"
             )
         missing = [name for name in ours if name not in given]
         extra = [name for name in theirs if name not in place]
         if (missing or extra) and not listed:
             faults = [f"it lacks {_some(missing)}"] if missing else []
-            faults += [f"the model has no {_some(extra)}"] if extra else []
+            faults += [f"the {owner} has no {_some(extra)}"] if extra else []
             raise MismatchError(
-                f"{', and '.join(faults)}. Import it with the model's columns; --columns and "
+                f"{', and '.join(faults)}. Import it with the {owner}'s columns; --columns and "
                 "--ignore choose them"
             )
         return np.array([place.get(name, _ABSENT) for name in theirs])
@@ -139,21 +144,20 @@ class MismatchError(Exception):
     """A graph's features do not match the model's. The message says how, and what to do."""
 
 
-def _moved(features: Features, indices: Ids, width: int, notes: list[str]) -> Features:
+def _moved(features: Features, indices: Ids, width: int, notes: list[str], owner: str) -> Features:
     entries = sp.coo_array(features)
     known = indices[entries.col] != _ABSENT
     if 2 * known.sum() < entries.nnz:
         raise MismatchError(
-            "most of its nonzero features are unknown to the model. Use the words or numbers "
-            "that the model learned from"
+            f"most of its nonzero features are unknown to the {owner}. Use the words or numbers "
+            f"that the {owner} has"
         )
     if unknown := np.count_nonzero(indices == _ABSENT):
-        notes.append(f"Features that the model does not have: {unknown:,}, left out.")
+        notes.append(f"Features that the {owner} does not have: {unknown:,}, left out.")
     at = entries.row[known], indices[entries.col[known]].astype(entries.row.dtype)
     moved = sp.csr_array((entries.data[known], at), (features.shape[0], width))
     return moved if sp.issparse(features) else moved.toarray()
 
 
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+    return abbreviated(map(repr, names), _NAMES_SHOWN)

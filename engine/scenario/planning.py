@@ -10,7 +10,7 @@ from engine.scenario.checks import tasks_text
 from engine.scenario.online import as_stream
 from engine.scenario.plan import DROPPED, Mask, Plan, Role
 from engine.scenario.protocol import PUBLIC, Protocol
-from engine.scenario.splits import Roles, public_split, with_few_labels
+from engine.scenario.splits import public_split, with_few_labels
 
 
 def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
@@ -28,17 +28,16 @@ def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
 
 
 def plan_new_tasks(
-    dataset: Dataset, is_old: Mask, roles: Roles, protocol: Protocol, seed: int
+    dataset: Dataset, is_old: Mask, was_trained: Mask, protocol: Protocol, seed: int
 ) -> tuple[Dataset, Plan]:
     """Plan the tasks that continue a model, as `Cut.plan_new_nodes` does.
 
-    `roles` are those that the nodes have had so far. One that is learnt again keeps its role.
+    `was_trained` marks the training nodes that are learnt again, and so must not be held out.
     """
     own, plan = protocol.cut.plan_new_nodes(
         _visible(dataset, protocol, seed), is_old, protocol, seed
     )
-    is_kept = (roles != Role.UNSCORED) & (plan.role_of != Role.UNSCORED)
-    plan = replace(plan, role_of=np.where(is_kept, roles, plan.role_of))
+    plan.role_of[was_trained & (plan.role_of != Role.UNSCORED)] = Role.TRAIN
     if protocol.stream_batch:
         plan = replace(plan, task_of=np.where(is_old, DROPPED, plan.task_of))
     return own, _completed(own, plan, protocol, seed, first_few_shot=0)
@@ -52,7 +51,16 @@ def may_be_learnt(dataset: Dataset, withheld: Mask, protocol: Protocol, seed: in
     allowed = ~withheld if protocol.shots else np.ones_like(withheld)
     if protocol.split == PUBLIC:
         allowed &= public_split(dataset, seed) != Role.UNSCORED
+    if protocol.hide_test_labels:
+        allowed &= public_split(dataset, seed) != Role.TEST
     return allowed
+
+
+def may_be_trained_on(dataset: Dataset, protocol: Protocol, seed: int) -> Mask:
+    """Return the nodes that the protocol's split can make training nodes."""
+    if protocol.split == PUBLIC:
+        return public_split(dataset, seed) == Role.TRAIN
+    return np.ones(dataset.graph.size, bool)
 
 
 def _visible(dataset: Dataset, protocol: Protocol, seed: int) -> Dataset:

@@ -109,6 +109,8 @@ class Stream:
         train = self.nodes(first, index, Role.TRAIN)
         # With few shots, a later task's validation nodes would be further labels.
         validation = self.nodes(first, 0 if self.protocol.shots else index, Role.VALIDATION)
+        # An update can give an old node a class that only a later task brings.
+        validation = validation[self.labels[validation] < self.seen(index)]
         previous = self.graph_so_far(index - 1) if keeps_old_nodes and index else None
 
         if self.protocol.graph == "strict":

@@ -46,7 +46,7 @@ class ContinuedRunner(Runner):
             new = NewNodes.find(before, dataset, config)
             metadata, source = new.add_tasks(config.protocol, config.run.seed)
             notes += new.notes
-            outdated = np.append(new.corrected, new.removed)
+            outdated = np.append(new.revisions.corrected, new.revisions.removed)
         else:
             outdated = np.zeros(0, np.int64)
             metadata = replace(before, axes=before.axes | {"data": dataset.digest})

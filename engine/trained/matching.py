@@ -18,6 +18,10 @@ from engine.training.node_index import UNKNOWN, Hashes, NodeHashes
 
 _AGREEING_LABELS = 0.9
 _REFRESHED = "Old nodes whose features have changed: {:,}. They keep their task and split."
+_RENAMED = (
+    "New nodes with exactly a removed node's features: {:,}. If they are the same nodes, some may "
+    "now be tested after they were trained on."
+)
 _WAYS = (
     "Import the graph with the nodes' ids, or say how to match them: --set match_nodes=id if equal "
     "ids mean the same node, =row if the graph begins with the rows of the previous one, "
@@ -63,21 +67,24 @@ class Matching:
                 return np.pad(rows, (0, len(own.ids) - len(rows)), constant_values=UNKNOWN)
         return np.full(len(own.ids), UNKNOWN)
 
-    def check(self, indices: Ids, way: MatchNodes, name: str) -> None:
-        """Raise a `DataError` if `indices` may take an old node as new, which changes its split."""
-        if way == "update":
-            return
+    def check(self, indices: Ids, way: MatchNodes, name: str) -> list[str]:
+        """Raise a `DataError` if `indices` may take an old node as new, which changes its split.
+
+        An update's ids are taken at their word, so there the doubt is returned as a note.
+        """
         metadata, is_new = self.metadata, indices == UNKNOWN
         missing = (metadata.role_of != Role.UNSCORED) & (metadata.task_of != DROPPED)
         missing[indices[~is_new]] = False
         if way != "auto":
             old, new = np.flatnonzero(missing), np.flatnonzero(is_new)
-            if same := np.count_nonzero(self._by_features(old, new) != UNKNOWN):
-                raise DataError(
-                    f"With match_nodes={way}, {same:,} nodes of {name} count as new although they "
-                    "have exactly the features of old nodes. Use match_nodes=features."
-                )
-            return
+            if not (same := np.count_nonzero(self._by_features(old, new) != UNKNOWN)):
+                return []
+            if way == "update":
+                return [_RENAMED.format(same)]
+            raise DataError(
+                f"With match_nodes={way}, {same:,} nodes of {name} count as new although they "
+                "have exactly the features of old nodes. Use match_nodes=features."
+            )
         classes = metadata.possible_classes(np.flatnonzero(missing & ~self._absent))
         if doubtful := np.count_nonzero(is_new & np.isin(self._labels, classes)):
             raise DataError(
@@ -86,6 +93,7 @@ class Matching:
                 f"after it was trained on. {_WAYS}"
             )
         self._refuse_swapped_classes(indices, name)
+        return []
 
     def notes(self, indices: Ids, way: MatchNodes = "auto") -> list[str]:
         """Return remarks on the old nodes that have changed, and on the ids that were reused."""
@@ -98,13 +106,7 @@ class Matching:
             "Nodes with a known id but other features: {:,}, taken as new.": reused,
         }
         if way == "update":
-            missing = np.setdiff1d(np.arange(len(known.ids)), indices)
-            again = self._by_features(missing, np.flatnonzero(indices == UNKNOWN)) != UNKNOWN
-            counts = {
-                _REFRESHED: counts[_REFRESHED],
-                "New nodes with exactly a removed node's features: {:,}. If they are the same "
-                "nodes, some may now be tested after they were trained on.": again,
-            }
+            counts = {_REFRESHED: counts[_REFRESHED]}
         return [text.format(mask.sum()) for text, mask in counts.items() if mask.any()]
 
     def _by_ids_or_features(self) -> Ids:

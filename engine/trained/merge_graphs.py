@@ -33,21 +33,22 @@ class MatchedGraph(NamedTuple):
         dataset: Dataset,
         name: str,
         notes: list[str],
-        to_learn: MatchNodes | None = None,
+        way: MatchNodes = "auto",
+        *,
+        to_learn: bool = False,
     ) -> Self:
         """Match `dataset` to the model. Messages call it `name`, and remarks go to `notes`.
 
-        If the model is to learn from the graph, `to_learn` says how to match the nodes, and a
-        match that stays in doubt raises a `DataError`.
+        If the model is `to_learn` from the graph, a match that stays in doubt raises a `DataError`.
         """
         fitted = metadata.columns.fit(dataset, name, notes)
         indices = metadata.node_index.indices_of(dataset)
-        if indices is None or to_learn not in (None, "auto"):
+        if indices is None or way != "auto":
             matching = Matching(metadata, fitted)
-            indices = matching.indices(to_learn or "auto")
+            indices = matching.indices(way)
             if to_learn:
-                matching.check(indices, to_learn, name)
-            notes += matching.notes(indices, to_learn or "auto")
+                notes += matching.check(indices, way, name)
+            notes += matching.notes(indices, way)
         return cls(fitted, indices)
 
 
@@ -89,7 +90,9 @@ def merge_graphs(
     for source in candidates:
         known = source.indices != UNKNOWN
         indices, given = source.indices[known], metadata.labels_of(source.dataset)[known]
-        fits = metadata.in_task(indices, given) & (labels[indices] == UNLABELLED)
+        # A held-out node stays in its task when an update corrects its label.
+        is_recorded = (given >= 0) & (given == metadata.label_of[indices])
+        fits = (is_recorded | metadata.in_task(indices, given)) & (labels[indices] == UNLABELLED)
         fits &= metadata.role_of[indices] != Role.UNSCORED
         if source is newest or fits.any() or not present[indices].all():
             labels[indices[fits]], present[indices] = given[fits], True

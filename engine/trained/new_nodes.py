@@ -11,9 +11,10 @@ from engine.errors import NothingToLearnError
 from engine.scenario.checks import outdated_note
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.scenario.plan import DROPPED, Plan, Role
-from engine.scenario.planning import may_be_learnt, plan_new_tasks
+from engine.scenario.planning import may_be_learnt, may_be_trained_on, plan_new_tasks
 from engine.scenario.protocol import Protocol
 from engine.trained.merge_graphs import MatchedGraph
+from engine.trained.revisions import Revisions
 from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN
 
@@ -29,38 +30,27 @@ class NewNodes:
     labels: Ids
     """The data set's labels for the new nodes, and `UNLABELLED` for all others."""
     notes: list[str]
-    corrected: Ids
-    """The indices of the old nodes whose label an update has changed."""
-    removed: Ids
-    """The indices of the old nodes that an update has removed."""
+    revisions: Revisions
 
     @classmethod
     def find(cls, parent: ModelMetadata, dataset: Dataset, config: RunConfig) -> Self:
         """Find the new nodes in `dataset`, or raise `NothingToLearnError` if it has none."""
         assert config.lineage
         name, protocol, notes = config.run.dataset, config.protocol, list[str]()
-        source = MatchedGraph.find(parent, dataset, name, notes, way := config.lineage.match_nodes)
+        way, seed = config.lineage.match_nodes, config.run.seed
+        source = MatchedGraph.find(parent, dataset, name, notes, way, to_learn=True)
+        is_update = way == "update"
+        revisions = Revisions.find(parent, source, notes) if is_update else Revisions.none(parent)
         indices, labelled = source.indices, dataset.labels != UNLABELLED
         met = (indices != UNKNOWN) & (parent.task_of[indices] != DROPPED)
         had_label = met & (parent.role_of[indices] != Role.UNSCORED)
-        corrected, removed = np.zeros_like(met), indices[:0]
-        if way == "update":
-            corrected = (
-                had_label & labelled & ~parent.could_have(indices, parent.labels_of(dataset))
-            )
-            removed = np.setdiff1d(parent.node_index.latest_indices(), indices)
-            if (parent.label_of[indices[had_label]] < 0).any():
-                notes.append(
-                    "The model is from ngil 0.1.0, so a label that was corrected to another class "
-                    "of the same task is not learnt again."
-                )
-        learned = had_label & ~corrected
+        learned = had_label & ~np.isin(indices, revisions.corrected)
         if old := np.count_nonzero(met & ~(labelled & ~learned)):
             notes.append(f"Nodes of earlier tasks in {name}: {old:,}, not learned again.")
 
         fresh, why = labelled & ~learned, "it has no labelled node that the model has not seen"
         withheld = met & ~had_label & (parent.label_of[indices] != UNLABELLED)
-        fresh &= may_be_learnt(dataset, withheld, protocol, config.run.seed)
+        fresh &= may_be_learnt(dataset, withheld, protocol, seed)
         if protocol.has_heads and (recurring := fresh & (parent.labels_of(dataset) >= 0)).any():
             fresh &= ~recurring
             why = "its new nodes are all of old classes, and with setting=task no class recurs"
@@ -68,29 +58,20 @@ class NewNodes:
                 f"New nodes of old classes ({recurring.sum():,}) join the graph unlabelled: with "
                 "setting=task no class recurs."
             )
-        labels = np.where(fresh, dataset.labels, UNLABELLED)
-        new = cls(parent, dataset, source, labels, notes, indices[corrected], removed)
+        if (
+            is_update
+            and fresh.any()
+            and not (fresh & may_be_trained_on(dataset, protocol, seed)).any()
+        ):
+            fresh[:], why = False, "its new labels are all of validation and test nodes"
         if not fresh.any():
             way_on = "Give the next batch as --dataset."
-            raise new._nothing(name, why, "" if way == "update" else way_on)
-        if not (fresh & ~(corrected & (parent.role_of[indices] != Role.TRAIN))).any():
-            raise new._nothing(name, "only labels of validation and test nodes are new")
-        return new
-
-    def _nothing(self, name: str, why: str, way_on: str = "") -> NothingToLearnError:
-        parts = (
-            f"There is nothing to learn from {name}: {why}.",
-            way_on,
-            outdated_note(self.outdated),
-        )
-        return NothingToLearnError(" ".join(filter(None, parts)))
-
-    @property
-    def outdated(self) -> dict[str, int]:
-        """How many of the `corrected` and of the `removed` nodes the model was trained on."""
-        is_trained = (self.parent.role_of == Role.TRAIN) & (self.parent.task_of != DROPPED)
-        kinds = {"corrected": self.corrected, "removed": self.removed}
-        return {kind: int(is_trained[nodes].sum()) for kind, nodes in kinds.items()}
+            after = outdated_note(revisions.outdated) if is_update else way_on
+            raise NothingToLearnError(
+                f"There is nothing to learn from {name}: {why}. {after}".strip()
+            )
+        labels = np.where(fresh, dataset.labels, UNLABELLED)
+        return cls(parent, dataset, source, labels, notes, revisions)
 
     @property
     def class_count(self) -> int:
@@ -102,12 +83,8 @@ class NewNodes:
         parent, dataset = self.parent, self.source.dataset
         is_old = (self.source.indices != UNKNOWN) & (self.labels == UNLABELLED)
         new = replace(dataset, labels=self.labels)
-        roles = np.where(
-            np.isin(self.source.indices, self.corrected),
-            parent.role_of[self.source.indices],
-            Role.UNSCORED,
-        )
-        own, plan = plan_new_tasks(new, is_old, roles.astype(np.int8), protocol, seed)
+        is_corrected = np.isin(self.source.indices, self.revisions.corrected)
+        own, plan = plan_new_tasks(new, is_old, is_corrected, protocol, seed)
         indices = parent.node_index.extended(self.source.indices)
         node_index = parent.node_index.updated(self.given, dataset, indices)
 
@@ -124,13 +101,8 @@ class NewNodes:
             arrival[indices[arriving]] = plan.arrival[arriving]
 
         tasks, known = plan.describe(own), set(parent.classes)
-        if len(self.corrected) and not all(task["train"] for task in tasks):
-            raise NothingToLearnError(
-                "There is nothing to learn in one of the new tasks: only labels of its validation "
-                "and test nodes are new."
-            )
-        if any(self.outdated.values()):
-            tasks[0]["outdated"] = self.outdated
+        if any((outdated := self.revisions.outdated).values()):
+            tasks[0]["outdated"] = outdated
         named = dict.fromkeys(name for task in tasks for name in task["classes"])
         classes = [*parent.classes, *(name for name in named if name not in known)]
         number = {name: label for label, name in enumerate(classes)}
@@ -150,10 +122,10 @@ class NewNodes:
             present=np.pad(parent.present, added),
             arrival=arrival,
             edges_before=_edges_before(parent, plan),
-            removed=tuple(sorted({*parent.removed, *self.removed.tolist()} - {*indices.tolist()})),
         )
         metadata.label_of[indices[arriving]] = metadata.labels_of(own)[arriving]
-        return metadata, MatchedGraph(dataset, indices)
+        source = MatchedGraph(dataset, indices)
+        return self.revisions.recorded(metadata, source, protocol.has_heads), source
 
 
 def _edges_before(parent: ModelMetadata, plan: Plan) -> list[float] | None:

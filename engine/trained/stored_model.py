@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from engine.config.run import RunConfig
+from engine.config.run import MatchNodes, RunConfig
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
 from engine.data.nodes import feature_names_of
-from engine.errors import DataError, UsageError, unknown
+from engine.errors import DataError, UsageError, abbreviated, unknown
 from engine.evaluation.calibration import Calibration
 from engine.evaluation.heads import NO_TASK, mask_heads
 from engine.evaluation.look_ahead import Remembering
@@ -54,12 +54,13 @@ class StoredModel:
         split: str | None = None,
         view: str | None = None,
         task: int | None = None,
+        way: MatchNodes = "auto",
     ) -> Predictions:
         """Label the nodes of `dataset` that `ids` or `split` choose, or all of them.
 
         The model sees the whole graph, except that test and validation nodes are shown in `view`,
         as the run scored them. `task` counts from 1, and limits the choice to that task's classes.
-        `name` is what messages call the data set.
+        `name` is what messages call the data set, and `way` says how to recognise its nodes.
         """
         held_out = {role.name.lower(): role for role in HELD_OUT}
         if split is not None and split not in SPLITS:
@@ -72,7 +73,7 @@ class StoredModel:
             raise UsageError(f"There is no task {task}. The model has learned 1 to {self.tasks}.")
 
         notes: list[str] = []
-        source = MatchedGraph.find(self.metadata, dataset, name, notes)
+        source = MatchedGraph.find(self.metadata, dataset, name, notes, way)
         if not self.metadata.columns.count and (source.indices == UNKNOWN).all():
             raise DataError(
                 f"The model learned from edges alone, and {name} has none of its nodes, so it "
@@ -240,9 +241,8 @@ def _by_id(dataset: Dataset, name: str, ids: Sequence[str]) -> Ids:
     own = dataset.ids_of(np.arange(dataset.graph.size))
     node_of = {id_: node for node, id_ in enumerate(own)}
     if missing := [id_ for id_ in ids if id_ not in node_of]:
-        more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise UsageError(
-            f"{name} has no node {missing[0]!r}{more}. Its ids begin "
+            f"{name} has no node {abbreviated(map(repr, missing), 1)}. Its ids begin "
             f"{', '.join(map(repr, own[:3]))}."
         )
     return np.array([node_of[id_] for id_ in dict.fromkeys(ids)], np.int64)

@@ -49,6 +49,8 @@ class ModelMetadata:
     edges_before: list[float] | None = None
     removed: tuple[int, ...] = ()
     """The indices of the nodes that updates have removed from the run's graph."""
+    stale: tuple[int, ...] = ()
+    """The indices of the training nodes whose corrected label the protocol kept from the model."""
     calibration: Calibration | None = None
     """That of the checkpoint's model, in the whole graph. 0.1.0 stored none."""
 
@@ -114,7 +116,7 @@ class ModelMetadata:
         facts |= {"columns": vars(self.columns), "batch_ends": index.batch_ends}
         graphs = {key: b64encode(packed).decode() for key, packed in index.graphs.items()}
         facts |= {"batch_has_ids": index.batch_has_ids, "graphs": graphs}
-        facts |= {"edges_before": self.edges_before, "removed": self.removed}
+        facts |= {"edges_before": self.edges_before, "removed": self.removed, "stale": self.stale}
         arrays = {
             **index.hashes._asdict(),
             "task_of": self.task_of.astype(np.int32),
@@ -147,6 +149,7 @@ class ModelMetadata:
             arrival=state["arrival"].numpy().astype(np.int64) if "arrival" in state else None,
             edges_before=facts.get("edges_before"),
             removed=tuple(facts.get("removed", ())),
+            stale=tuple(facts.get("stale", ())),
             calibration=Calibration.from_state(state) if "temperature" in state else None,
         )
 

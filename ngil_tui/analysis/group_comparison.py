@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from engine.errors import UsageError, unknown
+from engine.errors import UsageError, abbreviated, unknown
 from engine.evaluation.metrics import Metric
 from ngil_tui.analysis import coverage, marks, naming, paired
 from ngil_tui.analysis.groups import Group, distinguishing, experiment_keys, shared_table
@@ -280,6 +280,4 @@ def _is_finished(report: Report) -> bool:
 
 
 def _some(words: Iterable[str]) -> str:
-    listed = list(words)
-    more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more
+    return abbreviated(words, _MOST_NAMED)

@@ -8,8 +8,8 @@ from engine.config.recipes import recipe_keys
 from engine.options.added import upgraded
 from engine.scenario.protocol import view_axes
 from ngil_tui.analysis import coverage
+from ngil_tui.analysis.comparison import differing, plugin_text
 from ngil_tui.analysis.groups import Group, distinguishing
-from ngil_tui.analysis.report import differing, plugin_text
 from ngil_tui.common.text import short_name, value_text
 
 # `describe` states the view that is shown, and a group's seeds each have their own parent.

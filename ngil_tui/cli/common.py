@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from rich.console import Console, RenderableType
 
+from engine.errors import abbreviated
 from ngil_tui.common import job_messages
 from ngil_tui.common.stdout import results
-from ngil_tui.common.text import abbreviated
 from ngil_tui.render.text import plain
 from store.errors import RequestError, Unwritable
 

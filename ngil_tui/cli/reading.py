@@ -197,8 +197,9 @@ def compare(
     home: Home = None,
 ) -> None:
     """Compare runs, or groups of seeds with paired tests. The first one is the baseline."""
+    from ngil_tui.analysis.comparison import Comparison
     from ngil_tui.analysis.groups import has_several_seeds, shared_table
-    from ngil_tui.analysis.report import Comparison, named_metrics
+    from ngil_tui.analysis.report import named_metrics
     from ngil_tui.cli import evidence
     from ngil_tui.render.compare import caption, comparison_report
 

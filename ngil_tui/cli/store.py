@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from engine.errors import UsageError
+from engine.errors import UsageError, abbreviated
 from ngil_tui.cli import flags
 from ngil_tui.cli.choosing import Chosen
 from ngil_tui.cli.common import AsJson, Home, Yes, console, open_store, print_json, say
-from ngil_tui.common.text import abbreviated, counted, size
+from ngil_tui.common.text import counted, size
 from ngil_tui.render.tables import key_values, table
 from ngil_tui.render.text import plain
 

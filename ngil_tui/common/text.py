@@ -55,12 +55,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def abbreviated(names: list[str], most: int = 12) -> str:
-    """Join `names` with commas. Beyond the first `most`, only say how many more there are."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def class_name(name: str) -> str:
     """Return a class's name for a sentence. One that is a number gets the word class before it."""
     return f"class {name}" if re.fullmatch(r"[-+.\d]+", name) else name

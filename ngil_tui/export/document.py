@@ -145,8 +145,8 @@ class Document:
 
 def _swept_option(reports: Sequence["Report"]) -> str:
     """Return the one option that has several values among the runs of one method."""
+    from ngil_tui.analysis.comparison import differing
     from ngil_tui.analysis.groups import distinguishing
-    from ngil_tui.analysis.report import differing
 
     keys = {key for report in reports for row in report.run.table_rows for key in row["swept"]}
     if not keys:

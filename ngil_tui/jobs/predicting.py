@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from engine.config.resolution import resolve_stored
-from engine.config.run import RunOptions
-from engine.data.folders import data_dir
+from engine.config.run import MatchNodes, RunOptions
 from engine.data.graph import UNLABELLED, Dataset
 from engine.data.imported import history_of, log_of
-from engine.data.options import data_options
+from engine.data.options import data_options, split_version
 from engine.data.sources import Notify, is_imported, load_dataset
 from engine.data.versions.history import History
 from engine.errors import DataError, EngineError, UsageError
@@ -67,7 +67,7 @@ class Predictor:
     """The model of a stored run, after its last finished task or after task `after`."""
 
     def __init__(self, store: Store, run: Run, after: int | None = None) -> None:
-        self.label, self._notes = label(run.id), list[str]()
+        self.label, self._notes, self._created_at = label(run.id), list[str](), run.created_at
         with store.reading() as session:
             self._pins = pins_of(session, run)
         with plugins.as_stored(run.config["method"], run.plugin_source):
@@ -110,8 +110,9 @@ class Predictor:
         if choice.least_sure and ids is None and split is None:
             split = "unlabelled" if (dataset.labels == UNLABELLED).any() else None
             notes += [] if split else [f"{name} has no unlabelled node, so all nodes are ranked."]
+        way: MatchNodes = "update" if self._is_own_graph(graph) else "auto"
         found = self.model.predict(
-            dataset, name, ids=ids, split=split, view=choice.view, task=choice.task
+            dataset, name, ids=ids, split=split, view=choice.view, task=choice.task, way=way
         )
         if not (found.calibration or split in ("test", "validation")):
             found = replace(found, calibration=self._late_calibration)
@@ -143,7 +144,7 @@ class Predictor:
     def _default_graph(self, choice: Choice, notes: list[str]) -> str | None:
         """Return the newest version's name if `choice` asks for what is new, and else None."""
         name, own = self.model.config.sources[0].graph.name, self._pins[0].version or 1
-        if self._pins[0].folders()[0] != str(data_dir().absolute()) or not is_imported(name):
+        if not (self._pins[0].is_here() and is_imported(name)):
             return None
         if (newest := len(log_of(name))) <= own:
             return name if choice.new_files else None
@@ -155,6 +156,21 @@ class Predictor:
             return name
         notes.append(f"This is the run's own {name}@{own}. --dataset {name} is version {newest}.")
         return None
+
+    def _is_own_graph(self, graph: Dataset | str | None) -> bool:
+        """Return whether `graph` names a version of the only graph that the model learnt from."""
+        (own, *others), pin = self.model.config.sources, self._pins[0]
+        if others or not (isinstance(graph, str) and is_imported(graph) and pin.is_here()):
+            return False
+        if split_version(graph)[0] != own.graph.name:
+            return False
+        # A graph that was imported again under that name is younger than the run.
+        nodes = len(self.model.metadata.node_index.latest_indices())
+        return any(
+            (entry["version"], entry["nodes"]) == (pin.version or 1, nodes)
+            and datetime.fromisoformat(entry["created_at"]).timestamp() <= self._created_at
+            for entry in log_of(graph)
+        )
 
     @staticmethod
     def _ids_in(name: str) -> list[str]:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from typing import Any
 
 from engine.config.run import sources_of
-from engine.data.folders import data_dir
 from engine.data.imported import log_of, require_imported
 from engine.data.options import split_version
 from ngil_tui.jobs.inputs import pins_of
@@ -19,13 +18,13 @@ def graph_log(store: Store, name: str) -> list[dict[str, Any]]:
     Removed runs that can still be restored are among them.
     """
     require_imported(name := split_version(name)[0], "listed with their versions")
-    runs, here = defaultdict(list), str(data_dir().absolute())
+    runs = defaultdict(list)
     with store.reading() as session:
         for run in queries.mentioning(session, name):
             sources = [source.graph.name for source in sources_of(run.config)]
             if name in sources:
                 pin = pins_of(session, run)[sources.index(name)]
-                if pin.used is not False and pin.folders()[0] == here:
+                if pin.used is not False and pin.is_here():
                     runs[pin.version or 1].append(label(run.id))
     return [
         {key: value for key, value in entry.items() if key != "options"}

@@ -6,8 +6,9 @@ from rich.text import Text
 
 from engine.evaluation.metrics import headline_metrics
 from ngil_tui.analysis import marks
+from ngil_tui.analysis.comparison import Comparison
 from ngil_tui.analysis.marks import caveats
-from ngil_tui.analysis.report import Comparison, Report
+from ngil_tui.analysis.report import Report
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common import text
 from ngil_tui.common.text import score

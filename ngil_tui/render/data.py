@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 
-from ngil_tui.common.text import abbreviated
+from engine.errors import abbreviated
 from ngil_tui.render.tables import config_line, key_values, table
 from ngil_tui.render.text import plain
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from ngil_tui.common.text import abbreviated
+from engine.errors import abbreviated
 from ngil_tui.render.data import facts, notes_of
 from ngil_tui.render.tables import key_values, table
 from ngil_tui.render.text import plain

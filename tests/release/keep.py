@@ -20,9 +20,10 @@ from typer.testing import CliRunner
 
 from engine.config.resolution import keys_of
 from engine.methods.catalog import BUILT_IN
-from ngil_tui import __version__
+from ngil_tui import __version__, api
 from ngil_tui.cli.app import app
 from tests.release import offered
+from tests.support.catalogue import as_files, catalogue
 from tests.support.graphs import edges_of, synthetic
 
 STORED = Path(__file__).parent / "stored"
@@ -91,9 +92,23 @@ def train():
     ngil("queue", "add", "--method", "er-deg", *tiny, "--name", "waiting")
 
 
+def keep_up():
+    """Store a graph with a preparation and three versions, and a run that has followed it."""
+    nodes, edges = catalogue(90)
+    nodes, old = nodes.drop(columns="title"), edges.isin(nodes.id[:60].tolist()).all(axis=1)
+    first = as_files(Path(), "may", nodes=nodes[:60], edges=edges[old])
+    later = as_files(Path(), "june", nodes=nodes[60:], edges=edges[~old])
+    api.import_graph("catalogue", **first, label="category", prepare=True)
+    parent = api.run("catalogue", "ridge", width=32, threads=1)
+    api.update_graph("catalogue", **later)
+    api.update_graph("catalogue", **as_files(Path(), "gone", remove_nodes=nodes[:5][["id"]]))
+    api.continue_run(parent, name="kept-up")
+
+
 def forget_the_machine():
     with closing(sqlite3.connect("home/ngil.db", isolation_level=None)) as database:
         database.execute("UPDATE run SET host = NULL, environment = '{}'")
+        database.execute("UPDATE run SET graphs = json_remove(graphs, '$[0].folder')")
         database.execute("VACUUM")
     shutil.rmtree("home/locks")
     Path("home/logs", f"run{len(BUILT_IN) + 4}.log").write_text("Failed: halted\n")
@@ -104,6 +119,10 @@ def answers():
     """What this version reads in those files."""
     asked = [["list"], ["data", "info", "shop"], ["show", "regnn", "--losses"]]
     asked += [["predict", method, "--probabilities"] for method in BUILT_IN]
+    asked += [
+        ["predict", "kept-up", "--explain", "--false-alarms", "0.2"],
+        ["data", "info", "catalogue@2"],
+    ]
     return [[words, json.loads(ngil(*words, "--json"))] for words in asked]
 
 
@@ -113,6 +132,7 @@ def main():
         os.environ.update(NGIL_HOME="home", NGIL_DATA_DIR="data")
         import_graph()
         train()
+        keep_up()
         forget_the_machine()
         Path("grid.toml").write_text(CONFIG)
         Path("shown.toml").write_text(ngil("show", "regnn", "--config"))

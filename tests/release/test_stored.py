@@ -62,6 +62,15 @@ def test_a_stopped_run_of_a_plugin_resumes(release, ngil):
     assert resumed["matrix"] == ngil("show", "unbroken", "--json").json["matrix"]
 
 
+def test_its_queued_run_trains_and_its_done_run_pools_with_a_new_seed(release, ngil, inline_queue):
+    ngil("queue", "start")
+    assert ngil("show", "waiting", "--json").json["status"] == "done"
+    Path("again.toml").write_text(ngil("show", "ridge", "--config").out)
+    ngil("run", "--config", "again.toml", "--seed", 1)
+    [group] = ngil("compare", "ridge", "last", "--json").json["groups"]
+    assert group["seeds"] == [0, 1]
+
+
 def test_config_files_ask_for_the_same_runs(release, ngil):
     queued = ngil("queue", "add", "--config", "grid.toml", "--json").lines
     asked = [(run["config"]["method"], run["config"]["seed"]) for run in queued]

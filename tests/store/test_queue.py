@@ -78,11 +78,11 @@ def test_which_runs_stand_in_for_a_new_one(store):
         def stands_in(**config):
             asked = new_run()
             asked.config |= config
-            return queue.equivalent(session, asked) is run
+            return queue.equivalents(session, [asked])[0] is run
 
         assert stands_in() and stands_in(threads=2) and stands_in(device="auto")
         assert not stands_in(threads=1) and not stands_in(device="cuda")
-        assert queue.equivalent(session, new_run(seed=1)) is None
+        assert queue.equivalents(session, [new_run(seed=1)]) == [None]
         run.cancel_asked_at = 1.0
         assert not stands_in()
         run.status = Status.DONE

@@ -41,6 +41,7 @@ class Imported:
 
     dataset: Dataset
     notes: list[str]
+    layout: Layout
 
     def described(self, name: str) -> dict[str, Any]:
         """Return the graph's description, all `notes`, and those of them that are `warnings`."""
@@ -52,8 +53,8 @@ class Imported:
 def import_graph(name: str, request: Request, replace: bool = False) -> Imported:
     """Read the files of `request`, and store the graph so that `--dataset NAME` finds it."""
     _check_name(name, replace)
-    imported = _read(request := dataclasses.replace(request))
-    facts = {"files": request.file_names(), "options": Layout.of(request).model_dump()}
+    imported = read_graph(request)
+    facts = {"files": request.file_names(), "options": imported.layout.model_dump()}
     save_imported(name, imported.dataset, replace, **facts)
     return imported
 
@@ -130,7 +131,8 @@ def _read(request: Request) -> Imported:
         **prepared,
     )
     notes += _feature_notes(dataset, block) + _time_notes(dataset) + alike_labels(class_names)
-    return Imported(dataset, notes + _class_notes(dataset) + request.unused_notes())
+    notes += _class_notes(dataset) + request.unused_notes()
+    return Imported(dataset, notes, Layout.of(request))
 
 
 def _linked(edges: Edges, block: NamedMatrix, request: Request, notes: list[str]) -> Graph:

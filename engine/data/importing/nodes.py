@@ -103,7 +103,7 @@ def find_columns(
     has_ids = not (request.no_ids or is_labels_only)
     table = joined([_below_header(each, request, edge_ends, has_ids, notes) for each in tables])
     width, id_ = len(table.columns), id_column(table, request) if has_ids else len(table.columns)
-    request.uses.note("nodes", table, {id_: "id"})
+    request.uses.note("nodes", table, {id_: "id"} if has_ids else {})
     if request.label is None and width != 1 + has_ids and not request.no_labels:
         known = f" Its columns are {preview(table.names, 12)}." if table.names else ""
         raise UsageError(

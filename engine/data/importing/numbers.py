@@ -46,15 +46,16 @@ def read_numbers(
     written = [column for column in columns if column not in table.typed]
     decimal = request.use("decimal") if written else None
     # Semicolons suggest a locale with a decimal comma, in which 1.234 means 1234.
-    if decimal == "point" or (decimal is None and table.separator != ";"):
+    may_have_commas = table.separator == ";" or request.detected.get("decimal") == "comma"
+    if decimal == "point" or (decimal is None and not may_have_commas):
         with suppress(pa.ArrowInvalid):
             return [pc.cast(table.columns[c], pa.float64()).to_numpy() for c in columns]
-    decimal = decimal or _decimal_mark(table, written)
+    decimal = decimal or _decimal_mark(table, written, request.detected)
     return [_read(table, c, "point" if c in table.typed else decimal, advice) for c in columns]
 
 
-def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
-    """Return the decimal mark of the first cell that is not ambiguous."""
+def _decimal_mark(table: Table, columns: Sequence[int], detected: dict[str, str]) -> str:
+    """Return the decimal mark of the first cell that is not ambiguous, or else the one before."""
     unclear = None
     for column in columns:
         texts = table.columns[column]
@@ -62,10 +63,14 @@ def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
             continue
         point, comma = (matches(texts, pattern) for pattern in _NUMBERS.values())
         if (clear := point != comma).any():
-            return "point" if point[clear.argmax()] else "comma"
+            mark = "point" if point[clear.argmax()] else "comma"
+            detected.setdefault("decimal", mark)
+            return mark
         doubtful = point & (marked if table.separator == ";" else matches(texts, ".*,.*"))
         if doubtful.any() and not unclear:
             unclear = int(doubtful.argmax()), column
+    if "decimal" in detected:
+        return detected["decimal"]
     if unclear:
         raise table.error_at(
             unclear[0],

@@ -68,6 +68,8 @@ class Request:
     date_format: str | None = None
     encoding: str = "utf-8-sig"
     _used: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
+    detected: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What the files, or those of the graph's first import, showed an option to be."""
     uses: ColumnUses = field(default_factory=ColumnUses, init=False, repr=False, compare=False)
 
     @classmethod
@@ -95,6 +97,7 @@ class Request:
         """Return the request with other `options`. Their use counts for this one too."""
         changed = replace(self, **options)
         object.__setattr__(changed, "_used", self._used)
+        object.__setattr__(changed, "detected", self.detected)
         return changed
 
     def files(self, role: Literal["nodes", "edges"]) -> list[Path]:

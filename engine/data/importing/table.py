@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from engine.data.graph import Ids
-from engine.errors import DataError, UsageError
+from engine.errors import DataError, UsageError, abbreviated
 
 Texts = Any
 """An Arrow array of text, trimmed and without nulls. Arrow has no type annotations."""
@@ -217,8 +217,7 @@ def quoted(text: str) -> str:
 
 def preview(texts: Sequence[str], most: int = _MAX_LISTED) -> str:
     """Return the first `most` of `texts` in quotes for a message, and a count of the rest."""
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(map(quoted, texts[:most])) + more
+    return abbreviated(map(quoted, texts), most)
 
 
 def as_mask(booleans: Any) -> Mask:

@@ -13,7 +13,8 @@ from textual.widgets import Static
 
 from engine.evaluation.metrics import FAF, FAP
 from engine.scenario.protocol import explain_view
-from ngil_tui.analysis.report import Comparison, Report
+from ngil_tui.analysis.comparison import Comparison
+from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import score
 from ngil_tui.dashboard.screens.base import BACK, LiveScreen
 from ngil_tui.dashboard.widgets.basic import next_after, pane, show_texts

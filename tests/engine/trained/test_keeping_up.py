@@ -64,10 +64,13 @@ def test_corrected_labels_are_learnt_in_their_split_and_counted(ngil):
     update(nodes=corrected, remove_nodes=pd.DataFrame({"id": [*train[3:7], test[2]]}))
     child = ngil("continue", parent.id, "--json").json
     assert child["outdated"] == {"corrected": 3, "removed": 4}
-    assert [child["tasks"][-1][role] for role in ("train", "validation", "test")] == [3, 0, 2]
+    assert [child["tasks"][-1][role] for role in ("train", "validation", "test")] == [3, 0, 0]
     assert "cannot unlearn" in ngil("show", child["id"]).out
     after = splits(child["id"])
     assert (len(after), (before[after.index] == after).all()) == (235, True)
+
+    scored = api.load_model(child["id"]).predict(split="test").true_label
+    assert scored[test[:2]].tolist() == corrected.category[3:].tolist()
 
     # A node that comes back has its old split, and nothing is counted twice.
     update(nodes=pd.concat([NODES[NODES.id.isin(train[3:7])], NODES[240:]]))
@@ -79,7 +82,7 @@ def test_corrected_labels_are_learnt_in_their_split_and_counted(ngil):
 def test_corrected_test_labels_alone_teach_nothing(ngil):
     before = splits(trained())
     update(nodes=relabelled(before[before == "test"].index[:2]))
-    assert "only labels of validation and test" in " ".join(ngil("continue", "run1").err.split())
+    assert "no labelled node" in " ".join(ngil("continue", "run1").err.split())
 
 
 @pytest.mark.parametrize("options", [{}, {"sizes": [3, 3]}])
@@ -137,3 +140,42 @@ def test_outdated_nodes_leave_a_memory_of_ids():
 def test_an_older_version_is_refused(ngil):
     update(nodes=NODES[240:])
     assert "already" in ngil("continue", trained().id, "-d", "shop@1", code=2).err
+
+
+@pytest.mark.parametrize("protocol", ["domain", "online"])
+def test_a_corrected_test_label_does_not_hold_up_the_new_ones(protocol):
+    before = splits(parent := trained(protocol=protocol))
+    update(nodes=relabelled(before[before == "test"].index[:1]).assign(category="rare"))
+    update(nodes=NODES[240:])
+    assert len(splits(api.continue_run(parent))) == 360
+
+
+@pytest.mark.parametrize("options", [{"protocol": "sea-er"}, {"shots": 2}])
+def test_a_correction_that_cannot_be_learnt_is_counted_once(options):
+    run = trained(**options)
+    update(nodes=relabelled(splits(run)[lambda split: split == "train"].index[:6]))
+    for start in (240, 300):
+        update(nodes=NODES[start : start + 60].assign(category=[f"a{start}", f"b{start}"] * 30))
+        run = api.continue_run(run)
+        assert run.as_json()["outdated"]["corrected"] == 6
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_with_a_public_split_only_training_labels_are_news(hidden):
+    nodes = NODES.assign(part=np.array(["train", "val", "test"])[NODES.index % 3])
+    paths = as_files(Path(), "split", nodes=nodes[:240])
+    api.import_graph("shop", **paths, label="category", split="part", prepare=True, replace=True)
+    parent = trained(split="public", hide_test_labels=hidden)
+    update(nodes=nodes[240:].query("part == 'test'"))
+    assert api.continue_run(parent) is None
+    update(nodes=nodes[240:].query("category == 'toys'"))
+    assert api.continue_run(parent).as_json()["tasks"][-1]["train"]
+
+
+def test_a_later_version_is_matched_by_id_though_ids_count_rows_and_features_repeat():
+    nodes = NODES[["brand", "category"]].assign(id=NODES.index)
+    paths = as_files(Path(), "counted", nodes=nodes[:240])
+    api.import_graph("shop", **paths, label="category", prepare=True, replace=True)
+    model = api.load_model(trained())
+    update(nodes=nodes.iloc[[0, 240]].assign(category="other", brand="Brand 1"))
+    assert model.predict(split="new").index.tolist() == ["240"]

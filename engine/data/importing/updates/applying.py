@@ -62,7 +62,7 @@ def with_new_nodes(
     Nothing is stored.
     """
     update = read_update(history, layout, files, is_kept=False)
-    notes += [note for note in update.notes if not note.startswith("The new nodes have no")]
+    notes += update.notes
     if old := np.count_nonzero(update.listed < history.next_slot):
         notes.append(f"Rows of nodes that the graph has: {old:,}, labelled with their new values.")
     history = history.after(update.change)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def read_update(
         raise UsageError("The graph's edges come from --knn, and follow its nodes. Give no edges.")
     files = UpdateFiles(history.base, layout, request, given.keys(), notes)
     tables, known = files.tables(), pa.array(history.ids, pa.string())
-    nodes = files.nodes(tables, None if is_kept else history.next_slot)
+    nodes = files.nodes(tables, None if is_kept else partial(_next_number, history, known))
     listed = known[:0] if nodes is None else nodes.ids
     gone = files.ids_to_remove(path) if (path := removals.get("remove_nodes")) else known[:0]
     if (both := np.flatnonzero(positions(gone, listed) >= 0)).size and nodes:
@@ -86,7 +87,7 @@ def read_update(
     before = now = _as_before(history, slot_of[order], edges.ids.take(order))
     if nodes is not None:
         own, count = rows.take(before, np.arange(len(listed))), len(listed)
-        reader = RowReader(nodes, own, is_new[of_listed], layout, files.request, notes)
+        reader = RowReader(nodes, own, is_new[of_listed], layout, files.request, notes, is_kept)
         now = rows.join(
             [reader.read(tables.matrix), rows.take(before, np.arange(count, len(order)))]
         )
@@ -121,6 +122,12 @@ def read_update(
         slot_of[of_listed],
         [*request.file_names(), *(path.name for path in removals.values())],
     )
+
+
+def _next_number(history: History, ids: Texts) -> int:
+    """Return the first id for rows that have none: a number past all that the graph has used."""
+    numbers = pc.cast(ids.filter(pc.match_substring_regex(ids, r"^\d{1,18}$")), pa.int64())
+    return max(history.next_slot, (pc.max(numbers).as_py() or 0) + 1)
 
 
 def _as_before(history: History, slots: Ids, ids: Texts) -> Dataset:

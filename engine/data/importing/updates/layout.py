@@ -35,6 +35,7 @@ class Layout(BaseModel):
     width: int | None = None
     """The number of columns of a node table that had no header."""
     labels_in_edges: bool = False
+    detected: dict[str, str] = {}
 
     @classmethod
     def of(cls, request: Request) -> Self:
@@ -56,6 +57,7 @@ class Layout(BaseModel):
             in_features=[each for each in MEANINGS if uses.columns("features", each)],
             width=len(nodes.columns) if nodes is not None and nodes.names is None else None,
             labels_in_edges=nodes is None and request.label is not None,
+            detected=request.detected,
         )
 
     def request(self, given: Mapping[str, Any]) -> Request:
@@ -64,4 +66,7 @@ class Layout(BaseModel):
             allowed = [*FILES, "remove_nodes", "remove_edges", *CHANGEABLE]
             raise UsageError(unknown("option of an update", key, allowed))
         dropped = ["no_ids"] * ("id" in given) + ["label"] * ("no_labels" in given)
-        return Request.of({k: v for k, v in self.options.items() if k not in dropped} | dict(given))
+        kept = {key: value for key, value in self.options.items() if key not in dropped}
+        request = Request.of(kept | dict(given))
+        request.detected.update(self.detected)
+        return request

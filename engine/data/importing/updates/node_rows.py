@@ -41,14 +41,16 @@ class RowReader:
     layout: Layout
     request: Request
     notes: list[str]
+    is_kept: bool
+    """Whether the nodes will be stored, and so should have all that the others have."""
     _used: set[int] = field(default_factory=set)
     _lacking: list[str] = field(default_factory=list)
 
     def read(self, matrix: Features | None) -> Dataset:
         """Return the nodes as they will be. `matrix` has features that came with their table."""
-        notes: list[str] = []
-        own, file = read_sources(self.nodes, self.nodes.ids, matrix, self.request, notes)
-        self.notes += [note.replace("are 0", "stay as they are, or are 0") for note in notes]
+        own, file = read_sources(self.nodes, self.nodes.ids, matrix, self.request, self.notes)
+        if file is not None and ((file.rows < 0) & ~self.is_new).any():
+            self.notes.append("Those of them that the graph has already keep their features.")
         tables = {"features": file, "nodes": own} if isinstance(file, NodeRows) else {"nodes": own}
         parts = self._labels() | self._meanings(tables) | self._features(tables, file)
         table = self.nodes.table
@@ -74,7 +76,7 @@ class RowReader:
             if part in found and old is None:
                 raise UsageError(f"The graph has no {flag}, so --{flag} needs a new import.")
             is_expected = old is not None and (part != "time" or self._has_own_times)
-            if part not in found and is_expected and self.is_new.any():
+            if part not in found and is_expected and self.is_kept and self.is_new.any():
                 self.notes.append(f"The new nodes have no {flag}. --{flag} names its column.")
         if "time" in found and self.before.time is not None:
             dtype = self.before.time.dtype
@@ -97,8 +99,7 @@ class RowReader:
         try:
             given = self._leading(as_it_was, leading, next(iter(tables.items())), file)
         except MismatchError as mismatch:
-            cause = str(mismatch).replace("model", "graph").partition(". ")[0]
-            raise DataError(f"The new features do not match the graph's: {cause}.") from None
+            raise DataError(f"The new features do not match the graph's: {mismatch}.") from None
         preparation = Preparation(**old.preparation) if old.preparation else None
         cells = self._cells(preparation, tables) if preparation else None
         if self._lacking and self.is_new.any() and not self.nodes.is_from_edges:
@@ -132,7 +133,7 @@ class RowReader:
                 self._lacking.append("features")
                 return old
         theirs = Columns(block.matrix.shape[1], block.names, block.listed)
-        return _with_rows(old, leading.matched(theirs, block.matrix, self.notes), rows)
+        return _with_rows(old, leading.matched(theirs, block.matrix, self.notes, "graph"), rows)
 
     def _by_name(self, old: Features, names: list[str], role: str, source: NodeRows) -> Features:
         table, found = source.table, self._find(role, source, names)

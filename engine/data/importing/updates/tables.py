@@ -52,7 +52,7 @@ class UpdateFiles:
                 }
                 request = request.changed(**rest)
 
-    def nodes(self, tables: Tables, first_number: int | None) -> NodeTable | None:
+    def nodes(self, tables: Tables, first_number: Callable[[], int] | None) -> NodeTable | None:
         """Return the node table. Rows without ids are numbered from `first_number`, if given."""
         request = self.request
         if not tables.nodes:
@@ -77,13 +77,13 @@ class UpdateFiles:
             self.request = self.request.changed(id="1")
         ends = [column for edges in tables.edges for column in edges.columns]
         known = pa.array(self.base.ids_of(np.arange(self.base.graph.size)))
-        nodes = find_columns(tables.nodes, self.request, [*ends, known], self.notes)
+        nodes = find_columns(tables.nodes, self.request, [*ends, known], notes := list[str]())
         if nodes.is_numbered:
             assert first_number is not None
-            self.notes.pop()
-            numbers = pa.array(np.arange(len(nodes.table)) + first_number).cast(pa.string())
+            numbers = pa.array(np.arange(len(nodes.table)) + first_number()).cast(pa.string())
             columns = [*nodes.table.columns[:-1], numbers]
             return replace(nodes, table=replace(nodes.table, columns=columns))
+        self.notes += notes
         if self.layout.options or {"label", "no_labels"} & {*self.given}:
             return nodes
         self.request = request

@@ -231,3 +231,30 @@ def test_a_graph_of_the_first_release_is_version_1_and_its_model_keeps_up(ngil, 
     assert ngil("predict", "ridge", "--json").json == before
     child = ngil("continue", "ridge", "--json").json
     assert sum(child["tasks"][-1][role] for role in ("train", "validation", "test")) == 30
+
+
+def test_an_update_keeps_the_decimal_mark_that_the_first_file_showed():
+    Path("first.tsv").write_text("id\tprice\tkind\na\t7,5\tx\nb\t1.250\ty\n")
+    Path("next.tsv").write_text("id\tprice\tkind\nb\t1.250\ty\nc\t2.400\ty\n")
+    with pytest.warns(UserWarning, match="not scaled"):
+        api.import_graph("shop", nodes="first.tsv", label="kind")
+    assert api.update_graph("shop", nodes="next.tsv")["changes"] == {"new_nodes": 1}
+    assert [row for _, row in by_id(load_dataset("shop"))[0].values()] == [[7.5], [1250], [2400]]
+
+
+def test_rows_without_ids_are_imported_and_labelled_under_numbers_that_are_free():
+    rows = NODES[["brand", "category"]]
+    api.import_graph(
+        "shop", **files("rows", nodes=rows), label="category", no_ids=True, prepare=True
+    )
+    model = api.load_model(api.run("shop", "prototypes"))
+    api.update_graph("shop", **files("more", nodes=rows[:2].assign(sku=[201, 202])), id="sku")
+    assert model.predict(new_nodes=files("new", nodes=rows[:1])["nodes"]).index.tolist() == ["203"]
+
+
+def test_a_runs_version_is_kept_however_the_data_folder_is_spelt(ngil, june, monkeypatch):
+    api.run("shop", "prototypes")
+    ngil("data", "update", "shop", *june)
+    Path("link").symlink_to("data")
+    monkeypatch.setenv("NGIL_DATA_DIR", "link")
+    assert api.prune_graph("shop") == []
