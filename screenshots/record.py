@@ -43,7 +43,12 @@ class Recording:
 
 
 async def record() -> Recording:
-    app = dashboard()
+    app, shown = dashboard(), 0.0
+
+    def progress() -> float:
+        run = app.index.runs[max(app.index.runs)]
+        return run.tasks_done + run.task_progress
+
     async with app.run_test(size=SIZE) as pilot:
         recording = Recording(pilot)
         await recording.show()
@@ -59,7 +64,10 @@ async def record() -> Recording:
         await until(pilot, lambda: app.index.runs[min(app.index.active)].status == "running")
         await pilot.press("escape", "1", "home", "enter")
         while app.index.active:
-            await recording.frame(TRAINING)
+            await pilot.pause(0.05)
+            if progress() > shown + 0.1:
+                shown = progress()
+                await recording.frame(TRAINING, wait=0)
         await recording.show()
         await recording.show("escape", "end", "space", "home", "space", "c")
         await recording.show("escape", "escape", "end", "enter", "c")

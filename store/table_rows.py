@@ -1,7 +1,7 @@
 """Which row of an experiment file's table each run belongs to."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NotRequired
 
 from sqlalchemy import String, type_coerce
 from sqlmodel import Session, select
@@ -23,6 +23,7 @@ class TableRow(TypedDict):
     """The run's values of the options that the row gives several values."""
     note: str
     """What a caption must say of how the table's rows were tuned."""
+    is_baseline: NotRequired[bool]
 
 
 def assign(

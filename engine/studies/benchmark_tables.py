@@ -7,7 +7,10 @@ then AF, on each data set.
 from engine.studies.table import Table
 
 _GRAPHS = ["corafull", "arxiv", "reddit", "products"]
-_DIFFERENCES = "docs/recipes.md lists what the recipe does not reproduce."
+_DIFFERENCES = (
+    "The published figures are of CoraFull, Arxiv, Reddit and Products only. docs/recipes.md has "
+    "what the authors' code scores on Cora, and what the recipe leaves out."
+)
 _IN_BATCHES = {"batch_size": 2000, "fanout": 25}
 
 

@@ -149,7 +149,7 @@ class Experiment(ABC):
         planned, used = [], {"seed", *self.axes}
         for condition in conditions:
             shared = _applicable(request.single, condition)
-            used |= shared.keys() - condition.options.keys()
+            used |= {k for k, v in shared.items() if repr(condition.options.get(k, v)) == repr(v)}
             configs = []
             for seed in request.seeds:
                 values = dict.fromkeys(self.seeded, seed) | shared | {"seed": seed}

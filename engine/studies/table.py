@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from engine.config.resolution import keys_of
 from engine.data.options import DATA_KEYS
 from engine.evaluation.metrics import all_metrics
 from engine.scenario.protocol import Protocol
-from engine.studies.experiment import Condition, Experiment, Outcomes, Request
+from engine.studies.experiment import SCENARIO_KEYS, Condition, Experiment, Outcomes, Request
 from engine.studies.findings import Findings, Rows, Sheet
 
 _SAME_DATA = {"ogbn-arxiv": "arxiv"}
@@ -48,7 +49,7 @@ class Table(Experiment):
                 dataset,
             )
             for dataset in map(str, request.grid["dataset"])
-            for row in request.rows(self.published)
+            for row in _with_asked_values(request.rows(self.published), request)
         ]
 
     def _memory(self, request: Request, row: str, dataset: str) -> dict[str, int]:
@@ -89,6 +90,16 @@ class Table(Experiment):
             for column, figure in zip(columns, figures.split(" | "), strict=True)
             if figure != "-"
         }
+
+
+def _with_asked_values(conditions: list[Condition], request: Request) -> list[Condition]:
+    """Keep the rows with the user's value of an option that all rows which have it set."""
+    for key in request.asked.keys() - SCENARIO_KEYS - {"method"}:
+        having = [c for c in conditions if key in keys_of(c.options["method"])]
+        wanted = [c for c in having if repr(c.options.get(key)) in map(repr, request.asked[key])]
+        if wanted and all(key in c.options for c in having):
+            conditions = [c for c in conditions if c in wanted or c not in having]
+    return conditions
 
 
 def _short_names(datasets: list[str]) -> dict[str, str]:

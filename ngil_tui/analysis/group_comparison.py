@@ -130,6 +130,9 @@ class GroupComparison:
             group.label = f"{row['label']} {naming.options_text(swept)}".rstrip()
             group.note = row["note"]
         self.sections = _sections(parts, across)
+        for section in self.sections:
+            named = (g for g in section.groups if self._rows.get(g, {}).get("is_baseline"))
+            section.baseline = next(named, section.baseline)
 
     def _group(self, members: list[Report]) -> Group:
         members.sort(key=lambda report: report.run.id)

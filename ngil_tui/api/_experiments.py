@@ -19,10 +19,11 @@ from ngil_tui.analysis.marks import caveats
 from ngil_tui.analysis.report import load_reports
 from ngil_tui.api._common import Home, log, opened, plain_options
 from ngil_tui.api._results import Result, RunLike, report_of
-from ngil_tui.export import destination
+from ngil_tui.export import destination, published
 from ngil_tui.export.document import Document, format_of
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels
+from ngil_tui.render.findings import caption
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,13 +98,23 @@ def new_method(file: PathLike, parent: str = "replay") -> Path:
 
 
 def reproduce(
-    name: str, *, workers: int | None = None, home: Home = None, **options: Any
+    name: str,
+    *,
+    output: PathLike | None = None,
+    workers: int | None = None,
+    home: Home = None,
+    **options: Any,
 ) -> ExperimentResult:
     """Run a paper's table, as `ngil reproduce` does.
 
-    An option is one value or a list of several, as in `dataset="cora", seed=range(3)`.
+    An option is one value or a list of several, as in `dataset="cora", seed=range(3)`. `output` is
+    a .md or .tex file for the table.
     """
-    return _built_in("reproduce", name, workers, home, options)
+    if (
+        path := None if output is None else typed_path(os.fspath(output))
+    ) and path.suffix.lower() not in published.WRITERS:
+        raise UsageError(f"output must end in .md or .tex, but is {path}.")
+    return _built_in("reproduce", name, workers, home, options, path)
 
 
 def study(
@@ -114,7 +125,12 @@ def study(
 
 
 def _built_in(
-    command: str, name: str, workers: int | None, home: Home, options: dict[str, Any]
+    command: str,
+    name: str,
+    workers: int | None,
+    home: Home,
+    options: dict[str, Any],
+    output: Path | None = None,
 ) -> ExperimentResult:
     from engine.studies.paper.values import as_grid
     from ngil_tui.experiments.running import ExperimentRuns, wait_for
@@ -126,6 +142,10 @@ def _built_in(
         added = control.complete(store, planned.plan(Labels(None, [name])), found.expects_failure)
         reports = wait_for(store, [each.run.id for each in added])
         findings = planned.findings(store, reports)
+    if output:
+        text = published.table_text(findings, caption(name, planned.request), output.suffix)
+        with destination.writing(output) as file:
+            file.write(text.encode())
     failed = [
         f"{report.label} is {run.status}. {run.error or ''}".strip()
         for report in reports

@@ -47,12 +47,15 @@ class ExperimentOptions(SharedRunOptions):
 def reproduce(
     options: ExperimentOptions,
     name: Annotated[str | None, typer.Argument(metavar="NAME", help=", ".join(TABLES))] = None,
+    output: Annotated[Path | None, output_option("Also write the table, as .md or .tex.")] = None,
 ) -> None:
     """Run a paper's table, and print the results beside the published ones.
 
     It queues seeds 0-4 and reuses finished runs. Without a name it lists the tables.
     """
-    _run_experiment("reproduce", name, options, None)
+    if output:
+        check_output(output, (".md", ".tex"))
+    _run_experiment("reproduce", name, options, output)
 
 
 @with_grid_options
@@ -184,6 +187,10 @@ def _print_findings(
         dataset = Path(short_name(request.single["dataset"])).stem
         output = output or store.home / "figures" / f"{name}-{dataset}.png"
         write_output(output, figure_bytes(findings, heading, output.suffix[1:].lower()))
+    elif output and name in TABLES:
+        from ngil_tui.export.published import table_text
+
+        write_output(output, table_text(findings, heading, output.suffix).encode())
     else:
         warn_unused("here, because there are no curves to plot", {"--output": output})
         output = None
@@ -196,7 +203,9 @@ def _print_findings(
             plain(heading, "dim"), "", findings_report(out, findings, len(request.seeds)), sep="\n"
         )
     if output:
-        say(f"The plot is in {output}")
+        say(f"The {'plot' if findings.curves else 'table'} is in {output}")
+    if (metrics := getattr(planned.experiment, "metrics", None)) and name in TABLES and not as_json:
+        say(f"For paired tests: ngil compare tag={name} --metric {','.join(metrics)}", "dim")
 
 
 def _report_failures(reports: Sequence["Report"]) -> None:

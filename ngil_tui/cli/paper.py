@@ -106,7 +106,7 @@ def _estimate(paper: "Paper", store: "Store", workers: int | None, as_json: bool
         workers = workers or queue.settings(session).workers
     missing, stored = sum(each.missing for each in found), sum(each.stored for each in found)
     seconds = sum(each.seconds or 0 for each in found) / workers
-    rough = f" That takes roughly {duration(seconds)} with {counted(workers, 'worker')}" * bool(
+    rough = f" Training takes roughly {duration(seconds)} with {counted(workers, 'worker')}" * bool(
         seconds
     )
     unknown = ", and the rows with ? add to it" * any(each.seconds is None for each in found)

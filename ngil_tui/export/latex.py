@@ -59,7 +59,8 @@ def _cell(cell: Cell, room_for_sign: bool) -> str:
 
 def _row(label: str, cells: list[Cell], signed: list[bool], mark: str) -> str:
     name = escape(label.removesuffix(mark)) + "".join(_MARKS[sign] for sign in mark)
-    return " & ".join([name, *map(_cell, cells, signed)]) + r" \\"
+    published = (f" {escape(cell.published)}" if cell.published else "" for cell in cells)
+    return " & ".join([name, *map(str.__add__, map(_cell, cells, signed), published)]) + r" \\"
 
 
 def _tabular(sheet: Sheet) -> list[str]:

@@ -9,7 +9,7 @@ from ngil_tui.export.sheets import Cell, printed_rows
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # The last three would become automatic links.
-_SPECIAL = re.compile(r"[<>&\\`*_\[\]|~$]|@|:(?=//)|(?<=www)\.")
+_SPECIAL = re.compile(r"<(?! )|[>&\\`*_\[\]|~$]|@|:(?=//)|(?<=www)\.")
 
 
 def escape(text: str) -> str:
@@ -19,7 +19,8 @@ def escape(text: str) -> str:
 
 def _cell(cell: Cell) -> str:
     value = f"**{cell.value}**" if cell.is_best else cell.value
-    return " ".join(filter(None, [value, cell.deviation and f"± {cell.deviation}", cell.sign]))
+    deviation = cell.deviation and f"± {cell.deviation}"
+    return " ".join(filter(None, [value, deviation, cell.sign, cell.published]))
 
 
 def _table(sheet: Sheet) -> str:

@@ -26,6 +26,7 @@ class Cell(NamedTuple):
     deviation: str
     is_best: bool
     sign: str
+    published: str = ""
 
 
 def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
@@ -39,6 +40,7 @@ def printed_rows(sheet: Sheet) -> dict[str, list[Cell]]:
             amount(sample.sd, sample.unit, sheet.decimals) if has_sd else "",
             (row, column) in sheet.best,
             sheet.signs.get((row, column), ""),
+            f"({sample.published})" if sample.published else "",
         )
 
     columns = sheet.columns

@@ -96,6 +96,8 @@ def _columns(sheet: Sheet, column: str, seeds: int) -> list[Column]:
         else (formatted(c.mean, c.unit), "")
         for c in cells
     ]
+    signs = (sheet.signs.get((row, column), "") for row in sheet.rows)
+    ours = [(mean, f"{sd} {sign}".strip()) for (mean, sd), sign in zip(ours, signs, strict=True)]
     columns = [(plain(column, "not dim"), _aligned(ours, "bold"))]
     if any(cell.published for cell in cells):
         theirs = [(cell.published or score(None)).partition(" ")[::2] for cell in cells]

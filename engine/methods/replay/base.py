@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from engine.data.graph import Ids
+from engine.errors import EngineError
 from engine.methods.bare import Bare, Term
 from engine.methods.context import Context
 from engine.methods.parts.state_size import bytes_of_node
@@ -92,14 +93,24 @@ class Replay(Bare):
             shuffled = train.take(context.rng("room").permutation(len(train)))
             # The selected nodes may take less room than random ones, so select more than fit.
             count = min(len(train), 2 * budget.count(shuffled, budget.room) + len(task.classes))
-            budget.add(train.take(self.select(task, count, context)))
+            budget.add(self._selected(task, count, context))
         elif count := buffer_size(self.options.budget, train):
-            stored = self.store(train.take(self.select(task, count, context)), task, context)
+            stored = self.store(self._selected(task, count, context), task, context)
             self.memory.setdefault("buffers", []).append(stored)
         else:
             return
         if self.options.reweight and task.index == 0 and memory.is_copy(self.memory["buffers"][0]):
             context.log("Re-weighting is inactive: new edges do not affect the stored copies.")
+
+    def _selected(self, task: Task, count: int, context: Context) -> Labelled:
+        positions = self.select(task, count, context)
+        try:
+            return task.train.take(positions)
+        except IndexError:
+            raise EngineError(
+                f"{type(self).__name__}.select must return positions in task.train, which are "
+                "whole numbers below len(task.train), and not node ids."
+            ) from None
 
     def store(self, chosen: Labelled, task: Task, context: Context) -> memory.Stored:
         """Return the buffer entry for `chosen`: their ids if they stay in the graph, else a copy.

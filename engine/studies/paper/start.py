@@ -16,7 +16,7 @@ _START = """\
 dataset = ["digits"]        # names from `ngil datasets`, or npz files
 protocol = "default"        # see `ngil protocols`
 seeds = "0-2"
-epochs = 50
+# epochs = 50               # by default each method has its own
 output = {output}
 
 trials = 6                  # for each row that tunes, on each data set

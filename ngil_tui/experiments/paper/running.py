@@ -144,6 +144,7 @@ class PaperRuns:
             row = TableRow(
                 experiment=key, tag=tag, place=place, label=cell.label, swept=cell.swept, note=note
             )
+            row["is_baseline"] = cell.label == self.paper.settings.against
             for run_id in self.run_ids[cell]:
                 rows.setdefault(run_id, []).append(row)
         return rows

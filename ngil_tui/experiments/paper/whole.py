@@ -47,7 +47,8 @@ class PaperRun:
         metrics = [known[name] for name in map(str.lower, asked.metrics) if name in known]
         has_key = any(asked.across in report.run.config for report in done)
         partial = Document("markdown", across=asked.across if has_key else None, pooled=True)
-        return sheets(partial.compare(done), metrics, tested=False, ranks=asked.ranks)
+        tested = any(row.get("is_baseline") for report in done for row in report.run.table_rows)
+        return sheets(partial.compare(done), metrics, tested=tested, ranks=asked.ranks)
 
     def finish(self, progress: Callable[[], None], warn: Callable[[str], None]) -> Outcome:
         """Wait for all runs, calling `progress` now and then, and write the folder."""

@@ -125,6 +125,12 @@ def test_a_file_that_cannot_load_says_why_before_any_run(ngil, write, source, me
     assert ngil("list", "--json").json == []
 
 
+def test_node_ids_from_select_are_named_as_the_mistake(ngil, write, quick):
+    source = "class Mine(RandomReplay):\n    def select(self, task, count, context):\n"
+    path = write(source + "        return task.train.nodes[-count:]")
+    assert "Mine.select must return positions" in ngil("run", "-m", path, *quick, code=1).err
+
+
 def test_a_missing_or_binary_file_is_named(ngil, tmp_path):
     assert "Check the path" in ngil("methods", tmp_path / "absent.py", code=2).err
     (tmp_path / "binary.py").write_bytes(b"\n\n\xff\xfe")

@@ -5,7 +5,9 @@ import pytest
 from engine.evaluation.seeds import SeedGroup
 from engine.studies.catalog import TABLES, load_experiment
 from engine.training.inputs import Datasets
+from ngil_tui import api
 from ngil_tui.experiments.running import ExperimentRuns
+from ngil_tui.export.published import table_text
 
 DIVERGING = ["--lr", "1e30", "--set", "optimiser=sgd"]
 
@@ -154,3 +156,24 @@ def test_a_paused_queue_is_not_waited_for(ngil, quick, inline_queue):
 def test_a_mistake_is_named_before_anything_is_queued(ngil, arguments, message):
     assert message in ngil("reproduce", *arguments, code=2).err
     assert ngil("list", "--json").json == []
+
+
+def test_a_value_that_a_table_sweeps_keeps_its_rows():
+    rows = {condition.row for condition, _ in batch_of("regnn-table1", budget=[0.05]).conditions}
+    assert rows == {"er-gnn budget=0.05", "continual-gnn budget=0.05", "bare", "lwf", "regnn"}
+
+
+@pytest.mark.parametrize("suffix", [".md", ".tex"])
+def test_a_written_table_has_the_published_figures(suffix):
+    text = table_text(findings_without_runs("regnn-table7"), "seed 0", suffix)
+    assert "(55.02" in text
+    assert "Published figures are in brackets" in text
+
+
+def test_the_command_and_the_api_write_the_same_table(ngil, inline_queue, small_npz, tmp_path):
+    flags = "-d", small_npz, "-m", "bare", "--seed", 0, "--epochs", 2
+    said = ngil("reproduce", "regnn-table1", *flags, "-o", tmp_path / "a.md").err
+    assert "--metric accuracy" in said
+    options = {"dataset": small_npz, "method": "bare", "seed": 0, "epochs": 2}
+    api.reproduce("regnn-table1", output=tmp_path / "b.md", **options)
+    assert (tmp_path / "a.md").read_text() == (tmp_path / "b.md").read_text()
