@@ -71,11 +71,15 @@ class Comparison:
             found.append(f"The protocols differ in {name}: {sides}. The scores do not compare.")
         if not all(map(self._covers_the_same, self.reports[1:])):
             covered = (f"{r.label} has {coverage.describe([r.run]) or 'all'}" for r in self.reports)
+            is_meant = any(r.run.config.get("match_nodes") == "update" for r in self.reports)
+            way = " To score all of them, continue again with the old graph in place."
             found.append(
                 f"The runs are scored on different test nodes: {'; '.join(covered)}. The scores "
-                "do not compare. To score all of them, continue again with the old graph in place."
+                f"do not compare.{'' if is_meant else way}"
             )
         for report in self.reports:
+            if report.run.config.get("parent") in [each.label for each in self.reports]:
+                found += report.parent_notes
             found += [f"{report.label}: {warning}" for warning in report.task_warnings]
             if (run := report.run).status != "done":
                 finished = counted(run.tasks_done, "finished task")

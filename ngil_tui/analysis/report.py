@@ -16,7 +16,7 @@ from engine.scenario.protocol import view_axes
 from ngil_tui.analysis import coverage, marks
 from ngil_tui.analysis.classes import Record, class_records, confusion_matrix, node_columns
 from ngil_tui.analysis.diagnosis import Diagnosis, diagnose
-from ngil_tui.common.text import counted
+from ngil_tui.common.text import counted, score
 from store import queries
 from store.database import Store
 from store.references import label
@@ -110,6 +110,17 @@ class Report:
             }
             found[age] = {"nodes": count, **shares}
         return found
+
+    @property
+    def parent_notes(self) -> list[str]:
+        """`against_parent` as sentences."""
+        parent = self.run.config.get("parent")
+        return [
+            f"Accuracy on the same {counted(each['nodes'], f'{age} test node')}: "
+            f"{score(each['parent'])} for {parent}, {score(each['run'])} for {self.label}."
+            for age, each in (self.against_parent() or {}).items()
+            if each["nodes"]
+        ]
 
     def axes(self, view: str | None = None) -> dict[str, Any]:
         """Return the axes that the run would have with `view` as its headline view."""

@@ -44,16 +44,17 @@ class Model:
         flag_unknown: bool = False,
         false_alarms: float | None = None,
         explain: bool = False,
+        **reading: Any,
     ) -> "pd.DataFrame":
         """Label nodes as `ngil predict` does, and return a table that is indexed by node id.
 
         `graph` defaults to the graph that the run trained on. A PyG `Data` is used as it is, and is
-        not saved as a data set.
+        not saved as a data set. `reading` has options such as `encoding`, for `new_nodes`.
         """
         import pandas as pd
 
         rate = false_alarm_rate(flag_unknown, false_alarms)
-        files = new_nodes, new_edges, new_features
+        files = new_nodes, new_edges, new_features, reading
         found = self._find(graph, Choice(_as_ids(nodes), split, view, task, least_sure, *files))
         columns = self._predictor.columns(found, probabilities, rate, explain)
         types = {"task": "Int64", "calibrated_confidence": float}

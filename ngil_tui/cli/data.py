@@ -123,9 +123,9 @@ def prune(
         unneeded = [each for each in unneeded_versions(store, name) if each in unneeded]
         prune_versions(name, unneeded)
     if as_json:
-        print_json({"name": name, "versions": unneeded, "deleted": not dry_run})
+        print_json({"name": name, "versions": unneeded, "deleted": bool(unneeded) and not dry_run})
     elif unneeded:
         listed = ", ".join(f"{name}@{version}" for version in unneeded)
         say(f"{'Would delete' if dry_run else 'Deleted'} {listed}.")
     else:
-        say(f"{name} has no old version that its runs do not need.")
+        say(f"{name} has no version to delete. Removed runs keep theirs until `ngil store prune`.")

@@ -54,6 +54,9 @@ Decimal = Annotated[
     Literal["point", "comma"] | None, option("point|comma", "The decimal mark.", panel=_FORMAT)
 ]
 DateFormat = Annotated[Text, option("FORMAT", "As in %d/%m/%Y.", panel=_FORMAT)]
+Encoding = Annotated[
+    Text, option("NAME", "As in cp1252. Default: as at the import.", panel=_FORMAT)
+]
 FeatureRows = Annotated[
     Literal["table", "id", "long"] | None,
     option(
@@ -142,6 +145,9 @@ def update(
     features: Features = None,
     remove_nodes: Annotated[Path | None, option("FILE", "The ids of nodes to remove.")] = None,
     remove_edges: Annotated[Path | None, option("FILE", "A table of edges to remove.")] = None,
+    remove_missing: Annotated[
+        bool, typer.Option("--remove-missing", help="Remove the nodes that --nodes does not list.")
+    ] = False,
     label: Label = None,
     no_labels: NoLabels = False,
     id: Id = None,
@@ -159,7 +165,7 @@ def update(
     decimal: Decimal = None,
     date_format: DateFormat = None,
     feature_rows: FeatureRows = None,
-    encoding: Annotated[Text, option("NAME", "As in cp1252.", panel=_FORMAT)] = None,
+    encoding: Encoding = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
     as_json: AsJson = False,
 ) -> None:

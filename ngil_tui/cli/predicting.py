@@ -8,8 +8,8 @@ import typer
 
 from engine.data.paths import typed_path
 from engine.errors import UsageError
-from ngil_tui.cli import flags
-from ngil_tui.cli.common import AsJson, Home, OneRun, console, find_report, open_store, say
+from ngil_tui.cli import data_files, flags
+from ngil_tui.cli.common import AsJson, Home, OneRun, console, find_report, open_store, say, warn
 from ngil_tui.cli.flags import option
 from ngil_tui.export import csv_text, destination
 from ngil_tui.export import embeddings as embeddings_file
@@ -17,6 +17,7 @@ from ngil_tui.export import embeddings as embeddings_file
 _NODES, _MODEL = "Which nodes", "Which model"
 _NEW, _COLUMNS = "Nodes that are not stored", "More columns"
 _PREVIEW_ROWS = 20
+_READING = ("id", "source", "target", "separator", "decimal", "date_format", "encoding")
 
 
 def predict(
@@ -45,6 +46,13 @@ def predict(
     new_features: Annotated[
         Path | None, option("FILE", "Their features, if not in the rows.", panel=_NEW)
     ] = None,
+    id: data_files.Id = None,
+    source: data_files.Source = None,
+    target: data_files.Target = None,
+    separator: data_files.Separator = None,
+    decimal: data_files.Decimal = None,
+    date_format: data_files.DateFormat = None,
+    encoding: data_files.Encoding = None,
     task: Annotated[
         int | None, option("N", "Choose among this task's classes only.", panel=_MODEL)
     ] = None,
@@ -82,11 +90,17 @@ def predict(
     home: Home = None,
 ) -> None:
     """Label nodes with a run's model, in its own graph or in another."""
+    reading = {key: value for key, value in locals().items() if key in _READING}
     from ngil_tui.render import predictions as render
 
     if as_json and format_ == "csv":
         raise UsageError("--json and --format csv ask for two formats. Give one.")
     output = destination.named(output)
+    inputs = (typed_path(each).resolve() for each in (new_nodes, new_edges, new_features) if each)
+    if {typed_path(each).resolve() for each in (output, embeddings) if each} & {*inputs}:
+        raise UsageError("The output would overwrite a file of the new nodes. Choose another name.")
+    if output and output.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+        warn(f"{output} is written as text. Name it .csv, so that other programs can open it.")
     if embeddings:
         embeddings_file.check_name(embeddings := typed_path(embeddings))
         if output and output.resolve() == embeddings.resolve():
@@ -97,7 +111,7 @@ def predict(
 
     from ngil_tui.jobs.predicting import Choice, Predictor, false_alarm_rate
 
-    choice = Choice(ids, split, view, task, least_sure, new_nodes, new_edges, new_features)
+    choice = Choice(ids, split, view, task, least_sure, new_nodes, new_edges, new_features, reading)
     rate = false_alarm_rate(flag_unknown, false_alarms)
     predictor = Predictor(store, report.run, after)
     found = predictor.predict(dataset, say, choice)

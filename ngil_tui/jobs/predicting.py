@@ -1,8 +1,8 @@
 """Load a stored run's model, and label the nodes of a graph with it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -40,10 +40,14 @@ class Choice:
     """A file of nodes that the graph does not have, like those that it was imported from."""
     new_edges: Any = None
     new_features: Any = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """Options of `ngil data update`, such as `encoding`, that say how to read those files."""
 
     def __post_init__(self) -> None:
         if self.new_files and not self.new_nodes:
-            raise UsageError("--new-edges and --new-features need --new-nodes, the nodes to label.")
+            key = next(iter(self.new_files))
+            flag = key.replace("_", "-") if key in self.reading else f"new-{key}"
+            raise UsageError(f"--{flag} needs --new-nodes, the nodes to label.")
         if self.new_nodes and (self.ids is not None or self.split):
             raise UsageError("--new-nodes are the nodes to label. Leave out --nodes and --split.")
         if self.least_sure is not None and self.least_sure < 1:
@@ -51,9 +55,9 @@ class Choice:
 
     @property
     def new_files(self) -> dict[str, Any]:
-        """The files that are given, by their option in `ngil data update`."""
+        """The files and options that are given, by their name in `ngil data update`."""
         files = {"nodes": self.new_nodes, "edges": self.new_edges, "features": self.new_features}
-        return {role: path for role, path in files.items() if path}
+        return {key: value for key, value in (files | dict(self.reading)).items() if value}
 
 
 def false_alarm_rate(flag_unknown: bool, rate: float | None) -> float | None:

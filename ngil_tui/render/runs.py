@@ -99,17 +99,7 @@ def run_notes(report: Report, view: str) -> list[str]:
     if "parent" not in config:
         return notes
     inherited = f"Learned in {config['parent']}: {tasks_text(range(config['parent_tasks']))}."
-    return [inherited, *(_against_parent(report) if view == report.headline_view else ()), *notes]
-
-
-def _against_parent(report: Report) -> list[str]:
-    parent = report.run.config["parent"]
-    return [
-        f"Accuracy on {text.counted(each['nodes'], f'{age} test node')}: "
-        f"{text.score(each['parent'])} for {parent}, {text.score(each['run'])} for {report.label}."
-        for age, each in (report.against_parent() or {}).items()
-        if each["nodes"]
-    ]
+    return [inherited, *(report.parent_notes if view == report.headline_view else ()), *notes]
 
 
 def views_table(report: Report) -> Table:

@@ -100,6 +100,7 @@ def train_on_an_earlier_shop(ngil):
         "-s",
         "split=[40,50,10]",
     )
+    ngil("tag", "last", "--name", "may")
     ngil("data", "update", "shop", "--nodes", "may.csv")
 
 

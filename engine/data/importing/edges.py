@@ -194,9 +194,9 @@ def _refuse_mismatch(
 ) -> None:
     """Raise an error if the unknown ids look like a mistake rather than omitted nodes."""
     distinct = pc.unique(missing_ids).to_pylist()
-    known = {_normalised(text): text for text in ids.to_pylist()}
+    known = {normalised_id(text): text for text in ids.to_pylist()}
     for text in distinct:
-        if (near := known.get(_normalised(text))) is not None:
+        if (near := known.get(normalised_id(text))) is not None:
             raise table.error_at(
                 rows[pc.index(missing_ids, text).as_py()],
                 f"the id {quoted(text)} is not among the nodes, but {quoted(near)} is. Spell them "
@@ -218,7 +218,7 @@ def _refuse_mismatch(
         )
 
 
-def _normalised(text: str) -> str:
+def normalised_id(text: str) -> str:
     """Return an id without what spreadsheets alter: case, leading zeros, quotes, digit grouping."""
     text = unicodedata.normalize("NFKC", text).casefold().strip("'\"“”‘’\ufeff\u200b")
     if re.fullmatch(r"[0-9]{1,3}([,. '][0-9]{3})+|[0-9]+", text):

@@ -105,10 +105,13 @@ class Request:
         given = getattr(self, role)
         return [given] if isinstance(given, Path) else list(given or ())
 
+    def paths(self) -> list[Path]:
+        """Return all files that were given."""
+        return [*self.files("nodes"), *self.files("edges"), *filter(None, [self.features])]
+
     def file_names(self) -> list[str]:
         """Return the names of all files, for the log."""
-        paths = [*self.files("nodes"), *self.files("edges"), *filter(None, [self.features])]
-        return list(dict.fromkeys(path.name for path in paths))
+        return list(dict.fromkeys(path.name for path in self.paths()))
 
     @property
     def prepares(self) -> bool:

@@ -80,8 +80,8 @@ class Jobs:
         values = {key: text for key, text in draft.items() if key not in _OF_SCREEN}
         if isinstance(screen, LiveScreen):
             values |= screen.job_values()
-            if job.on_graph and "dataset" in values:
-                values["name"] = values.pop("dataset")
+            if (graph := values.pop("graph", None)) and job.on_graph:
+                values["name"] = graph
             run_ids = screen.main_target() if job.runs == "run" else screen.targets()
             if job.runs and run_ids:
                 values[job.runs] = runs_text(run_ids)

@@ -40,7 +40,9 @@ class DataScreen(BrowseScreen):
         return {"dataset": self.entry["name"], "protocol": self.protocol}
 
     def job_values(self) -> dict[str, str]:
-        return {"dataset": self.entry["name"]} if self.catalogue else {}
+        if not self.catalogue:
+            return {}
+        return dict.fromkeys(["dataset", *["graph"] * self.entry["imported"]], self.entry["name"])
 
     def on_option_list_option_selected(self) -> None:
         if not (self.entry["ready"] or self.entry["imported"]):

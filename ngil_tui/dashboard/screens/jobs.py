@@ -125,7 +125,7 @@ class JobsScreen(LiveScreen):
     def action_use(self) -> None:
         """Open the form for new runs with the data set that the job made."""
         if self.job:
-            self.app.open("new_run:NewRunScreen", {"dataset": self.job.dataset})
+            self.app.open("new_run:NewRunScreen", {"method": "ridge", "dataset": self.job.dataset})
 
     def action_open_runs(self) -> None:
         """Show the job's run, or compare its runs."""

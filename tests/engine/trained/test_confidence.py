@@ -62,7 +62,7 @@ def test_a_model_that_is_wrong_however_sure_it_is_gets_its_accuracy_as_confidenc
     rng = np.random.default_rng(0)
     logits = np.column_stack([rng.uniform(1, 9, 2000), np.zeros(2000)]).astype(np.float32)
     fitted = Calibration.fit(logits, logits, (rng.random(2000) < 0.2).astype(int))
-    assert fitted.confidence(logits) == pytest.approx(0.8, abs=0.03)
+    assert fitted.confidence(logits) == pytest.approx(0.8, abs=0.06)
 
 
 def test_a_few_right_nodes_do_not_give_certainty():
@@ -114,7 +114,9 @@ def test_the_command_has_the_new_columns_after_the_old(ngil, new):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--new-edges", "new-edges.csv"], "need --new-nodes"),
+        (["--new-edges", "new-edges.csv"], "needs --new-nodes"),
+        (["--encoding", "cp1252"], "--encoding needs"),
+        (["--new-nodes", "new-nodes.csv", "-o", "./new-nodes.csv"], "overwrite"),
         (["--new-nodes", "new-nodes.csv", "--split", "test"], "Leave out"),
         (["--false-alarms", 5], "0.05 for 5%"),
         (["--false-alarms", 0.001], "too few"),

@@ -97,6 +97,7 @@ def test_both_models_are_scored_on_the_same_nodes(ngil, options):
         expected = {"nodes": nodes.sum(), "parent": right[0], "run": right[1]}
         assert child.against_parent[age] == pytest.approx(expected)
     assert f"{mine.task.gt(3).sum()} new test nodes" in ngil("show", child.id).out
+    assert "old test nodes" in " ".join(ngil("compare", parent.id, child.id).err.split())
     assert ngil("rerun", child.id, "--json").json["against_parent"] == child.against_parent
 
 
@@ -179,3 +180,10 @@ def test_a_later_version_is_matched_by_id_though_ids_count_rows_and_features_rep
     model = api.load_model(trained())
     update(nodes=nodes.iloc[[0, 240]].assign(category="other", brand="Brand 1"))
     assert model.predict(split="new").index.tolist() == ["240"]
+
+
+def test_all_new_labels_can_be_trained_on():
+    parent = trained()
+    update(nodes=NODES[240:])
+    child = api.continue_run(parent, split=[100, 0, 0])
+    assert (child.as_json()["tasks"][-1]["train"], child.against_parent["new"]["nodes"]) == (120, 0)

@@ -191,3 +191,28 @@ async def test_a_large_graph_is_generated_only_by_a_job_that_can_be_cancelled(da
     assert not prepared_folder("synthetic-products").exists()
     commands = [" ".join(child.cmdline()) for child in psutil.Process().children()]
     assert not any("synthetic-products" in each or "planner" in each for each in commands)
+
+
+@pytest.mark.slow
+async def test_update_a_graph_keep_up_with_it_and_prune_it(dashboard, ngil):
+    write_csv_files(synthetic())
+    header, *rows = Path("nodes.csv").read_text().splitlines(keepends=True)
+    Path("may.csv").write_text("".join([header, *rows[::2]]))
+    ngil("data", "import", "shop", "--nodes", "may.csv", "--label", "topic")
+    ngil("run", "-m", "prototypes", "-d", "shop")
+    async with dashboard((120, 40)) as user:
+        await user.press("3")
+        await user.sees("shop")
+        await user.press("end", "U")
+        await fill(user, nodes="nodes.csv")
+        await user.sees("Would make shop@2", "new nodes")
+        await user.press("enter")
+        await user.sees("Made shop@2")
+        await user.press("1", "colon", *"cont", "enter", "enter")
+        await user.sees("Queued 1 run", "Its runs")
+        await user.press("enter")
+        await user.sees("shop@2", "✓ done", "new test nodes")
+        await user.press("3", "end", "V", "enter")
+        await user.sees("new nodes: 60", "run2")
+        await user.press("3", "end", "colon", *"prune", "enter")
+        await user.sees("no version to delete")

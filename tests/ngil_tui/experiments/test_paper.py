@@ -54,6 +54,11 @@ def run_file(folder, ngil, inline_queue):
     return run
 
 
+def test_the_files_baseline_is_that_of_compare_too(run_file, ngil):
+    run_file(TOP + 'against = "B"\n' + BARE.replace("B", "A").replace("bare", "lwf") + BARE)
+    assert "against B" in ngil("compare", "tag=paper").out
+
+
 def trained(ngil):
     return ngil("list", "--json").json
 

@@ -38,14 +38,15 @@ def update_graph(
         if folder and changes:
             entry = versions.new_entry(version, dataset, files=update.files, changes=changes)
             versions.add_version(folder, update.change, entry)
-    warnings = [] if alike_labels(had) == (now := alike_labels(dataset.class_names)) else now
+    alike = [] if alike_labels(had) == (now := alike_labels(dataset.class_names)) else now
+    notes = [*update.notes, *map(Caution, alike)]
     return {
         "name": name,
         **describe_dataset(dataset),
         "changes": changes,
         "stored": bool(folder and changes),
-        "notes": update.notes + warnings,
-        "warnings": list(map(Caution, warnings)),
+        "notes": notes,
+        "warnings": [note for note in notes if isinstance(note, Caution)],
     }
 
 

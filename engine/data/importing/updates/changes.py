@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from engine.data.feature_checks import Caution
 from engine.data.graph import UNLABELLED, Dataset, Ids, Seconds, edge_ends_of, edge_keys
 from engine.data.importing.edges import Edges
 from engine.data.importing.table import Mask, Texts, as_mask, positions, preview, quoted
 from engine.data.importing.times import joined_times
+from engine.data.importing.updates import checks
 from engine.data.importing.updates.layout import Layout
 from engine.data.importing.updates.node_rows import RowReader
 from engine.data.importing.updates.tables import UpdateFiles
@@ -48,17 +50,26 @@ def read_update(
     """
     given = {key: value for key, value in options.items() if value is not None}
     given = {k: v for k, v in given.items() if v is not False or k == "header"}
+    removes_missing = given.pop("remove_missing", False)
     removals = {key: typed_path(given.pop(key)) for key in [*given] if key.startswith("remove_")}
     request, notes = layout.request(given), list[str]()
     if not (request.file_names() or removals):
         raise UsageError("Give some files: --nodes, --edges, --remove-nodes or --remove-edges.")
     if request.knn is not None and (request.edges or "remove_edges" in removals):
         raise UsageError("The graph's edges come from --knn, and follow its nodes. Give no edges.")
+    if "encoding" not in given:
+        checks.refuse_other_encoding([*request.paths(), *removals.values()], request.encoding)
     files = UpdateFiles(history.base, layout, request, given.keys(), notes)
     tables, known = files.tables(), pa.array(history.ids, pa.string())
     nodes = files.nodes(tables, None if is_kept else partial(_next_number, history, known))
     listed = known[:0] if nodes is None else nodes.ids
     gone = files.ids_to_remove(path) if (path := removals.get("remove_nodes")) else known[:0]
+    if removes_missing:
+        if nodes is None or nodes.is_from_edges:
+            raise UsageError("--remove-missing needs --nodes, with a row for each node that stays.")
+        gone = pa.concat_arrays([gone, known.filter(pa.array(positions(known, listed) < 0))])
+    if is_kept and nodes is not None:
+        notes += checks.notes_on_ids(known, listed, gone)
     if (both := np.flatnonzero(positions(gone, listed) >= 0)).size and nodes:
         if not nodes.is_from_edges:
             raise DataError(
@@ -79,6 +90,8 @@ def read_update(
         notes.append(f"Not in the graph, so not removed: {preview(absent)}.")
     if len(removed) == len(known) and not is_new.any():
         raise DataError("The update would remove every node. `ngil data rm` deletes a graph.")
+    if 2 * len(removed) > len(known):
+        notes.append(Caution(f"This removes {len(removed):,} of the {len(known):,} nodes."))
     slot_of[is_gone] = ABSENT
 
     of_listed = positions(listed, edges.ids)

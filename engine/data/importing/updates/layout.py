@@ -63,7 +63,7 @@ class Layout(BaseModel):
     def request(self, given: Mapping[str, Any]) -> Request:
         """Return the request of an update that was `given` some files and options."""
         for key in given.keys() - {*CHANGEABLE, *FILES}:
-            allowed = [*FILES, "remove_nodes", "remove_edges", *CHANGEABLE]
+            allowed = [*FILES, "remove_nodes", "remove_edges", "remove_missing", *CHANGEABLE]
             raise UsageError(unknown("option of an update", key, allowed))
         dropped = ["no_ids"] * ("id" in given) + ["label"] * ("no_labels" in given)
         kept = {key: value for key, value in self.options.items() if key not in dropped}

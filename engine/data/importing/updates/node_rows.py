@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from engine.data.columns import Columns, MismatchError
+from engine.data.feature_checks import Caution
 from engine.data.graph import UNLABELLED, Dataset, Features, Ids, canonical, stacked
 from engine.data.importing.feature_files import MatrixRows, read_sources
 from engine.data.importing.features import selected
@@ -56,7 +57,10 @@ class RowReader:
         table = self.nodes.table
         if unused := sorted(set(range(len(table.columns))) - self._used - own.roles.keys()):
             names = preview([table.name(column) for column in unused])
-            self.notes.append(f"{table.path.name}: the graph has no use for the columns {names}.")
+            note = f"{table.path.name}: the graph has no use for the columns {names}."
+            if self.is_kept and self.nodes.label is None and self.layout.options.get("label"):
+                note = Caution(f"{note} No labels were read. If one of them has any, add --label.")
+            self.notes.append(note)
         return replace(self.before, **parts)
 
     def _labels(self) -> dict[str, Any]:

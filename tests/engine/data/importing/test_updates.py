@@ -258,3 +258,32 @@ def test_a_runs_version_is_kept_however_the_data_folder_is_spelt(ngil, june, mon
     Path("link").symlink_to("data")
     monkeypatch.setenv("NGIL_DATA_DIR", "link")
     assert api.prune_graph("shop") == []
+
+
+def test_a_full_export_names_the_nodes_that_it_lacks_and_can_remove_them(ngil, shop):
+    words = "data", "update", "shop", *flags("full", nodes=NODES[2:]), "--json"
+    assert "not 'p0', 'p1'" in " ".join(ngil(*words, "--dry-run").json["notes"])
+    changes = ngil(*words, "--remove-missing").json["changes"]
+    assert (changes["new_nodes"], changes["removed_nodes"]) == (50, 2)
+
+
+def test_ids_that_a_spreadsheet_has_altered_are_refused(shop):
+    with pytest.raises(api.DataError, match="'P0' and 'p0'"):
+        api.update_graph("shop", **files("upper", nodes=NODES.assign(id=NODES.id.str.upper())))
+
+
+def test_a_renamed_label_column_is_a_warning(shop):
+    with pytest.warns(UserWarning, match="No labels were read"):
+        api.update_graph(
+            "shop", **files("june", nodes=NODES[150:].rename(columns={"category": "kind"}))
+        )
+
+
+def test_the_first_files_encoding_is_kept_but_never_garbles_utf_8():
+    rows = NODES[["id", "category"]].assign(brand="Crème")
+    rows[:100].to_csv("first.csv", encoding="cp1252", index=False)
+    api.import_graph("shop", nodes="first.csv", label="category", prepare=True, encoding="cp1252")
+    assert not api.update_graph("shop", nodes="first.csv")["changes"]
+    with pytest.raises(api.DataError, match="seems to be UTF-8"):
+        api.update_graph("shop", **(again := files("again", nodes=rows[:100])))
+    assert not api.update_graph("shop", **again, encoding="utf-8-sig")["changes"]
