@@ -20,7 +20,7 @@ _NODES_AT_ONCE = 2**13
 def list_datasets() -> list[dict[str, Any]]:
     """Return a description of each named and imported data set, without loading any graph."""
     return [
-        {"name": name, "imported": name not in SOURCES}
+        {"name": name, "imported": name not in SOURCES, "version": None}
         | (_named_entry(name) if name in SOURCES else _imported_entry(name))
         | {"options": describe_options(data_options(name))}
         for name in dataset_names()

@@ -110,6 +110,7 @@ def forget_the_machine():
         database.execute("UPDATE run SET host = NULL, environment = '{}'")
         database.execute("UPDATE run SET graphs = json_remove(graphs, '$[0].folder')")
         database.execute("VACUUM")
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     shutil.rmtree("home/locks")
     Path("home/logs", f"run{len(BUILT_IN) + 4}.log").write_text("Failed: halted\n")
     Path("halting.py").unlink()

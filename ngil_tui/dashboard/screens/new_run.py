@@ -18,7 +18,7 @@ from ngil_tui.render.runs import tasks_table
 from ngil_tui.render.text import plain
 
 HEADING = "New run"
-_FIRST_FIELDS = ("method", "dataset", "protocol", "recipe", "seed")
+_FIRST_FIELDS = ("method", "dataset", "protocol", "seed", "recipe")
 _NAME = "name "
 """The key of the runs' name among the fields. A plugin may have an option that is called name."""
 _GRID_HINT = "Commas make a grid; seeds take ranges, as in 0-4."

@@ -23,8 +23,9 @@ def test_the_logits_are_an_affine_map_of_the_embeddings(small, method):
     found = model.predict(small, "it")
     inputs = np.c_[model.embeddings(found), np.ones(len(found.ids))]
     assert 3 < inputs.shape[1] < len(inputs) / 2 and inputs.shape[1] != found.logits.shape[1] + 1
-    fitted = inputs @ np.linalg.lstsq(inputs, found.logits)[0]
-    assert np.allclose(fitted, found.logits, atol=1e-3)
+    # tpp gives log-probabilities, which differ from logits by a constant in each row.
+    logits = found.logits - found.logits.mean(1, keepdims=True)
+    assert np.allclose(inputs @ np.linalg.lstsq(inputs, logits)[0], logits, atol=1e-3)
 
 
 def test_each_format_holds_the_nodes_that_are_labelled(ngil, learn, whole):

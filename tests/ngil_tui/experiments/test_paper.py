@@ -260,7 +260,11 @@ def test_stopping_the_command_and_its_runs_loses_nothing(
     folder, ngil, store, stop, idle_at_the_end
 ):
     Path("paper.toml").write_text(TOP.replace("epochs = 3", "epochs = 300") + ROWS)
-    process = subprocess.Popen([sys.executable, "-m", "ngil_tui", "experiment", "paper.toml"])
+    process = subprocess.Popen(
+        [sys.executable, "-m", "ngil_tui", "experiment", "paper.toml"],
+        # A shell starts background jobs with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
     def done():
         with store.reading() as session:
