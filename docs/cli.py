@@ -1,6 +1,6 @@
 """Write cli.md from the commands themselves: `python docs/cli.py`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
@@ -37,17 +37,16 @@ def spelling(parameter: Any) -> str:
     return flags if parameter.is_flag else f"{flags} {parameter.metavar}"
 
 
-def section(name: str, command: Any, shared: Container[str]) -> Iterator[str]:
+def rows(name: str, command: Any, shared: Container[str]) -> Iterator[str]:
+    """Yield a row for the command, which names its shared flags, and one for each other flag."""
     own = [each for each in parameters(command) if row(each) not in shared]
-    common = [
-        f"`{spelling(each).split(',')[0].split()[0]}`"
-        for each in parameters(command)
-        if each not in own
-    ]
+    common = [f"`{short(each)}`" for each in parameters(command) if each not in own]
     text = " ".join(command.help.split()) + f" It takes {', '.join(common)}." * bool(common)
-    yield f"\n## `{name}`\n\n{text}\n"
-    if own:
-        yield from [HEADER, *map(row, own)]
+    yield from [f"| **`{name}`** | {text} |\n", *map(row, own)]
+
+
+def short(parameter: Any) -> str:
+    return spelling(parameter).split()[0].rstrip(",")
 
 
 def parameters(command: Any) -> list[Any]:
@@ -60,11 +59,17 @@ def row(parameter: Any) -> str:
 
 
 def page() -> str:
-    found = list(commands(get_command(app)))
-    counts = Counter(row(each) for _, command in found for each in parameters(command))
-    shared = sorted(line for line, count in counts.items() if count > 1)
-    sections = (line for name, command in found for line in section(name, command, shared))
-    return "".join([INTRO, *sections, "\n## Shared flags\n", HEADER, *shared])
+    root = get_command(app)
+    found = list(commands(root))
+    counts = Counter((short(each), row(each)) for _, own in found for each in parameters(own))
+    # Where one flag has several meanings, the commonest is the shared one.
+    shared = {flag: line for (flag, line), count in counts.most_common()[::-1] if count > 1}
+    groups = defaultdict(list)
+    for name, command in found:
+        group = root.commands[name.split()[1]].rich_help_panel
+        groups[group] += rows(name, command, shared.values())
+    groups["Shared flags"] = sorted(shared.values())
+    return INTRO + "".join(f"\n## {name}\n{HEADER}{''.join(own)}" for name, own in groups.items())
 
 
 if __name__ == "__main__":
