@@ -55,7 +55,7 @@ screenshots: $(INSTALLED)
 	$(BIN)/python screenshots/make.py
 	$(BIN)/python screenshots/record.py
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt ngil_tui/__init__.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable ".[cluster,text,dev]"
 	touch $@

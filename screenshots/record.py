@@ -58,6 +58,7 @@ async def record() -> Recording:
         await recording.type("regnn")
         await pilot.press("down")
         await recording.type("cora")
+        await pilot.press("ctrl+f", *"threads", "enter", "1")
         await recording.show()
         await pilot.press("enter")
         await until(pilot, lambda: app.index.active)

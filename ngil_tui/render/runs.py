@@ -1,10 +1,11 @@
 """The terminal report of one run, and its parts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rich.columns import Columns
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -32,6 +33,8 @@ from ngil_tui.render.text import bar, plain, sparkline, status_text
 from store.queries import Summary
 from store.references import label
 from store.tables import RESUMABLE, Run, Status, TaskResult
+
+_ROOM_FOR_NAMES = 36
 
 
 def experiment(run: Run) -> Text:
@@ -102,16 +105,25 @@ def run_notes(report: Report, view: str) -> list[str]:
     return [inherited, *(report.parent_notes if view == report.headline_view else ()), *notes]
 
 
-def views_table(report: Report) -> Table:
-    """Return a table of the run's score metrics in every stored view, without undefined ones."""
-    result = table("view", right=report.views)
-    result.columns[0].no_wrap = True
-    result.add_column(style="dim", overflow="fold")
-    for m in (*score_metrics(), FAP.validation):
-        values = [report.value(m, view) for view in report.views]
-        if any(value is not None for value in values):
-            result.add_row(m.label, *(formatted(value, m.unit) for value in values), m.full_name)
-    return result
+@dataclass
+class _ViewsTable:
+    """The run's defined score metrics in every stored view, with their full names if those fit."""
+
+    report: Report
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        views = self.report.views
+        has_names = options.max_width >= _ROOM_FOR_NAMES + sum(2 + max(len(v), 5) for v in views)
+        result = table("view", right=views)
+        result.columns[0].no_wrap = True
+        if has_names:
+            result.add_column(style="dim", overflow="fold")
+        for m in (*score_metrics(), FAP.validation):
+            values = [self.report.value(m, view) for view in views]
+            if any(value is not None for value in values):
+                cells = (formatted(value, m.unit) for value in values)
+                result.add_row(m.label, *cells, *[m.full_name] * has_names)
+        yield result
 
 
 def tasks_table(tasks: Sequence[dict[str, Any]], results: Sequence[TaskResult] = ()) -> Table:
@@ -175,7 +187,7 @@ def detail_parts(report: Report, view: str | None) -> list[RenderableType]:
         notes = [*map(explain_view, report.views)]
         if "local" in report.views and (view or report.headline_view) != "local":
             notes.append(text.LOCAL_NOTE)
-        parts += [views_table(report), Text(" ".join(notes), "dim"), ""]
+        parts += [_ViewsTable(report), Text(" ".join(notes), "dim"), ""]
     parts += [facts(report), "", *_unchanged_options(report.run)]
     if report.run.tasks:
         parts += ["", tasks_table(report.run.tasks, report.results)]
