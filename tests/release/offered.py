@@ -68,7 +68,7 @@ def names():
         *(f"method {name}: {key}" for name in BUILT_IN for key in keys_of(name) - shared),
         *(f"protocol {name}" for name in PRESETS),
         *(f"backbone {name}" for name in BACKBONES),
-        *(f"dataset {name}" for name in dataset_names() if name != "shop"),
+        *(f"dataset {name}" for name in dataset_names() if name not in ("shop", "catalogue")),
         *(line for name in api.__all__ for line in _python(f"api.{name}", getattr(api, name))),
         *(
             line

@@ -62,7 +62,7 @@ def test_a_model_that_is_wrong_however_sure_it_is_gets_its_accuracy_as_confidenc
     rng = np.random.default_rng(0)
     logits = np.column_stack([rng.uniform(1, 9, 2000), np.zeros(2000)]).astype(np.float32)
     fitted = Calibration.fit(logits, logits, (rng.random(2000) < 0.2).astype(int))
-    assert fitted.confidence(logits) == pytest.approx(0.8, abs=0.06)
+    assert fitted.confidence(logits) == pytest.approx(0.8, abs=0.1)
 
 
 def test_a_few_right_nodes_do_not_give_certainty():

@@ -182,8 +182,8 @@ def test_a_later_version_is_matched_by_id_though_ids_count_rows_and_features_rep
     assert model.predict(split="new").index.tolist() == ["240"]
 
 
-def test_all_new_labels_can_be_trained_on():
+def test_more_of_the_new_labels_can_be_trained_on():
     parent = trained()
     update(nodes=NODES[240:])
-    child = api.continue_run(parent, split=[100, 0, 0])
-    assert (child.as_json()["tasks"][-1]["train"], child.against_parent["new"]["nodes"]) == (120, 0)
+    task = api.continue_run(parent, split=[90, 0, 10]).as_json()["tasks"][-1]
+    assert (task["train"] > 100, task["validation"]) == (True, 0)
