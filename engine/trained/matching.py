@@ -98,15 +98,14 @@ class Matching:
     def notes(self, indices: Ids, way: MatchNodes = "auto") -> list[str]:
         """Return remarks on the old nodes that have changed, and on the ids that were reused."""
         nodes, known = np.flatnonzero(indices != UNKNOWN), self._index.hashes
-        judged, agree = self._compare_labels(indices[nodes], nodes)
-        reused = np.isin(self._own.ids[indices == UNKNOWN], known.ids) & self._has_ids
-        counts = {
-            _REFRESHED: (known.contents[indices[nodes]] != self._own.contents[nodes]),
-            "Old nodes whose label has changed: {:,}.": judged & ~agree,
-            "Nodes with a known id but other features: {:,}, taken as new.": reused,
-        }
-        if way == "update":
-            counts = {_REFRESHED: counts[_REFRESHED]}
+        refreshed = known.contents[indices[nodes]] != self._own.contents[nodes]
+        counts = {_REFRESHED: refreshed}
+        # An update reuses no id, and `Revisions` counts its corrected labels.
+        if way != "update":
+            judged, agree = self._compare_labels(indices[nodes], nodes)
+            reused = np.isin(self._own.ids[indices == UNKNOWN], known.ids) & self._has_ids
+            counts["Old nodes whose label has changed: {:,}."] = judged & ~agree
+            counts["Nodes with a known id but other features: {:,}, taken as new."] = reused
         return [text.format(mask.sum()) for text, mask in counts.items() if mask.any()]
 
     def _by_ids_or_features(self) -> Ids:

@@ -110,9 +110,8 @@ def reproduce(
     An option is one value or a list of several, as in `dataset="cora", seed=range(3)`. `output` is
     a .md or .tex file for the table.
     """
-    if (
-        path := None if output is None else typed_path(os.fspath(output))
-    ) and path.suffix.lower() not in published.WRITERS:
+    path = None if output is None else typed_path(os.fspath(output))
+    if path and path.suffix.lower() not in published.WRITERS:
         raise UsageError(f"output must end in .md or .tex, but is {path}.")
     return _built_in("reproduce", name, workers, home, options, path)
 

@@ -54,7 +54,9 @@ def reproduce(
     It queues seeds 0-4 and reuses finished runs. Without a name it lists the tables.
     """
     if output:
-        check_output(output, (".md", ".tex"))
+        from ngil_tui.export.published import WRITERS
+
+        check_output(output, tuple(WRITERS))
     _run_experiment("reproduce", name, options, output)
 
 
