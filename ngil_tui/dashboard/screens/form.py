@@ -41,8 +41,8 @@ class FormScreen(LiveScreen):
             tooltip="Scroll the preview",
         ),
         Binding("pageup", "scroll_side(-1)", show=False, priority=True),
-        Binding("up,shift+tab", "app.focus_previous", show=False, priority=True),
-        Binding("down,tab", "app.focus_next", show=False, priority=True),
+        Binding("up,shift+tab", "step(-1)", show=False, priority=True),
+        Binding("down,tab", "step(1)", show=False, priority=True),
         Binding("f1", "app.help", "Help", tooltip="List the keys of this screen"),
     ]
 
@@ -52,6 +52,7 @@ class FormScreen(LiveScreen):
         super().__init__("form")
         self.heading = heading
         self.fields: dict[str, FormField] = {}
+        """The fields, in the order in which they are shown."""
         self.remembered = dict(values)
         """The values that have no field at present. They return when their field does."""
         self.search = Input(placeholder="search the fields", id="search", compact=True)
@@ -90,16 +91,16 @@ class FormScreen(LiveScreen):
         return f"One of {', '.join(field.choices)}." if field.choices else ""
 
     def widgets_for(self, described: Described) -> list[Widget]:
-        """Make the fields of `described` that the form lacks, with a heading for each section."""
+        """Return the fields of `described`, new where needed, with a heading for each section."""
         widgets: list[Widget] = []
         section = ""
         for key, field in described.items():
-            if key not in self.fields:
-                if section != (section := field["section"]):
-                    widgets.append(Static(plain(section), classes="section"))
-                self.fields[key] = FormField(key, self.remembered.pop(key, ""))
-                widgets.append(self.fields[key])
-            self.fields[key].describe(field)
+            if section != (section := field["section"]):
+                widgets.append(Static(plain(section), classes="section"))
+            widget = self.fields.pop(key, None) or FormField(key, self.remembered.pop(key, ""))
+            widget.describe(field)
+            self.fields[key] = widget
+            widgets.append(widget)
         return widgets
 
     @property
@@ -149,6 +150,15 @@ class FormScreen(LiveScreen):
     def _focused_field(self) -> FormField | None:
         parent = self.focused and self.focused.parent
         return parent if isinstance(parent, FormField) else None
+
+    def action_step(self, by: int) -> None:
+        """Focus the input that is `by` places further down."""
+        # Textual orders widgets by their place on the screen, which new fields do not have yet.
+        chain = set(self.focus_chain)
+        listed = self.search, *(field.input for field in self.fields.values())
+        inputs = [each for each in listed if each in chain]
+        here = inputs.index(self.focused) if self.focused in inputs else -by
+        self.set_focus(inputs[(here + by) % len(inputs)])
 
     def action_search(self) -> None:
         """Show the search's input and focus it."""

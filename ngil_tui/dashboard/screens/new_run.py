@@ -85,19 +85,26 @@ class NewRunScreen(FormScreen):
         self._show_reply(checked.reply)
 
     async def _show_fields(self, described: Described) -> None:
-        form, gone = self.query_one("#form"), []
+        for key in self.fields.keys() & described.keys():
+            self.fields[key].describe(described[key])
         if list(described) != self._keys:
             self._keys, self.why_no_match = list(described), FormScreen.why_no_match
-            others = [key for key in self.fields if key not in (*_FIRST_FIELDS, _NAME)]
-            self.remembered |= {key: value for key, value in self.values.items() if key in others}
-            gone = [*form.query(".section"), *(self.fields.pop(key) for key in others)]
-        ordered = sorted(described.items(), key=lambda pair: pair[1]["section"] == "Run")
-        if added := self.widgets_for(dict(ordered)):
-            async with form.batch():
-                await form.remove_children(gone)
-                await form.mount_all(added)
-            self.narrow()
+            ordered = sorted(described.items(), key=lambda pair: pair[1]["section"] == "Run")
+            await self._replace_options({k: v for k, v in ordered if k not in _FIRST_FIELDS})
         self.show_help()
+
+    async def _replace_options(self, options: Described) -> None:
+        """Show `options` below the first fields. Those that stay keep their text and focus."""
+        form = self.query_one("#form")
+        unknown = self.fields.keys() - {*_FIRST_FIELDS, _NAME, *options}
+        self.remembered |= {key: value for key, value in self.values.items() if key in unknown}
+        gone = [*form.query(".section"), *map(self.fields.pop, unknown)]
+        places = {widget: place for place, widget in enumerate(self.widgets_for(options))}
+        async with form.batch():
+            await form.remove_children(gone)
+            await form.mount_all([widget for widget in places if widget.parent is None])
+            form.sort_children(key=lambda widget: places.get(widget, -1))
+        self.narrow()
 
     def _show_reply(self, reply: dict[str, Any]) -> None:
         error, tasks = reply.get("error", ""), reply.get("tasks", [])
