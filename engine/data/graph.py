@@ -60,6 +60,11 @@ class Graph:
         return cls((one_way + one_way.T).astype(np.float32), canonical(features))
 
     @classmethod
+    def edgeless(cls, features: Features) -> "Graph":
+        """Return a graph with a node for each row of `features`, and no edges."""
+        return cls(sp.csr_array((features.shape[0],) * 2, dtype=np.float32), features)
+
+    @classmethod
     def disjoint_union(cls, graphs: Sequence["Graph"]) -> "Graph":
         """Return one graph that holds all of `graphs` in order, with no edges between them."""
         return cls(
@@ -141,7 +146,7 @@ class Graph:
 
     def without_edges(self) -> "Graph":
         """Return a graph with the same nodes and features, and no edges."""
-        return Graph(sp.csr_array(self.adjacency.shape, dtype=np.float32), self.features)
+        return Graph.edgeless(self.features)
 
     def neighbourhood(self, nodes: Ids, hops: int) -> Ids:
         """Return `nodes`, followed by all other nodes that are at most `hops` edges away."""

@@ -15,7 +15,6 @@ from engine.studies.paper.reading import Paper
 from engine.studies.paper.start import write_start
 from engine.training.inputs import Datasets
 from ngil_tui.analysis.filters import matching_ids
-from ngil_tui.analysis.marks import caveats
 from ngil_tui.analysis.report import load_reports
 from ngil_tui.api._common import Home, log, opened, plain_options
 from ngil_tui.api._results import Result, RunLike, report_of
@@ -152,7 +151,7 @@ def _built_in(
     ]
     for problem in failed:
         log.warning("%s", problem)
-    notes = [*findings.notes, *caveats([report.run for report in reports]), *failed]
+    notes = [*findings.notes, *failed]
     return ExperimentResult(_frame(findings.sheets), list(map(Result, reports)), notes)
 
 

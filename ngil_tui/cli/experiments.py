@@ -1,7 +1,7 @@
 """The `reproduce` and `study` commands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -177,11 +177,9 @@ def _print_findings(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    from ngil_tui.analysis.marks import caveats
     from ngil_tui.render.findings import caption, findings_report
 
     findings, request, out = planned.findings(store, reports), planned.request, console()
-    findings = replace(findings, notes=[*findings.notes, *caveats([r.run for r in reports])])
     heading = caption(name, request)
     if findings.curves:
         from ngil_tui.export.study_figure import figure_bytes

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from engine.config.run import RunConfig
@@ -10,6 +11,7 @@ from engine.data.sources import SOURCES, prepared_folder
 from engine.evaluation.seeds import SeedGroup
 from engine.studies.experiment import Experiment, Request, Result
 from engine.studies.findings import Findings
+from ngil_tui.analysis.marks import caveats
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.common.text import counted
 from ngil_tui.jobs import control
@@ -59,7 +61,8 @@ class ExperimentRuns:
             )
             for condition, configs in self.conditions
         }
-        return self.experiment.analyse(self.request, outcomes)
+        found = self.experiment.analyse(self.request, outcomes)
+        return replace(found, notes=[*found.notes, *caveats([report.run for report in reports])])
 
 
 class PartialFindings:

@@ -7,20 +7,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from engine.data.graph import UNLABELLED, Dataset, Features, Graph, Ids, stacked
+from engine.data.graph import UNLABELLED, Dataset, Graph, Ids, stacked
 from engine.data.times import as_seconds, from_seconds
-
-
-def without_edges(features: Features) -> Graph:
-    """Return a graph with a node for each row of `features`."""
-    return Graph(sp.csr_array((features.shape[0],) * 2, dtype=np.float32), features)
 
 
 def take(dataset: Dataset, nodes: Ids) -> Dataset:
     """Return `nodes` in that order. Those of a graph without ids get their row numbers as ids."""
     return replace(
         dataset,
-        graph=without_edges(dataset.graph.features[nodes]),
+        graph=Graph.edgeless(dataset.graph.features[nodes]),
         labels=dataset.labels[nodes],
         node_ids=dataset.ids_of(nodes),
         time=None if dataset.time is None else dataset.time[nodes],
@@ -41,7 +36,7 @@ def blank(like: Dataset, ids: list[str]) -> Dataset:
     features = sp.csr_array((count, like.graph.feature_count), dtype=np.float32)
     return replace(
         like,
-        graph=without_edges(features),
+        graph=Graph.edgeless(features),
         labels=np.full(count, UNLABELLED),
         node_ids=ids,
         time=None if like.time is None else np.full(count, np.nan),
@@ -72,7 +67,7 @@ def join(parts: Sequence[Dataset]) -> Dataset:
         joined["cells"] = pa.concat_tables(_each(parts, "cells"))
     return replace(
         first,
-        graph=without_edges(stacked([part.graph.features for part in parts])),
+        graph=Graph.edgeless(stacked([part.graph.features for part in parts])),
         labels=np.concatenate([numbered(part, names) for part in parts]),
         class_names=names,
         node_ids=[id_ for ids in _each(parts, "node_ids") for id_ in ids],

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from engine.data.graph import Csr, Features, Graph, Ids
+from engine.data.graph import Csr, Features, Graph, Ids, canonical
 from engine.scenario.task import Labelled
 
 Stored = dict[str, Any]
@@ -41,8 +41,7 @@ def whole(labelled: Labelled) -> Stored:
 
 def edgeless(features: Features, labels: Ids) -> Labelled:
     """Return nodes without edges, with a row of `features` for each of `labels`."""
-    no_edges = np.zeros(0, np.int64)
-    return Labelled(Graph.from_edges(no_edges, no_edges, features), np.arange(len(labels)), labels)
+    return Labelled(Graph.edgeless(canonical(features)), np.arange(len(labels)), labels)
 
 
 def is_copy(stored: Stored) -> bool:

@@ -171,9 +171,10 @@ def test_a_written_table_has_the_published_figures(suffix):
 
 
 def test_the_command_and_the_api_write_the_same_table(ngil, inline_queue, small_npz, tmp_path):
-    flags = "-d", small_npz, "-m", "bare", "--seed", 0, "--epochs", 2
+    flags = "-d", small_npz, "-m", "bare,joint", "--seed", 0, "--epochs", 2
     said = ngil("reproduce", "regnn-table1", *flags, "-o", tmp_path / "a.md").err
     assert "--metric accuracy" in said
-    options = {"dataset": small_npz, "method": "bare", "seed": 0, "epochs": 2}
+    options = {"dataset": small_npz, "method": ["bare", "joint"], "seed": 0, "epochs": 2}
     api.reproduce("regnn-table1", output=tmp_path / "b.md", **options)
     assert (tmp_path / "a.md").read_text() == (tmp_path / "b.md").read_text()
+    assert "upper bound" in (tmp_path / "b.md").read_text()

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from engine.data.columns import Columns, MismatchError
 from engine.data.feature_checks import Caution
-from engine.data.graph import UNLABELLED, Dataset, Features, Ids, canonical, stacked
+from engine.data.graph import UNLABELLED, Dataset, Features, Graph, Ids, canonical, stacked
 from engine.data.importing.feature_files import MatrixRows, read_sources
 from engine.data.importing.features import selected
 from engine.data.importing.labels import read_labels
@@ -28,7 +28,6 @@ from engine.data.importing.table import Mask, Texts, is_position, name_key, prev
 from engine.data.importing.times import joined_times
 from engine.data.importing.updates.layout import Layout
 from engine.data.preparation.steps import Preparation
-from engine.data.versions.rows import without_edges
 from engine.errors import DataError, UsageError
 
 
@@ -115,7 +114,7 @@ class RowReader:
             # A file of labels must not need the encoder.
             is_same = given is as_it_was and old.cells.equals(cells) and not self.is_new.any()
             given = old.graph.features if is_same else preparation.apply(given, cells)
-        return {"graph": without_edges(canonical(given)), "cells": cells}
+        return {"graph": Graph.edgeless(canonical(given)), "cells": cells}
 
     def _leading(
         self,
