@@ -68,8 +68,8 @@ def read_labels(
     return labels, names
 
 
-def alike_labels(names: Sequence[str]) -> list[str]:
-    """Return a note on the classes whose names may be spellings of one name."""
+def alike_labels(names: Sequence[str], what: str = "Labels", kept_as: str = "classes") -> list[str]:
+    """Return a note on the `names` that may be spellings of one name."""
     keys = [
         " ".join(unicodedata.normalize("NFKC", n).casefold().split()).rstrip(".。") for n in names
     ]
@@ -77,7 +77,7 @@ def alike_labels(names: Sequence[str]) -> list[str]:
     alike = [name for name, key in zip(names, keys, strict=True) if counts[key] > 1]
     in_case = len({name.casefold() for name in alike}) == sum(n > 1 for n in counts.values())
     how = "case" if in_case else "case, spacing, a full stop or the width of letters"
-    note = f"Labels that differ only in {how} are separate classes: {preview(alike)}."
+    note = f"{what} that differ only in {how} are separate {kept_as}: {preview(alike)}."
     return [note] if alike else []
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.data.importing import plain_columns as plain
+from engine.data.importing.labels import alike_labels
 from engine.data.importing.meanings import NodeRows
 from engine.data.importing.numbers import parse_numbers, read_amounts, without_units
 from engine.data.importing.request import Request
@@ -80,6 +81,7 @@ class Cells:
                 )
             elif kind == "category":
                 step = fitting.fit_category(name, self.columns[name])
+                notes += alike_labels(step.values, f"Values of {name!r}", "categories")
             elif kind == "text":
                 step = fitting.fit_text(name, self.columns[name], request.use("encoder"))
             else:

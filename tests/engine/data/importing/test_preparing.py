@@ -122,6 +122,14 @@ def test_rows_that_were_imported_apart_get_the_first_tables_preparation(shop):
     assert fitted.graph.features.toarray().tolist() == dense(whole)[:4]
 
 
+@pytest.mark.parametrize(("typed", "count"), [("ACME ", 2), ("Acme.", 3), ("\uff21cme", 3)])
+def test_spellings_of_one_category_are_merged_or_named(shop, typed, count):
+    imported = shop(NODES.assign(brand=[typed, *["Acme", "Borg"] * 59, "Borg"]), prepare=True)
+    assert len(steps_of(imported)["brand"]["values"]) == count
+    named = [note for note in imported.notes if note.startswith("Values of 'brand' that differ")]
+    assert [repr(typed.lower()) in note for note in named] == [True] * (count - 2)
+
+
 def test_new_words_and_categories_get_features_that_can_be_named(shop):
     batch = shop(NODES[:2].assign(title="Zither 東京", brand=["Novel", "NOVEL"]), prepare=True)
     fitted = Columns.of(shop(prepare=True).dataset).fit(batch.dataset, "next", [])
