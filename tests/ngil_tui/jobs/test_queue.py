@@ -148,5 +148,5 @@ def test_memory_is_blamed_only_if_the_kernel_killed_for_it(monkeypatch, kills_si
 
 
 @pytest.mark.slow
-def test_kills_at_random_moments_lose_nothing(home):
+def test_kills_at_random_moments_lose_nothing(home, own_data):
     assert Trial(home, seed=0).run(kills=3)["runs"] >= 3
