@@ -38,6 +38,7 @@ _FURTHER_CASES: list[dict[str, Any]] = [
     {"graph": "evolving", "split": "public"},
     {"graph": "evolving", "shots": 2},
     {"graph": "strict", "shots": 2},
+    {"graph": "evolving", "label_noise": 0.3, "imbalance": 4, "edge_noise": 0.3},
     {"graph": "evolving", "stream_batch": 6},
     {"graph": "strict", "stream_batch": 6},
     {"graph": "evolving", "memory_budget": 1000},

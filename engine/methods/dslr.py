@@ -75,7 +75,7 @@ class Dslr(Replay):
     def select(self, task: Task, count: int, context: Context) -> Ids:
         train, scores = task.train, np.full(len(task.train), -np.inf)
         vectors, rng = self.represent(task.graph, train.nodes), context.rng("select")
-        for members in (np.flatnonzero(train.labels == label) for label in task.classes):
+        for members in (np.flatnonzero(train.labels == label) for label in np.unique(train.labels)):
             order = coverage_order(vectors[members], self.options.radius, count, rng)
             scores[members[order]] = -np.arange(len(order))
         return best_by_class(scores, train.labels, count, proportional=True)

@@ -11,7 +11,13 @@ from engine.scenario.checks import tasks_text
 from engine.scenario.cuts import CUTS
 from engine.scenario.plan import DROPPED, Mask, Plan, Role
 from engine.scenario.protocol import PUBLIC, Protocol
-from engine.scenario.splits import Roles, like_first_copy, public_split, with_few_labels
+from engine.scenario.splits import (
+    Roles,
+    like_first_copy,
+    public_split,
+    with_few_labels,
+    with_long_tail,
+)
 from engine.seeding import random_stream
 
 _SCORED_POINTS = 10
@@ -59,7 +65,7 @@ def may_be_learnt(dataset: Dataset, withheld: Mask, protocol: Protocol, seed: in
 
     `withheld` marks those that its parent had with a label, but neither trained on nor scored.
     """
-    allowed = ~withheld if protocol.shots else np.ones_like(withheld)
+    allowed = ~withheld if protocol.shots or protocol.imbalance > 1 else np.ones_like(withheld)
     if protocol.split == PUBLIC:
         allowed &= public_split(dataset, seed) != Role.UNSCORED
     if protocol.hide_test_labels:
@@ -95,14 +101,27 @@ def _completed(
         plan = with_few_labels(dataset, plan, protocol.shots, first_few_shot, seed)
     if protocol.stream_batch:
         times = CUTS[protocol.setting].times(dataset)
-        return _as_stream(dataset, plan, times, protocol.stream_batch, seed)
+        plan = _as_stream(dataset, plan, times, protocol.stream_batch, seed)
+    elif protocol.split == PUBLIC:
+        _require_training_nodes(plan)
+    if protocol.imbalance > 1:
+        plan = with_long_tail(dataset, plan, protocol.imbalance, seed)
+    single = [task for task, classes in enumerate(plan.classes) if len(classes) == 1]
+    if protocol.label_noise and single and not protocol.stream_batch:
+        why = "label_noise puts another class of the same task in a label's place"
+        if len(single) == len(plan.classes):
+            raise UsageError(f"{why}, and no task has two classes. Make larger tasks.")
+        plan.notes.append(f"{why}, so it leaves {tasks_text(single)} alone.")
+    return plan
+
+
+def _require_training_nodes(plan: Plan) -> None:
     trained = np.unique(plan.task_of[plan.role_of == Role.TRAIN]).tolist()
-    if protocol.split == PUBLIC and (untrained := set(range(len(plan.classes))) - set(trained)):
+    if untrained := set(range(len(plan.classes))) - set(trained):
         raise UsageError(
             f"The graph's own split has no training node in {tasks_text(untrained)}. Make fewer "
             "and larger tasks, or use a random split, as in split=[60,20,20]."
         )
-    return plan
 
 
 def _notes_on_public_split(dataset: Dataset, plan: Plan, seed: int) -> list[str]:

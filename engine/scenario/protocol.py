@@ -166,6 +166,26 @@ class Protocol(Options):
     shots: PositiveInt | None = Field(
         None, description="Training labels for each class in each task after the first."
     )
+    imbalance: float = Field(
+        1.0,
+        ge=1,
+        description="Withhold training and validation labels until the largest class has this "
+        "many times as many as the smallest, in a long tail.",
+    )
+    label_noise: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="The share, from 0 to 1, of the labels given to a method that name another "
+        "class of their task.",
+    )
+    edge_noise: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="The share, from 0 to 1, of the edges that lead to a random node, in training "
+        "and in scoring.",
+    )
     stream_batch: PositiveInt | None = Field(
         None,
         description="Learn online: nodes arrive this many at a time, with no task boundaries.",

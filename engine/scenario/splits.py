@@ -1,6 +1,6 @@
 """Splitting nodes into training, validation and test nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from engine.data.copies import copy_groups
 from engine.data.graph import Dataset, Ids
 from engine.errors import UsageError
-from engine.scenario.plan import Mask, Plan, Role
+from engine.scenario.plan import DROPPED, Mask, Plan, Role
 from engine.scenario.protocol import Protocol
-from engine.seeding import random_stream
+from engine.seeding import derive_seed, random_stream
 
 Roles = NDArray[np.int8]
 _ROLE_OF_MASK = {0: Role.UNSCORED, 1: Role.TRAIN, 2: Role.VALIDATION, 4: Role.TEST}
@@ -100,18 +100,53 @@ def with_few_labels(dataset: Dataset, plan: Plan, shots: int, first: int, seed: 
     The other training and validation nodes stay in the graph, unlabelled. The nodes that are kept
     with fewer shots are among those that are kept with more.
     """
-    roles, scarce = plan.role_of.copy(), []
+    roles, scarce = plan.role_of.copy(), set()
+    for label, role, nodes in _drawn(dataset, plan, first, seed, "shots"):
+        roles[nodes[shots:]] = Role.UNSCORED
+        if role == Role.TRAIN and len(nodes) < shots:
+            scarce.add(label)
+    note = f"Classes with fewer than {shots} training nodes in a task: {len(scarce):,}."
+    return replace(plan, role_of=roles, notes=[*plan.notes, note] if scarce else [*plan.notes])
+
+
+def with_long_tail(dataset: Dataset, plan: Plan, ratio: float, seed: int) -> Plan:
+    """Withhold labels, so that the i-th largest of C classes has at most n · ratio^(−i / (C − 1)).
+
+    n counts the largest class's training nodes, and i starts at 0. A class loses the same share of
+    its training and validation nodes in each task, but never its last one there.
+    """
+    trained = np.flatnonzero((plan.role_of == Role.TRAIN) & (plan.task_of != DROPPED))
+    classes, sizes = np.unique(dataset.labels[trained], return_counts=True)
+    ties = [derive_seed(seed, "imbalance", dataset.class_names[label]) for label in classes]
+    by_size = np.lexsort([ties, -sizes])
+    most = sizes.max(initial=0) * ratio ** -np.linspace(0, 1, len(classes))
+    share = dict(zip(classes[by_size].tolist(), most / sizes[by_size], strict=True))
+
+    roles = plan.role_of.copy()
+    for label, _, nodes in _drawn(dataset, plan.before_stream or plan, 0, seed, "imbalance"):
+        roles[nodes[max(1, round(share.get(label, 1) * len(nodes))) :]] = Role.UNSCORED
+    if plan.arrival is not None:
+        # A class enters an online run with its first training node, as it does with all labels.
+        trained = trained[np.argsort(plan.arrival[trained])]
+        roles[trained[np.unique(dataset.labels[trained], return_index=True)[1]]] = Role.TRAIN
+    left = np.unique(dataset.labels[trained[roles[trained] == Role.TRAIN]], return_counts=True)[1]
+    note = (
+        f"The imbalance leaves {left.sum():,} of {len(trained):,} training labels, from "
+        f"{min(left, default=0):,} to {max(left, default=0):,} in a class."
+    )
+    return replace(plan, role_of=roles, notes=[*plan.notes, note])
+
+
+def _drawn(
+    dataset: Dataset, plan: Plan, first: int, seed: int, purpose: str
+) -> Iterator[tuple[int, Role, Ids]]:
+    """Yield each class's training and its validation nodes, shuffled, in each task from `first`."""
     for task in range(first, len(plan.classes)):
         nodes = np.flatnonzero(plan.task_of == task)
         for label, role in product(plan.classes[task], (Role.TRAIN, Role.VALIDATION)):
-            name = dataset.class_names[label]
-            own = nodes[(dataset.labels[nodes] == label) & (roles[nodes] == role)]
-            drawn = random_stream(seed, "shots", name, role.name).permutation(own)
-            roles[drawn[shots:]] = Role.UNSCORED
-            if role == Role.TRAIN and len(own) < shots:
-                scarce.append(name)
-    note = f"Classes with fewer than {shots} training nodes in a task: {len(set(scarce)):,}."
-    return replace(plan, role_of=roles, notes=[*plan.notes, note] if scarce else [*plan.notes])
+            own = nodes[(dataset.labels[nodes] == label) & (plan.role_of[nodes] == role)]
+            rng = random_stream(seed, purpose, dataset.class_names[label], role.name)
+            yield label, role, rng.permutation(own)
 
 
 def split_by_class(

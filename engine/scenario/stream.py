@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Csr, Dataset, Graph, Ids
+from engine.scenario.noise import node_draws, with_random_edges, with_wrong_labels
 from engine.scenario.plan import Plan, Role, arrival_order, first_tasks
 from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, MemoryBudget, Task
@@ -28,9 +29,10 @@ class Stream:
     Nodes are numbered by arrival, so each evolving graph is a prefix of the next. Within a task
     they keep the data set's order, or that of an online run, so an id says nothing about a label.
     `dataset_nodes` and `dataset_classes` map the stream's numbers to the data set's.
+    `labels` are the true ones, for scoring. `seed` decides the protocol's noise.
     """
 
-    def __init__(self, dataset: Dataset, protocol: Protocol, plan: Plan) -> None:
+    def __init__(self, dataset: Dataset, protocol: Protocol, plan: Plan, seed: int) -> None:
         self.protocol = protocol
         order = arrival_order(plan.task_of, plan.arrival)
         self.dataset_nodes, self.node_ids = order, dataset.node_ids
@@ -42,6 +44,9 @@ class Stream:
             codes = structural.node_codes(dataset.graph.size)[order]
             self._whole = Graph(self._whole.adjacency, codes)
         self._edge_task = _task_of_edges(dataset, plan, order)
+        if protocol.edge_noise:
+            self._move_edges(seed)
+        self._label_draws = node_draws(seed, "label noise", order, 2)
 
         first_task = first_tasks(plan.classes)
         self.dataset_classes = list(first_task)
@@ -54,6 +59,28 @@ class Stream:
         self._prefixes: dict[int, Graph] = {}
         limit = protocol.memory_budget
         self._budget = None if limit is None else MemoryBudget(limit, len(first_task))
+
+    def _move_edges(self, seed: int) -> None:
+        protocol, task_of = self.protocol, self.task_of
+        present = np.searchsorted(task_of, task_of, "right")
+        if protocol.stream_batch:
+            present = np.arange(len(task_of)) + 1
+        # A strict graph must not gain an edge from one that it hides.
+        kind = (self.role_of == Role.TRAIN) & (protocol.graph == "strict")
+        draws = node_draws(seed, "edge noise", self.dataset_nodes, 6)
+        self._whole, self._edge_task = with_random_edges(
+            self._whole, self._edge_task, present, kind, protocol.edge_noise, draws
+        )
+
+    def _given_labels(self, nodes: Ids, classes: Ids | None = None) -> Ids:
+        """Return the labels that a method gets. A wrong one is among `classes`, or its task's."""
+        labels, tasks = self.labels[nodes], self.task_of[nodes]
+        if share := self.protocol.label_noise:
+            for task in np.unique(tasks):
+                own, rivals = tasks == task, self._classes[task] if classes is None else classes
+                draws = self._label_draws[nodes[own]]
+                labels[own] = with_wrong_labels(labels[own], np.sort(rivals), share, draws)
+        return labels
 
     def __len__(self) -> int:
         return len(self._classes)
@@ -132,7 +159,7 @@ class Stream:
 
         if self.protocol.graph == "strict":
             parts = [
-                Labelled(self.within_tasks(nodes), np.arange(len(nodes)), self.labels[nodes])
+                Labelled(self.within_tasks(nodes), np.arange(len(nodes)), self._given_labels(nodes))
                 for nodes in (train, validation)
             ]
         else:
@@ -140,7 +167,8 @@ class Stream:
             graph = self.graph_so_far(index) if keeps_old_nodes else self.within_tasks(members)
             offset = 0 if keeps_old_nodes else members[0]
             parts = [
-                Labelled(graph, nodes - offset, self.labels[nodes]) for nodes in (train, validation)
+                Labelled(graph, nodes - offset, self._given_labels(nodes))
+                for nodes in (train, validation)
             ]
 
         return Task(
@@ -180,7 +208,8 @@ class Stream:
         )
         if protocol.graph == "strict":
             graph = graph.subgraph(np.arange(len(train)))
-        labelled = Labelled(self._with_features(graph), np.arange(len(train)), self.labels[train])
+        labels = self._given_labels(train, np.arange(step.seen))
+        labelled = Labelled(self._with_features(graph), np.arange(len(train)), labels)
         return Task(
             index=math.ceil(start / (protocol.stream_batch or 1)),
             train=labelled,

@@ -112,7 +112,8 @@ class BuiltIn(ExperimentFile):
     def stream(self, config: RunConfig) -> Stream:
         """Return the tasks that a run with `config` trains on."""
         dataset, protocol = self.datasets.load(config), config.protocol
-        return Stream(dataset, protocol, plan_tasks(dataset, protocol, config.run.seed))
+        plan = plan_tasks(dataset, protocol, config.run.seed)
+        return Stream(dataset, protocol, plan, config.run.seed)
 
 
 def _with_value(rows: list[Row], key: str, values: list[Any]) -> list[Row]:

@@ -96,7 +96,10 @@ class StoredModel:
             nodes = self._by_split(source, split) if ids is None else _by_id(dataset, name, ids)
             found = self._in_whole_graph(source, nodes, notes)
             scored_in = self.config.protocol.view
-            if scored_in != "full" and (found.roles[found.tasks != NO_TASK] == Role.TEST).any():
+            has_test = (found.roles[found.tasks != NO_TASK] == Role.TEST).any()
+            if self.config.protocol.edge_noise and has_test:
+                notes.append("The edges are shown without noise. --split test repeats the run's.")
+            elif scored_in != "full" and has_test:
                 notes.append(
                     f"Nodes are shown in the whole graph. The run was scored in the {scored_in} "
                     "view, which --split test repeats."
@@ -146,7 +149,7 @@ class StoredModel:
         # A model that is its parent's was scored before any test node was missing.
         inherited = lineage.parent_tasks if lineage and self.tasks > lineage.parent_tasks else 0
         plan = merged.plan_as_scored(self.metadata, inherited, [])
-        return merged, Stream(merged.dataset, self.config.protocol, plan)
+        return merged, Stream(merged.dataset, self.config.protocol, plan, self.config.run.seed)
 
     @property
     def reach(self) -> int | None:

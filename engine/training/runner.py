@@ -86,7 +86,7 @@ class Runner:
         for warning in recipe_notes(config.run) + kind.option_warnings(options, config.protocol):
             emit(Logged(warning))
 
-        stream = Stream(setup.dataset, config.protocol, setup.plan)
+        stream = Stream(setup.dataset, config.protocol, setup.plan, seed)
         with thread_limit(self.threads), seeded(derive_seed(seed, "model"), self.device):
             method = kind(options, stream.feature_count, self.device)
             learner = self.learner(method, setup, resume)

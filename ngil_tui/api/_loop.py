@@ -175,7 +175,8 @@ def stream(
         recorder = Recorder(store, InScript(store, owner, datasets).begin(planned).id, owner)
         with _ending(recorder):
             setup.announce(recorder.record, flat)
-            yield Tasks(Stream(dataset, protocol, plan), dataset, chosen.seed, predict, recorder)
+            stream = Stream(dataset, protocol, plan, chosen.seed)
+            yield Tasks(stream, dataset, chosen.seed, predict, recorder)
 
 
 def _recordable(settings: Mapping[str, Any], taken: set[str]) -> dict[str, Any]:

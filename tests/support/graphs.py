@@ -64,7 +64,7 @@ def write_npz(path, dataset):
 
 def stream_of(dataset, seed=0, **axes):
     protocol = resolve({"method": "bare", **axes}).protocol
-    return Stream(dataset, protocol, plan_tasks(dataset, protocol, seed))
+    return Stream(dataset, protocol, plan_tasks(dataset, protocol, seed), seed)
 
 
 class Outcome:

@@ -28,7 +28,7 @@ def test_the_contract_holds(method):
     assert bool(online) == (method not in ONLINE_METHODS)
     assert all("memory_budget" in case for case in refused - online)
     assert (refused == online) or method in TOO_LARGE
-    cases = (8 if method == "ssrm" else 23) - len(refused)
+    cases = (9 if method == "ssrm" else 24) - len(refused)
     assert [passed[check] for check in ("resume", "leak", "learn")] == [cases] * 3
     assert passed["repeat"] == passed["seed"] == 2
     assert passed["budget"] >= 2 * ("budget" in own)

@@ -43,7 +43,7 @@ def test_an_edge_arrives_at_its_own_time_but_not_before_its_ends(graph, expected
         whole, np.array([0, 1, 0, 1]), [*"ab"], np.array([1, 1, 1, 2]), edge_time=edge_time
     )
     protocol = Protocol(setting="time", periods=[2], graph=graph, view="local")
-    stream = Stream(dataset, protocol, plan_tasks(dataset, protocol, 0))
+    stream = Stream(dataset, protocol, plan_tasks(dataset, protocol, 0), 0)
     assert [edges_of(stream.task(task).graph) for task in (0, 1)] == expected
     assert len(edges_of(stream.induced(np.arange(3), task=0))) == (2 if graph == "constant" else 1)
 

@@ -30,7 +30,7 @@ INSIDE_A, INSIDE_B = [(0, 1), (1, 2), (2, 3), (6, 7)], [(4, 5), (8, 9), (9, 10)]
 def stream(**axes):
     protocol = resolve({"method": "bare", **axes}).protocol
     plan = Plan([[0, 1], [2, 3]], [], LABELS // 2, ROLES)
-    return Stream(Dataset(graph_of(PATH, 12), LABELS, list("wxyz")), protocol, plan)
+    return Stream(Dataset(graph_of(PATH, 12), LABELS, list("wxyz")), protocol, plan, 0)
 
 
 def names(graph):

@@ -10,10 +10,13 @@ from engine.data.imported import remove_imported, save_imported
 from engine.data.pyg import to_data
 from engine.errors import UsageError
 from engine.methods.base import size_in_bytes
+from engine.methods.joint import Joint
 from ngil_tui import api
 from tests.support.batches import last_row, named, part
+from tests.support.graphs import edges_of
 
 GRAPH = named(synthetic_graph(40))
+NOISE = ("-s", "label_noise=0.3", "-s", "imbalance=4", "-s", "edge_noise=0.5")
 
 
 @pytest.mark.parametrize(
@@ -23,6 +26,8 @@ GRAPH = named(synthetic_graph(40))
         ("--protocol", "few-shot"),
         ("--protocol", "domain"),
         ("--protocol", "online"),
+        NOISE,
+        ("--protocol", "online", *NOISE),
         (
             "--protocol",
             "online",
@@ -43,6 +48,19 @@ def test_a_run_predicts_its_last_row_and_its_config_repeats_it(ngil, learn, tmp_
     (tmp_path / "run.toml").write_text(ngil("show", 1, "--config").out)
     again = ngil("run", "--config", tmp_path / "run.toml", "--json").json
     assert (again["fingerprint"], again["views"]) == (run["fingerprint"], run["views"])
+
+
+def test_a_child_keeps_its_parents_noise_and_withheld_labels(ngil, learn, teach, monkeypatch):
+    given, learn_task = [], Joint.learn
+    monkeypatch.setattr(Joint, "learn", lambda m, t, c: (given.append(t), learn_task(m, t, c)))
+    learn(part(GRAPH, [0, 1, 2, 3]), "joint", *NOISE)
+    child = teach(1, part(GRAPH, range(6))).json
+    assert child["tasks"][2]["classes"] == ["class 4", "class 5"]
+    before, after = given[-2:]
+    assert np.array_equal(after.train.labels[: len(before.train)], before.train.labels)
+    assert edges_of(after.previous_graph) == edges_of(before.graph)
+    rows = ngil("predict", 2, "--split", "test", "--json").json
+    assert last_row(rows, 3) == child["matrix"][-1]
 
 
 def test_a_few_shot_child_gets_few_shots_of_its_new_classes_alone(learn, teach):

@@ -144,7 +144,7 @@ def test_each_class_of_a_task_is_split_by_the_shares(scenario):
 def test_a_task_shows_its_own_training_labels_and_no_later_node(scenario):
     dataset, protocol, seed = scenario
     plan = plan_tasks(dataset, protocol, seed)
-    stream = Stream(dataset, protocol, plan)
+    stream = Stream(dataset, protocol, plan, 0)
     for index in range(len(stream)):
         task, own = stream.task(index), plan.task_of == index
         # Each node's one feature is its number in the data set.
