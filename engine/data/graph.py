@@ -261,6 +261,13 @@ class Dataset:
     """With a preparation, an Arrow table of each node's cells as text."""
     version: int | None = None
     """Which version of an imported graph this is."""
+    reviewed: NDArray[np.bool_] | None = None
+    """`is_reviewed` as it is stored. None stands for no node."""
+
+    @property
+    def is_reviewed(self) -> NDArray[np.bool_]:
+        """Whether a person gave or confirmed each node's label in a review of a model's guesses."""
+        return np.zeros(len(self.labels), bool) if self.reviewed is None else self.reviewed
 
     def ids_of(self, nodes: Ids) -> list[str]:
         """Return the user's ids of `nodes`, or their row numbers as text if the graph has none."""

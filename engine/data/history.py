@@ -227,6 +227,7 @@ def take_rows(dataset: Dataset, nodes: Ids) -> Dataset:
         masks=None if dataset.masks is None else dataset.masks[:, nodes],
         cells=None if dataset.cells is None else dataset.cells.take(nodes),
         edge_time=None,
+        reviewed=None if dataset.reviewed is None else dataset.reviewed[nodes],
     )
 
 
@@ -247,6 +248,7 @@ def blank_rows(like: Dataset, ids: list[str]) -> Dataset:
         domain=None if like.domain is None else np.full(count, ""),
         masks=None if like.masks is None else np.zeros((len(like.masks), count), np.uint8),
         cells=cells,
+        reviewed=None,
     )
 
 
@@ -265,6 +267,8 @@ def join_rows(parts: Sequence[Dataset]) -> Dataset:
         joined["domain"] = np.concatenate(_each(parts, "domain"))
     if first.masks is not None:
         joined["masks"] = np.hstack(_each(parts, "masks"))
+    if any(part.reviewed is not None for part in parts):
+        joined["reviewed"] = np.concatenate(_each(parts, "is_reviewed"))
     if first.cells is not None:
         import pyarrow as pa
 

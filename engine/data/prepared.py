@@ -22,7 +22,7 @@ FORMAT = 1
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 """The exceptions that reading a damaged folder can raise."""
 _NAME_LISTS = ("node_ids", "feature_names")
-_OPTIONAL_ARRAYS = ("time", "masks", "domain", "edge_time")
+_OPTIONAL_ARRAYS = ("time", "masks", "domain", "edge_time", "reviewed")
 Entry = dict[str, Any]
 """One version in a graph's log. docs/versions.md lists its keys."""
 Log = Sequence[Entry]

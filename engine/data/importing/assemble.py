@@ -125,6 +125,7 @@ def _read(request: Request) -> ImportResult:
         node_ids=edges.ids.to_pylist(),
         feature_names=block.names or None,
         listed_features=block.listed,
+        reviewed=labels != UNLABELLED if nodes.table.is_reviewed else None,
         **meanings,
         **prepared,
     )

@@ -62,7 +62,7 @@ def reviewed(
     kept = [c for c, name in enumerate(names) if c == label or not _OF_PREDICTIONS.fullmatch(name)]
     kept_names, kept_columns = [names[c] for c in kept], [columns[c] for c in kept]
     typed = frozenset(place for place, column in enumerate(kept) if column in table.typed)
-    return replace(table, names=kept_names, columns=kept_columns, typed=typed)
+    return replace(table, names=kept_names, columns=kept_columns, typed=typed, is_reviewed=True)
 
 
 def _holds_predictions(names: list[str]) -> bool:

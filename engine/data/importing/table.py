@@ -39,6 +39,8 @@ class Table:
     """If several files were joined: what is added to each file's locations, and its path."""
     not_features: dict[int, str] = field(default_factory=dict)
     """The columns that are features only if `--columns` names them, each with the reason."""
+    is_reviewed: bool = False
+    """Whether its labels are those that a person gave in a review of a model's guesses."""
 
     def __len__(self) -> int:
         return len(self.locations)

@@ -22,9 +22,10 @@ from engine.data.imported import (
     require_imported,
     restore_version,
 )
-from engine.data.importing.cells import Mask, Texts, as_mask, positions
+from engine.data.importing.cells import Mask, Texts, as_mask, is_empty, positions
 from engine.data.importing.edges import Edges, nearest_graph
 from engine.data.importing.meanings import joined_times
+from engine.data.importing.nodes import NodeTable
 from engine.data.importing.request import REMOVALS, Request
 from engine.data.importing.schema import Schema, usual_in
 from engine.data.importing.table import preview, quoted
@@ -209,12 +210,14 @@ def _read_update(
             [reader.read(tables.matrix), take_rows(before, np.arange(count, len(order)))]
         )
     now = _without_labels(now, before, np.isin(order, of_cleared))
+    is_review = any(table.is_reviewed for table in tables.nodes)
+    now = _with_reviews(now, before, nodes if is_review else None)
     differs = _differences(before, now, ~is_new[order])
     is_listed_again = ~is_new[order] & (np.arange(len(order)) < len(listed))
     reused = notes_on_reuse(before, now, is_listed_again, differs["corrected_labels"])
     if reused and not is_kept:
         raise DataError(reused[0])
-    notes += reused
+    notes += [] if is_review else reused
     changed = np.flatnonzero(np.any([is_new[order], *differs.values()], axis=0))
     changed = changed[np.argsort(slot_of[order[changed]])]
     change = replace(
@@ -271,6 +274,15 @@ def _without_labels(now: Dataset, before: Dataset, is_cleared: Mask) -> Dataset:
     return replace(now, labels=np.where(is_cleared, UNLABELLED, now.labels))
 
 
+def _with_reviews(now: Dataset, before: Dataset, review: NodeTable | None) -> Dataset:
+    """Return `now` with the labels in `review` marked. Another change of a label ends its mark."""
+    marks = before.is_reviewed & (now.labels == before.labels)
+    if review is not None and review.label is not None:
+        marks[: len(review.table)] |= ~is_empty(review.table.columns[review.label])
+    marks &= now.labels != UNLABELLED
+    return replace(now, reviewed=marks if marks.any() else None)
+
+
 def _differences(before: Dataset, now: Dataset, is_old: Mask) -> dict[str, Mask]:
     """Return the old nodes that have changed, for each kind of change."""
     is_labelled = now.labels != UNLABELLED
@@ -288,6 +300,7 @@ def _differences(before: Dataset, now: Dataset, is_old: Mask) -> dict[str, Mask]
     found = {
         "late_labels": relabelled & (before.labels == UNLABELLED),
         "corrected_labels": relabelled & (before.labels != UNLABELLED),
+        "confirmed_labels": ~relabelled & now.is_reviewed & ~before.is_reviewed,
         "cleared_labels": ~is_labelled & (before.labels != UNLABELLED),
         "refreshed_features": features,
         "changed_times_domains_or_splits": other,

@@ -83,6 +83,30 @@ def test_the_apis_table_goes_back_alike():
     assert labels() == expected | table.label[IDS[:20]].to_dict() | {IDS[60]: "hats"}
 
 
+def test_a_version_knows_which_labels_came_from_a_review(ngil):
+    def from_reviews(name="shop"):
+        graph = load_dataset(name)
+        return set(graph.ids_of(graph.is_reviewed.nonzero()[0]))
+
+    table, known = written(ngil), labels()
+    table.loc[:3, "checked"] = "x"
+    table.loc[60, ["label", "checked"]] = known[IDS[60]], "x"
+    table.to_csv("f.csv", index=False)
+    changes = ngil(*UPDATE, "f.csv", "--json").json["changes"]
+    assert changes == {"late_labels": 4, "confirmed_labels": 1}
+    assert (from_reviews("shop@1"), from_reviews()) == (set(), {*IDS[:4], IDS[60]})
+
+    own = {"id": [IDS[0], IDS[1], IDS[9]], "category": ["hats", labels()[IDS[1]], "hats"]}
+    pd.DataFrame(own).to_csv("own.csv", index=False)
+    Path("clear.txt").write_text(IDS[2])
+    api.update_graph("shop", nodes="own.csv", clear_labels="clear.txt")
+    assert from_reviews() == {IDS[1], IDS[3], IDS[60]}
+    api.undo_update("shop")
+    api.update_graph("shop", clear_labels="clear.txt")
+    assert api.prune_graph("shop") == [2, 3, 4]
+    assert from_reviews() == {IDS[0], IDS[1], IDS[3], IDS[60]}
+
+
 def test_a_workbook_is_one_and_keeps_text_as_text(ngil):
     ngil("predict", "run1", "--output", "f.xlsx")
     book, expected = openpyxl.load_workbook("f.xlsx"), labels()
@@ -119,6 +143,7 @@ def test_an_import_takes_no_guesses_either(ngil):
     written(ngil).assign(checked=["x"] * 20 + [""] * 180, size=1).to_csv("f.csv", index=False)
     api.import_graph("again", nodes="f.csv", label="label")
     assert sum(label is not None for label in labels("again").values()) == 20
+    assert load_dataset("again").is_reviewed.sum() == 20
     assert load_dataset("again").feature_names == ["size"]
 
 
