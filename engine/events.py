@@ -63,6 +63,10 @@ class TaskFinished:
     after the last task all test nodes under `final`."""
     numbers: dict[str, OwnNumber] = field(default_factory=dict)
     """What the method gave to `Context.record_metric`, by name."""
+    train_seconds: float | None = None
+    inference_seconds: float | None = None
+    """The time to predict all validation and test nodes so far, once, in the full view."""
+    parameter_count: int | None = None
 
 
 Event = Started | Logged | Progressed | TaskFinished

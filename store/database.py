@@ -20,7 +20,7 @@ from store import backups, locks, scratch
 from store.errors import Damaged, StoreError, Unwritable, explained
 from store.layout import Layout, network_type, private_file, private_folder
 
-SCHEMA = "0005"
+SCHEMA = "0006"
 """The newest migration. It is repeated here so that commands need not import Alembic."""
 _JOURNALS = ("wal", "delete")
 _BUSY_SECONDS = 60

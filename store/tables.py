@@ -168,6 +168,10 @@ class TaskResult(SQLModel, table=True):
         default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
     )
     """The numbers that the method recorded during this task, by name."""
+    # These are empty for the runs of 0.2.0 and before.
+    train_seconds: float | None = None
+    inference_seconds: float | None = None
+    parameter_count: int | None = None
 
 
 class TaskPredictions(SQLModel, table=True):

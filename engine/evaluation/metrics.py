@@ -8,7 +8,7 @@ training on task i, in percent. None means that a score or a metric is undefined
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, Literal, NotRequired, Protocol
@@ -87,6 +87,10 @@ class FinishedTask(Protocol):
     seconds: float
     model_bytes: int
     memory_bytes: int
+    peak_memory_bytes: int
+    train_seconds: float | None
+    inference_seconds: float | None
+    parameter_count: int | None
     numbers: dict[str, OwnNumber]
 
 
@@ -241,6 +245,18 @@ def _forward(rows: Sequence[Row]) -> Score:
     return _mean(difference(task["score"], task["commonest"]) for task in tasks)
 
 
+def _train_seconds(tasks: Sequence[FinishedTask]) -> Score:
+    known = [task.train_seconds for task in tasks if task.train_seconds is not None]
+    return sum(known) if len(known) == len(tasks) else None
+
+
+def _peak_memory(tasks: Sequence[FinishedTask]) -> Score:
+    """Return the run's own peak. A task that was not timed apart has that of its whole process."""
+    return None if _train_seconds(tasks) is None else max(t.peak_memory_bytes for t in tasks)
+
+
+_cost = partial(Metric, higher_is_better=False, is_cost=True)
+
 METRICS = [
     FAP := Metric(
         "fap",
@@ -336,27 +352,68 @@ METRICS = [
         "of new ones, just before a task is learnt, as a mean over the tasks.",
         lambda rows: _mean(task["unknown_auroc"] for task in _ahead(rows)),
     ),
-    STATE_BYTES := Metric(
+    STATE_BYTES := _cost(
         "state_bytes",
         "State",
         "stored state",
         "The size of the model and the memory that the method carries to the next task.",
         lambda tasks: tasks[-1].model_bytes + tasks[-1].memory_bytes,
         unit="bytes",
-        higher_is_better=False,
-        is_cost=True,
     ),
-    SECONDS := Metric(
+    SECONDS := _cost(
         "seconds",
         "Time",
         "time",
         "The wall time of all finished tasks, including scoring and checkpoints.",
         lambda tasks: sum(task.seconds for task in tasks),
         unit="seconds",
-        higher_is_better=False,
-        is_cost=True,
+    ),
+    PARAMETER_COUNT := _cost(
+        "parameter_count",
+        "Params",
+        "the final network's parameters",
+        "The number of values in the network's parameters, frozen or not, after the last task.",
+        lambda tasks: tasks[-1].parameter_count,
+        unit="count",
+    ),
+    MEMORY_BYTES := _cost(
+        "memory_bytes",
+        "Memory",
+        "the memory kept beside the network",
+        "The size of what the method keeps beside its network after the last task.",
+        lambda tasks: tasks[-1].memory_bytes,
+        unit="bytes",
+    ),
+    PEAK_MEMORY := _cost(
+        "peak_memory_bytes",
+        "Peak RAM",
+        "the process's peak resident size",
+        "The largest resident size of the process during the run, with its libraries and graph.",
+        _peak_memory,
+        unit="bytes",
+    ),
+    TRAIN_SECONDS := _cost(
+        "train_seconds",
+        "Training",
+        "the wall time of training on all tasks",
+        "The wall time of learning all finished tasks, without scoring and checkpoints.",
+        _train_seconds,
+        unit="seconds",
+    ),
+    INFERENCE_SECONDS := _cost(
+        "inference_seconds",
+        "Inference",
+        "the wall time of one final prediction of the held-out nodes",
+        "The wall time of predicting all validation and test nodes once, in the full view, after "
+        "the last task.",
+        lambda tasks: tasks[-1].inference_seconds,
+        unit="seconds",
     ),
 ]
+MAIN_COSTS = (STATE_BYTES, SECONDS)
+"""The costs that rankings and plots show by default."""
+EFFICIENCY = (PARAMETER_COUNT, MEMORY_BYTES, PEAK_MEMORY, TRAIN_SECONDS, INFERENCE_SECONDS)
+"""The columns of an efficiency table."""
 
 
 def score_metrics() -> list[Metric]:

@@ -1,6 +1,7 @@
 """Score a model on held-out nodes: after a task, for a row of each matrix, and just before it."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
@@ -206,13 +207,17 @@ class Remembering:
     def __init__(self, predict: Predict, graph: Graph | None = None) -> None:
         self._predict, self._graph = predict, graph
         self._first: tuple[Graph, Ids, Floats] | None = None
+        self.seconds: float | None = None
+        """How long the call that it remembers took."""
 
     def __call__(self, graph: Graph, nodes: Ids) -> Floats:
         """Return the logits of `nodes`. The first call's are reused if `nodes` starts with them."""
         if self._graph not in (None, graph):
             return self._predict(graph, nodes)
         if self._first is None:
+            start = time.perf_counter()
             self._first = graph, nodes, self._predict(graph, nodes)
+            self.seconds = time.perf_counter() - start
             return self._first[2]
         first_graph, known, logits = self._first
         if graph is not first_graph or not np.array_equal(nodes[: len(known)], known):

@@ -138,6 +138,7 @@ class MethodLearner(Learner):
             ),
             size_in_bytes(self.method.model.state_dict()),
             kept,
+            sum(each.numel() for each in self.method.model.parameters()),
         )
 
 

@@ -2,8 +2,6 @@
 
 import platform
 import random
-import resource
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -38,6 +36,7 @@ from engine.scenario.plan import Plan
 from engine.scenario.stream import Stream
 from engine.scenario.task import Task
 from engine.training.metadata import ModelMetadata
+from engine.training.peak_memory import PeakMemory
 
 _LIBRARIES = ("ngil", "torch", "torch-geometric", "numpy", "scipy", "cvxpy")
 
@@ -72,6 +71,7 @@ class Saved(NamedTuple):
     checkpoint: bytes = b""
     model_bytes: int = 0
     memory_bytes: int = 0
+    parameter_count: int | None = None
 
 
 class Learner(ABC):
@@ -121,7 +121,7 @@ def each_task(
 
     An online run yields the steps of each task in its place.
     """
-    for index in range(first, len(stream)):
+    for index, peak in _measuring(range(first, len(stream))):
         if cancelled():
             raise Cancelled
         start, context = time.perf_counter(), Context(seed, index, emit, cancelled)
@@ -130,11 +130,10 @@ def each_task(
         # Seed again, so that training does not depend on what scoring drew.
         learner.seed(index)
 
-        if stream.protocol.stream_batch:
-            task = None
-            yield from _each_step(stream, index, context)
-        else:
-            yield (task := stream.task(index, learner.needs_history)), context
+        task = None if stream.protocol.stream_batch else stream.task(index, learner.needs_history)
+        training_began = time.perf_counter()
+        yield from [(task, context)] if task else _each_step(stream, index, context)
+        train_seconds = time.perf_counter() - training_began
 
         # The calibration needs the logits of the full view again.
         predict = partial(learner.logits, stream.seen(index))
@@ -147,12 +146,19 @@ def each_task(
         fit = calibrate_by_degree if index == len(stream) - 1 else calibrate
         calibration = fit(stream, remembering, index) if learner.is_saved else None
         saved = learner.save(index, task, calibration)._asdict()
+        saved |= {"train_seconds": train_seconds, "inference_seconds": remembering.seconds}
         del remembering
         seconds = time.perf_counter() - start
         saved |= {"predictions": predictions, "numbers": context.numbers}
-        emit(
-            TaskFinished(index, scores, context.losses, seconds, peak_memory_bytes=_peak(), **saved)
-        )
+        saved["peak_memory_bytes"] = peak.so_far()
+        emit(TaskFinished(index, scores, context.losses, seconds, **saved))
+
+
+def _measuring(tasks: range) -> Iterator[tuple[int, PeakMemory]]:
+    """Yield each of `tasks` with one measure of the memory that all of them take."""
+    with PeakMemory() as peak:
+        for index in tasks:
+            yield index, peak
 
 
 def _each_step(stream: Stream, index: int, context: Context) -> Iterator[tuple[Task, Context]]:
@@ -199,11 +205,6 @@ def _score_before(
 def versions() -> dict[str, str]:
     """Return the versions of Python and of the libraries that a result depends on."""
     return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
-
-
-def _peak() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
 
 
 @contextmanager

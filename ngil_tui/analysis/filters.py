@@ -11,7 +11,14 @@ from typing import Any
 from sqlmodel import Session, col, or_
 
 from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import OWN_NAME, OWN_PREFIX, Metric, all_metrics, own_metric
+from engine.evaluation.metrics import (
+    MAIN_COSTS,
+    OWN_NAME,
+    OWN_PREFIX,
+    Metric,
+    all_metrics,
+    own_metric,
+)
 from ngil_tui.analysis.groups import has_several_seeds
 from ngil_tui.common.text import short_name, value_text
 from store import preferences, queries, selection
@@ -112,13 +119,13 @@ def is_hidden_by_option(metric: Metric, run: Summary | Run) -> bool:
     """Return whether the metric's name means an option of this run's method instead.
 
     This keeps a plugin's option usable when a later metric has the same name. It does not apply to
-    headline metrics and costs.
+    headline metrics and the main costs.
     """
     return _yields_to_option(metric) and metric.name in run.config
 
 
 def _yields_to_option(metric: Metric) -> bool:
-    return not (metric.list_heading or metric.is_cost)
+    return not (metric.list_heading or metric in MAIN_COSTS)
 
 
 def _key(match: re.Match[str]) -> str:

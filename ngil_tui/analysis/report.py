@@ -33,7 +33,8 @@ _COPIED_TO_JSON = ("leftover", "fingerprint", "axes", "versions", "worker", "tag
 
 def unrecorded(config: dict[str, Any]) -> list[Metric]:
     """Return the metrics that a run cannot have: ngil never sees the model of a user's own loop."""
-    return [registry.STATE_BYTES] if config["method"].startswith(OWN_LOOP) else []
+    of_model = [registry.STATE_BYTES, registry.MEMORY_BYTES]
+    return of_model if config["method"].startswith(OWN_LOOP) else []
 
 
 def metric_values(

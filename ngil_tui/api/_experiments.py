@@ -159,7 +159,7 @@ def _result(
     ]
     return ExperimentResult(
         pd.DataFrame(lines, columns=["table", "row", "column", "mean", "sd", "n", "published"]),
-        list(map(Result, runs.reports())),
+        [Result(report, runs.store) for report in runs.reports()],
         [*findings.notes, *problems],
         [search.as_json() for search in runs.searches],
         files,
@@ -208,4 +208,4 @@ def import_runs(bundle: PathLike, *, trust_code: bool = False, home: Home = None
         imported = importing.import_runs(store, content, trust_code=trust_code)
         for sentence in importing.summary(imported):
             log.info("%s", sentence)
-        return [Result(report_of(store, each.run_id)) for each in imported]
+        return [Result(report_of(store, each.run_id), store) for each in imported]

@@ -109,7 +109,8 @@ class Tasks:
     @property
     def result(self) -> Result:
         """The run's result, with the tasks that have been scored so far."""
-        return Result(report_of(self._recorder.store, self._recorder.run_id))
+        store = self._recorder.store
+        return Result(report_of(store, self._recorder.run_id), store)
 
 
 @dataclass
@@ -196,7 +197,8 @@ def _ending(recorder: Recorder) -> Iterator[None]:
         yield
     except Cancelled:
         recorder.end(Status.CANCELLED)
-        raise RunError(Result(report_of(recorder.store, recorder.run_id)), None) from None
+        result = Result(report_of(recorder.store, recorder.run_id), recorder.store)
+        raise RunError(result, None) from None
     except Exception as error:
         recorder.log(traceback.format_exc().rstrip())
         recorder.end(Status.FAILED, f"{type(error).__name__}: {error}")

@@ -34,9 +34,9 @@ _FIRST_COLUMNS = ("name", "status", "method", "dataset", "protocol", "seed")
 class Result:
     """A run as it stood when it was read. Scores are percentages, in the headline view."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, store: Store) -> None:
         run, metrics = report.run, report.metrics()
-        self._report = report
+        self._report, self._home = report, store.home
         self.id: str = report.label
         self.name: str | None = run.name
         self.status: str = str(run.status)
@@ -68,6 +68,22 @@ class Result:
     def metrics(self) -> dict[str, Score]:
         """Every metric by name, with the validation twins and the method's own numbers."""
         return metric_values(self.config, self._report.results)
+
+    @property
+    def losses(self) -> "pd.DataFrame":
+        """The loss curves: a column for each name, indexed by task and step, which count from 1."""
+        import pandas as pd
+
+        with opened(self._home) as store, store.reading() as session:
+            tasks = queries.losses(session, self._report.run.id)
+        points = [
+            (task, step, name, value)
+            for task, curves in enumerate(tasks, 1)
+            for name, values in curves.items()
+            for step, value in enumerate(values, 1)
+        ]
+        table = pd.DataFrame(points, columns=["task", "step", "loss", "value"])
+        return table.pivot(index=["task", "step"], columns="loss", values="value")
 
     def classes(self, view: str | None = None, split: str = "test") -> "pd.DataFrame | None":
         """Return each class's scores, indexed by its name, or None if they were not recorded."""
@@ -161,7 +177,7 @@ def chosen_reports(
 def load_run(run: RunLike, *, home: Home = None) -> Result:
     """Return the result of a stored run, given as `"run7"`, `7`, a name or `"last"`."""
     with opened(home) as store:
-        return Result(report_of(store, run))
+        return Result(report_of(store, run), store)
 
 
 def load_predictions(run: RunLike, *, home: Home = None) -> "pd.DataFrame | None":

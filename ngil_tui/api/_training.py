@@ -86,7 +86,7 @@ def run_grid(
     datasets = Datasets(log.info)
     planned = plan_runs(configs, datasets, labels_of(name, tags, note))
     with opened(home) as store:
-        return list(map(Result, train_all(store, planned, datasets, int(workers))))
+        return [Result(each, store) for each in train_all(store, planned, datasets, int(workers))]
 
 
 def _values(key: str, values: Any) -> list[Any]:
@@ -150,8 +150,8 @@ def values_of(
 def _train(store: Store, planned: Run, datasets: Datasets) -> Result:
     [report] = train_all(store, [planned], datasets, workers=1)
     if report.run.status != Status.DONE:
-        raise RunError(Result(report), report.run.error)
-    return Result(report)
+        raise RunError(Result(report, store), report.run.error)
+    return Result(report, store)
 
 
 def train_all(
@@ -176,4 +176,4 @@ class _Logger(Watcher):
             for note in [*report.notes, *marks.recipe_notes([report.run])]:
                 log.warning("%s: %s", report.label, note)
         elif self.count > 1:
-            log.warning("%s", RunError(Result(report), report.run.error))
+            log.warning("%s", RunError(Result(report, self.store), report.run.error))

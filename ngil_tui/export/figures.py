@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from engine.errors import UsageError
-from engine.evaluation.metrics import FAF, FAP, Matrix, Metric, cost_metrics, forgetting
+from engine.evaluation.metrics import FAF, FAP, MAIN_COSTS, Matrix, Metric, forgetting
 from ngil_tui.analysis.comparison import Section, printed_notes
 from ngil_tui.analysis.groups import Group
 from ngil_tui.common.text import printable
@@ -274,9 +274,9 @@ def curves(request: Drawing) -> Figure:
 def costs(request: Drawing) -> Figure:
     """Draw the first metric against stored bytes and against time."""
     sections, metric = request.sections, request.metrics[0] if request.metrics else FAP
-    figure, grid, styles = panels(sections, len(cost_metrics()))
+    figure, grid, styles = panels(sections, len(MAIN_COSTS))
     for section, row in zip(sections, grid, strict=True):
-        for cost, axes in zip(cost_metrics(), row, strict=True):
+        for cost, axes in zip(MAIN_COSTS, row, strict=True):
             _cost_panel(axes, section.groups, metric, cost, styles)
     footnote(figure, sections, "Means over {seeds}, with vertical bars of ± 1 sd.")
     return figure

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from engine.evaluation.metrics import FAF, FAP, Metric, cost_metrics, headline_metrics
+from engine.evaluation.metrics import FAF, FAP, MAIN_COSTS, Metric, headline_metrics
 from ngil_tui import __version__
 from ngil_tui.analysis import coverage, marks, wording
 from ngil_tui.analysis.comparison import Comparison, Section
@@ -31,7 +31,7 @@ def write(comparison: Comparison, metrics: Sequence[Metric]) -> str:
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value, lines=True) if type(value) is str else value,
     )
-    columns = list(dict.fromkeys([*headline_metrics(), *scores, *cost_metrics()]))
+    columns = list(dict.fromkeys([*headline_metrics(), *scores, *MAIN_COSTS]))
     return environment.get_template("report.html").render(
         comparison=comparison,
         tested=scores or (FAP, FAF),

@@ -14,7 +14,7 @@ from rich.constrain import Constrain
 from rich.table import Column, Table
 from rich.text import Text
 
-from engine.evaluation.metrics import FAF, FAP, Metric, cost_metrics, summary_metrics
+from engine.evaluation.metrics import FAF, FAP, MAIN_COSTS, Metric, summary_metrics
 from ngil_tui.analysis.comparison import Section, caveats_of
 from ngil_tui.analysis.groups import Group, differing, distinguishing
 from ngil_tui.analysis.ranking import ENOUGH_SEEDS, Ranking
@@ -83,7 +83,7 @@ def _ranking_table(ranking: Ranking, asked: Sequence[Metric], width: int) -> Tab
         ]
     columns |= {metric.heading: scores(metric) for metric in asked}
     names = [plain(group.title) for group in groups]
-    for metric in (FAP, FAF, *cost_metrics(), *summary_metrics(groups[0].config)):
+    for metric in (FAP, FAF, *MAIN_COSTS, *summary_metrics(groups[0].config)):
         wider = {"": names} | columns | {metric.heading: scores(metric)}
         needed = sum(_GAP + max(len(h), *(c.cell_len for c in cells)) for h, cells in wider.items())
         if needed < width:
@@ -162,7 +162,7 @@ def cost_plots(ranking: Ranking, height: int = 8) -> RenderableType:
         x_text = partial(formatted, unit=cost.unit)
         return Scatter(points, f"{cost.label}, log", x_text, height, metric.unit != "number")
 
-    return _abreast(list(map(plot, cost_metrics())))
+    return _abreast(list(map(plot, MAIN_COSTS)))
 
 
 def option_plots(ranking: Ranking) -> list[RenderableType]:

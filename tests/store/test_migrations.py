@@ -37,7 +37,7 @@ def test_the_cached_metrics_equal_the_old_columns(ngil, database):
     results = sql(database, "SELECT * FROM task_result")
     ngil("list")
     assert cached(database) == before and any(fap for fap, *_ in before)
-    assert [row[:-2] for row in sql(database, "SELECT * FROM task_result")] == results
+    assert [row[:7] for row in sql(database, "SELECT * FROM task_result")] == results
 
 
 def test_the_ids_of_lost_runs_stay_taken(database, home):

@@ -84,6 +84,9 @@ class StoredResult(_Strict):
     memory_bytes: Count
     peak_memory_bytes: Count
     numbers: dict[Annotated[str, Field(pattern=f"^{OWN_NAME.pattern}$")], OwnNumber] = {}
+    train_seconds: Seconds | None = None
+    inference_seconds: Seconds | None = None
+    parameter_count: Count | None = None
 
 
 class Key(_Strict):

@@ -168,8 +168,10 @@ def test_other_ids_change_only_the_graphs_digests(ngil, monkeypatch):
         del record["run"]["graphs"][0]["content"]["node_ids"]
         # These differ between any two runs.
         for part in (record["run"], *record["results"]):
-            for key in ("created_at", "started_at", "finished_at", "seconds", "peak_memory_bytes"):
-                part.pop(key, None)
+            for key in [
+                key for key in part if key.endswith(("_at", "seconds", "peak_memory_bytes"))
+            ]:
+                del part[key]
         bundles.append(found)
     assert bundles[0] == bundles[1]
 
