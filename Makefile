@@ -17,7 +17,7 @@ test-all: test
 
 # uv keeps an installed version that is in range, so delete $(LOWEST) after lowering a bound.
 test-lowest: $(LOWEST)/bin/uv
-	$< pip install --python $(LOWEST)/bin/python --resolution lowest-direct --editable ".[cluster,dev]"
+	$< pip install --python $(LOWEST)/bin/python --resolution lowest-direct --editable ".[cluster,tensorboard,wandb,dev]"
 	$(LOWEST)/bin/pytest -m "not slow" $(TESTS)
 
 $(LOWEST)/bin/uv:
@@ -58,5 +58,5 @@ screenshots: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt ngil_tui/__init__.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[cluster,text,dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[cluster,text,tensorboard,wandb,dev]"
 	touch $@

@@ -22,6 +22,7 @@ class Layout:
         self.path = self.home / "ngil.db"
         self.locks, self.logs = self.home / "locks", self.home / "logs"
         self.checkpoints, self.backups = self.home / "checkpoints", self.home / "backups"
+        self.tracking = self.home / "tracking"
         self.journals = [self.home / f"ngil.db-{ending}" for ending in ("wal", "journal")]
         self.database_files = [self.path, *self.journals, self.home / "ngil.db-shm"]
 
@@ -42,6 +43,10 @@ class Layout:
         """Return the folder of a run's checkpoints."""
         return self.checkpoints / f"run{run_id}"
 
+    def tracker_folder(self, tracker: str, run_id: int) -> Path:
+        """Return the folder in which a tracker keeps its files of a run."""
+        return self.tracking / tracker / f"run{run_id}"
+
     def erasing_marker(self, run_id: int) -> Path:
         """Return the path of the file that shows that a prune has begun to erase a run."""
         return self.log_path(run_id).with_suffix(".del")
@@ -51,10 +56,11 @@ class Layout:
         return _run_ids(self.logs.glob("run*.del"))
 
     def delete_files_of(self, run_id: int) -> None:
-        """Delete a run's log and checkpoints."""
+        """Delete a run's log, its checkpoints and its trackers' files."""
         self.log_path(run_id).unlink(missing_ok=True)
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self.checkpoint_folder(run_id))
+        for folder in (self.checkpoint_folder(run_id), *self.tracking.glob(f"*/run{run_id}")):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
 
     def highest_id_on_disk(self) -> int:
         """Return the highest id of a run that has a log or checkpoints, or 0 if none has."""

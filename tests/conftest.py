@@ -21,6 +21,7 @@ def pytest_configure():
     """The tests run side by side, and on graphs too small for threads to pay."""
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +34,9 @@ def home(tmp_path, data_dir, monkeypatch):
     """Keep every test away from the user's own store and data."""
     monkeypatch.setenv("NGIL_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("NGIL_DATA_DIR", str(data_dir))
-    for name in ("NGIL_JOURNAL", "NO_COLOR", "FORCE_COLOR", "COLUMNS"):
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "wandb"))
+    for name in ("NGIL_JOURNAL", "NGIL_TRACK", "NO_COLOR", "FORCE_COLOR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"
 

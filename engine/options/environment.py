@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 VARIABLES = DATA_DIR, DATA_MIRROR, MEMORY = "NGIL_DATA_DIR", "NGIL_DATA_MIRROR", "NGIL_MEMORY"
+TRACK = "NGIL_TRACK"
 _overrides: ContextVar[Mapping[str, str] | None] = ContextVar("environment", default=None)
 
 
 def variable(name: str) -> str:
-    """Return the value of one of `VARIABLES`, or an empty string if it is not set."""
+    """Return the value of one of these variables, or an empty string if it is not set."""
     return (_overrides.get() or {}).get(name, os.environ.get(name, ""))
 
 

@@ -20,6 +20,7 @@ from ngil_tui.api._results import Result, RunLike, chosen_reports, report_of
 from ngil_tui.export.document import Document, format_of
 from ngil_tui.export.files import check_suffix, writing
 from ngil_tui.jobs import control
+from ngil_tui.jobs.tracking import tracked_by
 from ngil_tui.render.findings import caption
 from store.database import Store
 
@@ -46,13 +47,13 @@ class ExperimentResult:
 
 
 def experiment(
-    file: PathLike, *, workers: int | None = None, home: Home = None
+    file: PathLike, *, workers: int | None = None, track: str | None = None, home: Home = None
 ) -> ExperimentResult:
     """Run an experiment file through the queue, and write its folder, as `ngil experiment` does."""
     from ngil_tui.experiments.folder import Folder
 
     folder = Folder(found := ExperimentFile(typed_path(os.fspath(file))))
-    with opened(home) as store:
+    with opened(home) as store, tracked_by(track):
         runs = _train(found, store, Datasets(log.info), workers)
         files, unwritten = folder.write(runs, log.warning)
         return _result(runs, folder.findings(runs), files, unwritten)
@@ -116,9 +117,10 @@ def _built_in(
     options: dict[str, Any],
     output: Path | None = None,
 ) -> ExperimentResult:
+    track = options.pop("track", None)
     grid, datasets = as_grid(Path("here"), plain_options(options)), Datasets(log.info)
     found = experiment_class(command, name)(name, grid, datasets)
-    with opened(home) as store:
+    with opened(home) as store, tracked_by(track):
         runs = _train(found, store, datasets, workers)
         findings = runs.findings()
         if output:

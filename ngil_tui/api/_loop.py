@@ -38,6 +38,7 @@ from ngil_tui.api._results import Result, RunError, report_of
 from ngil_tui.api._training import InScript, values_of
 from ngil_tui.jobs.planning import labelled
 from ngil_tui.jobs.recorder import Recorder
+from ngil_tui.jobs.tracking import tracked_by
 from store import lifecycle
 from store.tables import Status
 
@@ -139,6 +140,7 @@ def stream(
     name: str | None = None,
     tags: Sequence[str] = (),
     note: str = "",
+    track: str | None = None,
     home: Home = None,
     **options: Any,
 ) -> Iterator[Tasks]:
@@ -169,11 +171,13 @@ def stream(
     require_rival_classes(protocol.setting, setup.metadata.tasks)
     for warning in score_warnings(vars(protocol), setup.metadata.tasks):
         log.warning("%s", warning)
-    [planned] = labelled([flat], labels_of(name, tags, note))
+    with tracked_by(track):
+        [planned] = labelled([flat], labels_of(name, tags, note))
     planned.changes, planned.graphs = overrides(config) | own, [asdict(Pin.of(dataset))]
 
     with opened(home) as store, lifecycle.ownership(store) as owner:
-        recorder = Recorder(store, InScript(store, owner, datasets).begin(planned).id, owner)
+        run_id = InScript(store, owner, datasets).begin(planned).id
+        recorder = Recorder(store, run_id, owner, log.info)
         with _ending(recorder):
             setup.announce(recorder.record, flat)
             stream = Stream(dataset, protocol, plan, chosen.seed)

@@ -18,6 +18,7 @@ from ngil_tui.jobs.continuing import plan_children
 from ngil_tui.jobs.control import MAX_WORKERS
 from ngil_tui.jobs.foreground import InProcess, InWorkers, Watcher
 from ngil_tui.jobs.planning import plan_runs
+from ngil_tui.jobs.tracking import tracked_by
 from store import lifecycle
 from store.database import Store
 from store.tables import Run, Status
@@ -39,18 +40,20 @@ def run(
     name: str | None = None,
     tags: Sequence[str] = (),
     note: str = "",
+    track: str | None = None,
     home: Home = None,
     **options: Any,
 ) -> Result:
     """Train and store one run, as `ngil run` does, and return its result.
 
     `options` are the keys of `--set`, as in `protocol="cat", seed=3`. The axis `graph` is given
-    as `training_graph`, because the first argument has its name.
+    as `training_graph`, because the first argument has its name. `track` is `--track`.
     """
     datasets = Datasets(log.info)
     method = os.fspath(method)
     config = resolve(values_of(graph, options, keys_of(method)) | {"method": method})
-    [planned] = plan_runs([config], datasets, labels_of(name, tags, note))
+    with tracked_by(track):
+        [planned] = plan_runs([config], datasets, labels_of(name, tags, note))
     with opened(home) as store:
         return _train(store, planned, datasets)
 
@@ -64,6 +67,7 @@ def run_grid(
     name: str | None = None,
     tags: Sequence[str] = (),
     note: str = "",
+    track: str | None = None,
     home: Home = None,
     **options: Any,
 ) -> list[Result]:
@@ -84,7 +88,8 @@ def run_grid(
     values = values_of(graph, {key: [value] for key, value in options.items()} | varied, own)
     configs = expand(values | {"dataset": [values["dataset"]], "method": names})
     datasets = Datasets(log.info)
-    planned = plan_runs(configs, datasets, labels_of(name, tags, note))
+    with tracked_by(track):
+        planned = plan_runs(configs, datasets, labels_of(name, tags, note))
     with opened(home) as store:
         return [Result(each, store) for each in train_all(store, planned, datasets, int(workers))]
 
@@ -107,6 +112,7 @@ def continue_run(
     name: str | None = None,
     tags: Sequence[str] = (),
     note: str = "",
+    track: str | None = None,
     home: Home = None,
     **options: Any,
 ) -> Result | None:
@@ -120,7 +126,8 @@ def continue_run(
     with opened(home) as store:
         parents = [report_of(store, parent).run]
         changes = values_of(graph, options, parents[0].config, parents[0].config)
-        planned = plan_children(store, parents, changes, datasets, labels)
+        with tracked_by(track):
+            planned = plan_children(store, parents, changes, datasets, labels)
         return _train(store, planned[0], datasets) if planned else None
 
 

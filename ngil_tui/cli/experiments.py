@@ -23,7 +23,7 @@ from ngil_tui.cli.common import (
     warn_unused,
 )
 from ngil_tui.cli.flags import dataset_option, method_option, option, output_option
-from ngil_tui.cli.grid_options import GridOptions, Value, with_grid_options
+from ngil_tui.cli.grid_options import GridOptions, Track, Value, with_grid_options
 from ngil_tui.cli.queue import Workers, set_workers
 from ngil_tui.common.text import MISSING, counted, duration, short_name
 from ngil_tui.export.files import check_suffix, writing
@@ -69,6 +69,7 @@ def experiment(
         str | None, option("NAME", _LIKE_HELP, offer="engine.studies.catalog:TABLES")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help=_DRY_RUN_HELP)] = False,
+    track: Track = None,
     workers: Workers = None,
     as_json: AsJson = False,
     home: Home = None,
@@ -85,7 +86,7 @@ def experiment(
     if file:
         _run_file(typed_path(file), dry_run, workers, as_json, home)
     elif new:
-        warn_unused("with --new", {"--dry-run": dry_run, "--workers": workers})
+        warn_unused("with --new", {"--dry-run": dry_run, "--workers": workers, "--track": track})
         check_suffix(Path(new), "toml")
         written = write_experiment(new, like)
         if as_json:

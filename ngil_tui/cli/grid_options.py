@@ -7,16 +7,28 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from engine.errors import UsageError
 from ngil_tui.cli import flags
 from ngil_tui.cli.common import warn
 from ngil_tui.cli.flags import dataset_option, option
-from ngil_tui.common.text import KEY_FLAGS
+from ngil_tui.common.text import KEY_FLAGS, TRACK_HELP
 
 if TYPE_CHECKING:
     from engine.config.grid import Grid
     from engine.training.inputs import Datasets
     from store.tables import Run
+
+
+def _apply_track(context: typer.Context, track: str | None) -> str | None:
+    """Make `--track` hold for every run that the command plans or resumes."""
+    if track is not None:
+        from ngil_tui.jobs.tracking import tracked_by
+
+        context.with_resource(tracked_by(track))
+    return track
+
 
 _what = partial(option, panel=flags.WHAT_TO_RUN)
 _training, _label = partial(option, panel="Training"), partial(option, panel="Labels")
@@ -28,6 +40,16 @@ Device = Annotated[Value, _training("NAME", "cpu, cuda or auto.")]
 Name = Annotated[Value, _label("TEXT", "A name for the run. Several runs each get a suffix.")]
 Tags = Annotated[list[str] | None, _label("TEXT", "A tag to filter by; repeat for more.", "--tag")]
 Note = Annotated[str, _label("TEXT", "Free text to store with the run.")]
+Track = Annotated[
+    Value,
+    typer.Option(
+        metavar="A,B",
+        help=TRACK_HELP,
+        rich_help_panel="Labels",
+        callback=_apply_track,
+        autocompletion=flags.completing("ngil_tui.jobs.trackers:TRACKERS"),
+    ),
+]
 
 
 @dataclass
@@ -62,6 +84,7 @@ class GridOptions:
     name: Name = None
     tags: Tags = None
     note: Note = ""
+    track: Track = None
 
     def _grids(self) -> list["Grid"]:
         from engine.config import grid

@@ -84,7 +84,7 @@ def report_added(store: "Store", added: Sequence["Added"], as_json: bool) -> Non
         state = f"done{result}" if run.status == "done" else run.status
         say(f"The same run is {label(run.id)}, which is already {state}.")
     new = sum(entry.is_new for entry in added)
-    again = " The others got any new tags, and keep their name and note; --again queues them too."
+    again = " The others got any new tags and trackers, but no name or note; --again queues them."
     say(f"Queued {counted(new, 'run')}.{again if new < len(added) else ''}")
     print_queued(store, [entry.run.id for entry in added], as_json)
 

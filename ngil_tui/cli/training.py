@@ -45,6 +45,7 @@ def run(
 
 def resume(
     runs: Runs,
+    track: shared.Track = None,
     in_queue: InQueue = False,
     workers: Workers = None,
     as_json: AsJson = False,
@@ -78,6 +79,7 @@ def resume(
 
 def rerun(
     runs: Runs,
+    track: shared.Track = None,
     in_queue: InQueue = False,
     workers: Workers = None,
     as_json: AsJson = False,
@@ -110,6 +112,7 @@ def continue_(
     name: shared.Name = None,
     tags: shared.Tags = None,
     note: shared.Note = "",
+    track: shared.Track = None,
     in_queue: InQueue = False,
     workers: Workers = None,
     as_json: AsJson = False,

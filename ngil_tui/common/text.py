@@ -7,6 +7,7 @@ MISSING = "–"
 UPPER_BOUND_NOTE = "† is an upper bound: it trains on all labels so far."
 TASK_GIVEN_NOTE = "§ leans on the test graph: it is told which test nodes share a task."
 LOCAL_NOTE = "The local view lets a model read the task id from the test graph, as in CGLB and CaT."
+TRACK_HELP = "Also send options, losses and scores to tensorboard or wandb."
 KEY_FLAGS = (
     *("method", "dataset", "protocol", "recipe", "seed", "seeds"),
     *("backbone", "hidden", "epochs", "lr", "threads", "device"),

@@ -5,11 +5,14 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sqlmodel import Session
 
 from ngil_tui.jobs.cluster import SlurmOptions
 from ngil_tui.jobs.inputs import reopen
+from ngil_tui.jobs.recorder import Recorder
+from ngil_tui.jobs.tracking import Tracking, add_trackers
 from store import lifecycle, locks, preferences, queries, queue
 from store.database import Store
 from store.errors import RequestError
@@ -37,11 +40,9 @@ def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added
 
     If an equal run exists, it gets the new tags and nothing is queued, unless `again` is true.
     """
-    with store.writing() as session:
-        equal = [None] * len(runs) if again else queue.equivalents(session, runs, queued=True)
-        added = _enqueue_missing(session, runs, equal)
-    ensure_supervisor(store)
-    return added
+    if again:
+        return _enqueue_missing(store, runs, lambda _: [None] * len(runs))
+    return _enqueue_missing(store, runs, partial(queue.equivalents, runs=runs, queued=True))
 
 
 def complete(
@@ -51,26 +52,33 @@ def complete(
 
     An equal run that failed is kept if `is_final` holds for its error, as it would fail again.
     """
-    with store.writing() as session:
-        added = _enqueue_missing(session, runs, reusable(session, runs, is_final, queued=True))
-    ensure_supervisor(store)
-    return added
+    return _enqueue_missing(
+        store, runs, partial(reusable, runs=runs, is_final=is_final, queued=True)
+    )
 
 
 def _enqueue_missing(
-    session: Session, runs: Sequence[Run], equal: Sequence[Run | None]
+    store: Store, runs: Sequence[Run], find_equal: Callable[[Session], Sequence[Run | None]]
 ) -> list[Added]:
-    """Queue each run without an `equal` one. That one gets its tags, and resumes if stopped."""
-    added, waiting = [], {}
-    for run, existing in zip(runs, equal, strict=True):
-        if existing is None:
-            waiting[id(run)] = run
-        else:
-            existing.tags = list(dict.fromkeys([*existing.tags, *run.tags]))
-            if existing.status in _STOPPED and id(existing) not in waiting:
-                waiting[id(existing)] = reopen(session, existing.id)
-        added.append(Added(existing or run, existing is None or existing.status in _STOPPED))
-    queue.enqueue_all(session, list(waiting.values()))
+    """Queue each run that has no equal. An equal gets its tags and trackers, and may resume."""
+    added, waiting, unsent = [], {}, []
+    with store.writing() as session:
+        for run, existing in zip(runs, find_equal(session), strict=True):
+            if existing is None:
+                waiting[id(run)] = run
+            else:
+                existing.tags = list(dict.fromkeys([*existing.tags, *run.tags]))
+                if add_trackers(existing, run) and existing.status == Status.DONE:
+                    unsent.append(existing)
+                if existing.status in _STOPPED and id(existing) not in waiting:
+                    waiting[id(existing)] = reopen(session, existing.id)
+            added.append(Added(existing or run, existing is None or existing.status in _STOPPED))
+        queue.enqueue_all(session, list(waiting.values()))
+    ensure_supervisor(store)
+    for run in unsent:
+        tracking = Tracking(store, Recorder(store, run.id, owner="").log)
+        tracking.update(run)
+        tracking.close(True)
     return added
 
 

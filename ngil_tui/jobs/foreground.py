@@ -240,7 +240,8 @@ def _serve(pipe: Connection, home: Path, owner: str, threads: int) -> None:
 
 
 def _train(store: Store, run_id: int, owner: str, datasets: Datasets, show: Emit) -> None:
-    execute(Recorder(store, run_id, owner), _read(store, run_id), datasets, show)
+    recorder = Recorder(store, run_id, owner, lambda text: show(Logged(text)))
+    execute(recorder, _read(store, run_id), datasets, show)
 
 
 def _read(store: Store, run_id: int) -> Run:

@@ -6,7 +6,8 @@ from engine.config.pins import Pin
 from engine.config.run import Source, sources_of
 from engine.data.folders import data_dir
 from engine.data.paths import typed_path
-from engine.options.environment import DATA_DIR, DATA_MIRROR, VARIABLES, variable
+from engine.options.environment import DATA_DIR, DATA_MIRROR, MEMORY, VARIABLES, variable
+from ngil_tui.jobs.tracking import tracking_variables
 from store import lifecycle
 from store.tables import Run
 
@@ -19,7 +20,7 @@ def present_environment() -> dict[str, str]:
     values = {name: variable(name) for name in VARIABLES if variable(name)}
     if "://" not in values.get(DATA_MIRROR, "://"):
         values[DATA_MIRROR] = str(typed_path(values[DATA_MIRROR]).absolute())
-    return values | {DATA_DIR: str(data_dir().absolute())}
+    return values | tracking_variables() | {DATA_DIR: str(data_dir().absolute())}
 
 
 def environment_of(run: Run) -> dict[str, str]:
@@ -41,6 +42,6 @@ def pins_by_graph(run: Run) -> dict[Source, Pin]:
 def reopen(session: Session, run_id: int) -> Run:
     """Prepare a stopped run to go on in the present environment, with the graphs that it had."""
     run = lifecycle.reopen(session, run_id)
-    mirror = {name: value for name, value in run.environment.items() if name == DATA_MIRROR}
-    run.environment = mirror | present_environment()
+    kept = {name: value for name, value in run.environment.items() if name != MEMORY}
+    run.environment = kept | present_environment()
     return run

@@ -34,6 +34,7 @@ from ngil_tui.jobs import control
 from ngil_tui.jobs.lost_nodes import lost_nodes
 from ngil_tui.jobs.planning import Labels, check_device, for_the_queue, plan_runs
 from ngil_tui.jobs.rerunning import plan_seeds
+from ngil_tui.jobs.tracking import tracked_by
 from store import locks
 from store.database import Store
 from store.errors import RequestError, StoreError
@@ -71,7 +72,9 @@ class Planner:
             reply["error"] = str(error)
         return reply
 
-    def queue(self, values: dict[str, str], name: str | None = None) -> Reply:
+    def queue(
+        self, values: dict[str, str], name: str | None = None, track: str | None = None
+    ) -> Reply:
         """Queue the runs in `values`, and return the ids of the new ones and the existing ones.
 
         It leaves a graph that must first be downloaded or generated to a job, which can be stopped.
@@ -79,7 +82,8 @@ class Planner:
         configs = grid.expand(_parse(values))
         if not all(is_quick_to_load(config.run.dataset, config.data) for config in configs):
             return {"needs_job": True}
-        return self._add(plan_runs(configs, self.datasets, Labels(name)))
+        with tracked_by(track):
+            return self._add(plan_runs(configs, self.datasets, Labels(name)))
 
     def fill(self, missing: list[tuple[int, list[int]]]) -> Reply:
         """Queue the seeds that are `missing` beside each run id, and reply as `queue` does."""

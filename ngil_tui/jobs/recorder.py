@@ -9,12 +9,14 @@ from datetime import datetime
 
 from sqlmodel import Session
 
+from engine.data.folders import Notify
 from engine.errors import DataError
 from engine.evaluation.metrics import FAF, FAP
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
 from ngil_tui.analysis.upgrade import cached_columns, upgrade_run
 from ngil_tui.analysis.wording import formatted
 from ngil_tui.common.text import duration
+from ngil_tui.jobs.tracking import Tracking
 from store import checkpoints, lifecycle, queries
 from store.database import Store
 from store.errors import StoreError
@@ -28,10 +30,14 @@ class Recorder:
     """Stores the events, log and final status of one run, as long as `owner` owns it.
 
     Each write also updates `cancel_asked`, which says whether a user has cancelled the run.
+    The run's trackers get each task once it is stored, and `show` gets the log's lines on them.
     """
 
-    def __init__(self, store: Store, run_id: int, owner: str) -> None:
+    def __init__(
+        self, store: Store, run_id: int, owner: str, show: Notify = lambda _: None
+    ) -> None:
         self.store, self.run_id, self.owner = store, run_id, owner
+        self._show, self._tracking = show, Tracking(store, self._log_and_show)
         self.cancel_asked = False
         self._curves: dict[str, list[float]] = defaultdict(list)
         self._latest: Progressed | None = None
@@ -71,8 +77,14 @@ class Recorder:
         with self.store.explaining_failures(), path.open("a", encoding="utf-8") as file:
             file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {storable(text)}\n")
 
+    def _log_and_show(self, text: str) -> None:
+        with suppress(StoreError):
+            self.log(text)
+        self._show(text)
+
     def end(self, status: Status, error: str | None = None) -> None:
         """Store the run's final status, with the error message if it failed."""
+        self._tracking.close(status == Status.DONE)
         with lifecycle.owned(self.store, self.run_id, self.owner) as (session, run):
             # Keep the losses of an unfinished task, because they may explain its failure.
             if self._latest and self._latest.task == run.tasks_done:
@@ -88,6 +100,7 @@ class Recorder:
         The run ends instead if it was cancelled or interrupted too often. With `counts` false, this
         interruption does not count toward that limit.
         """
+        self._tracking.close(False)
         with lifecycle.owned(self.store, self.run_id, self.owner) as (_, run):
             lifecycle.interrupt(run, cause, counts=counts)
             again = f"{cause} Queued again, to go on with task {run.tasks_done + 1}."
@@ -110,6 +123,7 @@ class Recorder:
         start = f"Resuming after task {run.tasks_done}" if run.tasks_done else "Starting"
         where = f"{event.config['device']}, threads: {event.config['threads']}"
         self.log(f"{start}: {len(event.tasks)} tasks on {where}.")
+        self._tracking.update(run)
         self._task_began = time.monotonic()
 
     def _note_progress(self, event: Progressed) -> None:
@@ -150,6 +164,7 @@ class Recorder:
         if not run.config["keep_checkpoints"]:
             checkpoints.drop_older(self.store, self.run_id, done)
         self.log(task_line(run, event.seconds))
+        self._tracking.update(run)
         self._curves.clear()
         self._task_began = time.monotonic()
 

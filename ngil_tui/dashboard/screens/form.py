@@ -20,12 +20,13 @@ from textual.widgets import Input, Static
 
 from engine.errors import UsageError
 from engine.methods.catalog import FAMILIES
-from ngil_tui.common.text import KEY_FLAGS, counted
+from ngil_tui.common.text import KEY_FLAGS, TRACK_HELP, counted
 from ngil_tui.dashboard.live_app import QUEUE_JOB
 from ngil_tui.dashboard.screens.base import LiveScreen
 from ngil_tui.dashboard.screens.choose import Choose, Pick
 from ngil_tui.dashboard.widgets.form_field import FormField
 from ngil_tui.dashboard.widgets.panes import next_after, pane, show_texts
+from ngil_tui.jobs.trackers import TRACKERS
 from ngil_tui.render.catalog import method_summary
 from ngil_tui.render.runs import tasks_table
 from ngil_tui.render.text import plain
@@ -33,8 +34,9 @@ from ngil_tui.render.text import plain
 Described = Mapping[str, Mapping[str, Any]]
 NEW_RUN = "New run"
 _FIRST_FIELDS = ("method", "dataset", "protocol", "seed", "recipe")
-_NAME = "name "
-"""The key of the runs' name among the fields. A plugin may have an option that is called name."""
+_NOT_OPTIONS = _NAME, _TRACK = "name ", "track "
+"""The keys of the fields that are not options. A plugin may have an option that is called name."""
+_TRACK_FIELD = {"section": "Run", "help": TRACK_HELP, "choices": list(TRACKERS), "default": ""}
 _GRID_HINT = "Commas make a grid; seeds take ranges, as in 0-4."
 _MOST_SPELT_OUT = 8
 _SWITCHES = ({"yes", "no"}, {"true", "false"})
@@ -322,14 +324,20 @@ class NewRunScreen(FormScreen):
     def options(self) -> dict[str, str]:
         """The options that are filled in. Until the form has loaded, they include initial ones."""
         typed = self.values if self._keys else self.remembered | self.values
-        return {key: value for key, value in typed.items() if key != _NAME}
+        return {key: value for key, value in typed.items() if key not in _NOT_OPTIONS}
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """The fields that are filled in and are not options, by the name of their flag."""
+        typed = self.remembered | self.values
+        return {key.strip(): value for key, value in typed.items() if key in _NOT_OPTIONS}
 
     def words(self) -> list[str]:
         words = ["queue", "add"]
         for key, text in self.options.items():
             flag = "--seeds" if key == "seed" else f"--{key}"
             words += [flag, text] if key in KEY_FLAGS else ["--set", f"{key}={text}"]
-        return [*words, "--name", name] if (name := self.values.get(_NAME)) else words
+        return words + [word for key, text in self.extras.items() for word in (f"--{key}", text)]
 
     def takes_several(self, field: FormField) -> bool:
         return True
@@ -367,7 +375,8 @@ class NewRunScreen(FormScreen):
         if list(described) != self._keys:
             self._keys, self.why_no_match = list(described), FormScreen.why_no_match
             ordered = sorted(described.items(), key=lambda pair: pair[1]["section"] == "Run")
-            await self._replace_options({k: v for k, v in ordered if k not in _FIRST_FIELDS})
+            options = {k: v for k, v in ordered if k not in _FIRST_FIELDS}
+            await self._replace_options(options | {_TRACK: _TRACK_FIELD})
         self.show_help()
 
     async def _replace_options(self, options: Described) -> None:
@@ -414,7 +423,7 @@ class NewRunScreen(FormScreen):
         """Queue the runs and show them, or show why they were refused."""
         self.show_verdict(Text("Queueing…"))
         await self._complete_clone()
-        reply = await self.app.queue_runs(values=self.options, name=self.values.get(_NAME))
+        reply = await self.app.queue_runs(values=self.options, **self.extras)
         self._queueing = False
         if "error" in reply:
             self._show_reply(reply)

@@ -81,9 +81,14 @@ async def test_the_copied_command_asks_for_the_same_run(dashboard, store, ngil, 
     async with dashboard() as user:
         await user.press("e")
         await user.sees("1 run · 2 tasks")
+        await fill(user, "track ", "tensorboard")
         await user.press("ctrl+y")
         command = shlex.split(user.app.clipboard)
+        await fill(user, "seed", "5")
+        await user.press("enter")
+        await user.sees("run2", "queued")
     assert ngil(*command[1:], "--json").json["config"] == fetch(store, 1).config
+    assert [fetch(store, run).environment["NGIL_TRACK"] for run in (2, 3)] == ["tensorboard"] * 2
 
 
 @pytest.mark.slow
