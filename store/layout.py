@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,12 +55,20 @@ class Layout:
         """Return the ids of the runs that have an `erasing_marker`."""
         return _run_ids(self.logs.glob("run*.del"))
 
-    def delete_files_of(self, run_id: int) -> None:
-        """Delete a run's log, its checkpoints and its trackers' files."""
-        self.log_path(run_id).unlink(missing_ok=True)
-        for folder in (self.checkpoint_folder(run_id), *self.tracking.glob(f"*/run{run_id}")):
+    def delete_files_of(self, run_ids: Collection[int]) -> None:
+        """Delete the logs, the checkpoints and the trackers' files of runs."""
+        for run_id in run_ids:
+            self.log_path(run_id).unlink(missing_ok=True)
             with suppress(FileNotFoundError):
-                shutil.rmtree(folder)
+                shutil.rmtree(self.checkpoint_folder(run_id))
+        self.delete_tracked(run_ids)
+
+    def delete_tracked(self, run_ids: Collection[int]) -> None:
+        """Delete the trackers' files of runs."""
+        for tracker in self.tracking.glob("*/"):
+            for run_id in run_ids:
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self.tracker_folder(tracker.name, run_id))
 
     def highest_id_on_disk(self) -> int:
         """Return the highest id of a run that has a log or checkpoints, or 0 if none has."""

@@ -46,9 +46,8 @@ def insert_all(session: Session, runs: Sequence[Run]) -> None:
     new = [run for run in runs if run.id is None]
     session.add_all(runs)
     session.flush()
-    for run in new:
-        # A process that was killed before its commit may have left files under this id.
-        layout_of(session).delete_files_of(run.id)
+    # A process that was killed before its commit may have left files under these ids.
+    layout_of(session).delete_files_of([run.id for run in new])
 
 
 def take(run: Run, owner: str, worker: str | None = None) -> None:

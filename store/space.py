@@ -107,6 +107,7 @@ def erase(store: Store, run_ids: Collection[int]) -> None:
             store.log_path(run_id).touch()
             os.truncate(store.log_path(run_id).replace(store.erasing_marker(run_id)), 0)
         marked = store.being_erased()
+        store.delete_tracked(marked)
         spared = set(map(label, removed - {*marked}))
         unused = classify_checkpoints(store, session).unused
         checkpoints.drop(file for file in unused if file.parent.name not in spared)

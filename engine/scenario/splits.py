@@ -118,7 +118,7 @@ def with_long_tail(dataset: Dataset, plan: Plan, ratio: float, seed: int) -> Pla
     trained = np.flatnonzero((plan.role_of == Role.TRAIN) & (plan.task_of != DROPPED))
     classes, sizes = np.unique(dataset.labels[trained], return_counts=True)
     ties = [derive_seed(seed, "imbalance", dataset.class_names[label]) for label in classes]
-    by_size = np.lexsort([ties, -sizes])
+    by_size = np.lexsort([np.array(ties), -sizes])
     most = sizes.max(initial=0) * ratio ** -np.linspace(0, 1, len(classes))
     share = dict(zip(classes[by_size].tolist(), most / sizes[by_size], strict=True))
 

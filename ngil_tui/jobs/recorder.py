@@ -3,13 +3,12 @@
 import io
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
 from sqlmodel import Session
 
-from engine.data.folders import Notify
 from engine.errors import DataError
 from engine.evaluation.metrics import FAF, FAP
 from engine.events import Event, Logged, Progressed, Started, TaskFinished
@@ -34,7 +33,7 @@ class Recorder:
     """
 
     def __init__(
-        self, store: Store, run_id: int, owner: str, show: Notify = lambda _: None
+        self, store: Store, run_id: int, owner: str, show: Callable[[str], object] = lambda _: None
     ) -> None:
         self.store, self.run_id, self.owner = store, run_id, owner
         self._show, self._tracking = show, Tracking(store, self._log_and_show)
