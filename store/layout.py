@@ -9,8 +9,15 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-_SHARED = ("nfs", "nfs4", "cifs", "smb3", "afs", "lustre", "gpfs", "beegfs", "ceph", "panfs")
-_SHARED_THROUGH_FUSE = ("fuse.sshfs", "fuse.glusterfs", "fuse.ceph-fuse")
+# SQLite's write-ahead log needs all processes to map one file, and so to be on its machine.
+_SHARED = (
+    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "afpfs", "webdav"),
+    *("lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "pvfs2", "ocfs2", "gfs2"),
+    # A host's folder, as WSL, a virtual machine or Docker Desktop sees it.
+    *("9p", "drvfs", "virtiofs", "vboxsf", "vmhgfs", "prl_fs", "fakeowner"),
+    *("fuse", "macfuse", "osxfuse"),
+)
+_LOCAL_FUSE = ("fuse.fuse-overlayfs", "fuse.gocryptfs", "fuse.encfs")
 
 
 class Layout:
@@ -102,5 +109,5 @@ def network_type(folder: Path) -> str | None:
 
     folder = folder.resolve()
     mounts = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
-    kind = next((mounts[path] for path in (folder, *folder.parents) if path in mounts), None)
-    return kind if kind in (*_SHARED, *_SHARED_THROUGH_FUSE) else None
+    kind = next((mounts[path] for path in (folder, *folder.parents) if path in mounts), "")
+    return kind if kind.partition(".")[0] in _SHARED and kind not in _LOCAL_FUSE else None

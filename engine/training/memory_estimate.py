@@ -17,8 +17,8 @@ from engine.methods.base import Method
 from engine.options import environment
 from engine.scenario.extent import Extent
 from engine.scenario.plan import Plan
+from engine.training.devices import GIB
 
-GIB = 2**30
 _LIBRARIES = 350 * 2**20
 _A_LINK = 16
 _WORTH_A_CHANGE = 0.95
@@ -56,8 +56,8 @@ class MemoryEstimate:
 
 def check_memory(
     method: type[Method], config: RunConfig, dataset: Dataset, plan: Plan, device: torch.device
-) -> None:
-    """Raise a `UsageError` if the run cannot fit. It names the options that would make it fit."""
+) -> MemoryEstimate:
+    """Return the run's estimate, or raise a `UsageError` with options that would make it fit."""
 
     def estimate(changes: dict[str, Any]) -> MemoryEstimate:
         protocol = config.protocol.pick(dict(config.protocol) | changes)
@@ -66,8 +66,9 @@ def check_memory(
             method, replace(config, protocol=protocol, options=options), dataset, plan
         )
 
-    if not (shortage := MemoryEstimate.of(method, config, dataset, plan).shortage(device)):
-        return
+    as_asked = MemoryEstimate.of(method, config, dataset, plan)
+    if not (shortage := as_asked.shortage(device)):
+        return as_asked
     needed, there, where = shortage
     changes = _changes_that_fit(config.flat(), estimate, device)
     settings = " ".join(f"--set {key}={value}" for key, value in changes.items())

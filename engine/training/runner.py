@@ -1,9 +1,9 @@
 """Train one of ngil's methods, or a plugin, on the tasks of one config."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 from engine.config.recipes import recipe_notes
 from engine.config.run import RunConfig
 from engine.data.graph import Dataset, Floats, Graph, Ids
-from engine.errors import MemoryBudgetError
+from engine.errors import Cancelled, MemoryBudgetError
 from engine.evaluation.calibration import Calibration
 from engine.evaluation.scoring import Predict
-from engine.events import Emit, Logged
+from engine.events import Emit, Logged, Progressed
 from engine.methods.base import Method, size_in_bytes
 from engine.methods.catalog import load_method
 from engine.methods.replay import memory
@@ -25,7 +25,7 @@ from engine.scenario.stream import Stream
 from engine.scenario.task import Task
 from engine.seeding import derive_seed
 from engine.training import checkpoint
-from engine.training.devices import choose_device, seed_generators, seeded
+from engine.training.devices import CPU, choose_device, seed_generators, seeded, with_free_memory
 from engine.training.memory_estimate import check_memory
 from engine.training.metadata import ModelMetadata
 from engine.training.task_loop import Learner, Saved, Setup, each_task
@@ -33,6 +33,7 @@ from engine.training.task_loop import Learner, Saved, Setup, each_task
 Resume = tuple[int, bytes]
 """A number of finished tasks, and the checkpoint of the last of them."""
 _MOST_DEFAULT_THREADS = 8
+_WAIT_SECONDS = 2.0
 
 
 class Runner:
@@ -43,11 +44,6 @@ class Runner:
         self.plan = plan or plan_tasks(dataset, config.protocol, config.run.seed)
         self.threads = config.run.threads or min(torch.get_num_threads(), _MOST_DEFAULT_THREADS)
         self.method_class = load_method(config.run.method)
-
-    @cached_property
-    def device(self) -> torch.device:
-        """The device to train on. It is chosen late, because CUDA cannot be used after a fork."""
-        return choose_device(self.config.run.device)
 
     def setup(self, resume: Resume | None) -> Setup:
         """Return the graph and the tasks that the run goes through."""
@@ -75,10 +71,13 @@ class Runner:
     ) -> Method:
         """Train the tasks that are left, emit their events, and return the trained method."""
         setup, kind, config = self.setup(resume), self.method_class, self.config
-        check_memory(kind, config, setup.dataset, setup.plan, self.device)
+        # The device is chosen this late because CUDA cannot be used after a fork.
+        name, first = config.run.device, resume[0] if resume else 0
+        device = choose_device(name, lambda text: emit(Logged(text)))
+        estimate = check_memory(kind, config, setup.dataset, setup.plan, device)
         extent = self.checked_extent(setup.dataset, setup.plan)
         options, seed = kind.settle(config.options, extent), config.run.seed
-        chosen = {"threads": self.threads, "device": str(self.device)}
+        chosen = {"threads": self.threads, "device": device.type if name == "auto" else name}
         setup.announce(emit, replace(config, options=options).flat() | chosen, kind.needs_history)
         for key, value in options:
             if value != getattr(config.options, key):
@@ -86,14 +85,36 @@ class Runner:
         for warning in recipe_notes(config.run) + kind.option_warnings(options, config.protocol):
             emit(Logged(warning))
 
+        if device != CPU:
+            device = with_free_memory(name, estimate.work, _Waiting(first, emit, cancelled))
+            emit(Logged(f"On {device}, {torch.cuda.get_device_name(device)}.", is_detail=True))
         stream = Stream(setup.dataset, config.protocol, setup.plan, seed)
-        with thread_limit(self.threads), seeded(derive_seed(seed, "model"), self.device):
-            method = kind(options, stream.feature_count, self.device)
+        with thread_limit(self.threads), seeded(derive_seed(seed, "model"), device):
+            method = kind(options, stream.feature_count, device)
             learner = self.learner(method, setup, resume)
-            first = resume[0] if resume else 0
             for task, context in each_task(stream, learner, seed, emit, cancelled, first):
                 method.learn(task, context)
         return method
+
+
+@dataclass
+class _Waiting:
+    """Waits a moment for a GPU before `task`, and says so the first time."""
+
+    task: int
+    emit: Emit
+    cancelled: Callable[[], bool]
+    has_said: bool = False
+
+    def __call__(self, reason: str) -> None:
+        if not self.has_said:
+            self.emit(Logged(f"{reason} It waits for more."))
+            self.has_said = True
+        time.sleep(_WAIT_SECONDS)
+        # A run learns that it was cancelled when it reports its progress.
+        self.emit(Progressed(self.task, 0, 1, {}))
+        if self.cancelled():
+            raise Cancelled
 
 
 @dataclass

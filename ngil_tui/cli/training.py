@@ -45,6 +45,7 @@ def run(
 
 def resume(
     runs: Runs,
+    device: shared.Device = None,
     track: shared.Track = None,
     in_queue: InQueue = False,
     workers: Workers = None,
@@ -53,6 +54,7 @@ def resume(
 ) -> None:
     """Resume stopped, failed or lost runs from their last finished task."""
     from engine.config.resolution import refuse_own_loop
+    from engine.config.run import RunOptions
     from ngil_tui.jobs import control
     from store import lifecycle
     from store.tables import RESUMABLE
@@ -65,20 +67,28 @@ def resume(
     warn_skipped([r.id for r in named], [r.id for r in stopped], "not stopped, failed or lost")
     for run in stopped:
         refuse_own_loop(run.config["method"])
+        if device is not None:
+            run.config = run.config | {
+                "device": RunOptions.pick({"method": "", "device": device}).device
+            }
     if in_queue:
-        control.resume(store, [run.id for run in stopped])
+        control.resume(store, [run.id for run in stopped], device)
         set_workers(store, workers)
         print_queued(store, [run.id for run in stopped], as_json)
         return
 
     from engine.training.inputs import Datasets
     from ngil_tui.cli.foreground import train
+    from ngil_tui.jobs.planning import check_device
 
+    for run in stopped:
+        check_device(run.config["device"])
     train(store, stopped, Datasets(say), as_json, workers)
 
 
 def rerun(
     runs: Runs,
+    device: shared.Device = None,
     track: shared.Track = None,
     in_queue: InQueue = False,
     workers: Workers = None,
@@ -93,7 +103,8 @@ def rerun(
     from ngil_tui.jobs.rerunning import plan_reruns
 
     datasets = Datasets(say)
-    _start(store, plan_reruns(store, reports, datasets), datasets, in_queue, as_json, workers)
+    planned = plan_reruns(store, reports, datasets, {} if device is None else {"device": device})
+    _start(store, planned, datasets, in_queue, as_json, workers)
 
 
 def continue_(

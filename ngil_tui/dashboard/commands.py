@@ -142,6 +142,14 @@ JOBS = {
         runs="runs",
         fixed=("--queue",),
     ),
+    "resume": Job(
+        "Resume elsewhere",
+        "Resume the marked runs on another device, or with a tracker",
+        ("resume",),
+        ("device", "runs"),
+        runs="runs",
+        fixed=("--queue",),
+    ),
     "bundle": Job(
         "Import a bundle", "Add the runs of a bundle from another store", ("import",), ("bundle",)
     ),

@@ -103,10 +103,10 @@ def _can_resume(session: Session, run: Run) -> bool:
     return True
 
 
-def resume(store: Store, run_ids: Sequence[int]) -> None:
-    """Queue stopped runs again, to go on from their last finished task."""
+def resume(store: Store, run_ids: Sequence[int], device: str | None = None) -> None:
+    """Queue stopped runs again, to go on from their last finished task, on `device` if given."""
     with store.writing() as session:
-        queue.enqueue_all(session, [reopen(session, run_id) for run_id in run_ids])
+        queue.enqueue_all(session, [reopen(session, run_id, device) for run_id in run_ids])
     ensure_supervisor(store)
 
 

@@ -50,6 +50,7 @@ def findings(home: Path | None) -> Iterator[Finding]:
     yield (libraries := _run_check("libraries", _libraries))
     if libraries.ok:
         yield _run_check("machine", _machine)
+        yield _run_check("GPUs", _gpus)
         yield _run_check("data", _data)
     yield _run_check("cluster", _cluster)
     open_store = partial(Store, home, lock_timeout=locks.USUAL_WAIT)
@@ -88,13 +89,23 @@ def _libraries() -> str:
 
 
 def _machine() -> str:
-    import torch
-
     from engine.training.memory_estimate import memory_limit
 
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    memory = f"{size(memory_limit())} of memory"
-    return ", ".join([counted(usable_cores(), "core"), memory, *(gpus or ["no GPU"])])
+    return f"{counted(usable_cores(), 'core')}, {size(memory_limit())} of memory"
+
+
+def _gpus() -> str:
+    import torch
+
+    from engine.training.devices import gpu_fault
+
+    found = []
+    for gpu in (torch.device("cuda", index) for index in range(torch.cuda.device_count())):
+        if fault := gpu_fault(gpu):
+            raise EngineError(f"torch cannot use {gpu}: {fault} Runs on the CPU are not affected.")
+        free, total = torch.cuda.mem_get_info(gpu)
+        found.append(f"{torch.cuda.get_device_name(gpu)} with {size(free)} of {size(total)} free")
+    return ", ".join(found) or "none"
 
 
 def _data() -> str:

@@ -15,6 +15,7 @@ from sqlmodel import Session
 
 from engine.data.folders import Notify
 from engine.events import Emit, Event, Logged, TaskFinished
+from engine.training.devices import release_gpu_memory
 from engine.training.inputs import Datasets
 from ngil_tui.jobs.continuing import inherit
 from ngil_tui.jobs.execute import execute, termination_as_interrupt
@@ -81,7 +82,7 @@ class InProcess:
                 self._reserved.remove(run_id)
                 reservations.reserve(session, self.owner, self._reserved)
             if run.id is not None:
-                run = reopen(session, run.id)
+                run = reopen(session, run.id, run.config["device"])
             lifecycle.take(run, self.owner)
             run.pid = self.pid()
             inherit(self.store, session, lifecycle.insert(session, run))
@@ -165,7 +166,8 @@ class InWorkers(InProcess):
             if worker.wait(0):
                 self._drop(worker)
         if not self._idle():
-            self._workers[Worker(_serve, self.store.home, self.owner, self._threads)] = None
+            arguments = self.store.home, self.owner, self._threads
+            self._workers[Worker(_serve, *arguments, beside=self._workers)] = None
 
     def _start(self, run_id: int, watcher: Watcher) -> None:
         self._workers[worker := self._idle()[0]] = run_id
@@ -236,6 +238,7 @@ def _serve(pipe: Connection, home: Path, owner: str, threads: int) -> None:
             except StoreError as error:
                 pipe.send(error)
             else:
+                release_gpu_memory()
                 pipe.send(None)
 
 

@@ -39,9 +39,10 @@ def pins_by_graph(run: Run) -> dict[Source, Pin]:
     return dict(zip(graphs, pins_of(run), strict=True))
 
 
-def reopen(session: Session, run_id: int) -> Run:
-    """Prepare a stopped run to go on in the present environment, with the graphs that it had."""
+def reopen(session: Session, run_id: int, device: str | None = None) -> Run:
+    """Prepare a stopped run to go on in the present environment, on `device` or its own."""
     run = lifecycle.reopen(session, run_id)
+    run.config = run.config | {"device": device or run.config["device"]}
     kept = {name: value for name, value in run.environment.items() if name != MEMORY}
     run.environment = kept | present_environment()
     return run

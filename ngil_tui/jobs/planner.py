@@ -64,7 +64,7 @@ class Planner:
             # The user may still be typing, so a preview must not download or generate a graph.
             if not is_quick_to_load(configs[0].run.dataset, configs[0].data):
                 return reply
-            check_device(configs[0])
+            check_device(configs[0].run.device)
             runner = Runner(configs[0], self.datasets.load(configs[0]))
             reply["tasks"] = runner.plan.describe(runner.dataset)
             reply["leftover"] = [runner.dataset.class_names[c] for c in runner.plan.leftover]

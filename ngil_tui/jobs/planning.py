@@ -57,7 +57,7 @@ def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) 
         for on_same_tasks in _grouped(on_one_graph, _tasks_key):
             plan = None
             for run, config in on_same_tasks:
-                check_device(config)
+                check_device(config.run.device)
                 runner = Runner(config, dataset, plan)
                 _fill_in(run, runner, pins)
                 plan = runner.plan
@@ -109,7 +109,7 @@ def check(
     `earlier` are the pins of its ancestors' graphs.
     """
     pins = [Pin.of(datasets.load(config)), *earlier]
-    check_device(config)
+    check_device(config.run.device)
     _fill_in(run, runner_for(config, datasets.load_pinned(config, pins)), pins, start)
 
 
@@ -128,10 +128,10 @@ def for_the_queue(store: Store) -> Iterator[None]:
         _may_train_elsewhere.reset(token)
 
 
-def check_device(config: RunConfig) -> None:
+def check_device(device: str) -> None:
     """Refuse a GPU that this machine lacks, unless the run may train elsewhere."""
-    if config.run.device.startswith("cuda") and not _may_train_elsewhere.get():
-        check_gpu(config.run.device, torch.cuda.device_count())
+    if device.startswith("cuda") and not _may_train_elsewhere.get():
+        check_gpu(device, torch.cuda.device_count())
 
 
 def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None = None) -> None:

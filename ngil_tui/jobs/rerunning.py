@@ -21,8 +21,10 @@ from store.references import label
 from store.tables import Run
 
 
-def plan_reruns(store: Store, reports: Sequence[Report], datasets: Datasets) -> list[Run]:
-    """Return a new run with the config of each report's run, and say which inputs have changed.
+def plan_reruns(
+    store: Store, reports: Sequence[Report], datasets: Datasets, changes: Mapping[str, str]
+) -> list[Run]:
+    """Return a new run with each report's config and `changes`, and say which inputs have changed.
 
     Graphs and plugin files are read anew, an imported graph in the run's own version. A plugin that
     came in a bundle keeps its stored text, because the file at its path here may be anything.
@@ -31,6 +33,7 @@ def plan_reruns(store: Store, reports: Sequence[Report], datasets: Datasets) -> 
     # In order of data set, so that each graph is read once.
     for report in sorted(reports, key=lambda report: report.run.config["dataset"]):
         old, pins = report.run, pins_of(report.run)
+        old.config = old.config | dict(changes)
         with datasets.at_version(sources_of(old.config)[0], pins[0]):
             if "parent" in old.config:
                 new = plan_again(store, report, datasets)

@@ -77,7 +77,10 @@ class Supervisor:
         try:
             with self.store.log_path(run.id).open("a") as log:
                 output = log.fileno(), log.fileno()
-                self.workers[Worker(_train, *arguments, output=output, detached=True)] = run.id
+                worker = Worker(
+                    _train, *arguments, output=output, detached=True, beside=self.workers
+                )
+                self.workers[worker] = run.id
         except OSError as error:
             with lifecycle.owned(self.store, run.id, owner) as (_, unstarted):
                 lifecycle.end_by_death(unstarted, f"Its process could not start. {error}.")

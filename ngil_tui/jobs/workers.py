@@ -17,7 +17,7 @@ import socket
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -46,6 +46,8 @@ class Worker:
     descriptors `output`. It ignores Ctrl-C and a closed terminal, which are this process's to act
     on. It exits when this process dies, unless it is `detached`. If it cannot start, that is an
     `OSError`.
+
+    It gets the lowest `number` that none of the workers `beside` it has, which decides its GPU.
     """
 
     def __init__(
@@ -54,7 +56,9 @@ class Worker:
         *arguments: Any,
         output: Sequence[int] = (1, 2),
         detached: bool = False,
+        beside: Collection["Worker"] = (),
     ) -> None:
+        self.number: int = min(set(range(len(beside) + 1)) - {other.number for other in beside})
         self.oom_kills_before = oom_kills()
         self._cause_of_death: str | None = None
         self.pipe, far_pipe = multiprocessing.Pipe()
@@ -67,7 +71,7 @@ class Worker:
             self.pid: int = self.pipe.recv()
         except EOFError:
             raise OSError("The process that forks runs has died") from None
-        self.send((dict(os.environ), Path.cwd(), sys.path, sys.argv, detached))
+        self.send((dict(os.environ), Path.cwd(), sys.path, sys.argv, detached, self.number))
         self.send((function, arguments))
 
     def send(self, message: Any) -> None:
@@ -214,6 +218,7 @@ def _report_exit(pipe: int, sentinel: int, stdout: int, stderr: int) -> None:
 
 def _work(pipe: Connection, sentinel: Connection) -> None:
     """Take on the settings of the process that asked for this worker, and call its function."""
+    from engine.training.devices import become_worker
 
     def exit_with_starter() -> None:
         sentinel.poll(None)  # Nothing is sent this way, so it waits for the other end to close.
@@ -225,13 +230,14 @@ def _work(pipe: Connection, sentinel: Connection) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     try:
         pipe.send(os.getpid())
-        environment, folder, sys.path, sys.argv, detached = pipe.recv()
+        environment, folder, sys.path, sys.argv, detached, number = pipe.recv()
         function, arguments = pipe.recv()
     except (EOFError, ConnectionError):  # The process that asked for it was stopped meanwhile.
         return
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    become_worker(number)
     if not detached:
         Thread(target=exit_with_starter, daemon=True).start()
     function(pipe, *arguments)

@@ -33,6 +33,12 @@ def test_the_innermost_and_latest_mount_counts(tmp_path, mount):
     assert network_type(tmp_path / "scratch" / "link") == "nfs4"
 
 
+@pytest.mark.parametrize("kind", ["smbfs", "9p", "virtiofs", "fuse.sshfs", "fuse.drive", "fuse"])
+def test_a_folder_of_another_machine_counts_as_shared(tmp_path, mount, kind):
+    mount((tmp_path, kind), (tmp_path / "a", "fuseblk"), (tmp_path / "b", "fuse.fuse-overlayfs"))
+    assert [network_type(tmp_path / name) for name in "abc"] == [None, None, kind]
+
+
 def test_a_new_store_on_nfs_has_no_write_ahead_log(ngil, tmp_path, mount):
     mount((tmp_path, "nfs"))
     assert journal(ngil)["text"] == "delete, on nfs"

@@ -103,3 +103,16 @@ def test_a_worker_outlives_the_processes_that_forked_it_and_the_server_is_replac
 def test_memory_is_blamed_only_if_the_kernel_killed_for_it(monkeypatch, kills_since, blames_memory):
     monkeypatch.setattr(workers, "oom_kills", lambda: 7 + kills_since)
     assert ("out of memory" in workers.cause_of_death(-signal.SIGKILL, 7)) == blames_memory
+
+
+@pytest.mark.slow
+def test_a_worker_gets_the_lowest_number_that_is_free(report):
+    started = []
+    try:
+        for _ in range(3):
+            started.append(Worker(report, beside=started))
+        started.append(Worker(report, beside=started[::2]))
+        assert [worker.number for worker in started] == [0, 1, 2, 1]
+    finally:
+        for worker in started:
+            worker.close()
