@@ -29,7 +29,8 @@ def to_data(graph: Graph, **attributes: Any) -> "Data":
     """Return `graph` as a `Data` with dense `x`, edges in both directions, and `attributes`."""
     from torch_geometric.data import Data
 
-    x, edges = graph.features, graph.adjacency.tocoo()
+    # A node reads from those in its row. That matters in the one-way graphs of `--explain`.
+    x, edges = graph.features, graph.adjacency.T.tocsr().tocoo()
     return Data(
         x=torch.from_numpy(x.toarray() if sp.issparse(x) else np.array(x)),
         edge_index=torch.from_numpy(np.stack([edges.row, edges.col]).astype(np.int64)),

@@ -12,8 +12,8 @@ from torch import Tensor
 from engine.data.graph import Floats, Graph, Ids
 from engine.methods.context import Context
 from engine.methods.gradient import GradientMethod, node_losses
-from engine.nn.backbone import Backbone, Stack, inference_bytes, step_bytes, weight_bytes
-from engine.nn.imported import ImportedBackbone, ignored_by_class, problem_with
+from engine.nn.backbone import Backbone, inference_bytes, step_bytes, weight_bytes
+from engine.nn.imported import build_backbone, ignored_by_class, problem_with
 from engine.nn.operators import Sampler
 from engine.nn.sparse import as_dense
 from engine.options import BACKBONES, BackboneOptions
@@ -155,8 +155,7 @@ class Bare(GradientMethod):
         return peak + weight_bytes(options, extent)
 
     def build_model(self) -> Backbone:
-        kind = Stack if self.options.backbone in BACKBONES else ImportedBackbone
-        return kind(self.features, self.options)
+        return build_backbone(self.features, self.options)
 
     def terms(self, task: Task, context: Context) -> list[Term]:
         """Return the weighted sets of labelled nodes to train on. It is called once for each task.

@@ -1,6 +1,7 @@
 """The base class of all methods: the interface between a method and the runner."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -153,6 +154,20 @@ class Method(ABC):
         raise UsageError(
             f"{type(self).__name__} gives no embeddings. A method needs to define "
             "`last_hidden_layer(graph, nodes)` for that."
+        )
+
+
+def check_logits(logits: Any, method: str, nodes: int, widths: Sequence[int]) -> None:
+    """Raise a `UsageError` unless `logits` has a row for each node, and one of `widths`.
+
+    The first of `widths` is the number of classes seen.
+    """
+    is_tensor = isinstance(logits, Tensor)
+    if not (is_tensor and logits.ndim == 2 and len(logits) == nodes and logits.shape[1] in widths):
+        given = f"shape {list(logits.shape)}" if is_tensor else f"type {type(logits).__name__}"
+        raise UsageError(
+            f"{method} gave logits of {given}. They must be a tensor of shape [{nodes}, "
+            f"{widths[0]}]: a row for each node, and a column for each class seen."
         )
 
 

@@ -192,6 +192,10 @@ class GradientMethod(Method):
         weights = 1 / np.bincount(labels)[labels] if self.options.balanced else np.ones(len(labels))
         return (weights / weights.sum()).astype(np.float32)
 
+    def mean_loss(self, losses: Tensor, labels: Tensor) -> Tensor:
+        """Return the mean of the nodes' `losses`, in which classes weigh alike if `balanced`."""
+        return losses @ torch.as_tensor(self.mean_weights(labels.numpy(force=True))).to(losses)
+
     def learn(self, task: Task, context: Context) -> None:
         """Train on `task` with the loop that the class docstring describes."""
         self.model.eval()
@@ -230,7 +234,8 @@ class GradientMethod(Method):
     def optimisers(self, model: Network, task: Task) -> list[Optimiser]:
         """Return new optimisers for `model`: one with weight decay, and one without."""
         # A task's head gets no gradient once its task is over, and decay alone would erase it.
-        exempt = set() if task.heads is None else set(model.output_layer.parameters())
+        heads = None if task.heads is None else getattr(model, "output_layer", None)
+        exempt = set() if heads is None else set(heads.parameters())
         parameters, options = list(model.parameters()), self.options
         decayed: list[Tensor] = [p for p in parameters if p not in exempt]
         return [

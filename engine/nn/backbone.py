@@ -19,7 +19,7 @@ from engine.nn.layers import LAYERS, Layer, Linear
 from engine.nn.network import Network
 from engine.nn.operators import Operator, Sampler
 from engine.nn.sparse import Matrix, SparseMatrix, as_dense, as_matrix, first_rows
-from engine.options import BACKBONES, BackboneOptions
+from engine.options import BACKBONES, BackboneOptions, NetworkOptions
 from engine.scenario.extent import Extent, Size
 
 Stage = Callable[[Matrix, Hop], Tensor]
@@ -38,7 +38,7 @@ WEIGHT_BYTES = 6 * _FLOAT_BYTES
 class Backbone(Network):
     """The interface of the networks that the `backbone` option can name."""
 
-    options: BackboneOptions
+    options: NetworkOptions
 
     @abstractmethod
     def inputs(self, graph: Graph, nodes: Ids, sampler: Sampler | None = None) -> Field:
@@ -63,7 +63,7 @@ class Stack(Backbone):
     SGC (Wu et al. 2019) is built as a single GCN layer that aggregates over all hops at once.
     """
 
-    def __init__(self, features: int, options: BackboneOptions) -> None:
+    def __init__(self, features: int, options: NetworkOptions) -> None:
         super().__init__()
         self.options, self.kind = options, LAYERS[options.backbone]
         self.is_sgc = options.backbone == "sgc"

@@ -1,22 +1,25 @@
-"""A PyG model or layer, named by its import path, as a backbone."""
+"""A PyG class, named by its import path, as a backbone; and any backbone as a PyG model."""
 
 import ast
 import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from engine.data.graph import Graph, Ids, extend
-from engine.nn.backbone import Backbone
+from engine.nn.backbone import Backbone, Stack
 from engine.nn.field import Field, Hop, with_columns
 from engine.nn.layers import Linear
 from engine.nn.operators import Sampler
 from engine.nn.sparse import SparseMatrix, as_dense
-from engine.options import BackboneOptions
+from engine.options import BACKBONES, NetworkOptions
 
 _TRIAL_NODES, _TRIAL_FEATURES = 4, 5
 
@@ -28,7 +31,7 @@ class ImportedBackbone(Backbone):
     receptive field is unknown, so it is given the whole graph, with dense features.
     """
 
-    def __init__(self, features: int, options: BackboneOptions) -> None:
+    def __init__(self, features: int, options: NetworkOptions) -> None:
         super().__init__()
         self.options, kind = options, resolve_name(options.backbone)
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
@@ -76,7 +79,57 @@ class ImportedBackbone(Backbone):
         return self.output(self.embed(field))
 
 
-def _sizes(kind: type[nn.Module], options: BackboneOptions) -> dict[str, int]:
+def build_backbone(features: int, options: NetworkOptions) -> Backbone:
+    """Return the network that `options` describe, with no outputs yet."""
+    return (Stack if options.backbone in BACKBONES else ImportedBackbone)(features, options)
+
+
+class PygBackbone(nn.Module):
+    """A backbone that is called as PyG's models are: `net(x, edge_index)` is [nodes, outputs]."""
+
+    _fields = WeakIdKeyDictionary()
+    """The last input that was made for each `edge_index`, which epochs and networks share."""
+
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
+        super().__init__()
+        self.network = build_backbone(inputs, options)
+        self.grow(outputs)
+
+    @property
+    def output_layer(self) -> nn.Module:
+        """The layer that has weights for each output."""
+        return self.network.output_layer
+
+    def grow(self, outputs: int) -> None:
+        """Add outputs until there are so many."""
+        self.network.grow(outputs)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.network(self._field(x, edge_index))
+
+    def represent(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        """Return the last hidden layer, [nodes, width]."""
+        return self.network.represent(self._field(x, edge_index))
+
+    def _field(self, x: Tensor, edge_index: Tensor) -> Field:
+        # Constant features go into the field, where they may be sparse. Learnt ones replace them.
+        constant = None if x.requires_grad else x
+        edits = [
+            t._version for t in (constant, edge_index) if t is not None and not t.is_inference()
+        ]
+        key = id(constant), len(x), edits, self.network.options
+        if self._fields.get(edge_index, [None])[0] != key:
+            sources, targets = edge_index[:, edge_index[0] != edge_index[1]].int().numpy(force=True)
+            edges = sp.csr_array((np.ones(len(sources), bool), (targets, sources)), (len(x),) * 2)
+            features = (x[:, :0] if constant is None else x).numpy(force=True)
+            graph = Graph(edges.astype(np.float32), features)
+            # Holding `constant` keeps another tensor from taking its id.
+            self._fields[edge_index] = key, constant, self.network.inputs(graph, np.arange(len(x)))
+        field = self._fields[edge_index][-1]
+        return replace(field, features=x) if constant is None else field
+
+
+def _sizes(kind: type[nn.Module], options: NetworkOptions) -> dict[str, int]:
     """Return the constructor arguments that come from `hidden` and `layers`."""
     offered = {"hidden_channels": options.hidden}
     if options.pass_layers:
@@ -101,7 +154,7 @@ def _parse(arguments: list[str]) -> dict[str, Any]:
     return parsed
 
 
-def ignored_by_class(options: BackboneOptions) -> Iterator[str]:
+def ignored_by_class(options: NetworkOptions) -> Iterator[str]:
     """Yield a sentence for each option or argument that the imported class will not honour."""
     kind, given = resolve_name(options.backbone), _parse(options.backbone_args)
     sizes, name = _sizes(kind, options), kind.__name__
@@ -126,7 +179,7 @@ def ignored_by_class(options: BackboneOptions) -> Iterator[str]:
             yield f"{name} discards unknown arguments. Check {', '.join(unnamed)} in backbone_args."
 
 
-def problem_with(options: BackboneOptions) -> str | None:
+def problem_with(options: NetworkOptions) -> str | None:
     """Build the backbone and run it once. Return why that failed, or None if it worked."""
     try:
         with torch.random.fork_rng(devices=[]):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from engine.nn.field import Hop
 from engine.nn.operators import IDENTITY, NEIGHBOUR_MEAN, SUM, SYMMETRIC
 from engine.nn.sparse import Matrix, project
-from engine.options import BackboneOptions
+from engine.options import NetworkOptions
 
 
 class Linear(nn.Module):
@@ -69,7 +69,7 @@ class Layer(nn.Module):
     """Whether the forward pass holds a hidden vector for every edge."""
     neighbours: Linear
 
-    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__()
 
     @property
@@ -90,7 +90,7 @@ class Layer(nn.Module):
 class GCNLayer(Layer):
     """The graph convolution of Kipf and Welling 2017: D^-½ (A + I) D^-½ x W + b."""
 
-    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.neighbours = Linear(inputs, outputs, glorot=True)
 
@@ -103,7 +103,7 @@ class SumLayer(Layer):
 
     operator = SUM
 
-    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.neighbours = Linear(inputs, outputs, bias=False)
 
@@ -116,7 +116,7 @@ class SAGELayer(Layer):
 
     operator = NEIGHBOUR_MEAN
 
-    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.root = Linear(inputs, outputs, bias=False)
         self.neighbours = Linear(inputs, outputs)
@@ -136,7 +136,7 @@ class GATLayer(Layer):
     operator = SUM
     has_edge_vectors = True
 
-    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.is_output = not outputs
         self.heads = 1 if self.is_output else options.attention_heads
@@ -191,7 +191,7 @@ class GINLayer(Layer):
 
     operator = SUM
 
-    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.neighbours = Linear(inputs, options.hidden)
         self.second = Linear(options.hidden, outputs)
@@ -209,7 +209,7 @@ class MLPLayer(Layer):
 
     operator = IDENTITY
 
-    def __init__(self, inputs: int, outputs: int, options: BackboneOptions) -> None:
+    def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.root = Linear(inputs, outputs)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from engine.data.graph import Graph, Ids
 from engine.errors import UsageError
+from engine.nn.growth import grows
 from engine.nn.layers import Linear
 
 
@@ -15,17 +16,22 @@ class Network(nn.Module, ABC):
     """A node classifier whose output layer grows as classes arrive.
 
     `network(network.inputs(graph, nodes))` returns the logits, [nodes, classes seen]. A subclass
-    defines `inputs`, `output_layer` and `forward`.
+    defines `inputs` and `forward`, and either has an `output_layer` or defines `grow`.
     """
+
+    def __init_subclass__(cls) -> None:
+        if "grow" in vars(cls):
+            cls.grow = grows(cls.grow)  # type: ignore[method-assign]
 
     @abstractmethod
     def inputs(self, graph: Graph, nodes: Ids) -> Any:
         """Return the argument of the forward pass for `nodes`. It can be reused across epochs."""
 
     @property
-    @abstractmethod
     def output_layer(self) -> nn.Module:
-        """The layer with one output for each class. It starts with no outputs."""
+        """The layer with one output for each class, if there is one. It starts with no outputs."""
+        # torch then looks for a module that was assigned to this name.
+        raise AttributeError
 
     def represent(self, inputs: Any) -> Tensor:
         """Return a learnt vector for each node, [nodes, width]. The default is the logits."""
@@ -56,6 +62,6 @@ class Network(nn.Module, ABC):
 
     def grow(self, classes: int) -> None:
         """Extend the output layer to `classes` outputs, keeping the existing ones."""
-        for module in self.output_layer.modules():
+        for module in getattr(self, "output_layer", nn.Module()).modules():
             if isinstance(module, Linear):
                 module.grow(classes)

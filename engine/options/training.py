@@ -81,8 +81,8 @@ class TrainingOptions(Options):
     )
 
 
-class BackboneOptions(TrainingOptions):
-    """The options of a method that trains one of the shared networks."""
+class NetworkOptions(Options):
+    """The options that choose one of the shared networks, and its size."""
 
     backbone: str = Field(
         "gcn",
@@ -110,10 +110,6 @@ class BackboneOptions(TrainingOptions):
     )
     dropout: Annotated[float, _HIDDEN_LAYER] = Field(
         0.0, ge=0, lt=1, description="Share of hidden units dropped."
-    )
-    batch_size: BatchSize = "auto"
-    fanout: Annotated[int, _SAMPLING] = Field(
-        10, ge=0, description="Neighbours sampled per node and hop in mini-batches; 0 takes all."
     )
 
     @field_validator("backbone", check_fields=False)
@@ -158,9 +154,18 @@ class BackboneOptions(TrainingOptions):
         return 0 if self.backbone == "mlp" else self.layers
 
 
+class BackboneOptions(NetworkOptions, TrainingOptions):
+    """The options of a method that trains one of the shared networks."""
+
+    batch_size: BatchSize = "auto"
+    fanout: Annotated[int, _SAMPLING] = Field(
+        10, ge=0, description="Neighbours sampled per node and hop in mini-batches; 0 takes all."
+    )
+
+
 def preset_may_set(model: type[Options], key: str) -> bool:
     """Return whether a preset may set `key`: it may unless the method has its own default."""
-    return owner_of(model, key) in (TrainingOptions, BackboneOptions)
+    return owner_of(model, key) in (TrainingOptions, NetworkOptions, BackboneOptions)
 
 
 def owner_of(model: type[Options], key: str) -> type | None:

@@ -181,6 +181,7 @@ class Stream:
             keeps_old_nodes=keeps_old_nodes,
             previous_graph=previous,
             memory_budget=self._budget,
+            total_classes=len(self.task_of_class),
         )
 
     def steps(self, task: int) -> list[Step]:
@@ -221,6 +222,7 @@ class Stream:
             previous_graph=None,
             is_step=True,
             memory_budget=self._budget,
+            total_classes=len(self.task_of_class),
         )
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from engine.data.graph import Floats, Graph, Ids
+from engine.data.graph import UNLABELLED, Floats, Graph, Ids
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,14 @@ class Labelled:
         """Return the nodes at `positions` in this set, on the same graph."""
         logits = None if self.logits is None else self.logits[positions]
         return Labelled(self.graph, self.nodes[positions], self.labels[positions], logits)
+
+    def as_data(self) -> "Data":
+        """Return the graph as PyG's `Data`, with a `mask`, and `y`, which is -1 outside it."""
+        from engine.data.pyg import to_data
+
+        y = np.full(self.graph.size, UNLABELLED)
+        y[self.nodes] = self.labels
+        return to_data(self.graph, y=y, mask=y != UNLABELLED)
 
     @classmethod
     def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
@@ -83,6 +94,8 @@ class Task:
     step's training nodes with a sample of their neighbours, under ids of its own.
     """
     memory_budget: MemoryBudget | None = None
+    total_classes: int = 0
+    """The number of classes at the end of the run, for a network whose outputs cannot grow."""
 
     @property
     def graph(self) -> Graph:

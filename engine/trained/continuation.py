@@ -140,8 +140,9 @@ class _ChildLearner(MethodLearner):
             )
             checkpoint.restore(method, self.start.checkpoint)
             parent = MethodLearner(method, self.config, self.metadata)
-        predict = partial(parent.logits, len(self.start.outputs.classes))
-        return hits_at_the_end(stream, predict, parent.of_one_task, self.start.outputs)
+        classes = len(self.start.outputs.classes)
+        predict = partial(parent.logits, classes)
+        return hits_at_the_end(stream, predict, parent.of_one_task(classes), self.start.outputs)
 
 
 def _node_ids_in(state: Any) -> Iterator[Stored]:

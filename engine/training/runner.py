@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -15,7 +16,7 @@ from engine.errors import Cancelled, MemoryBudgetError
 from engine.evaluation.calibration import Calibration
 from engine.evaluation.scoring import Predict
 from engine.events import Emit, Logged, Progressed
-from engine.methods.base import Method, size_in_bytes
+from engine.methods.base import Method, check_logits, size_in_bytes
 from engine.methods.catalog import load_method
 from engine.methods.replay import memory
 from engine.scenario.extent import Extent
@@ -128,18 +129,24 @@ class MethodLearner(Learner):
 
     def __post_init__(self) -> None:
         self.needs_history = self.method.needs_history
+        self._loadable = self.method.model.state_dict().keys()
+
+    def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
+        return self._checked(self.method.predict, classes, graph, nodes)
+
+    def of_one_task(self, classes: int) -> Predict | None:
+        predict = partial(self._checked, self.method.predict_one_task, classes)
+        return predict if self.method.pools_test_nodes() else None
 
     @torch.no_grad()
-    def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
-        return self.method.predict(graph, nodes).cpu().numpy()
-
-    @property
-    def of_one_task(self) -> Predict | None:
-        @torch.no_grad()
-        def logits(graph: Graph, nodes: Ids) -> Floats:
-            return self.method.predict_one_task(graph, nodes).cpu().numpy()
-
-        return logits if self.method.pools_test_nodes() else None
+    def _checked(
+        self, predict: Callable[[Graph, Ids], torch.Tensor], classes: int, graph: Graph, nodes: Ids
+    ) -> Floats:
+        logits = predict(graph, nodes)
+        # In an online run, the model has no output for a class without a training node so far.
+        widths = range(classes, -1, -1) if self.config.protocol.stream_batch else [classes]
+        check_logits(logits, type(self.method).__name__, len(nodes), widths)
+        return logits.numpy(force=True)
 
     def seed(self, task: int) -> None:
         seed_generators(derive_seed(self.config.run.seed, task, "torch"), self.method.device)
@@ -153,14 +160,14 @@ class MethodLearner(Learner):
         history = store(task.train) if task and self.needs_history else None
         kept = size_in_bytes([self.method.memory, history])
         _check_kept_memory(type(self.method), self.config, kept, index)
-        return Saved(
-            checkpoint.save(
-                self.method, replace(self.metadata, calibration=calibration).as_state()
-            ),
-            size_in_bytes(self.method.model.state_dict()),
-            kept,
-            sum(each.numel() for each in self.method.model.parameters()),
-        )
+        method, weights = self.method, self.method.model.state_dict()
+        saved = checkpoint.save(method, replace(self.metadata, calibration=calibration).as_state())
+        if weights.keys() != self._loadable:
+            # A model that has grown and cannot be loaded fails now, and not when it is needed.
+            checkpoint.restore(type(method)(method.options, method.features, CPU), saved)
+            self._loadable = weights.keys()
+        count = sum(each.numel() for each in method.model.parameters())
+        return Saved(saved, size_in_bytes(weights), kept, count)
 
 
 @contextmanager

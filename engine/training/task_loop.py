@@ -88,9 +88,8 @@ class Learner(ABC):
     def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:
         """Return the logits of `nodes`, with a column for each of `classes` or more."""
 
-    @property
-    def of_one_task(self) -> Predict | None:
-        """What predicts nodes that are known to share a task, if the model makes use of that."""
+    def of_one_task(self, classes: int) -> Predict | None:
+        """Return what predicts nodes that are known to share a task, if the model uses that."""
         return None
 
     def parent_hits(self, stream: Stream) -> dict[str, list[int]]:
@@ -138,7 +137,8 @@ def each_task(
         # The calibration needs the logits of the full view again.
         predict = partial(learner.logits, stream.seen(index))
         remembering = Remembering(predict, stream.graph_so_far(index))
-        scores, predictions = score(stream, remembering, index, learner.of_one_task)
+        of_one_task = learner.of_one_task(stream.seen(index))
+        scores, predictions = score(stream, remembering, index, of_one_task)
         for view, key, by_split in before:
             for split, found in by_split.items():
                 cast("dict[str, Any]", scores[split][view])[key] = found

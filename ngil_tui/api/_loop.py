@@ -16,7 +16,7 @@ from torch import Tensor
 from engine.config.pins import Pin
 from engine.config.resolution import overrides, resolve_scenario
 from engine.config.run import Lineage, RunConfig
-from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
+from engine.data.graph import Dataset, Floats, Graph, Ids
 from engine.data.pyg import to_data
 from engine.errors import Cancelled, UsageError
 from engine.evaluation.views import check_view_cost
@@ -27,7 +27,6 @@ from engine.options.added import ADDED
 from engine.scenario.checks import require_rival_classes, score_warnings
 from engine.scenario.planning import plan_tasks
 from engine.scenario.stream import Stream
-from engine.scenario.task import Labelled
 from engine.scenario.task import Task as EngineTask
 from engine.training.inputs import Datasets
 from engine.training.metadata import ModelMetadata
@@ -60,12 +59,12 @@ class Task:
     @cached_property
     def train(self) -> "Data":
         """The graph to train on: `x`, `edge_index`, `mask`, and `y`, which is -1 outside it."""
-        return _as_data(self._task.train)
+        return self._task.train.as_data()
 
     @cached_property
     def validation(self) -> "Data":
         """Like `train`, for the task's validation nodes."""
-        return _as_data(self._task.validation)
+        return self._task.validation.as_data()
 
     def epochs(self, count: int) -> Iterator[int]:
         """Yield `range(count)`, while showing progress and ending the run if it is cancelled."""
@@ -78,12 +77,6 @@ class Task:
     def record_metric(self, name: str, value: Any, *, higher_is_better: bool = True) -> None:
         """Record a number of your own as the metric `my_NAME`. The run keeps the last value."""
         self._context.record_metric(name, value, higher_is_better=higher_is_better)
-
-
-def _as_data(labelled: Labelled) -> "Data":
-    y = np.full(labelled.graph.size, UNLABELLED)
-    y[labelled.nodes] = labelled.labels
-    return to_data(labelled.graph, y=y, mask=y != UNLABELLED)
 
 
 class Tasks:

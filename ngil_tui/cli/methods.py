@@ -34,8 +34,8 @@ def methods(
         str | None,
         flags.option(
             "NAME",
-            "What --new inherits from: replay (the default), anchored, network, method, or a "
-            "built-in method.",
+            "What --new inherits from: replay (the default), anchored, pyg, network, method, or "
+            "a built-in method.",
             offer="engine.methods.templates:PARENTS",
         ),
     ] = None,

@@ -9,7 +9,7 @@ from engine.data.paths import write_new
 from engine.errors import UsageError, unknown
 from engine.methods.catalog import BUILT_IN, load_method
 
-_BASES = ("replay", "anchored", "network", "method")
+_BASES = ("replay", "anchored", "pyg", "network", "method")
 PARENTS = (*_BASES, *BUILT_IN)
 
 

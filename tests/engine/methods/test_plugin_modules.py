@@ -101,7 +101,7 @@ def test_every_start_trains(own_data, small, parent):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("parent", ["anchored", "network", "method"])
+@pytest.mark.parametrize("parent", ["anchored", "pyg", "network", "method"])
 def test_the_starts_pass_the_checks(own_data, parent):
     outcomes = {each.outcome for each in check_method(str(write_method("mine.py", parent)), {})}
     assert "passed" in outcomes

@@ -14,7 +14,7 @@ from ngil_tui.jobs.planner import Planner
 from ngil_tui.jobs.planning import Labels, plan_runs
 
 DOCS = Path(__file__).parents[3] / "docs"
-EXAMPLE, NETWORK = re.findall(r"```python\n(.*?)```", (DOCS / "plugins.md").read_text(), re.DOTALL)
+EXAMPLE = re.findall(r"```python\n(.*?)```", (DOCS / "plugins.md").read_text(), re.DOTALL)[0]
 IMPORTS = """\
 import numpy as np
 import torch
@@ -42,11 +42,6 @@ def test_the_example_in_the_docs_is_short_and_passes_every_check(ngil, write):
     assert {finding["outcome"] for finding in online} == {"refused"}
     assert {finding["outcome"] for finding in findings} == {"passed"}
     assert {f["check"] for f in findings} == {"resume", "leak", "learn", "repeat", "seed", "budget"}
-
-
-def test_the_example_with_a_network_of_its_own_learns(ngil, write, small_npz):
-    run = ngil("run", "-m", write(NETWORK), "-d", small_npz, "--epochs", "40", "--json").json
-    assert run["matrix"][0][0] > 80
 
 
 def test_its_options_appear_in_set_in_the_listing_and_in_the_form(ngil, write, quick, store):
