@@ -166,6 +166,14 @@ def cancel(run: Run) -> bool:
     return run.status == Status.RUNNING
 
 
+def move_ahead(session: Session, run_ids: Sequence[int], of: Sequence[int]) -> None:
+    """Move the queued runs among `run_ids` just ahead of the first queued run in `of`."""
+    waiting = session.exec(select(Run.id).where(WAITING).order_by(col(Run.position))).all()
+    others, passed = [run_id for run_id in waiting if run_id not in run_ids], set(of)
+    if place := next((n for n, run_id in enumerate(others, 1) if run_id in passed), None):
+        move(session, run_ids, place)
+
+
 def move(session: Session, run_ids: Sequence[int], place: int) -> None:
     """Move the queued runs among `run_ids`, in that order, to `place`. The front is 1."""
     waiting = {

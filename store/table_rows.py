@@ -22,8 +22,10 @@ class TableRow(TypedDict):
     swept: dict[str, Any]
     """The run's values of the options that the row gives several values."""
     note: str
-    """What a caption must say of how the table's rows were tuned."""
+    """What a caption must say of how the table's rows were tuned, with a line for each note."""
     is_baseline: NotRequired[bool]
+    over: NotRequired[str | None]
+    """The option that the table averages over, as over the seeds."""
 
 
 def assign(

@@ -416,6 +416,13 @@ EFFICIENCY = (PARAMETER_COUNT, MEMORY_BYTES, PEAK_MEMORY, TRAIN_SECONDS, INFEREN
 """The columns of an efficiency table."""
 
 
+def expanded_names(names: Iterable[str]) -> list[str]:
+    """Return names of metrics in lower case, with those of `EFFICIENCY` in place of that word."""
+    sets = {"efficiency": [metric.name for metric in EFFICIENCY]}
+    typed = (name.strip().lower() for name in names)
+    return [name for each in typed for name in sets.get(each, [each])]
+
+
 def score_metrics() -> list[Metric]:
     """Return the metrics that are computed from test scores."""
     return [metric for metric in METRICS if not metric.is_cost]

@@ -4,24 +4,26 @@ import statistics
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from engine.evaluation.metrics import FinishedTask, Matrix, Metric, Score, Unit
 
 UPPER_BOUND, TASK_GIVEN = "†", "§"
+Seed = Any
+"""A run's seed or, where an option is averaged over, the pair of that and its value as text."""
 
 
 @dataclass(frozen=True)
 class Sample:
     """The values of one quantity, for the seeds where it is defined."""
 
-    by_seed: dict[int, float]
+    by_seed: dict[Seed, float]
     published: str | None = None
     """A paper's figure for the same quantity, as the paper prints it: `55.02 ± 2.01` or `18.7`."""
     unit: Unit = "%"
 
     @classmethod
-    def of(cls, values: Iterable[tuple[int, Score]], unit: Unit = "%") -> "Sample":
+    def of(cls, values: Iterable[tuple[Seed, Score]], unit: Unit = "%") -> "Sample":
         """Return the sample of these (seed, value) pairs, without the undefined values."""
         return cls({seed: value for seed, value in values if value is not None}, unit=unit)
 
@@ -55,7 +57,7 @@ class SeedGroup(Generic[Member]):
     and read their scores in `view`.
     """
 
-    by_seed: dict[int, Member]
+    by_seed: dict[Seed, Member]
     view: str
     label: str = ""
     mark: str = ""
@@ -87,7 +89,7 @@ class SeedGroup(Generic[Member]):
 
     def sample(self: "SeedGroup[Scored]", metric: Metric) -> Sample:
         """Return each seed's value of `metric` after the last task."""
-        if metric in self.unrecorded:
+        if any(metric.name == each.name for each in self.unrecorded):
             return Sample({}, unit=metric.unit)
         if metric not in self._samples:
             found = self.measure(lambda run: metric.value(run.results, self.view), metric.unit)

@@ -12,7 +12,7 @@ from engine.errors import UsageError
 from engine.evaluation.metrics import FAF, FAP, FinishedTask, all_metrics
 from engine.evaluation.seeds import TASK_GIVEN, UPPER_BOUND, SeedGroup
 from engine.methods.catalog import load_method
-from engine.studies.file_format import RowSettings, Settings, listed, metric_name
+from engine.studies.file_format import RowSettings, Settings, listed, metric_names
 from engine.studies.findings import Findings, Rows, Sheet
 from engine.studies.search_space import Point, SearchSpace
 
@@ -25,11 +25,25 @@ class Cell:
     row: RowSettings
     swept: dict[str, Any]
     configs: list[RunConfig]
-    """One for each seed. Those of a cell that tunes lack the chosen values."""
+    """One for each seed. They lack the values of `chosen_keys`."""
     options: Grid = field(default_factory=dict)
     """What the configs were made from, without the defaults."""
     space: SearchSpace | None = None
     """What it tunes, on all of its seeds."""
+    source: "Cell | None" = None
+    """The tuned cell whose chosen options it takes, for each seed."""
+    inherited: frozenset[str] = frozenset()
+    """Which of those options it takes."""
+
+    @property
+    def chosen_keys(self) -> frozenset[str]:
+        """The options that a search decides. Its runs wait for that, if there are any."""
+        return frozenset(self.space.dimensions) if self.space else self.inherited
+
+    @property
+    def seeds(self) -> list[int]:
+        """The seeds of its runs."""
+        return [config.run.seed for config in self.configs]
 
     @property
     def dataset(self) -> str:
@@ -53,8 +67,10 @@ class Cell:
         return {"label": self.label, "dataset": self.dataset, "swept": self.swept}
 
     def configs_with(self, seeds: list[int], best: Point) -> list[RunConfig]:
-        """Return the configs of `seeds`, with the `best` options of their search."""
-        return expand(self.options, {k: [v] for k, v in best.items()}, {"seed": seeds})
+        """Return its configs of `seeds`, with the `best` options of their search."""
+        chosen = {key: [value] for key, value in best.items() if key in self.chosen_keys}
+        own = [seed for seed in seeds if seed in self.seeds]
+        return expand(self.options, chosen, {"seed": own}) if own else []
 
 
 @dataclass(frozen=True)
@@ -92,6 +108,11 @@ class Experiment:
         """The rows' labels, in order."""
         return list(dict.fromkeys(cell.label for cell in self.cells))
 
+    @property
+    def table_labels(self) -> dict[Cell, str]:
+        """The cells of the main table, each with its label."""
+        return {cell: cell.label for cell in self.cells if cell.row.in_table}
+
     @contextmanager
     def naming(self, place: str = "") -> Iterator[None]:
         """Add the source, and the `place` in it, to the message of a `UsageError`."""
@@ -113,7 +134,7 @@ class Experiment:
         With several views or metrics, each data set gets its own table.
         """
         known = all_metrics([t for g in outcomes.values() for run in g.runs for t in run.results])
-        asked = map(metric_name, listed(self.settings.metrics))
+        asked = metric_names(self.settings.metrics)
         metrics = [known[name] for name in asked if name in known] or [FAP, FAF]
         parts = [(m, view) for m in metrics for view in self.settings.published_views or [""]]
         shown = {cell: group for cell, group in outcomes.items() if cell.row.in_table}

@@ -4,8 +4,9 @@ import hashlib
 import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from engine.config.files import beside, read_toml
 from engine.config.grid import MOST_RUNS, Grid, expand
@@ -17,14 +18,18 @@ from engine.studies.experiment import Cell, Experiment
 from engine.studies.file_format import (
     FigureRequest,
     ListedRuns,
+    Request,
     RowSettings,
     Settings,
+    TableRequest,
     as_grid,
     known_as,
     listed,
     metric_name,
+    metric_names,
     seeds_of,
 )
+from engine.studies.inheritance import inheriting, require_a_choice
 from engine.studies.search_space import SearchSpace, usual_search
 
 DEFAULTS: Grid = {"dataset": ["digits"], "seed": [0, 1, 2, 3, 4]}
@@ -32,13 +37,14 @@ _CONDITIONS = ("dataset", "method")
 
 Row = dict[str, Any]
 """One entry of `rows`, as the file has it."""
+_Request = TypeVar("_Request", bound=Request)
 
 
 class ExperimentFile(Experiment):
-    """An experiment file: its `settings`, `figures` and `cells`, in the file's order.
+    """An experiment file: its `settings`, `tables`, `figures` and `cells`, in the file's order.
 
     A run's options are those at the `top`, then the `overrides` that match it, then those that
-    were `asked` for outside the file, and then its row's.
+    were `asked` for outside the file, then those that its row inherits, and then its row's own.
     """
 
     def __init__(self, path: Path, asked: Grid | None = None, source: str = "") -> None:
@@ -56,20 +62,68 @@ class ExperimentFile(Experiment):
             )
         with self.naming():
             self.settings = Settings.pick(content)
-            self.figures = list(map(_figure, self.settings.figures))
-            drawn = [name for figure in self.figures for name in listed(figure.metrics)]
-            for name in (*listed(self.settings.metrics), self.settings.tune_metric, *drawn):
-                metric_name(name)
+            self.tables = [
+                _request(TableRequest, {"name": t, "metrics": t} if isinstance(t, str) else t)
+                for t in self.settings.tables
+            ]
+            self.figures = [
+                _request(FigureRequest, {"kind": each} if isinstance(each, str) else each)
+                for each in self.settings.figures
+            ]
+            metric_names(self.settings.metrics)
+            metric_name(self.settings.tune_metric)
         self.name = self.settings.name or self.name
         self._unused = {key.replace("-", "_") for key in self.top} - {"grid", "seeds"}
         self._unused |= {*self._tune} if isinstance(self._tune, dict) else set()
-        for number, row in enumerate(rows, 1):
+        self._fixed: dict[str, Grid] = {}
+        self._add_rows(rows)
+        with self.naming():
+            self.check_cells()
+            require_a_choice(self.cells)
+            for request in (*self.tables, *self.figures):
+                self._add_values(request)
+
+    def _add_rows(self, rows: list[Row]) -> None:
+        """Add the cells of `rows` in their order. Each is read after the one that it inherits."""
+        waiting, numbers = dict(enumerate(rows, 1)), dict[Cell, int]()
+        while waiting:
+            ready = (n for n, row in waiting.items() if _parent(row) in (None, *self.labels))
+            row = waiting.pop(number := next(ready, min(waiting)))
             with self.naming(f"row {number}" + (f" ({row['label']})" if "label" in row else "")):
                 cells = self._cells(row)
                 self._check_published(cells)
             self.cells += cells
-        with self.naming():
-            self.check_cells()
+            numbers |= dict.fromkeys(cells, number)
+        self.cells.sort(key=numbers.__getitem__)
+
+    def _add_values(self, request: Request) -> None:
+        """Add a row outside the table for each of the request's, which sweeps its `values`."""
+        for label in self._labels_of(request) if request.values else ():
+            method = self._cells_of_row(label)[0].configs[0].run.method
+            is_listed = request.label_of(label) in self.labels
+            if not is_listed and request.across in keys_of(method) | DATA_KEYS:
+                note = f"Each row keeps its options at every value of {request.across}."
+                row = {"label": request.label_of(label), "inherits": label, "in_table": False}
+                row |= {"grid": {request.across: request.values}, "tuning_note": note}
+                try:
+                    self.cells += self._cells(row)
+                except UsageError as error:
+                    raise UsageError(f"For {request.label_of(label)}: {error}") from None
+
+    def _labels_of(self, request: Request) -> list[str]:
+        in_table = dict.fromkeys(cell.label for cell in self.cells if cell.row.in_table)
+        return listed(request.rows) or list(in_table)
+
+    def _cells_of_row(self, label: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.label == label]
+
+    def cells_of(self, request: Request) -> dict[Cell, str]:
+        """Return the cells that a table or a figure shows, in order, with their labels there."""
+        return {
+            cell: label
+            for label in self._labels_of(request)
+            for cell in self._cells_of_row(request.label_of(label)) or self._cells_of_row(label)
+        }
 
     def choose_rows(self, rows: list[Row]) -> list[Row]:
         """Return the rows to run, given those of the file."""
@@ -96,21 +150,27 @@ class ExperimentFile(Experiment):
                     f"It lists its runs in full, so {extra[0]} has no place. Remove it."
                 )
             return self._listed_cells(row)
-        named = {key: value for key, value in (self.top | own).items() if key == "method"}
-        methods = as_grid(self.path, named).get("method", [])
+        passed_on = self._passed_on(given)
+        at_top, in_row = (
+            as_grid(self.path, {k: v for k, v in each.items() if k == "method"})
+            for each in (self.top, own)
+        )
+        methods = (at_top | passed_on | in_row).get("method", [])
         if len(methods) != 1 or not isinstance(method := methods[0], str):
             raise UsageError('Give it one method, as in method = "regnn".')
         label = self._new_label(row.label or Path(method).name)
 
-        accepted, fixed = keys_of(method) | DATA_KEYS, as_grid(self.path, own, method)
-        if foreign := fixed.keys() - accepted:
+        accepted, changed = keys_of(method) | DATA_KEYS, as_grid(self.path, own, method)
+        if foreign := changed.keys() - accepted:
             raise refuse_key(min(foreign), methods)
-        tuned = self._tuned(given.get("tune"), fixed, method)
+        fixed = overlay({key: v for key, v in passed_on.items() if key in accepted}, changed)
+        self._fixed[label], tune = fixed, False if _parent(given) else given.get("tune")
+        tuned = self._tuned(tune, fixed, method)
         top = overlay(as_grid(self.path, self.top, method), self.asked)
         shared = {key: values for key, values in top.items() if key in accepted}
         self._unused -= shared.keys() & (fixed.keys() | tuned.keys())
         grid = overlay(DEFAULTS | {k: v for k, v in shared.items() if k not in tuned}, fixed)
-        if given.get("tune", self._tune) is True:
+        if (self._tune if tune is None else tune) is True:
             tuned = usual_search({key: values[:1] for key, values in grid.items()})
         axes = [key for key in grid if len(grid[key]) > 1 and key not in ("seed", "dataset")]
         if math.prod(map(len, grid.values())) > MOST_RUNS:
@@ -127,10 +187,26 @@ class ExperimentFile(Experiment):
                 swept = {key: options[key][0] for key in axes if key in options}
                 configs, space = self.configs_of(options), _space(options, tuned)
                 cells[repr(options)] = Cell(label, row, swept, configs, options, space)
-        if idle := fixed.keys() - used:
+        if idle := changed.keys() - used:
             raise UsageError(f"{min(idle)} does not apply to its data sets or setting. Remove it.")
         self._unused -= used | tuned.keys()
-        return list(cells.values())
+        if not (parent := _parent(given)):
+            return list(cells.values())
+        heirs = [inheriting(cell, self._cells_of_row(parent), changed) for cell in cells.values()]
+        note = row.tuning_note or f"The variants of {parent} keep the options chosen for it."
+        noted = row.model_copy(update={"tuning_note": note})
+        return [replace(cell, row=noted) if cell.source else cell for cell in heirs]
+
+    def _passed_on(self, given: Row) -> Grid:
+        """Return the options that a row gets from the one that it inherits, before any tuning."""
+        if not (parent := _parent(given)):
+            return {}
+        if given.get("tune", False) is not False:
+            raise UsageError("It has both inherits and tune. Keep one.")
+        if parent not in self._fixed:
+            fix = "Name a row that has a method, and that does not inherit from this one"
+            raise UsageError(unknown("row to inherit", parent, self._fixed, fix))
+        return self._fixed[parent]
 
     def _overrides(self, point: Grid) -> Grid:
         """Return what the file's `overrides` set for the runs at `point`."""
@@ -169,12 +245,17 @@ class ExperimentFile(Experiment):
     def _listed_cells(self, row: RowSettings) -> list[Cell]:
         """Return the cells of a row that lists complete configs, as `chosen.toml` does."""
         label, cells = self._new_label(row.label or ""), dict[str, Cell]()
+        shared = list(map(ListedRuns.pick, self.settings.shared_by_rows))
+        of_row = ListedRuns.pick(row.all_runs)
         for entry in map(ListedRuns.pick, row.runs):
-            seeds, swept = seeds_of(entry.seeds), entry.swept
-            values = dict.fromkeys(entry.unset) | entry.options | entry.tuned
-            values |= {"method": entry.method, "dataset": entry.dataset}
+            own = of_row.values | entry.values
+            layers = (each.values for each in shared if each.method in (None, own.get("method")))
+            values = {key: value for layer in (*layers, own) for key, value in layer.items()}
+            if not (entry.seeds and values.get("method") and values.get("dataset")):
+                raise UsageError("Each of its runs needs a method, a dataset and seeds.")
             values |= {key: beside(self.path, values[key]) for key in ("method", "dataset")}
-            point = {key: values.get(key) for key in swept}
+            seeds, swept = seeds_of(entry.seeds), (*of_row.swept, *entry.swept)
+            point = {key: values[key] for key in swept if key in values}
             cell = cells.setdefault(repr([point, values["dataset"]]), Cell(label, row, point, []))
             cell.configs.extend(resolve_stored(values | {"seed": seed}) for seed in seeds)
         return list(cells.values())
@@ -212,14 +293,23 @@ class ExperimentFile(Experiment):
             raise UsageError("Every row has in_table = false, so there is no table.")
         in_table = [cell.label for cell in self.cells if cell.row.in_table]
         wanted = [(self.settings.against, in_table)] if self.settings.against else []
-        wanted += [(label, self.labels) for f in self.figures for label in listed(f.rows)]
+        requests = (*self.tables, *self.figures)
+        wanted += [(label, self.labels) for each in requests for label in listed(each.rows)]
+        wanted += [(each.against, self._labels_of(each)) for each in self.tables if each.against]
         for label, labels in wanted:
             if label not in labels:
                 raise UsageError(unknown("row", label, set(labels)))
         keys = {key for cell in self.cells for key in cell.configs[0].flat()}
-        for across in (self.settings.across, *(figure.across for figure in self.figures)):
-            if across and across not in keys:
-                raise UsageError(unknown("option", across, keys))
+        over = self.settings.over
+        for key in (self.settings.across, over, *(request.across for request in requests)):
+            if key and key not in keys:
+                raise UsageError(unknown("option", key, keys))
+        if over and over == self.settings.across:
+            raise UsageError(f"{over} cannot both go across and be averaged over. Keep one.")
+        if over and not any(over in cell.swept for cell in self.cells):
+            raise UsageError(
+                f"No row has several values of {over} to average over. Give it a list."
+            )
 
 
 def _space(options: Grid, tuned: Grid) -> SearchSpace | None:
@@ -232,8 +322,18 @@ def _idle_keys(options: Grid) -> set[str]:
     return unused_keys({key: values[0] for key, values in options.items()})
 
 
-def _figure(given: str | Mapping[str, Any]) -> FigureRequest:
-    values = {"kind": given} if isinstance(given, str) else given
-    if foreign := values.keys() - FigureRequest.model_fields.keys():
-        raise UsageError(unknown("key of a figure", min(foreign), FigureRequest.model_fields))
-    return FigureRequest.pick(values)
+def _parent(row: Row) -> str | None:
+    return row["inherits"] if isinstance(row.get("inherits"), str) else None
+
+
+def _request(kind: type[_Request], given: Mapping[str, Any]) -> _Request:
+    if foreign := given.keys() - kind.model_fields.keys():
+        what = "figure" if kind is FigureRequest else "table"
+        raise UsageError(unknown(f"key of a {what}", min(foreign), kind.model_fields))
+    request = kind.pick(given)
+    metric_names(request.metrics)
+    if request.values and not (request.across and request.values[1:]):
+        raise UsageError('values are two or more of one option, which across = "…" names.')
+    if request.values and request.across in (*_CONDITIONS, "seed"):
+        raise UsageError(f"values cannot be of {request.across}. Give those to the rows.")
+    return request

@@ -10,7 +10,7 @@ from engine.config.files import beside
 from engine.config.grid import Grid, parse_seeds, parse_values
 from engine.data.options import split_version
 from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import OWN_NAME, all_metrics
+from engine.evaluation.metrics import OWN_NAME, all_metrics, expanded_names
 from engine.methods.catalog import load_method
 from engine.options import Options
 from engine.scenario.protocol import Protocol
@@ -21,16 +21,40 @@ _NAMES = ("method", "dataset", "protocol")
 _SAME_DATA = {"ogbn-arxiv": "arxiv"}
 
 
-class FigureRequest(Options):
+class Request(Options):
+    """What a further table or a figure shows."""
+
+    rows: Names = Field([], description="The labels of its rows; by default those of the table.")
+    metrics: Names = Field([], description="Its columns, or what to plot.")
+    across: str | None = Field(None, description="An option for its columns, or a sweep's x axis.")
+    values: list[Any] = Field(
+        [], description="Values of that option, at each of which its rows are trained again."
+    )
+
+    def label_of(self, row: str) -> str:
+        """Return the label of the row that is added for the `values` of `row`."""
+        return f"{row} at {self.across}={','.join(map(str, self.values))}"
+
+
+class TableRequest(Request):
+    """One entry of `tables`."""
+
+    name: str = Field(pattern=r"^\w[\w-]*$", description="Its files' name, as in ablation.")
+    against: str | None = Field(None, description="The row to test the others against.")
+    ranks: bool = Field(False, description="Add each row's mean rank.")
+
+
+class FigureRequest(Request):
     """One entry of `figures`."""
 
     kind: str = Field(description="The kind of figure, as for `ngil export --figure`.")
     name: str | None = Field(
         None, pattern=r"^\w[\w.-]*\.(pdf|png|svg)$", description="A file name, as in ablation.pdf."
     )
-    across: str | None = Field(None, description="The option on the x axis of a sweep.")
-    metrics: Names = Field([], description="What to plot.")
-    rows: Names = Field([], description="The labels of the rows to draw; all by default.")
+    width: str | float | None = Field(None, description="column, page, or inches.")
+    height: float | None = Field(None, description="Inches; by default what its panels need.")
+    columns: int | None = Field(None, description="The most panels side by side.")
+    style: str | None = Field(None, description="A matplotlib style's name, or its file.")
 
 
 class Settings(Options):
@@ -51,12 +75,18 @@ class Settings(Options):
         None, description="The label of the row to test the others against."
     )
     across: str | None = Field(None, description="An option to put across the table.")
+    over: str | None = Field(None, description="An option to average over, as over the seeds.")
     ranks: bool = Field(False, description="Add each row's mean rank.")
+    tables: list[str | dict[str, Any]] = Field([], description="More tables to write.")
+    names: dict[str, str] = Field({}, description="What to print for data sets, options and rows.")
     figures: list[str | dict[str, Any]] = Field([], description="The figures to draw.")
     overrides: list[dict[str, Any]] = Field([], description="Options for some data or methods.")
     published_views: list[str] = Field([], description="The views that have published figures.")
     published_notes: Names = Field([], description="What to print below the published figures.")
     tuning_note: str = Field("", description="The caption's sentence on how options were chosen.")
+    shared_by_rows: list[dict[str, Any]] = Field(
+        [], description="What all listed runs share, or those of one method."
+    )
     digests: dict[str, dict[str, str]] = Field({}, description="The hashes that inputs must have.")
     ngil: dict[Literal["version"], str] = Field({}, description="The version that wrote the file.")
 
@@ -65,10 +95,17 @@ class RowSettings(Options):
     """The keys of one row."""
 
     label: str | None = Field(None, min_length=1, max_length=200, description="Its name in tables.")
-    in_table: bool = Field(True, description="false keeps the row for figures only.")
+    inherits: str | Literal[False] | None = Field(
+        None, description="The label of the row whose options it takes, chosen ones included."
+    )
+    in_table: bool = Field(
+        True, description="false keeps it for the tables and figures that name it."
+    )
     tags: Names = Field([], description="More tags for its runs.")
     note: str | None = Field(None, description="A note for its runs.")
     runs: list[dict[str, Any]] = Field([], description="Complete configs, as in chosen.toml.")
+    all_runs: dict[str, Any] = Field({}, description="What those configs share.")
+    tuning_note: str = Field("", description="The caption's sentence on how it got its options.")
     published: dict[str, dict[str, _Figure | dict[str, _Figure]]] = Field(
         {}, description='Figures by data set, as in published.cora = { fap = "61.4 ± 1.2" }.'
     )
@@ -83,11 +120,11 @@ class RowSettings(Options):
 
 
 class ListedRuns(Options):
-    """The complete config of some of a row's seeds, as `chosen.toml` holds it."""
+    """The config of some of a row's seeds, or the part that several share, in `chosen.toml`."""
 
-    method: str
-    dataset: str
-    seeds: list[int]
+    method: str | None = Field(None)
+    dataset: str | None = Field(None)
+    seeds: str | list[int] = Field([])
     swept: list[str] = Field([])
     """The options of which the row has several values."""
     tuned: dict[str, Any] = Field({})
@@ -95,10 +132,21 @@ class ListedRuns(Options):
     """The options that are None, which TOML lacks."""
     options: dict[str, Any] = Field({})
 
+    @property
+    def values(self) -> dict[str, Any]:
+        """Its options by key, with the method and the data set if it names them."""
+        named = self.model_dump(include={"method", "dataset"}, exclude_none=True)
+        return dict.fromkeys(self.unset) | self.options | self.tuned | named
+
 
 def listed(names: Names) -> list[str]:
     """Return `names` as a list."""
     return [names] if isinstance(names, str) else names
+
+
+def metric_names(given: Names) -> list[str]:
+    """Return the `metric_name` of each metric that `given` stands for."""
+    return list(map(metric_name, expanded_names(listed(given))))
 
 
 def metric_name(given: str) -> str:

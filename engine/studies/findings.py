@@ -26,10 +26,10 @@ class Sheet:
     corner: str = "method"
     """The heading above the row labels."""
     decimals: int = 1
-    headings: Sequence[str] = ()
-    """Optional headings, each over an equal block of columns, whose keys are `HEADING COLUMN`."""
-    trailing: int = 0
-    """How many columns come after the last of those blocks."""
+    header: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The heading of some columns as lines, of which neighbours may share the upper ones."""
+    answers: Sequence[tuple[str, str]] = ()
+    """For each graph, the sentence on which row is best, and the ranking with its verdicts."""
     marks: dict[str, str] = field(default_factory=dict)
     """The rows that are set apart, such as upper bounds, each with the mark that ends its label."""
     best: set[tuple[str, str]] = field(default_factory=set)
@@ -95,7 +95,8 @@ def _rows_json(rows: Rows) -> dict[str, Any]:
 
 
 def _cell_json(cell: Sample) -> dict[str, Any]:
-    ours = {"mean": cell.mean, "sd": cell.sd, "n": len(cell.by_seed), "by_seed": cell.by_seed}
+    by_seed = {f"{k[0]} {k[1]}" if isinstance(k, tuple) else k: v for k, v in cell.by_seed.items()}
+    ours = {"mean": cell.mean, "sd": cell.sd, "n": len(by_seed), "by_seed": by_seed}
     if cell.published is None:
         return ours
     mean, _, sd = cell.published.partition("±")

@@ -8,8 +8,8 @@ the API and the exports read.
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from engine.errors import UsageError, abbreviated, unknown
@@ -18,6 +18,7 @@ from ngil_tui.analysis import coverage, marks
 from ngil_tui.analysis.diagnosis import Record
 from ngil_tui.analysis.groups import (
     Group,
+    averaging_key,
     describe,
     differing,
     distinguishing,
@@ -31,7 +32,7 @@ from ngil_tui.analysis.groups import (
 from ngil_tui.analysis.ranking import Ranking
 from ngil_tui.analysis.report import Report, metrics_of, unrecorded
 from ngil_tui.common.text import counted, value_text
-from store.tables import Status
+from store.tables import Run, Status
 
 _MOST_NAMED = 6
 
@@ -50,6 +51,8 @@ class Section:
     """The option that is across the table."""
     is_mixed: bool = False
     """Whether the groups are single runs of any seed, protocol and status, so none is tested."""
+    option_name: str = ""
+    """What to print for `option`."""
 
     @property
     def description(self) -> str:
@@ -103,7 +106,7 @@ class Section:
                 "upper_bound": run.upper_bound,
                 "task_given": marks.task_given(run, group.view),
                 "n": len(group.by_seed),
-                "seeds": list(group.by_seed),
+                "seeds": group.seeds,
                 "runs": [report.label for report in group.runs],
                 **{name: {"mean": each.mean, "sd": each.sd} for name, each in samples.items()},
                 "rank": ranking.rank(group),
@@ -201,19 +204,27 @@ def in_sections(
     pooled: bool = True,
     across: str | None = None,
     against: str | None = None,
+    over: str | None = None,
 ) -> Comparison:
     """Return the finished runs in a section for each protocol, with the marked groups last.
 
     Unless `pooled`, each run is a group of its own. If all runs are in one experiment file's table,
     its rows are the groups. With `across`, each value of that option gets a section, which also has
-    the groups that lack it. `against` names a baseline.
+    the groups that lack it. `against` names a baseline. The option `over`, or the one that the
+    experiment file names, is averaged over as the seeds are.
     """
     finished = list(filter(_is_finished, reports))
     runs = [report.run for report in finished]
     table = shared_table(runs) if pooled else None
     rows = _table_rows(finished, table, view) if table else {}
     covered, protocols = coverage.coverage_keys(runs), defaultdict(list)
-    for group in rows or _by_options(finished, view, pooled):
+    found = list(rows) or _by_options(finished, view, pooled)
+    if over and found:
+        _check_over(over, across, runs)
+    of_file = next((row.get("over") for row in rows.values()), None)
+    if over := over or (of_file if of_file != across else None):
+        found, rows = _averaged(found, rows, over)
+    for group in found:
         protocols[_axes_key(group), covered[group.first.run.id]].append(group)
     tables = [sorted(groups, key=lambda group: group.mark) for groups in protocols.values()]
     if across is None:
@@ -223,7 +234,7 @@ def in_sections(
         sections = _by_value(tables, across)
     label_groups([section.groups for section in sections], named=not pooled, without=across)
     for group, row in rows.items():
-        swept = {key: value for key, value in row["swept"].items() if key != across}
+        swept = {key: value for key, value in row["swept"].items() if key not in (across, over)}
         group.label, group.note = f"{row['label']} {options_text(swept)}".rstrip(), row["note"]
     for section in sections:
         chosen = (group for group in section.groups if rows.get(group, {}).get("is_baseline"))
@@ -260,6 +271,41 @@ def _table_rows(finished: Sequence[Report], table: str, view: str | None) -> dic
     return {_group(members[key], view): rows[key] for key in sorted(members)}
 
 
+def _check_over(key: str, across: str | None, runs: Sequence[Run]) -> None:
+    if key not in (keys := {key for run in runs for key in run.config}):
+        raise UsageError(unknown("option", key, keys))
+    if key in ("method", "dataset", "seed", "view", across):
+        raise UsageError(f"{key} cannot be averaged over here. Name another option, as in order.")
+    if key not in differing([run.config for run in runs], absent_differs=False):
+        raise UsageError(
+            f"These runs have one value of {key}, so there is nothing to average over."
+        )
+
+
+def _averaged(
+    groups: Sequence[Group], rows: dict[Group, Record], key: str
+) -> tuple[list[Group], dict[Group, Record]]:
+    """Merge the groups that differ only in the option `key`. Return them, and their `rows`."""
+    alike: dict[object, list[Group]] = defaultdict(list)
+    for group in groups:
+        same = averaging_key(run := group.first.run, key)
+        if row := rows.get(group):
+            # A row's other options may have been tuned apart for each value.
+            swept = {k: v for k, v in row["swept"].items() if k != key}
+            same = row["label"], repr(swept), run.config["dataset"]
+        alike[same, coverage.describe([run])].append(group)
+    merged = {}
+    for first, *others in alike.values():
+        members = {
+            (seed, value_text(report.run.config.get(key))): report
+            for group in sorted((first, *others), key=lambda group: group.first.run.id)
+            for seed, report in group.by_seed.items()
+        }
+        whole = replace(first, by_seed=dict(sorted(members.items())), over=key)
+        merged[whole if others else first] = rows.get(first, {})
+    return list(merged), merged if rows else {}
+
+
 def _by_value(protocols: list[list[Group]], key: str) -> list[Section]:
     """Split each list of groups by the value of the option `key`. Those without it are in each."""
     options = {g: distinguishing(g.config) for groups in protocols for g in groups}
@@ -283,7 +329,7 @@ def _by_value(protocols: list[list[Group]], key: str) -> list[Section]:
     texts = [f"{key}={value_text(value)}" for _, value in parts]
     named = zip(headings([groups for groups, _ in parts], texts), texts, parts, strict=True)
     return [
-        Section(name, groups, None, (name.replace(f", {text}", "", 1), value), key)
+        Section(name, groups, None, (name.replace(f", {text}", "", 1), value), key, option_name=key)
         for name, text, (groups, value) in named
     ]
 
@@ -308,11 +354,14 @@ def _warnings(reports: Sequence[Report], sections: list[Section], pooled: bool) 
     ]
     for section in sections:
         found += [f"On {section.heading}: {warning}" for warning in section.task_warnings]
-        if pooled and len({tuple(group.by_seed) for group in section.groups}) > 1:
+        if pooled and len({tuple(group.seeds) for group in section.groups}) > 1:
             found.append(
                 f"On {section.heading} the groups have different seeds. A mean uses all seeds "
                 "of its group, and a difference uses the seeds that both groups have."
             )
+        key = next((group.over for group in section.groups if group.over), None)
+        if len({tuple(group.by_seed) for group in section.groups if key in group.config}) > 1:
+            found.append(f"On {section.heading} some groups lack a value of {key} for some seed.")
         versions = {r.run.versions.get("ngil", "?") for g in section.groups for r in g.runs}
         if len(versions) > 1:
             found.append(f"On {section.heading} the runs are of ngil {_some(sorted(versions))}.")
@@ -352,6 +401,24 @@ def _differing_axes(reports: Sequence[Report], view: str | None) -> dict[str, li
     return differing([report.axes(view) for report in reports if report.run.axes])
 
 
+def headings_by(sections: Sequence[Section], key: Callable[[Section], str]) -> dict[str, str]:
+    """Return the headings of the sections with each `key`. A graph stands for all of its own."""
+    graphs, found = defaultdict(list), defaultdict(list)
+    for section in sections:
+        graphs[section.across[0] if section.across else section.heading].append(section)
+    for graph, own in graphs.items():
+        is_alike = len({*map(key, own)}) == 1
+        for section in own[:1] if is_alike else own:
+            found[key(section)].append(graph if is_alike else section.heading)
+    return {value: " and ".join(names) for value, names in found.items()}
+
+
+def protocol_notes(sections: Sequence[Section]) -> list[str]:
+    """Return a sentence on the protocol and the shared options of the sections that have them."""
+    described = headings_by(sections, lambda section: section.description)
+    return [f"On {names}: {said}." for said, names in described.items()]
+
+
 def printed_notes(sections: Sequence[Section]) -> list[str]:
     """Return the notes for a table or figure that is read without the command's warnings."""
     warnings = [
@@ -365,12 +432,13 @@ def printed_notes(sections: Sequence[Section]) -> list[str]:
 def caveats_of(sections: Sequence[Section]) -> list[str]:
     """Return the notes to print with the scores of `sections`."""
     groups = [group for section in sections for group in section.groups]
-    tuning = dict.fromkeys(group.note for group in groups if group.note)
+    tuning = dict.fromkeys(note for group in groups for note in group.note.splitlines())
     return [*tuning, *marks.caveats([g.first.run for g in groups], [g.view for g in groups])]
 
 
 def _axes_key(group: Group) -> str:
-    return json.dumps(group.first.axes(group.view), sort_keys=True)
+    runs = group.runs if group.over else [group.first]
+    return repr(sorted({json.dumps(report.axes(group.view), sort_keys=True) for report in runs}))
 
 
 def _is_finished(report: Report) -> bool:

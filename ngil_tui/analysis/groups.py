@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,14 +10,14 @@ from functools import lru_cache
 from typing import Any
 
 from engine.config.recipes import recipe_keys
-from engine.data.options import split_version
+from engine.data.options import DATA_KEYS, split_version
 from engine.evaluation.metrics import Metric
-from engine.evaluation.seeds import Sample, SeedGroup
+from engine.evaluation.seeds import Sample, Seed, SeedGroup
 from engine.options.added import has_old_value
 from engine.scenario.protocol import view_axes
 from ngil_tui.analysis import coverage
 from ngil_tui.analysis.report import Report
-from ngil_tui.common.text import short_name, value_text
+from ngil_tui.common.text import counted, short_name, value_text
 from store import untrusted_code
 from store.queries import Summary
 from store.tables import Run, Status
@@ -34,6 +35,30 @@ class Group(SeedGroup[Report]):
 
     name: str = ""
     """The name of a single run, where its label does not hold it."""
+    over: str | None = None
+    """The option that it averages over. It has a run for each seed and value of that."""
+
+    @property
+    def seeds(self) -> list[int]:
+        """Its distinct seeds."""
+        return list(dict.fromkeys(report.run.config["seed"] for report in self.runs))
+
+    @property
+    def values(self) -> list[str]:
+        """The values of the option that it averages over, as text."""
+        return sorted({value for _, value in self.by_seed}) if self.over else []
+
+    def for_pairing(self, metric: Metric) -> dict[Seed, float]:
+        """Return the independent values of `metric` that a paired test may use.
+
+        The runs of one seed share a split, so they give one value: their mean, if all of them have
+        one. Only with a single seed does each value of the option count by itself.
+        """
+        found, values = self.sample(metric).by_seed, self.values
+        if not (self.over and self.seeds[1:]):
+            return found
+        complete = (seed for seed in self.seeds if all((seed, v) in found for v in values))
+        return {seed: statistics.fmean(found[seed, v] for v in values) for seed in complete}
 
     @property
     def title(self) -> str:
@@ -106,6 +131,31 @@ def _inputs(run: Summary | Run) -> Hashable:
     return _options_key(config_json), run.fingerprint, untrusted_code.as_written(run.plugin_source)
 
 
+def averaging_key(run: Run, over: str) -> Hashable:
+    """Return a key that is equal for runs that differ only in their seed and the option `over`."""
+    others = json.dumps({key: value for key, value in run.config.items() if key != over})
+    data = None if over in DATA_KEYS else run.axes.get("data")
+    return _options_key(others), data, repr(plugin_text(run))
+
+
+def repeats_text(groups: Sequence[Group]) -> str:
+    """Say what the means of `groups` are over, as in `5 seeds`. It is empty for single runs."""
+
+    def how_many(counts: set[int], noun: str) -> str:
+        return (
+            counted(max(counts), noun)
+            if len(counts) == 1
+            else f"{min(counts)} to {counted(max(counts), noun)}"
+        )
+
+    if all(len(group.by_seed) == 1 for group in groups):
+        return ""
+    text = how_many({len(group.seeds) for group in groups}, "seed")
+    if averaged := [group for group in groups if group.over]:
+        text += f" × {how_many({len(g.values) for g in averaged}, 'value')} of {averaged[0].over}"
+    return text
+
+
 def by_experiment(runs: Iterable[Summary]) -> list[list[Summary]]:
     """Split `runs` into lists whose members differ only in their seed, each oldest first."""
     ordered = sorted(runs, key=lambda run: run.id)
@@ -147,7 +197,8 @@ def has_groups(runs: Sequence[Run]) -> bool:
 
 
 def _options(group: Group) -> dict[str, Any]:
-    return distinguishing(group.config) | plugin_text(group.first.run)
+    options = distinguishing(group.config) | plugin_text(group.first.run)
+    return {key: value for key, value in options.items() if key != group.over}
 
 
 def _varying(configs: Iterable[dict[str, Any]]) -> set[str]:
@@ -210,7 +261,7 @@ def _shared_changes(groups: Sequence[Group]) -> dict[tuple[str, ...], dict[str, 
     configs = [group.config for group in groups]
     # Each seed of a row may have been tuned apart.
     tuned = [report.run.config for group in groups if group.note for report in group.runs]
-    left_out = _varying(configs + tuned).union(_NOT_SHARED)
+    left_out = _varying(configs + tuned).union(_NOT_SHARED, (g.over or "" for g in groups))
     shared: dict[tuple[str, ...], dict[str, Any]] = {(): {}}
     for key, value in (pair for group in groups for pair in group.first.run.changes.items()):
         if key not in left_out:
@@ -245,7 +296,8 @@ def describe(groups: Sequence[Group], without: str | None = None) -> str:
     inherited = groups[0].config.get("parent_tasks")
     continued = f"continued after task {inherited}" if inherited else ""
     protocol = f"protocol {_each(groups, 'protocol')}"
-    words = [protocol, _view(groups), continued, *options, _coverage(groups)]
+    averaged = dict.fromkeys(f"averaged over {group.over}" for group in groups if group.over)
+    words = [protocol, _view(groups), continued, *options, *averaged, _coverage(groups)]
     return ", ".join(filter(None, words))
 
 

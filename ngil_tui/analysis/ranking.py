@@ -75,9 +75,10 @@ class Ranking:
                 else paired.Difference(0, None)
                 for group in self.others
             }
-        samples = [group.sample(metric).by_seed for group in self.others]
+        samples = [group.for_pairing(metric) for group in self.others]
         # The best was picked by the same scores, so any pair could have been among the tests.
-        found = paired.against(baseline.by_seed, samples, all_pairs=self.against is None)
+        own = self.baseline.for_pairing(metric)
+        found = paired.against(own, samples, all_pairs=self.against is None)
         return dict(zip(self.others, found, strict=True))
 
     @property
@@ -121,12 +122,14 @@ class Ranking:
         if not self.undecided:
             p = max(self.differences[group].p_holm or 0 for group in self.ranked[1:])
             return f"its lead is clear (p{'' if p < SMALLEST_P else '='}{p_text(p)})"
-        seeds = counted(min(self.differences[group].n for group in self.undecided), "paired seed")
+        by_value = self.baseline.over and len(self.baseline.seeds) == 1
+        pairs = min(self.differences[group].n for group in self.undecided)
+        seeds = counted(pairs, "paired run" if by_value else "paired seed")
         return f"with {seeds}, a lead over {_names(self.undecided)} is unclear"
 
     def _losses(self, best: Group, behind: Sequence[Group]) -> str:
         """Say on which task each of the next two is furthest behind. That explains only FAP."""
-        if self.metric is not FAP or len(scores := _final_scores(best)) < 2:
+        if self.metric.name != FAP.name or len(scores := _final_scores(best)) < 2:
             return ""
         worst = {}
         for group in behind[:2]:
@@ -148,7 +151,7 @@ class Ranking:
         There are none if the ranking is clear. The number is fixed, because adding seeds until a
         test passes would find differences that are not there.
         """
-        if self.is_mixed or not all(_can_be_reseeded(group.first) for group in self.groups):
+        if self.is_mixed or any(g.over or not _can_be_reseeded(g.first) for g in self.groups):
             return {}
         if all(self.differences[group].verdict == "equal" for group in self.undecided):
             return {}

@@ -270,7 +270,7 @@ def named_metrics(
 ) -> list[Metric]:
     """Return the metrics of `reports` that have these names. Costs need `costs`."""
     known = {name: m for name, m in metrics_of(reports).items() if costs or not m.is_cost}
-    keys = dict.fromkeys(filter(None, (name.strip().lower() for name in names)))
+    keys = dict.fromkeys(filter(None, registry.expanded_names(names)))
     if wrong := keys.keys() - known.keys():
         raise UsageError(unknown("metric", min(wrong), known))
     return [known[key] for key in keys]

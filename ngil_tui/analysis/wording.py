@@ -1,8 +1,10 @@
 """Metrics and paired differences as text, for the terminal and for files."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from engine.evaluation.metrics import Metric, Score, Unit
+from engine.evaluation.seeds import Sample
 from ngil_tui.analysis.paired import FEWEST_PAIRS, Difference
 from ngil_tui.common.text import MISSING, duration, score, size
 
@@ -14,10 +16,52 @@ WITH_SD = (*SCORE_UNITS, "number")
 _FORMATS: dict[Unit, Callable[[float], str]] = {
     "bytes": size,
     "seconds": duration,
-    "count": "{:.0f}".format,
+    "count": "{:,.0f}".format,
     "rank": "{:.2f}".format,
-    "number": "{:z.5g}".format,
+    "number": lambda value: _rounded(value, 5),
 }
+_MULTIPLES: dict[Unit, dict[str, float]] = {
+    "bytes": {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
+    "seconds": {"ms": 0.001, "s": 1},
+}
+
+
+class Printed(NamedTuple):
+    """A sample as a table prints it. The deviation and the unit may be empty."""
+
+    mean: str
+    deviation: str
+    unit: str = ""
+
+
+def _rounded(value: float, digits: int) -> str:
+    """Return `value` to so many significant digits, or in full where those need an exponent."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:z.{digits}g}"
+
+
+def common_unit(values: Iterable[Score], unit: Unit) -> tuple[str, float]:
+    """Return the largest multiple of a cost's `unit` that all of `values` reach, and its size."""
+    smallest = min(filter(None, values), default=0)
+    multiples = [*_MULTIPLES.get(unit, {"": 1}).items()]
+    return next((each for each in reversed(multiples) if each[1] <= smallest), multiples[0])
+
+
+def printed_column(samples: Sequence[Sample], decimals: int = 1) -> list[Printed]:
+    """Return one column of a table. Costs share a unit, and only scores show a spread of 0."""
+
+    def printed(sample: Sample) -> Printed:
+        mean, sd, unit = sample.mean, sample.sd, sample.unit
+        if mean is not None and unit in _MULTIPLES:
+            name, per = common_unit((each.mean for each in samples), unit)
+            places = 1 if mean and name != "B" else 0
+            shown = (f"{value / per:,.{places}f}" for value in (mean, sd or 0))
+            return Printed(next(shown), next(shown) if sd else "", name)
+        has_sd = sd is not None and (unit in SCORE_UNITS or sd > 0)
+        return Printed(
+            formatted(mean, unit, decimals), amount(sd, unit, decimals) if has_sd else ""
+        )
+
+    return list(map(printed, samples))
 
 
 def formatted(value: Score, unit: Unit, decimals: int = 1) -> str:
@@ -29,9 +73,11 @@ def formatted(value: Score, unit: Unit, decimals: int = 1) -> str:
 
 def amount(value: Score, unit: Unit, decimals: int = 1, *, signed: bool = False) -> str:
     """Return a standard deviation of values in `unit`, or with `signed` a difference of them."""
-    if value is None or unit != "number":
+    if value is None or unit not in ("number", "count"):
         return score(value, signed=signed, decimals=decimals)
-    return f"{value:+.3g}" if signed and value else f"{value:z.2g}"
+    if signed and value:
+        return ("+" if value > 0 else "") + _rounded(value, 3)
+    return _rounded(value, 2)
 
 
 def explained(metrics: Iterable[Metric]) -> str:

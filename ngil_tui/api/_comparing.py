@@ -24,6 +24,7 @@ def compare(
     *,
     metric: str = "fap",
     against: str | None = None,
+    over: str | None = None,
     view: str | None = None,
     fill: bool = False,
     home: Home = None,
@@ -38,13 +39,13 @@ def compare(
         reports = chosen_reports(store, runs, view, may_pool=True)
         if not (named := named_metrics([metric], reports)):
             raise UsageError('metric is empty. Give a name, as in metric="fap".')
-        comparison = in_sections(reports, view, against=against)
+        comparison = in_sections(reports, view, against=against, over=over)
         if fill:
             datasets = Datasets(log.info)
             reports = filled(
                 store, comparison, named[0], datasets, lambda new: train_all(store, new, datasets)
             )
-            comparison = in_sections(reports, view, against=against)
+            comparison = in_sections(reports, view, against=against, over=over)
     for warning in comparison.warnings:
         log.warning("%s", warning)
     rankings = {section.heading: section.ranking(named[0]) for section in comparison.sections}

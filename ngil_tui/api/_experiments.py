@@ -1,8 +1,8 @@
 """Experiment files, the built-in tables and studies, and exports."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,9 @@ from engine.training.inputs import Datasets
 from ngil_tui.api._common import Home, log, opened, plain_options
 from ngil_tui.api._results import Result, RunLike, chosen_reports, report_of
 from ngil_tui.export.document import Document, format_of
-from ngil_tui.export.files import check_suffix, writing
+from ngil_tui.export.files import check_suffix
+from ngil_tui.export.layout import Layout
+from ngil_tui.export.names import Names
 from ngil_tui.jobs import control
 from ngil_tui.jobs.tracking import tracked_by
 from ngil_tui.render.findings import caption
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ngil_tui.experiments.runner import ExperimentRuns
+    from ngil_tui.export.page import PaperFigure
 
 PathLike = str | os.PathLike[str]
 
@@ -44,6 +47,8 @@ class ExperimentResult:
     chosen: Sequence[dict[str, Any]] = ()
     """Each search's row, data set, seeds and best options."""
     files: Sequence[Path] = ()
+    figures: Mapping[str, "PaperFigure"] = field(default_factory=dict)
+    """An experiment file's matplotlib figures, by the names of their files."""
 
 
 def experiment(
@@ -56,7 +61,8 @@ def experiment(
     with opened(home) as store, tracked_by(track):
         runs = _train(found, store, Datasets(log.info), workers)
         files, unwritten = folder.write(runs, log.warning)
-        return _result(runs, folder.findings(runs), files, unwritten)
+        result = _result(runs, folder.findings(runs), files, unwritten)
+        return replace(result, figures=folder.figures)
 
 
 def estimate_experiment(file: PathLike, *, home: Home = None) -> "pd.DataFrame":
@@ -124,10 +130,9 @@ def _built_in(
         runs = _train(found, store, datasets, workers)
         findings = runs.findings()
         if output:
-            from ngil_tui.export.findings import findings_file
+            from ngil_tui.export.findings import save_findings
 
-            with writing(output) as file:
-                file.write(findings_file(findings, caption(found), output.suffix))
+            save_findings(findings, caption(found), output, log.warning)
         return _result(runs, findings)
 
 
@@ -176,7 +181,13 @@ def export(
     metrics: str | Sequence[str] = (),
     against: str | None = None,
     across: str | None = None,
+    over: str | None = None,
     ranks: bool = False,
+    names: Mapping[str, str] | None = None,
+    width: str | float | None = None,
+    height: float | None = None,
+    columns: int | None = None,
+    style: PathLike | None = None,
     view: str | None = None,
     groups: bool | None = None,
     checkpoints: bool = False,
@@ -188,18 +199,56 @@ def export(
     `runs` is a filter of `ngil list`, or a list of runs. The rest is as in `ngil export`.
     """
     path = typed_path(os.fspath(file))
-    form = format_of(None, path)
-    names = metrics.split(",") if isinstance(metrics, str) else metrics
     document = Document(
-        form, figure, names, against, view, across, ranks, groups, checkpoints, node_data
+        *(format_of(None, path), figure, _listed(metrics), against, view, across, ranks, groups),
+        checkpoints=checkpoints,
+        node_data=node_data,
+        over=over,
+        names=Names(names) if names else None,
+        layout=Layout(width, height, columns, os.fspath(style or "")),
     )
     with opened(home) as store:
         reports = chosen_reports(store, runs, view, may_pool=document.may_pool)
-        with writing(path, "file") as target:
-            contents = document.write(store, reports, target, log.warning)
-    if contents:
-        log.info("%s", contents)
+        if said := document.save(store, reports, path, log.warning, "file"):
+            log.info("%s", said)
     return path
+
+
+def figure(
+    runs: str | Iterable[RunLike],
+    kind: str = "heatmaps",
+    *,
+    metrics: str | Sequence[str] = (),
+    across: str | None = None,
+    over: str | None = None,
+    names: Mapping[str, str] | None = None,
+    width: str | float | None = None,
+    height: float | None = None,
+    columns: int | None = None,
+    style: PathLike | None = None,
+    view: str | None = None,
+    groups: bool | None = None,
+    home: Home = None,
+) -> "PaperFigure":
+    """Return the matplotlib `Figure` that `export` would write. Its `caption` is a text."""
+    shown, layout = Names(names), Layout(width, height, columns, os.fspath(style or ""))
+    document = Document(
+        *("pdf", kind, _listed(metrics), None, view, across),
+        pooled=groups,
+        over=over,
+        names=shown,
+        layout=layout,
+    )
+    with opened(home) as store:
+        reports = chosen_reports(store, runs, view, may_pool=document.may_pool)
+        drawn = document.drawn(store, reports, log.warning)
+    for warning in shown.warnings:
+        log.warning("%s", warning)
+    return drawn
+
+
+def _listed(metrics: str | Sequence[str]) -> Sequence[str]:
+    return metrics.split(",") if isinstance(metrics, str) else metrics
 
 
 def import_runs(bundle: PathLike, *, trust_code: bool = False, home: Home = None) -> list[Result]:

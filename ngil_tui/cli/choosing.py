@@ -29,6 +29,7 @@ Pooled = Annotated[
     ),
 ]
 Against = Annotated[str | None, option("NAME", "The baseline: a method, a group's label or a run.")]
+Over = Annotated[str | None, option("KEY", "Average over this option, as over the seeds.")]
 
 
 def choose(

@@ -11,7 +11,7 @@ from rich.console import Group
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAP, Metric
 from ngil_tui.cli import choosing, common
-from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
+from ngil_tui.cli.choosing import Against, Chosen, Over, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, console, open_store, print_json, say, warn
 from ngil_tui.cli.flags import option
 
@@ -25,6 +25,7 @@ def compare(
     metric: Annotated[
         str | None, option("A,B", f"What to rank by, as in faf. By default {FAP.spelt_out}.")
     ] = None,
+    over: Over = None,
     pooled: Pooled = None,
     details: Annotated[
         bool, typer.Option("--details", help="Also print each test, and plots of the scores.")
@@ -47,20 +48,22 @@ def compare(
     from ngil_tui.render.classes import comparison_of_classes
     from ngil_tui.render.comparison import title
 
-    if pooled is False and (against or fill):
-        raise UsageError("--against and --fill are for groups. Drop them, or drop --runs.")
+    if pooled is False and (against or fill or over):
+        raise UsageError("--against, --over and --fill are for groups. Drop them, or drop --runs.")
     store = open_store(home)
     reports = choosing.choose(store, runs, view, pooled is not False)
     if len(reports) < 2:
         raise UsageError("Name two different runs or more, as in `ngil compare run1 run2`.")
     if pooled is None:
         has_seeds = len(reports) > 2 and has_groups([report.run for report in reports])
-        pooled = has_seeds or bool(against or metric or fill)
+        pooled = has_seeds or bool(against or metric or fill or over)
     common.warn_unused("with --classes", {"--metric": classes and metric})
     common.warn_unused("with --classes or --json", {"--details": details and (classes or as_json)})
     tested = named_metrics((metric or "").split(","), reports) or [FAP]
     comparison = (
-        in_sections(reports, view, against=against) if pooled else side_by_side(reports, view)
+        in_sections(reports, view, against=against, over=over)
+        if pooled
+        else side_by_side(reports, view)
     )
     if not comparison.sections:
         raise UsageError(
@@ -75,7 +78,7 @@ def compare(
         datasets = Datasets(say)
         train = partial(train_quietly, store, datasets=datasets)
         reports = filled(store, comparison, tested[0], datasets, train)
-        comparison = in_sections(reports, view, against=against)
+        comparison = in_sections(reports, view, against=against, over=over)
     if not (classes or as_json):
         flags = {"--against": against, "--metric": metric, "--view": view, "--home": home}
         given = (word for flag, value in flags.items() if value for word in (flag, str(value)))

@@ -213,9 +213,10 @@ def _run_built_in(
         dataset = Path(short_name(file.grid["dataset"][0])).stem
         output = store.home / "figures" / f"{name}-{dataset}.png"
     if output:
-        from ngil_tui.export.findings import findings_file
+        from ngil_tui.export.findings import save_findings
 
-        write_output(output, findings_file(findings, caption(file), output.suffix))
+        output.parent.mkdir(exist_ok=True)
+        save_findings(findings, caption(file), output, warn)
     if options.as_json:
         methods = list(dict.fromkeys(cell.options["method"][0] for cell in file.cells))
         about = {"name": name, "options": {"method": methods} | file.grid, "runs": _statuses(runs)}

@@ -8,7 +8,7 @@ import typer
 from engine.data.paths import typed_path
 from engine.errors import UsageError
 from ngil_tui.cli import choosing
-from ngil_tui.cli.choosing import Against, Chosen, Pooled, View
+from ngil_tui.cli.choosing import Against, Chosen, Over, Pooled, View
 from ngil_tui.cli.common import (
     AsJson,
     Home,
@@ -23,12 +23,16 @@ from ngil_tui.cli.flags import option, output_option
 from ngil_tui.common import job_messages
 from ngil_tui.common.stdout import results
 from ngil_tui.export.document import FORMATS, KINDS, Document, format_of
+from ngil_tui.export.layout import Layout
+from ngil_tui.export.names import Names
 
 _BINARY = ("png", "pdf", "bundle")
 _FORMAT_HELP = f"{', '.join(FORMATS)}. By default the file's extension, or else markdown."
 _FIGURE_HELP = f"{', '.join(KINDS)}. By default heatmaps."
 _ACROSS_HELP = "Give each value of this option a column, or put it on a sweep's x axis."
 _NODE_DATA_HELP = "Put your own graphs' node ids, labels, categories, rows and logs in the bundle."
+_NAME_HELP = r"What LaTeX and figures print for a data set, option or row. \(…\) is maths."
+_WIDTHS = "ngil_tui.export.layout:WIDTHS"
 
 
 def export(
@@ -39,13 +43,22 @@ def export(
     output: Annotated[Path | None, output_option()] = None,
     figure: Annotated[str | None, option("NAME", _FIGURE_HELP, offer=f"{__name__}:KINDS")] = None,
     metric: Annotated[
-        str | None, option("A,B", "The columns or curves, as in fap,faf,state_bytes.")
+        str | None,
+        option("A,B", "The columns or curves, as in fap,faf. efficiency gives the costs."),
     ] = None,
     against: Against = None,
     across: Annotated[str | None, option("KEY", _ACROSS_HELP)] = None,
+    over: Over = None,
     ranks: Annotated[
         bool, typer.Option("--ranks", help="Add each row's mean rank over the table's columns.")
     ] = False,
+    name: Annotated[list[str] | None, option("KEY=TEXT", _NAME_HELP)] = None,
+    width: Annotated[
+        str | None, option("SIZE", "A figure's width: column, page or inches.", offer=_WIDTHS)
+    ] = None,
+    height: Annotated[float | None, option("INCHES", "A figure's height.")] = None,
+    columns: Annotated[int | None, option("N", "The most panels side by side.")] = None,
+    style: Annotated[str | None, option("NAME", "A matplotlib style, or its file.")] = None,
     pooled: Pooled = None,
     view: View = None,
     checkpoints: Annotated[
@@ -64,7 +77,19 @@ def export(
     form = format_of("json" if as_json else form, output)
     metrics = metric.split(",") if metric else []
     document = Document(
-        form, figure, metrics, against, view, across, ranks, pooled, checkpoints, node_data
+        form,
+        figure,
+        metrics,
+        against,
+        view,
+        across,
+        ranks,
+        pooled,
+        checkpoints,
+        node_data,
+        over,
+        _names(name),
+        Layout(width, height, columns, style),
     )
     if form in _BINARY and output is None and (results().isatty() or job_messages.width()):
         raise UsageError(f"A terminal cannot show a {form} file. Name one with --output.")
@@ -75,12 +100,17 @@ def export(
 
     store = open_store(home)
     reports = choosing.choose(store, runs, view, document.may_pool)
-    with files.writing(output) as file:
-        contents = document.write(store, reports, file, warn)
-    if contents:
-        say(contents)
+    said = document.save(store, reports, output, warn)
+    if said:
+        say(said)
     if output:
         say(f"Wrote {output}.")
+
+
+def _names(pairs: list[str] | None) -> Names | None:
+    if wrong := [pair for pair in pairs or () if "=" not in pair]:
+        raise UsageError(f"--name takes KEY=TEXT, as in lr=Step, and not {wrong[0]!r}.")
+    return Names(dict(pair.split("=", 1) for pair in pairs)) if pairs else None
 
 
 def import_(

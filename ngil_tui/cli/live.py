@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _SHARE_FOR_DRAWING = 0.1
 _MOST_PROBLEMS_NAMED = 5
+_SECONDS_BETWEEN_LINES = 60
 
 
 class _LiveReport:
@@ -51,6 +52,23 @@ class _LiveReport:
             job_messages.send(live="")
 
 
+class _ProgressLines:
+    """Prints how many runs have ended: at each tenth of them, and each minute if more have."""
+
+    def __init__(self, runs: "ExperimentRuns") -> None:
+        self._runs, self._said, self._tenth, self._said_at = runs, "", -1, 0.0
+
+    def __call__(self) -> None:
+        counts = {k: (int(done), total) for k, (done, total) in self._runs.progress().items()}
+        parts = (f"{done:,}/{total:,} {what}" for what, (done, total) in counts.items() if total)
+        ended, planned = map(sum, zip(*counts.values(), strict=True))
+        line, tenth = ", ".join(parts), 10 * ended // max(planned, 1)
+        is_due = tenth > self._tenth or time.monotonic() > self._said_at + _SECONDS_BETWEEN_LINES
+        if self._runs.queued and line != self._said and is_due:
+            say(line)
+            self._said, self._tenth, self._said_at = line, tenth, time.monotonic()
+
+
 def announce(added: Sequence["Added"]) -> None:
     """Tell the dashboard which runs this command uses, so that it can show and cancel them."""
     new = [each.run.id for each in added if each.is_new]
@@ -60,15 +78,15 @@ def announce(added: Sequence["Added"]) -> None:
 def train(
     runs: "ExperimentRuns",
     report: Callable[[Console], RenderableType],
-    in_a_pipe: Callable[[], None] = lambda: None,
+    in_a_pipe: Callable[[], None] | None = None,
 ) -> None:
     """Train an experiment, and show its progress above the `report` of its results so far.
 
-    Where nothing can be shown in place, `in_a_pipe` is called instead.
+    Where nothing can be shown in place, `in_a_pipe` is called instead, or else lines are printed.
     """
     from ngil_tui.experiments.runner import CancelledSearchError
 
-    not_before = 0.0
+    not_before, in_a_pipe = 0.0, in_a_pipe or _ProgressLines(runs)
 
     def show() -> None:
         nonlocal not_before

@@ -66,9 +66,10 @@ def outlooks(
     local.cells = [cell for cell in experiment.cells if _needs_no_download(cell.dataset)]
     runs, settings = ExperimentRuns(local, store, datasets), experiment.settings
     found, sampled = [], dict[tuple[str, str], float | None]()
+    replayed = {search: _replay(runs, search) for search in runs.searches}
     for cell in experiment.cells:
         equal: list[Run | None] = [None] * len(cell.configs)
-        if cell in runs.planned and not cell.space:
+        if cell in runs.planned and not cell.chosen_keys:
             equal = _equal(runs, runs.planned[cell])
         searches = [search for search in runs.searches if search.cell is cell]
         tunings = [search.tuning for search in searches]
@@ -76,7 +77,10 @@ def outlooks(
             # No data set that ngil downloads has more than one split of its own.
             with experiment.naming():
                 tunings = tunings_of(cell.space, settings, lambda _: 1)
-        stored = [*equal, *(run for search in searches for run in _replay(runs, search))]
+        stored = [*equal, *(run for search in searches for run in replayed[search])]
+        for search in runs.searches:
+            if search.cell in (cell, cell.source) and not search.pending:
+                stored += _equal(runs, runs.plan(cell, search.served_configs(cell)))
         ended = {run.id: run for run in stored if run and run.status in _ENDED}.values()
         trials = sum(tuning.space.size(settings.trials) for tuning in tunings)
         missing = _run_count(cell, tunings, settings.trials) - len(ended)
@@ -112,15 +116,13 @@ def _equal(runs: ExperimentRuns, planned: Sequence[Run]) -> list[Run | None]:
 
 
 def _replay(runs: ExperimentRuns, search: Search) -> list[Run | None]:
-    """Follow a search as far as its trials have ended. Return those runs, and its winner's."""
+    """Follow a search as far as its trials have ended. Return their runs."""
     found: list[Run | None] = []
     while True:
         for trial in search.propose():
             found += (equal := _equal(runs, runs.plan(search.cell, trial.configs)))
             trial.run_ids = [run.id for run in equal if run and run.status in _ENDED]
-        if not search.pending:
-            return found + _equal(runs, runs.plan(search.cell, search.served_configs()))
-        if len((oldest := search.pending[0]).run_ids) < len(oldest.configs):
+        if not search.pending or len((oldest := search.pending[0]).run_ids) < len(oldest.configs):
             return found
         search.finish(load_reports(runs.store, oldest.run_ids))
 

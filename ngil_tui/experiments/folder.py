@@ -1,41 +1,34 @@
 """Write an experiment file's folder: its tables, report, figures and chosen options."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import tomli_w
-
-from engine.data.options import is_file_name
 from engine.data.paths import typed_path
 from engine.errors import EngineError, UsageError
-from engine.methods import plugin_modules, plugins
+from engine.methods import plugins
 from engine.methods.catalog import load_method
 from engine.studies.experiment import Cell
 from engine.studies.experiment_file import ExperimentFile
-from engine.studies.file_format import FigureRequest, listed, metric_name
+from engine.studies.file_format import FigureRequest, TableRequest, listed, metric_names
 from engine.studies.findings import Findings, Sheet
-from ngil_tui import __version__
-from ngil_tui.analysis.repeating import repeating_config
-from ngil_tui.analysis.report import load_reports, metrics_of
+from ngil_tui.analysis.report import metrics_of
+from ngil_tui.experiments.chosen import CHOSEN, HEAD, chosen_files, plugin_copies, plugin_texts
 from ngil_tui.experiments.own_files import OwnFiles
-from ngil_tui.experiments.runner import ExperimentRuns, digests_of
-from ngil_tui.export.document import Document
-from ngil_tui.export.findings import findings_file
+from ngil_tui.experiments.runner import ExperimentRuns
+from ngil_tui.export.document import Document, caption_file
+from ngil_tui.export.findings import findings_table
+from ngil_tui.export.layout import Layout
+from ngil_tui.export.names import Names, check_formulas
 from ngil_tui.export.sheets import sheets
 from store.tables import Status
 
-_CHOSEN = "chosen.toml"
+if TYPE_CHECKING:
+    from ngil_tui.export.page import PaperFigure
+
 _PUBLISHED = ("published.md", "published.tex")
-_KEPT_SETTINGS = {
-    *("metrics", "against", "across", "ranks", "figures", "published_views", "published_notes")
-}
-_HEAD = """\
-# The options that were chosen, and the digests of the inputs.
-# `ngil experiment chosen.toml` repeats the table in any store, without tuning.
-"""
 
 
 class Folder:
@@ -45,39 +38,60 @@ class Folder:
         settings, self.file = file.settings, file
         self.path = file.path.parent / typed_path(settings.output or file.path.stem)
         self._files = OwnFiles(self.path)
-        self.table_cells = [cell for cell in file.cells if cell.row.in_table]
-        self._has_published = any(cell.row.published for cell in self.table_cells)
-        metrics, against, across = listed(settings.metrics), settings.against, settings.across
+        self._has_published = any(cell.row.published for cell in file.table_labels)
+        self._documents: dict[str, tuple[Document, Mapping[Cell, str]]] = {}
+        self.figures: dict[str, PaperFigure] = {}
+        """The figures that were written, by the names of their files."""
         with file.naming():
-            report = Document("html", metrics=metrics, against=against, across=across, pooled=True)
-            table = replace(report, form="markdown", ranks=settings.ranks)
-            self._documents: dict[str, tuple[Document, Sequence[Cell]]] = {
-                "table.md": (table, self.table_cells),
-                "table.tex": (replace(table, form="latex"), self.table_cells),
-                "results.csv": (Document("csv"), self.table_cells),
-                "report.html": (report, self.table_cells),
-            }
+            self._names = Names(settings.names)
+            for label in file.labels:
+                check_formulas(label)
+            of_table = settings.model_dump(include={"metrics", "against", "across", "ranks"})
+            table = self._add_table(TableRequest(name="table", **of_table))
+            self._add("results.csv", Document("csv"), file.table_labels)
+            self._add("report.html", replace(table, form="html", ranks=False), file.table_labels)
+            for further in file.tables:
+                self._add_table(further)
             for figure in file.figures:
                 self._add_figure(figure)
             self._check()
 
-    def _add_figure(self, figure: FigureRequest) -> None:
-        labels = listed(figure.rows)
-        cells = [cell for cell in self.file.cells if cell.label in labels] or self.table_cells
-        across = figure.across
-        if figure.kind == "sweep" and not across:
-            swept = {key for cell in cells for key in cell.swept}
+    def _add(self, name: str, document: Document, cells: Mapping[Cell, str]) -> None:
+        if name.lower() in (*map(str.lower, self._documents), *_PUBLISHED):
+            raise UsageError(f'Two outputs would be {name}. Give one another name = "…".')
+        self._documents[name] = document, cells
+
+    def _add_table(self, request: TableRequest) -> Document:
+        cells, metrics = self.file.cells_of(request), listed(request.metrics)
+        table = Document("markdown", None, metrics, request.against, None, request.across)
+        table = replace(table, ranks=request.ranks, pooled=True)
+        self._add(f"{request.name}.md", table, cells)
+        self._add(f"{request.name}.tex", replace(table, form="latex", names=self._names), cells)
+        return table
+
+    def _add_figure(self, request: FigureRequest) -> None:
+        cells, across = self.file.cells_of(request), request.across
+        if request.kind == "sweep" and not across:
+            swept = {key for cell in cells for key in cell.swept} - {self.file.settings.over}
             if len(swept) != 1:
                 raise UsageError(
                     'Give the sweep the option for its x axis, as in across = "budget".'
                 )
             across = swept.pop()
-        name = figure.name or "-".join(filter(None, (figure.kind, across))) + ".pdf"
-        if name in self._documents:
-            raise UsageError(f'Two figures would be {name}. Give one a name, as in name = "b.pdf".')
-        form = name.rpartition(".")[2]
-        document = Document(form, figure.kind, listed(figure.metrics), across=across, pooled=True)
-        self._documents[name] = document, cells
+        name = request.name or "-".join(filter(None, (request.kind, across))) + ".pdf"
+        style = request.style
+        if style and (own := self.file.path.parent / typed_path(style)).is_file():
+            style = str(own)
+        layout = Layout(request.width, request.height, request.columns, style)
+        document = Document(name.rpartition(".")[2], request.kind, listed(request.metrics))
+        shown = replace(document, across=across, pooled=True, names=self._names, layout=layout)
+        self._add(name, shown, cells)
+
+    @property
+    def _outputs(self) -> list[str]:
+        """The names of the tables, the report, the figures and their captions."""
+        figures = (name for name, (document, _) in self._documents.items() if document.figure)
+        return [*self._documents, *map(caption_file, figures)]
 
     def _check(self) -> None:
         nearest = next(each for each in (self.path, *self.path.absolute().parents) if each.exists())
@@ -86,11 +100,11 @@ class Folder:
                 f"The output cannot go to {self.path}, as {nearest} is no folder that can be "
                 "written. Change output."
             )
-        if (self.path / _CHOSEN).resolve() == self.file.path.resolve():
+        if (self.path / CHOSEN).resolve() == self.file.path.resolve():
             raise UsageError(f"The output would replace {self.file.path}. Change output.")
-        names = [*self._documents, *(_PUBLISHED if self._has_published else ()), _CHOSEN]
-        for method, copy in _plugin_copies(self.file.cells).items():
-            names += _plugin_texts(copy, plugins.source_of(load_method(method)))
+        names = [*self._outputs, *(_PUBLISHED if self._has_published else ()), CHOSEN]
+        for method, copy in plugin_copies(self.file.cells).items():
+            names += plugin_texts(copy, plugins.source_of(load_method(method)))
         if (foreign := self._files.foreign(names)) and not self._lacks_record():
             raise UsageError(
                 f"The output would replace {', '.join(foreign)} in {self.path}, which ngil has no "
@@ -99,8 +113,8 @@ class Folder:
 
     def _lacks_record(self) -> bool:
         """Return whether ngil wrote the folder, but cannot tell which files were edited since."""
-        chosen = self._files.read(_CHOSEN) or b""
-        return chosen.startswith(_HEAD.encode()) and not self._files.has_record
+        chosen = self._files.read(CHOSEN) or b""
+        return chosen.startswith(HEAD.encode()) and not self._files.has_record
 
     def findings(self, runs: ExperimentRuns) -> Findings:
         """Return the table of the runs so far, and then any with the published figures."""
@@ -111,9 +125,7 @@ class Folder:
         if not (done := [report for report in runs.reports() if report.run.status == Status.DONE]):
             return []
         settings, known = self.file.settings, metrics_of(done)
-        metrics = [
-            known[name] for name in map(metric_name, listed(settings.metrics)) if name in known
-        ]
+        metrics = [known[name] for name in metric_names(settings.metrics) if name in known]
         has_key = any(settings.across in report.run.config for report in done)
         so_far = Document("markdown", across=settings.across if has_key else None, pooled=True)
         tested = any(row.get("is_baseline") for report in done for row in report.run.table_rows)
@@ -123,88 +135,35 @@ class Folder:
         self, runs: ExperimentRuns, warn: Callable[[str], None]
     ) -> tuple[list[Path], list[str]]:
         """Write the files. Return their paths, and why each of the others could not be made."""
-        contents = {name: text.encode() for name, text in _chosen(runs, self.path).items()}
+        contents = {name: text.encode() for name, text in chosen_files(runs, self.path).items()}
         if self._has_published:
             findings, caption = runs.findings(), f"{self.file.name}, mean ± sd over the seeds"
             for name in _PUBLISHED:
-                contents[name] = findings_file(findings, caption, Path(name).suffix)
+                contents[name] = findings_table(findings, caption, Path(name).suffix)
         problems, warnings = [], dict[str, None]()
         for name, (document, cells) in self._documents.items():
             try:
                 if not (reports := runs.reports(cells)):
                     raise UsageError("None of its rows has a run.")
-                contents[name] = document.content(runs.store, reports, warnings.setdefault)
+                note = warnings.setdefault
+                if document.figure:
+                    figure = self.figures[name] = document.drawn(runs.store, reports, note)
+                    contents[name] = figure.content(document.form, note)
+                    contents[caption_file(name)] = figure.as_latex(name, note)
+                else:
+                    contents[name] = document.text(reports, Path(name).stem, note)
             except EngineError as error:
                 problems.append(f"{name} was not written. {error}")
-        for warning in warnings:
+        for warning in (*warnings, *self._names.warnings):
             warn(warning)
         if self._lacks_record():
             # `chosen.toml` goes last, so that a move which was cut short is taken up again.
-            names = {*self._documents, *contents} - {_CHOSEN}
-            warn(f"The files that were there are in {self._files.set_aside([*names, _CHOSEN])}.")
+            names = {*self._outputs, *contents} - {CHOSEN}
+            warn(f"The files that were there are in {self._files.set_aside([*names, CHOSEN])}.")
         # An older table must not stay beside the new results.
-        kept = self._files.write(contents, {*self._documents, *_PUBLISHED} - contents.keys())
+        kept = self._files.write(contents, {*self._outputs, *_PUBLISHED} - contents.keys())
         problems += [
             f"{name} was not written, as it has changed meanwhile. Move it, and repeat the command."
             for name in kept
         ]
         return [self.path / name for name in contents if name not in kept], problems
-
-
-def _plugin_copies(cells: Sequence[Cell]) -> dict[str, str]:
-    """Return the path in the folder of the copy of each plugin file."""
-    methods = dict.fromkeys(config.run.method for cell in cells for config in cell.configs)
-    files = (method for method in methods if method.endswith(".py"))
-    return {file: f"methods/{number}/{Path(file).name}" for number, file in enumerate(files, 1)}
-
-
-def _plugin_texts(copy: str, source: str | None) -> dict[str, str]:
-    """Return the texts of a plugin and of its modules, by their paths in the folder."""
-    text, modules = plugin_modules.split(source or "")
-    return {copy: text} | {str(Path(copy).parent / name): each for name, each in modules.items()}
-
-
-def _chosen(runs: ExperimentRuns, folder: Path) -> dict[str, str]:
-    """Return the texts of `chosen.toml` and of the plugins that it names, by path in `folder`.
-
-    It is an experiment file with every option filled in, and with the digests of its inputs.
-    """
-    texts, digests = dict[str, str](), dict[str, dict[str, str]]()
-    copies, rows = _plugin_copies(runs.cells), dict[str, dict[str, Any]]()
-    for cell in runs.cells:
-        kept = cell.row.model_dump(include={"in_table", "published"}, exclude_defaults=True)
-        row = rows.setdefault(cell.label, {"label": cell.label, **kept, "runs": []})
-        entries: dict[str, dict[str, Any]] = {}
-        for run in (report.run for report in load_reports(runs.store, runs.run_ids[cell])):
-            config = repeating_config(run)
-            method, dataset = config["method"], config["dataset"]
-            if method in copies:
-                method = copies[method]
-                texts |= _plugin_texts(method, run.plugin_source)
-            if is_file_name(dataset):
-                dataset = os.path.relpath(dataset, folder.resolve())
-            digests |= digests_of(run, method, dataset)
-            entry = {"method": method, "dataset": dataset, "seeds": []} | _options(cell, config)
-            entries.setdefault(repr(entry), entry)["seeds"].append(config["seed"])
-        row["runs"] += entries.values()
-    content = {
-        "name": runs.experiment.name,
-        "output": "repeated",
-        "tuning_note": runs.tuning_note,
-        **runs.experiment.settings.model_dump(include=_KEPT_SETTINGS, exclude_defaults=True),
-        "ngil": {"version": __version__},
-        "digests": digests,
-        "rows": [row for row in rows.values() if row["runs"]],
-    }
-    return texts | {_CHOSEN: _HEAD + tomli_w.dumps(content)}
-
-
-def _options(cell: Cell, config: Mapping[str, Any]) -> dict[str, Any]:
-    searched = cell.space.dimensions if cell.space else {}
-    values = {k: v for k, v in config.items() if k not in ("method", "dataset", "seed")}
-    return {
-        "swept": list(cell.swept),
-        "unset": [key for key, value in values.items() if value is None],
-        "tuned": {k: v for k, v in values.items() if v is not None and k in searched},
-        "options": {k: v for k, v in values.items() if v is not None and k not in searched},
-    }

@@ -16,6 +16,7 @@ from engine.evaluation.seeds import SeedGroup
 from engine.studies.experiment import Cell, Experiment, FinishedRun
 from engine.studies.file_format import listed, seeds_of
 from engine.studies.findings import Findings
+from engine.studies.inheritance import check_held_out
 from engine.studies.tuning import count_splits, tunings_of
 from engine.training.inputs import Datasets
 from ngil_tui.analysis.marks import caveats
@@ -53,6 +54,8 @@ class ExperimentRuns:
             with experiment.naming(f"row {_place(cell)}"):
                 self.planned[cell] = self.plan(cell, cell.configs)
                 self.searches += self._searches_of(cell)
+                if cell.source:
+                    check_held_out(cell, datasets)
         self._check_inputs()
         self.run_ids: dict[Cell, list[int]] = {cell: [] for cell in self.cells}
         self.queued: set[int] = set()
@@ -114,7 +117,9 @@ class ExperimentRuns:
 
         `progress` is called after each trial, and several times a second while it waits.
         """
-        self._queue_cells({cell: self.planned[cell] for cell in self.cells if not cell.space})
+        for search in self.searches:
+            self._queue_trials(search)
+        self._queue_cells({cell: self.planned[cell] for cell in self.cells if not cell.chosen_keys})
         going = self.searches
         while going := [search for search in going if self._advance(search, progress)]:
             self._pause([run for search in going for run in search.pending[0].run_ids], progress)
@@ -125,12 +130,10 @@ class ExperimentRuns:
     def _advance(self, search: Search, progress: Callable[[], None]) -> bool:
         """Take `search` as far as its runs have ended, and return whether it has further to go."""
         while True:
-            for trial in search.propose():
-                added = self._queue(self.plan(search.cell, trial.configs, is_trial=True))
-                trial.run_ids = [each.run.id for each in added]
-                trial.is_reused = not any(each.is_new for each in added)
+            self._queue_trials(search)
             if not search.pending:
-                self._queue_cells({search.cell: self.plan(search.cell, search.served_configs())})
+                served = (cell for cell in self.cells if search.cell in (cell, cell.source))
+                self._queue_cells({c: self.plan(c, search.served_configs(c)) for c in served})
                 return False
             if self._active(run_ids := search.pending[0].run_ids):
                 return True
@@ -140,6 +143,16 @@ class ExperimentRuns:
                 raise CancelledSearchError(
                     "The search stops at a cancelled run. Repeat the command to resume it."
                 )
+
+    def _queue_trials(self, search: Search) -> None:
+        """Queue the next trials ahead of the cells' runs, as more runs wait for their results."""
+        for trial in search.propose():
+            added = self._queue(self.plan(search.cell, trial.configs, is_trial=True))
+            trial.run_ids = [each.run.id for each in added]
+            trial.is_reused = not any(each.is_new for each in added)
+            if self.queued and self.all_ids:
+                with self.store.writing() as session:
+                    queue.move_ahead(session, trial.run_ids, self.all_ids)
 
     def _queue_cells(self, planned: Mapping[Cell, Sequence[Run]]) -> None:
         if owners := [cell for cell, runs in planned.items() for _ in runs]:
@@ -190,18 +203,19 @@ class ExperimentRuns:
             "runs": (runs, sum(len(cell.configs) for cell in self.cells)),
         }
 
-    def _rows(self, cells: Sequence[Cell]) -> dict[int, list[TableRow]]:
+    def _rows(self, labels: Mapping[Cell, str]) -> dict[int, list[TableRow]]:
         rows: dict[int, list[TableRow]] = {}
         experiment, note = self.experiment, self.tuning_note
-        for place, cell in enumerate(cells):
+        for place, (cell, name) in enumerate(labels.items()):
             row = TableRow(
                 experiment=experiment.table_key or "",
                 tag=experiment.name,
                 place=place,
-                label=cell.label,
+                label=name,
                 swept=cell.swept,
-                note=note,
-                is_baseline=cell.label == experiment.settings.against,
+                note=f"{note}\n{cell.row.tuning_note}".strip(),
+                is_baseline=name == experiment.settings.against,
+                over=experiment.settings.over,
             )
             for run_id in self.run_ids[cell]:
                 rows.setdefault(run_id, []).append(row)
@@ -210,13 +224,13 @@ class ExperimentRuns:
     def _record_rows(self) -> None:
         """Record the table's rows in the store, so that `compare` and `export` show them."""
         key = self.experiment.table_key
-        if key and (rows := self._rows([cell for cell in self.cells if cell.row.in_table])):
+        if key and (rows := self._rows(self.experiment.table_labels)):
             with self.store.writing() as session:
                 table_rows.assign(session, key, self.experiment.name, rows)
 
-    def reports(self, cells: Sequence[Cell] | None = None) -> list[Report]:
-        """Return the runs so far of `cells` or of the table, labelled as if those were all."""
-        rows = self._rows([c for c in self.cells if c.row.in_table] if cells is None else cells)
+    def reports(self, labels: Mapping[Cell, str] | None = None) -> list[Report]:
+        """Return the runs so far of the table, or of these cells as a table with their `labels`."""
+        rows = self._rows(labels or self.experiment.table_labels)
         reports = load_reports(self.store, list(rows))
         for report in reports if self.experiment.table_key else ():
             report.run.table_rows = list(map(dict, rows[report.run.id]))
@@ -270,7 +284,7 @@ class ExperimentRuns:
     def problems(self) -> list[str]:
         """Return a sentence on each search and each run that gave no result."""
         found = [f"No trial finished for {self._place_of(s)}." for s in self.searches if not s.best]
-        rows = self._rows(self.cells)
+        rows = self._rows({cell: cell.label for cell in self.cells})
         for report in load_reports(self.store, list(rows)):
             run, error = report.run, report.run.error or ""
             if run.status != Status.DONE and not self.experiment.expects_failure(error):

@@ -123,11 +123,9 @@ class Search:
         assert self.best
         return self.best
 
-    def served_configs(self) -> list[RunConfig]:
-        """Return the configs of the seeds that the search serves, with its best options."""
-        if not (self.best and self.cell.configs):
-            return []
-        return self.cell.configs_with(self.tuning.serves, self.best.point)
+    def served_configs(self, cell: Cell) -> list[RunConfig]:
+        """Return the configs that get the best options, of its own `cell` or one that inherits."""
+        return cell.configs_with(self.tuning.serves, self.best.point) if self.best else []
 
     def as_json(self) -> dict[str, Any]:
         """Return the search's row, data set, seeds and best options."""

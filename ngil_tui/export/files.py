@@ -39,6 +39,11 @@ def named(output: Path | None) -> Path | None:
     return None if output is None or str(output) == "-" else typed_path(output)
 
 
+def is_stream(path: Path) -> bool:
+    """Return whether `path` is stdout, a pipe or a device, so that nothing belongs beside it."""
+    return str(path) in _NAMES_OF_STDOUT or not path.is_file()
+
+
 def check_suffix(path: Path | None, form: str) -> None:
     """Raise a `UsageError` if the suffix of `path` names another format than `form`."""
     suffix = path.suffix.lower().removeprefix(".") if path else ""

@@ -11,6 +11,7 @@ from ngil_tui.analysis import coverage, marks, wording
 from ngil_tui.analysis.comparison import Comparison, Section
 from ngil_tui.common import text
 from ngil_tui.export import figures
+from ngil_tui.export.names import Names
 from ngil_tui.export.sheets import printed_rows, sheet
 
 
@@ -20,7 +21,7 @@ def write(comparison: Comparison, metrics: Sequence[Metric]) -> str:
 
     def figure(kind: str, section: Section) -> str:
         """Return a figure as a data URL. The ids of inline SVGs would clash with each other."""
-        drawn = figures.draw(kind, figures.Drawing([section], scores), "svg")
+        drawn = figures.draw(kind, figures.Drawing([section], scores, Names())).content("svg")
         return f"data:image/svg+xml;base64,{b64encode(drawn).decode()}"
 
     environment = Environment(

@@ -1,15 +1,16 @@
-"""Write result tables as ASCII LaTeX that needs no package but booktabs."""
+"""Write tables, and the floats of figures, as LaTeX that needs only booktabs and graphicx."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby
 
 from pylatexenc.latexencode import get_builtin_uni2latex_dict
 
 from engine.evaluation.seeds import TASK_GIVEN, UPPER_BOUND
 from engine.studies.findings import Sheet
 from ngil_tui.common.text import MISSING, printable
+from ngil_tui.export.names import with_formulas
 from ngil_tui.export.sheets import Cell, printed_rows
 
 # About half of pylatexenc's table needs further packages (Cyrillic, ogoneks, most mathematics),
@@ -24,14 +25,24 @@ _SPELLINGS = {
     **{sign: f"{{{sign}}}" for sign in "[]*"},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_MARKS = {UPPER_BOUND: r"$^\dagger$", TASK_GIVEN: r"\textsuperscript{\S}"}
+# Marks are not superscripts, which would be below the 7 points that publishers ask for.
+_MARKS = {UPPER_BOUND: r"$\dagger$", TASK_GIVEN: r"\S{}"}
 _ARROWS = {"↑": "uparrow", "↓": "downarrow"}
 _FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+_BESIDE = r"\ifx\CurrentFilePath\empty\else\CurrentFilePath/\fi "
+"""The folder of the file that LaTeX is reading."""
+_LETTER_POINTS, _GAP_POINTS, _COLUMN_POINTS, _WIDEST_LABEL_POINTS = 4.6, 8, 229, 130
+"""A mean letter of the table's type, the space between two cells, and one column of an article."""
+_WIDEST_COLUMN_INCHES, _MOST_SENTENCES = 3.6, 2
 
 
 def escape(text: str) -> str:
-    """Return ASCII LaTeX that prints `text` literally, with no package loaded."""
-    spelt = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
+    """Return ASCII LaTeX that prints `text` literally, apart from the formulas that it asks for."""
+    return with_formulas(printable(text), _literal)
+
+
+def _literal(text: str) -> str:
+    spelt = "".join(map(_character, unicodedata.normalize("NFC", text)))
     # TeX would join -- into a dash, and ,, into a quotation mark.
     return re.sub(r"([-,])(?=\1)", r"\1{}", spelt)
 
@@ -51,10 +62,12 @@ def _cell(cell: Cell, room_for_sign: bool) -> str:
     value = cell.value.replace("-", "$-$").replace("+", "$+$").replace(MISSING, "--")
     text = f"\\textbf{{{value}}}" if cell.is_best else value
     if cell.deviation:
-        text += f"\\,{{\\scriptsize$\\pm${cell.deviation}}}"
+        text += rf"\,{{\footnotesize$\pm${cell.deviation}}}"
+    if cell.unit:
+        text += rf"\,{cell.unit}"
     if cell.sign:
-        return f"{text}$^\\{_ARROWS[cell.sign]}$"
-    return text + r"\phantom{$^\uparrow$}" if room_for_sign else text
+        return rf"{text}{{\footnotesize$\{_ARROWS[cell.sign]}$}}"
+    return text + r"\phantom{\footnotesize$\uparrow$}" if room_for_sign else text
 
 
 def _row(label: str, cells: list[Cell], signed: list[bool], mark: str) -> str:
@@ -63,42 +76,110 @@ def _row(label: str, cells: list[Cell], signed: list[bool], mark: str) -> str:
     return " & ".join([name, *map(str.__add__, map(_cell, cells, signed), published)]) + r" \\"
 
 
-def _tabular(sheet: Sheet) -> list[str]:
-    rows, names, count = printed_rows(sheet), sheet.columns, len(sheet.headings) or 1
-    span = (len(names) - sheet.trailing) // count
-    last = names[span * count :]
-    lines = [f"\\begin{{tabular}}{{l{'r' * len(names)}}}", r"\toprule"]
-    if count > 1:
-        headings = (f"\\multicolumn{{{span}}}{{c}}{{{escape(h)}}}" for h in sheet.headings)
-        starts = range(2, span * count + 3, span)
-        lines.append(" & ".join(["", *headings, *[""] * len(last)]) + r" \\")
-        lines.append(" ".join(f"\\cmidrule(lr){{{a}-{b - 1}}}" for a, b in pairwise(starts)))
-        names = [name.removeprefix(f"{sheet.headings[0]} ") for name in names[:span]] * count + last
-    columns = [f"\\multicolumn{{1}}{{c}}{{{escape(name)}}}" for name in names]
-    lines.append(" & ".join([sheet.corner.capitalize(), *columns]) + r" \\")
+def _headings(sheet: Sheet) -> list[tuple[str, ...]]:
+    """Return the lines of each column's heading, with empty ones above where it has fewer."""
+    found = [sheet.header.get(column, (column,)) for column in sheet.columns]
+    depth = max(map(len, found), default=1)
+    return [("",) * (depth - len(lines)) + lines for lines in found]
+
+
+def _spans(headings: list[tuple[str, ...]], depth: int) -> list[tuple[str, range]]:
+    """Return each text in line `depth` of the header, with the columns that it is above."""
+    spans = []
+    for lines, same in groupby(enumerate(headings), lambda each: each[1][: depth + 1]):
+        places = [place for place, _ in same]
+        spans.append((lines[-1], range(places[0], places[-1] + 1)))
+    return spans
+
+
+def _header(sheet: Sheet) -> list[str]:
+    headings, lines = _headings(sheet), []
+    for depth in range(count := max(map(len, headings), default=1)):
+        spans, is_last = _spans(headings, depth), depth == count - 1
+        cells = (rf"\multicolumn{{{len(at)}}}{{c}}{{{escape(text)}}}" for text, at in spans)
+        lines.append(" & ".join([sheet.corner.capitalize() if is_last else "", *cells]) + r" \\")
+        if not is_last:
+            rules = (rf"\cmidrule(lr){{{at[0] + 2}-{at[-1] + 2}}}" for text, at in spans if text)
+            lines.append(" ".join(rules))
+    return lines
+
+
+def _points(text: str) -> float:
+    """Estimate the width of a cell with `text`. A formula's command counts as one letter."""
+    return _LETTER_POINTS * len(re.sub(r"\\[()]|(?<=\\)[a-zA-Z]+", "", text)) + _GAP_POINTS
+
+
+def _width_of_scores(sheet: Sheet, rows: dict[str, list[Cell]]) -> float:
+    """Estimate the width in points of all columns but the labels'."""
+    widths = [
+        max(
+            _points(f"{c.value}{c.deviation and ' ±'}{c.deviation}{c.unit}{c.sign}{c.published}")
+            for c in column
+        )
+        for column in zip(*rows.values(), strict=True)
+    ]
+    headings = _headings(sheet)
+    for depth in reversed(range(max(map(len, headings), default=0))):
+        for text, at in _spans(headings, depth):
+            widths[at[-1]] += max(_points(text) - sum(widths[place] for place in at), 0)
+    return sum(widths)
+
+
+def _table(sheet: Sheet, label: str) -> str:
+    rows = printed_rows(sheet)
     signed = [any(cell.sign for cell in column) for column in zip(*rows.values(), strict=True)]
+    body = []
     for is_marked in (False, True):
         if labels := [label for label in rows if (label in sheet.marks) == is_marked]:
-            lines.append(r"\midrule")
-            lines += (_row(each, rows[each], signed, sheet.marks.get(each, "")) for each in labels)
-    return [*lines, r"\bottomrule", r"\end{tabular}}"]
-
-
-def _table(sheet: Sheet) -> str:
+            body.append(r"\midrule")
+            body += (_row(each, rows[each], signed, sheet.marks.get(each, "")) for each in labels)
+    longest = max(map(_points, [sheet.corner, *rows]))
+    first = f"p{{{_WIDEST_LABEL_POINTS}pt}}" if longest > 1.5 * _WIDEST_LABEL_POINTS else "l"
+    kind = "table*" if longest + _width_of_scores(sheet, rows) > _COLUMN_POINTS else "table"
+    # More sentences would make a caption longer than its table.
+    said = [sentence for sentence, _ in sheet.answers if len(sheet.answers) <= _MOST_SENTENCES]
     lines = [
-        r"\begin{table}[tbp]",
-        f"\\caption{{{escape(sheet.title)}}}",
+        *(f"% {escape(' '.join(answer))}" for answer in sheet.answers),
+        rf"\begin{{{kind}}}[tbp]",
+        _caption(" ".join([sheet.title, *said]), label and f"tab:{label}"),
         r"\medskip\centering\small\setlength{\tabcolsep}{4pt}",
         r"\sbox0{%",
-        *_tabular(sheet),
+        rf"\begin{{tabular}}{{{first}{'r' * len(sheet.columns)}}}",
+        r"\toprule",
+        *_header(sheet),
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}}",
         _FIT,
         r"\usebox0",
-        r"\end{table}",
+        rf"\end{{{kind}}}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def write(sheets: Sequence[Sheet]) -> str:
-    """Return LaTeX source with one `table` environment for each sheet."""
+def _caption(text: str, label: str) -> str:
+    key = re.sub(r"[^A-Za-z0-9:.-]", "-", label)
+    return rf"\caption{{{escape(text)}}}" + (rf"\label{{{key}}}" if key else "")
+
+
+def write(sheets: Sequence[Sheet], name: str = "") -> str:
+    """Return a float for each sheet, labelled `tab:NAME`, `tab:NAME-2` and so on."""
     needs = r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to the line."
-    return "\n".join([needs, *map(_table, sheets)])
+    labels = [name, *(name and f"{name}-{number}" for number in range(2, len(sheets) + 1))]
+    return "\n".join([needs, *map(_table, sheets, labels)])
+
+
+def figure(file: str, caption: str, width: float, height: float) -> str:
+    """Return a float for the picture `file` beside it, of these inches or as wide as fits."""
+    kind = "figure*" if width > _WIDEST_COLUMN_INCHES else "figure"
+    size = rf"width=\linewidth,height={height:.2f}in,keepaspectratio"
+    lines = [
+        r"% Needs \usepackage{graphicx}.",
+        rf"\begin{{{kind}}}[tbp]",
+        r"\centering",
+        # LaTeX cannot read an SVG, and looks for a conversion of it if the suffix is left out.
+        rf"\includegraphics[{size}]{{{_BESIDE}{file.removesuffix('.svg')}}}",
+        _caption(caption, f"fig:{file.rpartition('.')[0] or file}"),
+        rf"\end{{{kind}}}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from engine.studies.findings import Sheet
 from ngil_tui.common.text import printable
+from ngil_tui.export.names import with_formulas
 from ngil_tui.export.sheets import Cell, printed_rows
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
@@ -13,14 +14,18 @@ _SPECIAL = re.compile(r"<(?! )|[>&\\`*_\[\]|~$]|@|:(?=//)|(?<=www)\.")
 
 
 def escape(text: str) -> str:
-    """Return Markdown that prints `text` literally."""
-    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), printable(text))
+    """Return Markdown that prints `text` literally, apart from the formulas that it asks for."""
+    return with_formulas(printable(text), _literal)
+
+
+def _literal(text: str) -> str:
+    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), text)
 
 
 def _cell(cell: Cell) -> str:
     value = f"**{cell.value}**" if cell.is_best else cell.value
     deviation = cell.deviation and f"± {cell.deviation}"
-    return " ".join(filter(None, [value, deviation, cell.sign, cell.published]))
+    return " ".join(filter(None, [value, deviation, cell.unit, cell.sign, cell.published]))
 
 
 def _table(sheet: Sheet) -> str:
@@ -32,9 +37,10 @@ def _table(sheet: Sheet) -> str:
         f"| {' | '.join([label.ljust(first), *map(str.rjust, cells, widths)])} |"
         for label, *cells in (header, rule, *body)
     )
-    return "\n".join([*lines, "", escape(sheet.title), ""])
+    paragraphs = [*map(" ".join, sheet.answers), sheet.title]
+    return "\n\n".join(["\n".join(lines), *map(escape, paragraphs)]) + "\n"
 
 
 def write(sheets: Sequence[Sheet]) -> str:
-    """Return each sheet as a Markdown table, followed by its caption."""
+    """Return each sheet as a Markdown table, followed by its rankings and its caption."""
     return "\n".join(map(_table, sheets))

@@ -7,40 +7,46 @@ from dataclasses import replace
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from engine.evaluation.metrics import FAP
 from ngil_tui.analysis.comparison import Section
+from ngil_tui.analysis.wording import common_unit
 from ngil_tui.common.text import value_text
-from ngil_tui.export.figures import Drawing, axis_name, footnote, panels, wrapped
+from ngil_tui.export.figures import Drawing, axis_name, caption, line_plots, subject
+from ngil_tui.export.page import PaperFigure, wrapped
 
-_MOST_TICKS = 12
+_MOST_TICKS = 8
 _LOGARITHMIC_FROM = 20
 
 
-def sweep(request: Drawing) -> Figure:
+def sweep(request: Drawing) -> PaperFigure:
     """Draw the sections of a comparison that has an option across, with a panel for each graph."""
-    metrics, columns = request.metrics or (FAP,), defaultdict(list)
+    metrics, columns = list(map(request.names.metric, request.metrics or (FAP,))), defaultdict(list)
+    option = request.sections[0].option or ""
     for section in request.sections:
         assert section.across
         columns[section.across[0]].append(section)
     merged = [
-        replace(each[0], heading=name, groups=[group for s in each for group in s.groups])
+        replace(
+            each[0], heading=name, across=None, groups=[group for s in each for group in s.groups]
+        )
         for name, each in columns.items()
     ]
-    figure, grid, styles = panels(merged, len(metrics))
-    for sections, row in zip(columns.values(), grid, strict=True):
+    figure, grid, styles = line_plots(merged, len(metrics), request.layout)
+    for sections, whole, row in zip(columns.values(), merged, grid, strict=True):
         for metric, axes in zip(metrics, row, strict=True):
+            unit, per = common_unit((g.sample(metric).mean for g in whole.groups), metric.unit)
             lines = defaultdict(list)
             for x, section in zip(_places(axes, sections), sections, strict=True):
                 for group in section.groups:
                     if (sample := group.sample(metric)).mean is not None:
-                        lines[group.title].append((x, sample.mean, sample.sd or 0.0))
+                        lines[group.title].append((x, sample.mean / per, (sample.sd or 0) / per))
             for title, points in lines.items():
                 axes.errorbar(*zip(*points, strict=True), elinewidth=0.7, **styles[title])
-            axes.set(xlabel=wrapped(sections[0].option or "", 60), ylabel=axis_name(metric))
-    footnote(figure, merged, "Means over {seeds}, with bars of ± 1 sd.")
+            axes.set(xlabel=wrapped(request.names.title(option)), ylabel=axis_name(metric, unit))
+    about = f"{subject(metrics)} against {request.names.of(option)}."
+    figure.caption = caption(merged, about, "Means over {seeds}, with bars of ± 1 sd.")
     return figure
 
 
@@ -60,5 +66,5 @@ def _places(axes: Axes, sections: Sequence[Section]) -> list[Any]:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
     every = math.ceil(len(values) / _MOST_TICKS)
-    axes.set_xticks(places[::every], [wrapped(value_text(v), 14) for v in values[::every]])
+    axes.set_xticks(places[::every], [wrapped(value_text(v), 0.9) for v in values[::every]])
     return places

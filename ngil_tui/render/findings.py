@@ -10,11 +10,11 @@ from rich.text import Text
 from engine.data.options import GENERATOR_OPTIONS
 from engine.evaluation.metrics import FAP
 from engine.evaluation.seeds import Sample
-from engine.studies.file_format import metric_name
+from engine.studies.file_format import metric_names
 from engine.studies.findings import Findings, Sheet
 from ngil_tui.analysis.comparison import in_sections
 from ngil_tui.analysis.report import Report, metrics_of
-from ngil_tui.analysis.wording import SCORE_UNITS, formatted
+from ngil_tui.analysis.wording import SCORE_UNITS, Printed, printed_column
 from ngil_tui.common.text import score, short_name, value_text
 from ngil_tui.render.heatmap import Scale
 from ngil_tui.render.panels import Panel, panel_rows
@@ -74,10 +74,10 @@ def findings_report(console: Console, findings: Findings, seeds: int) -> Group:
     return Group(*parts, *(plain(note, "dim") for note in findings.notes))
 
 
-def conclusion(findings: Findings, reports: Sequence[Report], metric_names: Sequence[str]) -> Group:
+def conclusion(findings: Findings, reports: Sequence[Report], asked: Sequence[str]) -> Group:
     """Return the sentences that end a table: the best on each graph, and the published figures."""
     known = metrics_of(reports)
-    named = (known[name] for name in map(metric_name, metric_names) if name in known)
+    named = (known[name] for name in metric_names([*asked]) if name in known)
     metric, sections = next((m for m in named if not m.is_cost), FAP), in_sections(reports).sections
     # More would push the table off the screen.
     said = [
@@ -124,10 +124,8 @@ def _width(columns: list[Column]) -> int:
 def _columns(sheet: Sheet, column: str, seeds: int) -> list[Column]:
     cells = [row.get(column, Sample({})) for row in sheet.rows.values()]
     ours = [
-        (score(c.mean, decimals=sheet.decimals), _spread(c, sheet.decimals, seeds))
-        if c.unit in SCORE_UNITS
-        else (formatted(c.mean, c.unit), "")
-        for c in cells
+        (each.mean, _spread(each, len(cell.by_seed), seeds if cell.unit in SCORE_UNITS else 0))
+        for cell, each in zip(cells, printed_column(cells, sheet.decimals), strict=True)
     ]
     signs = (sheet.signs.get((row, column), "") for row in sheet.rows)
     ours = [(mean, f"{sd} {sign}".strip()) for (mean, sd), sign in zip(ours, signs, strict=True)]
@@ -138,9 +136,13 @@ def _columns(sheet: Sheet, column: str, seeds: int) -> list[Column]:
     return columns
 
 
-def _spread(cell: Sample, decimals: int, seeds: int) -> str:
-    sd = "" if cell.sd is None else f"± {cell.sd:.{decimals}f}"
-    return f"{sd} (n={len(cell.by_seed)})".strip() if 0 < len(cell.by_seed) < seeds else sd
+def _spread(cell: Printed, count: int, seeds: int) -> str:
+    parts = (
+        cell.deviation and f"± {cell.deviation}",
+        cell.unit,
+        0 < count < seeds and f"(n={count})",
+    )
+    return " ".join(part for part in parts if part)
 
 
 def _aligned(figures: list[tuple[str, str]], style: str) -> list[Text]:

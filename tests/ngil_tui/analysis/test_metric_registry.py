@@ -63,7 +63,7 @@ def test_a_new_metric_is_everywhere_for_earlier_runs_too(ngil, store, register, 
     )
     table = squeezed(ngil("export", "1-8", "--metric", "worst_error", "--against", "bare").out)
     assert table[0] == "| Method | Worst error |"
-    assert table[2:4] == ["| bare | 68.0 ± 2.9 |", "| lwf | **36.0** ± 4.2 ↓ |"]
+    assert table[2:4] == ["| lwf | **36.0** ± 4.2 ↓ |", "| bare | 68.0 ± 2.9 |"]
     figure = ngil("export", "1-8", "-f", "svg", "--figure", "curves", "--metric", "worst_error")
     assert "Worst error (%)" in figure.out
 
@@ -80,7 +80,7 @@ def test_a_new_cost_is_filtered_and_tabled(ngil, store, register):
     )
     assert api.runs("slowest=1.5").slowest.tolist() == [1.5]
     assert ngil("show", "1", "--json").json["slowest"] == 1.5
-    assert squeezed(ngil("export", "1", "--metric", "slowest").out)[2] == "| bare | 1.5s |"
+    assert squeezed(ngil("export", "1", "--metric", "slowest").out)[2] == "| bare | 1.5 s |"
 
 
 def test_a_validation_twin_reads_the_validation_scores(ngil, store):

@@ -2,6 +2,7 @@ import csv
 import html
 import io
 import random
+import re
 from itertools import combinations
 
 import pytest
@@ -72,6 +73,19 @@ async def test_every_order_and_interface_gives_one_ranking(ngil, store, tmp_path
             ]
             note(groups, sentence)
             table = api.compare(ids)
+            for form in ("markdown", "latex"):
+                text = ngil("export", *ids, "-f", form).out
+                for spelt, sign in (
+                    (r"$\dagger$", "†"),
+                    (r"\textdagger{}", "†"),
+                    (r"\ensuremath{<}", "<"),
+                    ("&lt;", "<"),
+                ):
+                    text = text.replace(spelt, sign)
+                [(answer, order)] = re.findall(r"On [dD]igits, (.*) By FAP: (.*)\.\n", text)
+                entries = re.findall(r"(?:(\d)\. )?(\w+)†?(?: \((.*?)\))?", order)
+                note([(n, int(rank or 0) or None, v or None) for rank, n, v in entries], answer)
+                assert re.findall(r"^(?:\| )?([a-z]+†?) +[|&]", text, re.M) == list(table.label)
             cells = table.astype(object).where(table.notna(), None)
             groups = zip(cells.label.str.rstrip("†"), cells["rank"], cells.verdict, strict=True)
             note(groups, table.attrs["answers"]["digits"])

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,10 @@ from engine.studies.experiment_file import ExperimentFile
 from engine.training.inputs import Datasets
 from ngil_tui import api
 from ngil_tui.experiments.runner import ExperimentRuns
-from store import queries
+from ngil_tui.jobs import control
+from ngil_tui.jobs.execute import execute
+from ngil_tui.jobs.recorder import Recorder
+from store import lifecycle, queries, queue
 from store.tables import Run, Status
 from tests.support.graphs import code_blocks, synthetic, write_npz
 from tests.support.runs import eventually
@@ -42,6 +46,7 @@ method = "er-random"
 budget = 0.05
 """
 BARE = '[[rows]]\nlabel = "B"\nmethod = "bare"\n'
+TUNED = BARE + 'tune = { lr = [0.1, 0.2] }\n[[rows]]\nlabel = "C"\n'
 
 
 @pytest.fixture
@@ -139,6 +144,63 @@ def test_the_winner_is_the_trial_with_the_best_validation_score(run_file, ngil):
         assert len({run["validation"]["fap"] for run in trials}) > 1
         assert search["options"] == {key: best["config"][key] for key in ("lr", "shrink")}
         assert ours["config.lr"][seed] == search["options"]["lr"]
+
+
+ABLATION = '[[rows]]\nlabel = "No shrink"\ninherits = "Ours"\nshrink = 0.5\nin_table = false\n'
+
+
+def test_an_ablation_and_a_sweep_get_the_options_chosen_for_each_seed(run_file, ngil):
+    tables = """tables = [
+        { name = "parts", rows = ["Ours", "No shrink"] },
+        { name = "noise", rows = ["No shrink"], across = "label_noise", values = [0, 0.5] },
+    ]\n"""
+    chosen = run_file(TOP + tables + ABLATION + ROWS).json["chosen"]
+    rates = [search["options"]["lr"] for search in chosen]
+    ablated = [run["config"] for run in ngil("list", "shrink=0.5", "--json").json]
+    assert sorted((c["seed"], c["lr"], c["label_noise"]) for c in ablated) == [
+        (seed, rates[seed], noise) for seed in (0, 1) for noise in (0, 0.5)
+    ]
+    assert "keep the options chosen for it" in Path("paper/parts.md").read_text()
+    assert "chosen for it" not in Path("paper/table.md").read_text()
+    assert "| No shrink | " in Path("paper/noise.md").read_text()
+    assert not any(cell["missing"] for cell in run_file(None, "--dry-run").json)
+
+    text = Path("paper/chosen.toml").read_text()
+    assert [text.count(f"\n{key} = ") for key in ("protocol", "epochs", "budget")] == [1, 1, 1]
+    ngil("experiment", "paper/chosen.toml")
+    for name in ("parts.tex", "noise.tex"):
+        assert Path("paper/repeated", name).read_text() == Path("paper", name).read_text()
+
+
+def test_trials_go_ahead_of_the_tables_runs_and_a_pipe_gets_the_progress(
+    folder, ngil, store, monkeypatch
+):
+    order = []
+
+    def train_one(_seconds):
+        with lifecycle.ownership(store) as owner:
+            with store.writing() as session:
+                run = queue.claim(session, owner)
+            order.append(run.config["method"])
+            execute(Recorder(store, run.id, owner), run, Datasets())
+
+    monkeypatch.setattr(control, "ensure_supervisor", lambda _: None)
+    monkeypatch.setattr("ngil_tui.experiments.runner.time", SimpleNamespace(sleep=train_one))
+    top = TOP.replace('"0-1"', "0").replace("trials = 3", "trials = 6")
+    Path("paper.toml").write_text(top + BARE + '[[rows]]\nmethod = "lwf"\ntune.lr = "0.01..0.1"')
+    said = ngil("experiment", "paper.toml").err
+    assert order == ["lwf"] * 6 + ["bare"]
+    assert "0/6 trials, 0/2 runs" in said and "4/6 trials, 0/2 runs" in said
+
+
+def test_class_orders_are_averaged_over_in_the_table_and_in_compare(run_file, ngil):
+    orders = 'order = [[0, 1, 2, 3, 4, 5], [5, 4, 3, 2, 1, 0]]\nover = "order"\n'
+    found = run_file(TOP + orders + BARE + '[[rows]]\nmethod = "prototypes"').json
+    [table], faps = found["tables"], api.runs("method=bare").fap
+    assert list(table["rows"]) == ["B", "prototypes"]
+    assert (table["rows"]["B"]["FAP"]["n"], len(faps)) == (4, 4)
+    assert table["rows"]["B"]["FAP"]["mean"] == pytest.approx(faps.mean())
+    assert [g["n"] for g in ngil("compare", "tag=paper", "--json").json["groups"]] == [4, 4]
 
 
 def with_splits(small, count):
@@ -370,6 +432,16 @@ def test_a_run_that_diverges_is_reported_and_not_trained_again(run_file):
         (BARE + "trials = 5", "trials holds for all rows"),
         (BARE + "sizes = [5, 5]", "row B, on small.npz: sizes = [5, 5] needs 10 classes"),
         (BARE + "split = [80, 0, 20]\ntune = true", "No class has a validation node"),
+        (TUNED + "method = 'bare'", 'add the line: inherits = "B". To keep'),
+        (TUNED + "inherits = 'b'", "Did you mean 'B'?"),
+        (TUNED + "inherits = 'C'", "does not inherit from this one"),
+        (TUNED + "inherits = 'B'\ntune = true", "both inherits and tune"),
+        (TUNED + "inherits = 'B'\nseeds = 7", "B is not tuned for seed 7"),
+        (TUNED + "inherits = 'B'\ndataset = 'digits'", "not tuned for the data set digits"),
+        (TUNED + "inherits = 'B'\nsplit = [20, 20, 60]", "would have helped to choose"),
+        ("over = 'order'\n" + BARE, "No row has several values of order"),
+        ("tables = [{ name = 'table' }]\n" + BARE, "Two outputs would be table.md"),
+        ("tables = [{ name = 'a', values = [1, 2] }]\n" + BARE, "which across"),
         (BARE + "periods = 3", "periods does not apply"),
         (BARE + "published.cora = { fap = '61%' }", "Cannot use published"),
         (BARE + "published.cora = { fapp = '61' }", "Unknown metric 'fapp'"),
@@ -399,7 +471,7 @@ def test_a_mistake_is_named_before_anything_runs(run_file, ngil, text, said):
 
 def test_new_files_are_valid_and_replace_nothing(own_data, ngil):
     ngil("experiment", "--new", "start.toml")
-    assert ExperimentFile(Path("start.toml")).labels == [
+    assert ExperimentFile(Path("start.toml")).labels[:4] == [
         "Ours",
         "ER, 5%",
         "Fine-tuning",

@@ -7,7 +7,7 @@ from engine.studies.catalog import TABLES, experiment_class
 from engine.studies.experiment_file import ExperimentFile
 from engine.training.inputs import Datasets
 from ngil_tui import api
-from ngil_tui.export.findings import findings_file
+from ngil_tui.export.findings import findings_table
 
 DIVERGING = ["--lr", "1e30", "--set", "optimiser=sgd"]
 
@@ -185,7 +185,7 @@ def test_a_value_that_a_table_sweeps_keeps_its_rows():
 
 @pytest.mark.parametrize("suffix", [".md", ".tex"])
 def test_a_written_table_has_the_published_figures(suffix):
-    text = findings_file(findings_without_runs("regnn-table7"), "seed 0", suffix).decode()
+    text = findings_table(findings_without_runs("regnn-table7"), "seed 0", suffix).decode()
     assert "(55.02" in text
     assert "Published figures are in brackets" in text
 

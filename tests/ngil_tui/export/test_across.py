@@ -2,12 +2,16 @@
 
 import xml.etree.ElementTree as ET
 
+import numpy as np
 import pytest
+from scipy import stats
 
+from ngil_tui import api
 from ngil_tui.analysis.comparison import in_sections
 from ngil_tui.analysis.report import load_reports
 from ngil_tui.export.model_figures import _summed_confusion
 from tests.support.runs import add_run
+from tests.support.seeds import add_seeds
 
 SCORES = {
     "cora": {"bare": 10, "lwf": 30, "ewc": 30},
@@ -54,7 +58,7 @@ def test_any_option_goes_across(ngil, store):
     assert table["Method"] == ["digits, budget=5 FAP", "digits, budget=20 FAP"]
     assert (table["er-random"], table["bare"]) == (["**60.0**", "**70.0**"], ["10.0", "10.0"])
     drawn = texts(ngil("export", "status=done", "--figure", "sweep", "-f", "svg").out)
-    assert {"budget", "5", "20", "er-random", "bare", "FAP (%)"} <= drawn
+    assert {"Budget", "5", "20", "er-random", "bare", "FAP (%)"} <= drawn
     assert "Did you mean 'budget'" in ngil("export", "status=done", "--across", "buget", code=2).err
     assert "None varies" in ngil("export", "run3", "--figure", "sweep", "-f", "svg", code=2).err
 
@@ -84,3 +88,25 @@ def test_confusion_counts_are_summed_by_class_name_when_seeds_order_the_classes_
     for record in (record for report in reports for record in report.classes()):
         right[record["name"]] += 4 * record["recall"] / 100
     assert counts.diagonal().tolist() == pytest.approx(list(right.values()))
+
+
+def test_an_option_is_averaged_over_and_a_seed_is_still_one_pair(ngil, store):
+    scores = {"bare": [[10, 20, 33], [14, 30, 31]], "lwf": [[15, 21, 39], [19, 38, 30]]}
+    for method, by_graph in scores.items():
+        for graph, faps in zip(("evolving", "strict"), by_graph, strict=True):
+            add_seeds(store, method, faps, graph=graph)
+    bare, lwf = ngil("compare", "1-12", "--over", "graph", "--json").json["groups"]
+    assert (bare["label"], bare["n"], bare["seeds"]) == ("bare", 6, [0, 1, 2])
+    assert bare["fap"] == pytest.approx({"mean": 23, "sd": np.std(scores["bare"], ddof=1)})
+    paired = stats.ttest_rel(*(np.mean(each, 0) for each in scores.values()))
+    assert bare["differences"]["fap"]["p"] == pytest.approx(paired.pvalue)
+    assert list(api.compare(range(1, 13), over="graph")["mean"]) == [lwf["fap"]["mean"], 23]
+    table = ngil("export", "1-12", "--over", "graph").out
+    assert "over 3 seeds × 2 values of graph" in table and "graph=" not in table
+
+    one_seed = ngil("compare", "seed=0", "--over", "graph", "--json").json["groups"][0]
+    assert one_seed["differences"]["fap"]["n"] == 2
+    # Without one of the graphs, a method's mean is of another problem.
+    assert len(ngil("compare", "1-9", "--over", "graph", "--json").json["answers"]) == 2
+    assert "nothing to average" in ngil("export", "1-12", "--over", "lr", code=2).err
+    assert "Did you mean 'order'" in ngil("export", "1-12", "--over", "ordr", code=2).err

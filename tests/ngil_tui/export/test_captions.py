@@ -27,7 +27,7 @@ def figure_text(ngil, *arguments):
         ("fap,faf", "Test scores in percent (FAF in percentage points), as"),
         ("validation_fap", "Validation scores in percent, as"),
         ("fap,validation_fap", "Test and validation scores in percent, as"),
-        ("state_bytes,seconds", "Stored state and time, as the mean over 4 seeds. On"),
+        ("state_bytes,seconds", "Stored state and time, as mean ± sample sd over 4 seeds. On"),
     ],
 )
 def test_units_and_splits_are_those_of_the_columns(ngil, store, metrics, start):
@@ -39,7 +39,7 @@ def test_only_the_view_that_is_shown_is_named(ngil, store):
     add_seeds(store, "bare", view="4-hop", view_walks=2)
     assert "protocol default, 4-hop view with view_walks=2." in caption(ngil, "1-4")
     assert caption(ngil, "1-4", "--view", "full").endswith("protocol default, full view.")
-    assert "detached view" in figure_text(ngil, "1-4", "--view", "detached")
+    assert "detached view" in ngil("export", "1-4", "--view", "detached", "-f", "svg").err
     add_seeds(store, "bare")
     assert "bare headline\\_view=4-hop" in ngil("export", "1-8", "--view", "full").out
 

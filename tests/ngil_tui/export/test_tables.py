@@ -8,8 +8,9 @@ from markdown_it import MarkdownIt
 from engine.evaluation.seeds import Sample
 from engine.studies.findings import Sheet
 from ngil_tui.export import latex, markdown
+from store import queries
 from tests.support.runs import add_run
-from tests.support.seeds import FAPS, squeezed
+from tests.support.seeds import FAPS, add_seeds, squeezed
 
 
 def rows(text):
@@ -42,14 +43,29 @@ def test_the_best_is_bold_and_the_upper_bound_stands_apart(ngil, paper):
     assert squeezed(ngil("export", "tag=paper", "--metric", "fap", "--against", "bare").out)[
         2:6
     ] == [
-        "| bare | 32.0 ± 2.9 | 32.0 ± 2.9 |",
         "| lwf | **64.0** ± 4.2 ↑ | – |",
         "| ewc | 32.5 ± 2.6 | **52.5** ± 3.1 ↑ |",
+        "| bare | 32.0 ± 2.9 | 32.0 ± 2.9 |",
         "| joint† | 91.5 ± 1.3 ↑ | – |",
     ]
     _, rivals, bound = ngil("export", "tag=paper", "-f", "latex").out.split(r"\midrule")
     assert r"\textbf{64.0}" in rivals and r"\textbf{52.5}" in rivals and "joint" not in rivals
-    assert bound.split()[0] == r"joint$^\dagger$" and "textbf" not in bound
+    assert bound.split()[0] == r"joint$\dagger$" and "textbf" not in bound
+
+
+def test_an_efficiency_table_has_counts_spreads_and_dashes_for_earlier_runs(ngil, store):
+    add_seeds(store, "bare", [50, 50])
+    add_seeds(store, "lwf", [40, 40])
+    with store.writing() as session:
+        for run, seconds in ((1, 10.0), (2, 12.0)):
+            for task in queries.results(session, [run])[run]:
+                task.train_seconds, task.inference_seconds = seconds, seconds / 1000
+                task.parameter_count = 142_590
+                task.numbers = {"my_size": {"value": 142_590.0, "higher_is_better": False}}
+    assert squeezed(ngil("export", "1-4", "--metric", "efficiency,my_size").out)[2:4] == [
+        "| bare | 142,590 | **20** B | 8.8 KiB | 22.0 ± 2.8 s | 11.0 ± 1.4 ms | 142,590 |",
+        "| lwf | – | **20** B | – | – | – | – |",
+    ]
 
 
 def test_the_sheet_of_a_study_is_written_as_markdown_and_latex():

@@ -1,0 +1,142 @@
+"""`chosen.toml`: an experiment file with every option filled in, and the digests of its inputs."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from engine.data.options import is_file_name
+from engine.methods import plugin_modules
+from engine.studies.experiment import Cell
+from ngil_tui import __version__
+from ngil_tui.analysis.repeating import repeating_config
+from ngil_tui.analysis.report import load_reports
+from ngil_tui.experiments.runner import ExperimentRuns, digests_of
+
+CHOSEN = "chosen.toml"
+HEAD = """\
+# The options that were chosen, and the digests of the inputs.
+# `ngil experiment chosen.toml` repeats the table in any store, without tuning.
+"""
+_KEPT_SETTINGS = {
+    *("metrics", "against", "across", "over", "ranks", "tables", "figures", "names"),
+    *("published_views", "published_notes"),
+}
+_KEPT_OF_ROW = {"in_table", "published", "tuning_note"}
+_LIST_OF_VALUES = re.compile(r"\[\n((?: +[^\s{\[].{0,20},\n){1,12}) *\]")
+
+
+@dataclass
+class _Entry:
+    """The seeds of one cell that have the same options."""
+
+    cell: Cell
+    method: str
+    dataset: str
+    options: dict[str, Any]
+    seeds: list[int]
+
+
+def plugin_copies(cells: Sequence[Cell]) -> dict[str, str]:
+    """Return the path in the folder of the copy of each plugin file."""
+    methods = dict.fromkeys(config.run.method for cell in cells for config in cell.configs)
+    files = (method for method in methods if method.endswith(".py"))
+    return {file: f"methods/{number}/{Path(file).name}" for number, file in enumerate(files, 1)}
+
+
+def plugin_texts(copy: str, source: str | None) -> dict[str, str]:
+    """Return the texts of a plugin and of its modules, by their paths in the folder."""
+    text, modules = plugin_modules.split(source or "")
+    return {copy: text} | {str(Path(copy).parent / name): each for name, each in modules.items()}
+
+
+def chosen_files(runs: ExperimentRuns, folder: Path) -> dict[str, str]:
+    """Return the texts of `chosen.toml` and of the plugins that it names, by path in `folder`."""
+    texts, digests = dict[str, str](), dict[str, dict[str, str]]()
+    copies, entries = plugin_copies(runs.cells), dict[object, _Entry]()
+    for cell in runs.cells:
+        stored = (report.run for report in load_reports(runs.store, runs.run_ids[cell]))
+        for run in sorted(stored, key=lambda run: run.config["seed"]):
+            options = dict(repeating_config(run))
+            method, dataset, seed = map(options.pop, ("method", "dataset", "seed"))
+            if method in copies:
+                method = copies[method]
+                texts |= plugin_texts(method, run.plugin_source)
+            if is_file_name(dataset):
+                dataset = os.path.relpath(dataset, folder.resolve())
+            digests |= digests_of(run, method, dataset)
+            entry = _Entry(cell, method, dataset, options, [])
+            entries.setdefault((cell, dataset, repr(options)), entry).seeds.append(seed)
+    settings = runs.experiment.settings.model_dump(include=_KEPT_SETTINGS, exclude_defaults=True)
+    for figure in (each for each in settings.get("figures", ()) if isinstance(each, dict)):
+        if (style := Path(runs.experiment.source).parent / figure.get("style", "")).is_file():
+            figure["style"] = os.path.relpath(style.resolve(), folder.resolve())
+    content = {
+        "name": runs.experiment.name,
+        "output": "repeated",
+        "tuning_note": runs.tuning_note,
+        **settings,
+        "ngil": {"version": __version__},
+        "digests": digests,
+        **_rows(list(entries.values())),
+    }
+    # tomli_w gives each item of a list a line.
+    text = _LIST_OF_VALUES.sub(
+        lambda found: f"[{' '.join(map(str.strip, found[1].splitlines()))[:-1]}]",
+        tomli_w.dumps(content),
+    )
+    return texts | {CHOSEN: HEAD + text}
+
+
+def _rows(entries: Sequence[_Entry]) -> dict[str, Any]:
+    """Return the file's `rows`, with each option stated once for all the runs that share it."""
+    by_method, by_label = defaultdict(list), defaultdict(list)
+    for entry in entries:
+        by_method[entry.method].append(entry)
+        by_label[entry.cell.label].append(entry)
+    shared = [_take_shared(entries)]
+    for method, own in by_method.items():
+        if found := _take_shared(own):
+            shared.append({"method": method} | found)
+    rows = []
+    for label, own in by_label.items():
+        cell, swept = own[0].cell, list(dict.fromkeys(k for e in own for k in e.cell.swept))
+        of_row = {"method": own[0].method} | ({"swept": swept} if swept else {}) | _take_shared(own)
+        listed = [
+            {"dataset": entry.dataset, "seeds": ",".join(map(str, entry.seeds))}
+            | _as_tables(entry.options, entry.cell.chosen_keys)
+            for entry in own
+        ]
+        kept = cell.row.model_dump(include=_KEPT_OF_ROW, exclude_defaults=True)
+        rows.append({"label": label, **kept, "runs": listed, "all_runs": of_row})
+    return {"shared_by_rows": shared, "rows": rows}
+
+
+def _take_shared(entries: Sequence[_Entry]) -> dict[str, Any]:
+    """Remove the options that are equal in all `entries` and chosen in none, and return them."""
+    shared = {
+        key: value
+        for key, value in (entries[0].options.items() if entries else ())
+        if all(
+            key in each.options.keys() - each.cell.chosen_keys
+            and repr(each.options[key]) == repr(value)
+            for each in entries
+        )
+    }
+    for entry in entries:
+        entry.options = {key: value for key, value in entry.options.items() if key not in shared}
+    return _as_tables(shared)
+
+
+def _as_tables(options: dict[str, Any], tuned: Collection[str] = ()) -> dict[str, Any]:
+    tables = {
+        "unset": [key for key, value in options.items() if value is None],
+        "tuned": {k: v for k, v in options.items() if v is not None and k in tuned},
+        "options": {k: v for k, v in options.items() if v is not None and k not in tuned},
+    }
+    return {name: table for name, table in tables.items() if table}
