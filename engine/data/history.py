@@ -4,7 +4,7 @@ Each node has a permanent number, its *slot*. New nodes get higher slots, and a 
 nodes in the order of their slots.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -77,8 +77,10 @@ def _last_of_each(values: Ids) -> Ids:
 
 def places(rising: Ids, sought: Ids) -> Ids:
     """Return the place of each of `sought` in `rising`, or `ABSENT`."""
-    at = np.searchsorted(rising, sought)
-    return np.where(np.append(rising, ABSENT)[at] == sought, at, ABSENT)
+    if not len(rising):
+        return np.full(np.shape(sought), ABSENT)
+    at = np.searchsorted(rising, sought).clip(max=len(rising) - 1)
+    return np.where(rising[at] == sought, at, ABSENT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +94,8 @@ class History:
     """Whether `base` is its version exactly. One that pruning made lists earlier classes too."""
     changed_ids: tuple[str, ...] = ()
     """The ids that the changes have named, those of nodes that were later removed included."""
+    first_free: int = 0
+    """No new node gets a lower slot, as `base` may be a part of a graph that uses them."""
 
     @classmethod
     def of(cls, dataset: Dataset, slots: Ids | None = None) -> Self:
@@ -108,7 +112,13 @@ class History:
     def next_slot(self) -> int:
         """The slot of the next new node."""
         used = self.base_slots, self.change.slots, self.change.removed
-        return 1 + max(int(each.max(initial=-1)) for each in used)
+        return max(self.first_free, *(1 + int(each.max(initial=-1)) for each in used))
+
+    @cached_property
+    def next_number(self) -> int:
+        """The first id for rows that have none: a number past all that the graph has used."""
+        numbers = (int(each) for each in self.ids_ever if each.isdecimal() and len(each) <= 18)
+        return max(self.next_slot, 1 + max(numbers, default=0))
 
     @cached_property
     def slots(self) -> Ids:
@@ -122,6 +132,16 @@ class History:
         ids = np.empty(self.next_slot, object)
         ids[self.base_slots], ids[self.change.slots] = own, self.change.rows.node_ids
         return ids[self.slots].tolist()
+
+    @cached_property
+    def _slot_of(self) -> dict[str, int]:
+        return dict(zip(self.ids, self.slots.tolist(), strict=True))
+
+    def only(self, ids: Iterable[str]) -> "History":
+        """Return the graph cut down to the nodes that have one of `ids`. They keep their slots."""
+        slots = np.unique(np.array([self._slot_of.get(each, ABSENT) for each in ids], np.int64))
+        slots = slots[slots != ABSENT]
+        return replace(History.of(self.part(slots), slots), first_free=self.next_slot)
 
     @cached_property
     def ids_ever(self) -> set[str]:
@@ -148,9 +168,9 @@ class History:
 
     def rows_of(self, slots: Ids) -> Dataset:
         """Return the nodes in `slots` without edges, with all classes that any version has had."""
-        changed = self._place_of(self.change.slots)[slots]
+        changed = places(self.change.slots, slots)
         is_own = changed == ABSENT
-        own = take_rows(self.base, self._place_of(self.base_slots)[slots[is_own]])
+        own = take_rows(self.base, places(self.base_slots, slots[is_own]))
         joined = join_rows([own, take_rows(self.change.rows, changed[~is_own])])
         order = np.argsort(np.argsort(~is_own, kind="stable"))
         return joined if (np.diff(order) > 0).all() else take_rows(joined, order)
@@ -158,7 +178,7 @@ class History:
     def edges_of(self, slots: Ids) -> tuple[Ids, Seconds]:
         """Return the rising keys of the edges from the rising `slots`, and their times."""
         adjacency, change = self.base.graph.adjacency, self.change
-        own = self._place_of(self.base_slots)[slots]
+        own = places(self.base_slots, slots)
         starts, ends = (adjacency.indptr[own[own != ABSENT] + end] for end in (0, 1))
         counts = (ends - starts).astype(np.int64)
         entries = np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
@@ -192,6 +212,21 @@ class History:
             reached[edge_ends_of(self.edges_of(frontier)[0])[1]] = True
             frontier = np.flatnonzero(reached & ~before)
         return np.flatnonzero(reached)
+
+    def neighbourhood(self, slots: Ids, hops: int) -> tuple[Dataset, Ids]:
+        """Return the nodes within `hops` of `slots` with their true degrees, and their slots.
+
+        The next hop would be many times larger, so a few of its nodes stand in for all of them.
+        """
+        inner = self.around(slots, hops)
+        sources, targets = edge_ends_of(self.edges_of(inner)[0])
+        outward = np.flatnonzero(places(inner, targets) == ABSENT)
+        rank = np.arange(len(outward)) - np.searchsorted(sources[outward], sources[outward])
+        stand_ins = np.unique(targets[outward])[: rank.max(initial=-1) + 1]
+        targets[outward], kept = stand_ins[rank], np.union1d(inner, stand_ins)
+        nodes = self.rows_of(kept)
+        graph = Graph.from_edges(places(kept, sources), places(kept, targets), nodes.graph.features)
+        return replace(nodes, graph=graph), kept
 
     def part(self, slots: Ids) -> Dataset:
         """Return the nodes in the rising `slots`, and the edges among them."""

@@ -7,6 +7,7 @@ for.
 """
 
 import re
+import shutil
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -46,6 +47,11 @@ _ARRAYS = [each.name for each in fields(Change) if each.name != "rows"]
 def imported_folder(name: str) -> Path:
     """Return the folder of the imported graph `name`, whether or not it exists."""
     return data_dir() / "imported" / split_version(name)[0]
+
+
+def reviews_folder(name: str) -> Path:
+    """Return the folder of the decisions about the graph `name` that are in no version yet."""
+    return data_dir() / "reviews" / name
 
 
 def imported_names() -> list[str]:
@@ -157,6 +163,7 @@ def remove_imported(name: str) -> None:
     """Delete the graph `name`. Its folder is renamed first, so no half-deleted graph is seen."""
     require_imported(name, "removed", ONE_VERSION)
     with changing(name) as folder, scratch_folder(folder) as scratch:
+        shutil.rmtree(reviews_folder(name), ignore_errors=True)
         folder.rename(scratch / name)
 
 

@@ -141,8 +141,8 @@ class Method(ABC):
     def reach(self) -> int | None:
         """Return how many hops from a node `predict` looks, or None if it may use the whole graph.
 
-        `ngil predict --new-nodes` loads only that much of the graph, and one hop more for the
-        degrees. A plugin gets the whole graph unless its own class defines this.
+        `ngil predict --new-nodes` loads only that much of the graph, in which those nodes keep
+        their degrees. A plugin gets the whole graph unless its own class defines this.
         """
         return None
 

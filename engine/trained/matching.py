@@ -6,6 +6,7 @@ numbers are not ids, so a graph without ids is matched by its features.
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from engine.scenario.plan import DROPPED, Mask, Role
 from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN, Hashes, NodeHashes
 
+Way = MatchNodes | Literal["part"]
+"""A `part` of the model's own graph has its ids, and does not show which nodes are gone."""
 _AGREEING_LABELS = 0.9
 _REFRESHED = "Old nodes whose features have changed: {:,}. They keep their task and split."
 _RENAMED = "Old nodes that came back under a new id: {:,}. They keep their task and split."
@@ -49,9 +52,7 @@ class Matching:
             case "id" if not self._has_ids:
                 raise UsageError("The graph has no node ids. Row numbers need match_nodes=row.")
             case "id":
-                # An id that several graphs have used means the newest node that had it.
-                found = _pair(known.ids[::-1], own.ids)
-                return np.where(found == UNKNOWN, UNKNOWN, len(known.ids) - 1 - found)
+                return self._index.with_ids(own.ids)
             case "update":
                 # The model may have met the same ids in other graphs.
                 own_graph = np.union1d(self._index.latest_indices(), self.metadata.removed)

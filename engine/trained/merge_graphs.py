@@ -9,13 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from engine.config.run import MatchNodes
 from engine.data.graph import UNLABELLED, Dataset, Graph, Ids, Seconds, stacked
 from engine.errors import DataError
 from engine.scenario.plan import DROPPED, Plan, Role
-from engine.trained.matching import Matching
+from engine.trained.matching import Matching, Way
 from engine.training.metadata import ModelMetadata
-from engine.training.node_index import UNKNOWN
+from engine.training.node_index import UNKNOWN, NodeHashes
 
 
 class MatchedGraph(NamedTuple):
@@ -33,7 +32,7 @@ class MatchedGraph(NamedTuple):
         dataset: Dataset,
         name: str,
         notes: list[str],
-        way: MatchNodes = "auto",
+        way: Way = "auto",
         *,
         to_learn: bool = False,
     ) -> Self:
@@ -42,8 +41,10 @@ class MatchedGraph(NamedTuple):
         If the model is `to_learn` from the graph, a match that stays in doubt raises a `DataError`.
         """
         fitted = metadata.columns.fit(dataset, name, notes)
-        if not len(metadata.node_index):
+        if not len(metadata.node_index) or (way == "all-new" and not to_learn):
             return cls(fitted, np.full(dataset.graph.size, UNKNOWN))
+        if way == "part":
+            return cls(fitted, metadata.node_index.with_ids(NodeHashes.of(fitted).ids))
         indices = metadata.node_index.indices_of(dataset)
         if indices is None or way != "auto":
             matching = Matching(metadata, fitted)

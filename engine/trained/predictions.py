@@ -1,10 +1,11 @@
 """A model's outputs for some nodes, and the table that is made of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from engine.data.graph import Dataset, Floats, Graph, Ids
@@ -48,15 +49,47 @@ class Predictions:
     notes: list[str] = field(default_factory=list)
     needs_tasks: bool = False
     """Whether only a node of a known task can be labelled, as each task has its own head."""
+    dataset: Dataset | None = None
+    """The data set that was asked about, which has the rows' own cells."""
+
+    def confidence(self) -> NDArray[np.float64]:
+        """Return the chance that each label is right, which is calibrated if it can be."""
+        if self.calibration:
+            return self.calibration.confidence(self.logits, self.shown.degrees)
+        return self._shares().max(1)
+
+    def _shares(self) -> NDArray[np.float64]:
+        temperature = self.calibration.temperature if self.calibration else 1
+        return softmax(self.logits.astype(np.float64) / temperature, axis=1)
+
+    def likeliest(self, count: int) -> list[list[tuple[str, float]]]:
+        """Return each node's `count` likeliest classes. The others share what the first leaves."""
+        found = []
+        for shares, first in zip(self._shares(), self.confidence().tolist(), strict=True):
+            top, *others = np.argsort(-shares, kind="stable")[:count]
+            scale = (1 - first) / max(1 - shares[top], 1e-12)
+            rest = [(self.classes[c], min(first, scale * shares[c])) for c in others if shares[c]]
+            found.append([(self.classes[top], first), *rest])
+        return found
 
     def least_sure(self, count: int) -> Self:
-        """Return the `count` nodes with the lowest calibrated confidence, the lowest first."""
-        confidence = (
-            self.calibration.confidence(self.logits, self.shown.degrees)
-            if self.calibration
-            else softmax(self.logits, axis=1).max(1)
-        )
-        order = np.argsort(confidence, kind="stable")[:count]
+        """Return the `count` nodes with the lowest confidence, the lowest first."""
+        return self._only(np.argsort(self.confidence(), kind="stable")[:count])
+
+    def doubted(self, count: int, settled: Container[str]) -> Self:
+        """Return the `count` nodes whose own label is the least likely, the least first.
+
+        The ids in `settled` are left out, and so are labels that the model could not have given.
+        """
+        number = {name: label for label, name in enumerate(self.classes)}
+        labels = np.array([number.get(name or "", -1) for name in self.true_labels], np.int64)
+        is_open = np.array([id_ not in settled for id_ in self.ids], bool)
+        nodes = np.flatnonzero((labels >= 0) & is_open)
+        nodes = nodes[np.isfinite(self.logits[nodes, labels[nodes]])]
+        order = np.argsort(self._shares()[nodes, labels[nodes]], kind="stable")
+        return self._only(nodes[order[:count]])
+
+    def _only(self, order: Ids) -> Self:
         arrays = {
             key: getattr(self, key)[order] for key in ("unmasked", "logits", "tasks", "roles")
         }
@@ -98,9 +131,7 @@ class Predictions:
             if false_alarms:
                 raise UsageError("Unknown nodes cannot be flagged without validation nodes.")
             return columns | {"calibrated_confidence": [None] * len(self.ids)}
-        columns["calibrated_confidence"] = (
-            self.calibration.confidence(self.logits, self.shown.degrees).round(6).tolist()
-        )
+        columns["calibrated_confidence"] = self.confidence().round(6).tolist()
         if false_alarms:
             top_logits, degrees = self.unmasked.max(1), self.shown.degrees
             is_unknown = self.calibration.is_unknown(top_logits, degrees, false_alarms)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from engine.config.run import MatchNodes, RunConfig
+from engine.config.run import RunConfig
 from engine.data import structural
 from engine.data.graph import UNLABELLED, Dataset, Floats, Graph, Ids
 from engine.data.info import feature_names_of
@@ -28,6 +28,7 @@ from engine.scenario.protocol import Protocol
 from engine.scenario.stream import Stream
 from engine.seeding import derive_seed
 from engine.trained import explanation
+from engine.trained.matching import Way
 from engine.trained.merge_graphs import MatchedGraph, MergedGraph, merge_graphs
 from engine.trained.predictions import SPLITS, Predictions, Shown
 from engine.training import checkpoint
@@ -59,7 +60,7 @@ class StoredModel:
         split: str | None = None,
         view: str | None = None,
         task: int | None = None,
-        way: MatchNodes = "auto",
+        way: Way = "auto",
     ) -> Predictions:
         """Label the nodes of `dataset` that `ids` or `split` choose, or all of them.
 
@@ -156,9 +157,7 @@ class StoredModel:
         """How many hops around a node decide its answer, or None if the whole graph may."""
         # A plugin may look further than the method that it extends.
         is_known = self.config.run.method in BUILT_IN or "reach" in vars(type(self.method))
-        hops = self.method.reach() if is_known and self.metadata.columns.count else None
-        # The last hop's nodes need their own edges too, for their degrees.
-        return None if hops is None else hops + 1
+        return self.method.reach() if is_known and self.metadata.columns.count else None
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:

@@ -99,7 +99,7 @@ class Datasets:
         return self._read_once(source, is_ancestor)
 
     def _read_once(self, source: Source, is_ancestor: bool) -> Dataset:
-        place = data_dir().absolute(), _stamp(source.name)
+        place = data_dir().absolute(), stamp_of(source.name)
         if (source, place) not in self._kept:
             if not is_ancestor:
                 self._kept.clear()
@@ -113,7 +113,7 @@ def _at(source: Source, version: int) -> Source:
     return source._replace(name=f"{source.graph.name}@{version}")
 
 
-def _stamp(dataset: str) -> object:
+def stamp_of(dataset: str) -> object:
     """Return a value that changes when the file is saved, or the graph is imported or updated."""
     try:
         stat = (Path(dataset) if is_file_name(dataset) else imported_folder(dataset)).stat()

@@ -3,6 +3,7 @@
 import re
 import zlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,6 +13,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from engine.data.graph import Dataset, Features, Floats, Ids
+from engine.data.history import places
 
 Hashes = NDArray[np.int64]
 UNKNOWN = -1
@@ -61,6 +63,17 @@ class NodeIndex:
 
     def __len__(self) -> int:
         return len(self.hashes.ids)
+
+    @cached_property
+    def _by_id(self) -> tuple[Hashes, Ids]:
+        """The distinct ids in rising order, and the newest node that had each."""
+        ids, from_the_end = np.unique(self.hashes.ids[::-1], return_index=True)
+        return ids, np.append(len(self) - 1 - from_the_end, UNKNOWN)
+
+    def with_ids(self, ids: Hashes) -> Ids:
+        """Return the index of the newest node that had each of `ids`, or `UNKNOWN`."""
+        known, indices = self._by_id
+        return indices[places(known, ids)]
 
     def indices_of(self, dataset: Dataset) -> Ids | None:
         """Return the indices of the nodes of a graph that the model learnt from, or else None."""

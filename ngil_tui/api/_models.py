@@ -1,8 +1,8 @@
 """Load the model of a stored run, and predict with it."""
 
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from torch import nn
 
@@ -11,12 +11,14 @@ from engine.trained.predictions import Predictions
 from ngil_tui.api._common import Home, log, opened
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import RunLike, report_of
-from ngil_tui.jobs.predicting import Choice, Predictor, false_alarm_rate, for_review
+from ngil_tui.jobs.predicting import Choice, Predictor, false_alarm_rate
+from ngil_tui.jobs.reviewing import sheet, with_guesses
 
 if TYPE_CHECKING:
     import pandas as pd
 
 File = str | os.PathLike[str] | None
+Rows: TypeAlias = "File | pd.DataFrame | Sequence[Mapping[str, Any]]"
 
 
 class Model:
@@ -38,27 +40,35 @@ class Model:
         task: int | None = None,
         probabilities: bool = False,
         least_sure: int | None = None,
-        new_nodes: File = None,
-        new_edges: File = None,
+        doubted: int | None = None,
+        new_nodes: Rows = None,
+        new_edges: Rows = None,
         new_features: File = None,
         flag_unknown: bool = False,
         false_alarms: float | None = None,
         explain: bool = False,
+        for_review: bool = False,
         **reading: Any,
     ) -> "pd.DataFrame":
         """Label nodes as `ngil predict` does, and return a table that is indexed by node id.
 
         `graph` defaults to the graph that the run trained on. A PyG `Data` is used as it is, and is
-        not saved as a data set. `reading` has options such as `encoding`, for `new_nodes`.
+        not saved as a data set. `new_nodes` and `new_edges` are each a file, a DataFrame or a list
+        of dicts, and `reading` has options for them, such as `encoding`.
         """
         import pandas as pd
 
         rate = false_alarm_rate(flag_unknown, false_alarms)
         files = new_nodes, new_edges, new_features, reading
-        found = self._find(graph, Choice(_as_ids(nodes), split, view, task, least_sure, *files))
+        choice = Choice(_as_ids(nodes), split, view, task, least_sure, *files, doubted)
+        found = self._find(graph, choice)
         columns = self._predictor.columns(found, probabilities, rate, explain)
-        types = {"task": "Int64", "calibrated_confidence": float}
-        return pd.DataFrame(for_review(columns)).astype(types).set_index("id")
+        if for_review:
+            table = pd.DataFrame(sheet(found, columns, choice, log.info))
+        else:
+            types = {"task": "Int64", "calibrated_confidence": float}
+            table = pd.DataFrame(with_guesses(columns)).astype(types)
+        return table.astype({"checked": object}).set_index("id")
 
     def embeddings(
         self,

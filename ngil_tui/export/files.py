@@ -31,6 +31,8 @@ _FORMATS = re.compile(
 )
 """The suffixes by which people and programs expect a format. Others, such as .txt, promise none."""
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_WIDEST, _MEASURED_ROWS = 80, 1000
+_NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 _EMBEDDING_SUFFIXES = (".npz", ".npy", ".csv")
 
 
@@ -106,21 +108,36 @@ def as_workbook(columns: Mapping[str, Sequence[Any]]) -> bytes:
     """Return an xlsx file in which text is text, so that 007, 1-2 and =A1 stay as they are."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Alignment, Font
+    from openpyxl.utils import get_column_letter
 
-    if len(columns) > _SHEET_COLUMNS or max(map(len, columns.values())) >= _SHEET_ROWS:
+    rows = max(map(len, columns.values()))
+    if len(columns) > _SHEET_COLUMNS or rows >= _SHEET_ROWS:
         raise UsageError("The table is too large for a sheet. Write it as .csv.")
     book, file = Workbook(write_only=True), io.BytesIO()
-    sheet = book.create_sheet("nodes")
+    sheet, wrapped = book.create_sheet("nodes"), Alignment(wrap_text=True)
+    for number, (name, values) in enumerate(columns.items(), 1):
+        # The heading leaves room for the button that sorts.
+        widest = max(len(str(value)) for value in (f"{name}  ", *values[:_MEASURED_ROWS]))
+        sheet.column_dimensions[get_column_letter(number)].width = min(widest, _WIDEST) + 2
+    sheet.freeze_panes = "A2"
+    sheet.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{rows + 1}"
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        text = WriteOnlyCell(sheet, printable(value, lines=True))
+        text = WriteOnlyCell(sheet, _NOT_IN_XML.sub("\ufffd", printable(value, lines=True)))
         # The format keeps what a person types there as text too.
         text.data_type, text.number_format = "s", "@"
+        if len(value) > _WIDEST:
+            text.alignment = wrapped
         return text
 
-    for row in (columns.keys(), *zip(*columns.values(), strict=True)):
+    headings = list(map(cell, columns))
+    for heading in headings:
+        heading.font = Font(bold=True)
+    sheet.append(headings)
+    for row in zip(*columns.values(), strict=True):
         sheet.append([cell(value) for value in row])
     book.save(file)
     return file.getvalue()

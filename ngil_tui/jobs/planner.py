@@ -123,6 +123,20 @@ class Planner:
         """Return what `ngil show --lost` prints."""
         return lost_nodes(self.store, load_reports(self.store, [run_id])[0], name, self.datasets)
 
+    def review(self, run_id: int, doubted: bool) -> Reply:
+        """Return the rows that a person should look at first, for the model of a run."""
+        from ngil_tui.jobs.predicting import Predictor
+        from ngil_tui.jobs.reviewing import open_review
+
+        run = load_reports(self.store, [run_id])[0].run
+        return open_review(Predictor(self.store, run), doubted)
+
+    def store_review(self, name: str, labels: dict[str, str]) -> Reply:
+        """Store a review's decisions, and return what `ngil data update` prints."""
+        from ngil_tui.jobs.reviewing import store_review
+
+        return store_review(name, labels, print)
+
     def describe(self, values: dict[str, str]) -> Reply:
         """Return what `ngil data info` prints for `values`."""
         return describe_data(values)

@@ -5,27 +5,32 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from engine.config.resolution import resolve_stored
-from engine.config.run import MatchNodes, RunOptions
-from engine.data.folders import Notify
+from engine.config.run import RunOptions
+from engine.data.folders import Notify, data_dir
 from engine.data.graph import UNLABELLED, Dataset
 from engine.data.history import History
 from engine.data.imported import history_of, is_update_of, log_of
-from engine.data.options import data_options, split_version
+from engine.data.options import data_options, is_file_name, split_version
+from engine.data.prepared import Entry
 from engine.data.sources import is_imported, load_dataset
 from engine.errors import DataError, EngineError, UsageError
 from engine.evaluation.calibration import DEFAULT_FALSE_ALARMS, FEW_EDGES, Calibration
 from engine.methods import plugins
+from engine.trained.matching import Way
 from engine.trained.predictions import Predictions
 from engine.trained.stored_model import StoredModel
-from engine.training.inputs import ChangedGraphError, Datasets
+from engine.training.inputs import ChangedGraphError, Datasets, stamp_of
 from ngil_tui.jobs.inputs import pins_of
 from store import checkpoints
 from store.database import Store
 from store.references import label
 from store.tables import Run
+
+if TYPE_CHECKING:
+    from engine.data.importing.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -38,27 +43,47 @@ class Choice:
     task: int | None = None
     least_sure: int | None = None
     new_nodes: Any = None
-    """A file of nodes that the graph does not have, like those that it was imported from."""
+    """Nodes that the graph does not have: a file like its own, a DataFrame or a list of dicts."""
     new_edges: Any = None
     new_features: Any = None
     reading: Mapping[str, Any] = field(default_factory=dict)
     """Options of `ngil data update`, such as `encoding`, that say how to read those files."""
+    doubted: int | None = None
+    """How many known labels to list, those that the model finds least likely first."""
 
     def __post_init__(self) -> None:
-        if self.new_files and not self.new_nodes:
+        if self.new_files and "nodes" not in self.new_files:
             key = next(iter(self.new_files))
             flag = key.replace("_", "-") if key in self.reading else f"new-{key}"
             raise UsageError(f"--{flag} needs --new-nodes, the nodes to label.")
-        if self.new_nodes and (self.ids is not None or self.split):
+        if self.new_files and (self.ids is not None or self.split):
             raise UsageError("--new-nodes are the nodes to label. Leave out --nodes and --split.")
-        if self.least_sure is not None and self.least_sure < 1:
-            raise UsageError(f"--least-sure is {self.least_sure}. Give a number of nodes from 1.")
+        for flag, count in (("least-sure", self.least_sure), ("doubted", self.doubted)):
+            if count is not None and count < 1:
+                raise UsageError(f"--{flag} is {count}. Give a number of nodes from 1.")
+        if self.least_sure and self.doubted:
+            raise UsageError("--least-sure and --doubted are two rankings. Give one.")
 
     @property
     def new_files(self) -> dict[str, Any]:
         """The files and options that are given, by their name in `ngil data update`."""
         files = {"nodes": self.new_nodes, "edges": self.new_edges, "features": self.new_features}
-        return {key: value for key, value in (files | dict(self.reading)).items() if value}
+        options = {key: value for key, value in self.reading.items() if value}
+        return {key: value for key, value in files.items() if value is not None} | options
+
+
+class _NoGraphError(DataError):
+    """The graph that a run learnt from is not on this machine."""
+
+
+class _Setting(NamedTuple):
+    """The graph among whose nodes new rows are labelled."""
+
+    name: str
+    history: History
+    schema: "Schema"
+    way: Way
+    notes: list[str]
 
 
 def false_alarm_rate(flag_unknown: bool, rate: float | None) -> float | None:
@@ -79,19 +104,13 @@ def _is_calibrated(found: Predictions, is_own_graph: bool) -> bool:
     return bool(found.calibration.sparse) or is_own_graph or has_enough_edges
 
 
-def for_review(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """Add the columns by which an update tells a person's labels from the model's guesses."""
-    from engine.data.importing.reviewed import CHECKED, GUESS
-
-    return columns | {GUESS: columns["label"], CHECKED: [None] * len(columns["label"])}
-
-
 class Predictor:
     """The model of a stored run, after its last finished task or after task `after`."""
 
     def __init__(self, store: Store, run: Run, after: int | None = None) -> None:
         self.label, self._created_at = label(run.id), run.created_at
         self._pins = pins_of(run)
+        self._kept: dict[object, _Setting] = {}
         with plugins.as_stored(run.config["method"], run.plugin_source):
             config, tasks = resolve_stored(run.config), self._tasks(store, run, after)
             self.model = StoredModel(config, tasks, checkpoints.read(store, run.id, tasks))
@@ -124,22 +143,26 @@ class Predictor:
         if isinstance(graph, str):
             graph = RunOptions.pick({"method": "", "dataset": graph}).dataset
         notes, ids, split = list[str](), choice.ids, choice.split
-        graph = self._default_graph(choice, notes) if graph is None else graph
-        name = "the graph" if isinstance(graph, Dataset) else graph or self.model.config.run.dataset
         if choice.new_files:
-            dataset, ids = self._with_new_nodes(graph, choice.new_files, notify, notes)
-        elif graph is None:
-            dataset = self._own_graph(notify, as_scored=split in ("test", "validation"))
+            from engine.data.importing.updating import with_new_nodes
+
+            name, history, schema, way, remarks = self._setting(graph, notify)
+            files, notes = choice.new_files, [*remarks]
+            dataset, ids = with_new_nodes(history, schema, files, self.model.reach, notes)
         else:
-            dataset = self._load(graph, notify)
+            graph = self._default_graph(choice, notes) if graph is None else graph
+            name, way = self._name_of(graph), "update" if self._is_own_graph(graph) else "auto"
+            dataset = self._load(graph, notify, as_scored=split in ("test", "validation"))
         if choice.least_sure and ids is None and split is None:
             split = "unlabelled" if (dataset.labels == UNLABELLED).any() else None
             notes += [] if split else [f"{name} has no unlabelled node, so all nodes are ranked."]
-        way: MatchNodes = "update" if self._is_own_graph(graph) else "auto"
         found = self.model.predict(
             dataset, name, ids=ids, split=split, view=choice.view, task=choice.task, way=way
         )
-        is_own_graph = graph is None and not choice.new_files
+        found, is_own_graph = (
+            replace(found, dataset=dataset),
+            graph is None and not choice.new_files,
+        )
         if not (split in ("test", "validation") or _is_calibrated(found, is_own_graph)):
             found = replace(found, calibration=self._late_calibration)
         if not found.calibration:
@@ -148,6 +171,10 @@ class Predictor:
             )
         for note in (*notes, *found.notes):
             notify(note)
+        if choice.doubted:
+            return found.doubted(
+                choice.doubted, {*dataset.ids_of(dataset.is_reviewed.nonzero()[0])}
+            )
         return found.least_sure(choice.least_sure) if choice.least_sure else found
 
     def columns(
@@ -161,6 +188,14 @@ class Predictor:
         columns = found.columns(probabilities, false_alarms)
         return columns | self.model.explanations(found) if explain else columns
 
+    def own_import(self) -> str | None:
+        """Return the name of the run's graph, if that is an imported one in the data folder."""
+        name = self.model.config.sources[0].graph.name
+        return name if self._pins[0].is_here() and is_imported(name) else None
+
+    def _name_of(self, graph: Dataset | str | None) -> str:
+        return "the graph" if isinstance(graph, Dataset) else graph or self.model.config.run.dataset
+
     @cached_property
     def _late_calibration(self) -> Calibration | None:
         with suppress(EngineError):
@@ -169,15 +204,15 @@ class Predictor:
 
     def _default_graph(self, choice: Choice, notes: list[str]) -> str | None:
         """Return the newest version's name if `choice` asks for what is new, and else None."""
-        name, own = self.model.config.sources[0].graph.name, self._pins[0].version or 1
-        if not (self._pins[0].is_here() and is_imported(name)):
+        name, own = self.own_import(), self._pins[0].version or 1
+        if name is None:
             return None
         if (newest := len(log_of(name))) <= own:
             return name if choice.new_files else None
         wants_new = choice.split in ("new", "unlabelled") or bool(choice.new_files)
         if choice.ids is not None:
             wants_new = not {*choice.ids} <= {*self._ids_in(f"{name}@{own}")}
-        if wants_new or (choice.least_sure and not choice.split):
+        if wants_new or ((choice.least_sure or choice.doubted) and not choice.split):
             notes.append(f"The nodes are in the newest version, {name}@{newest}.")
             return name
         notes.append(f"This is the run's own {name}@{own}. --dataset {name} is version {newest}.")
@@ -205,23 +240,47 @@ class Predictor:
             return history_of(name)[0].ids
         return []
 
-    def _load(self, graph: Dataset | str | None, notify: Notify) -> Dataset:
+    def _load(
+        self, graph: Dataset | str | None, notify: Notify, as_scored: bool = False
+    ) -> Dataset:
         if not isinstance(graph, str):
-            return graph or self._own_graph(notify)
+            return graph or self._own_graph(notify, as_scored)
         config = self.model.config
         options = config.data if graph == config.run.dataset else data_options(graph)()
         return load_dataset(graph, notify, options)
 
-    def _with_new_nodes(
-        self, graph: Dataset | str | None, files: dict[str, Any], notify: Notify, notes: list[str]
-    ) -> tuple[Dataset, list[str]]:
-        from engine.data.importing.updating import schema_of, with_new_nodes
+    def _setting(self, graph: Dataset | str | None, notify: Notify) -> _Setting:
+        """Return the graph for new rows, which is kept until its files change."""
+        key = graph, data_dir(), stamp_of(self._name_of(graph))
+        if key not in self._kept:
+            self._kept = {key: self._read_setting(graph, notify)}
+        return self._kept[key]
 
-        if isinstance(graph, str) and is_imported(graph):
-            history, log = history_of(graph)
-        else:
-            history, log = History.of(self._load(graph, notify)), []
-        return with_new_nodes(history, schema_of(history, log), files, self.model.reach, notes)
+    def _read_setting(self, graph: Dataset | str | None, notify: Notify) -> _Setting:
+        from engine.data.importing.updating import schema_of, without_graph
+
+        notes, model = list[str](), self.model
+        if graph is None:
+            graph = self._default_graph(Choice(new_nodes=()), notes)
+        name, log = self._name_of(graph), list[Entry]()
+        try:
+            if isinstance(graph, str) and is_imported(graph):
+                history, log = history_of(graph)
+            else:
+                history = History.of(self._load(graph, notify))
+        except _NoGraphError:
+            if not model.metadata.columns.count:
+                raise
+            note = f"{name} is not here, so the rows have no neighbours but each other."
+            return _Setting(
+                name, *without_graph(model.metadata.columns, model.classes), "all-new", [note]
+            )
+        way: Way = "update" if self._is_own_graph(graph) else "auto"
+        if model.reach is not None and (
+            way == "update" or (graph is None and len(self._pins) == 1)
+        ):
+            way = "part"
+        return _Setting(name, history, schema_of(history, log), way, notes)
 
     def _own_graph(self, notify: Notify, as_scored: bool = False) -> Dataset:
         """Return the very graph that the run learnt from, with those of its ancestors.
@@ -234,9 +293,11 @@ class Predictor:
             own = datasets.find(config.sources[0], self._pins[0], is_ancestor=False)[0]
         except ChangedGraphError as error:
             raise DataError(f"{error} {self.label} learnt from it as it was. {way_on}") from None
-        except UsageError:
+        except EngineError as error:
             name = config.run.dataset
-            raise DataError(f"{name}, the graph of {self.label}, is gone. {way_on}") from None
+            if not (isinstance(error, UsageError) or (is_file_name(name) and not stamp_of(name))):
+                raise
+            raise _NoGraphError(f"{name}, the graph of {self.label}, is gone. {way_on}") from None
         earlier = []
         for source, pin in zip(config.sources[1:], self._pins[1:], strict=True):
             try:

@@ -1,24 +1,33 @@
 """Read a table of predictions after a person has reviewed it. The model's guesses are no labels."""
 
 import re
+import zipfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.data.feature_checks import Caution
-from engine.data.importing.cells import Mask, Texts, as_mask, is_missing, matches
+from engine.data.guesses import recall
+from engine.data.importing.cells import Mask, Texts, as_mask, is_missing, matches, positions
 from engine.data.importing.edges import normalised_id
+from engine.data.importing.formats.files import read_bytes
+from engine.data.importing.formats.tabular import read_table
 from engine.data.importing.nodes import id_column
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, is_position, preview, quoted
+from engine.data.importing.table import Table, is_position, name_key, preview, quoted
+from engine.data.prepared import UNREADABLE
 from engine.errors import DataError, UsageError
 
 GUESS, CHECKED = "ngil_guess", "checked"
 """The columns for a copy of the predicted label, and for a person's mark."""
+_OWN, _HEADER_BYTES = " (own)", 2**16
 _OF_PREDICTIONS = re.compile(
     rf"{GUESS}|{CHECKED}|(calibrated_)?confidence|true_label|task|split|unknown|p\(.*\)"
     r"|top_features|top_neighbours",
@@ -27,73 +36,137 @@ _OF_PREDICTIONS = re.compile(
 _TELLING = (
     {GUESS},
     {"calibrated_confidence"},
+    {"label", "confidence", CHECKED},
     {"label", "true_label", "confidence"},
     {"label", "true_label", "task", "split"},
 )
-_YES, _NO = r"(?i)x|y|yes|ok|true|1(\.0)?|✓", r"(?i)n|no|false|0(\.0)?"
+_YES, _NO = r"(?i)x|y|yes|ok|true|1(\.0)?|✓|✔", r"(?i)n|no|false|0(\.0)?"
 _ESCAPED_FORMULA = re.compile(r"^'(?='*\s*[-+=@])")
 _ESCAPED_CONTROL = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|r)")
 
 
+def heading_in_sheet(name: str) -> str:
+    """Return what a row's own column is called in a sheet, where it must not pass for ngil's."""
+    is_taken = name_key(name) in ("id", "label") or _OF_PREDICTIONS.fullmatch(name)
+    return name + _OWN if is_taken or name.endswith(_OWN) else name
+
+
+def holds_predictions(names: Sequence[str], own: Collection[str] | None = None) -> bool:
+    """Return whether `names` are those that `ngil predict` writes, of which some may be deleted.
+
+    If the graph's `own` columns are known, one that it never had is sign enough.
+    """
+    is_all_ours = all(name in ("id", "label") or _OF_PREDICTIONS.fullmatch(name) for name in names)
+    signs = {"confidence"} if is_all_ours else set()
+    if own is not None and "id" in names:
+        signs |= {"confidence", CHECKED} - {*own}
+    is_guessed = "label" in names and bool(signs & {*names})
+    return is_guessed or any(telling <= {*names} for telling in _TELLING)
+
+
+def read_predictions(path: Path, request: Request, own: Collection[str] | None) -> Table | None:
+    """Return the table in `path` if `ngil predict` wrote it, however the graph's files were."""
+    if not re.search(rb"confidence|checked|ngil_guess|true_label", _start_of(path)):
+        return None
+    content, is_header = read_bytes(path), partial(holds_predictions, own=own)
+    with suppress(UnicodeDecodeError):
+        content.decode()
+        request = request.changed(encoding="utf-8-sig")
+    with suppress(DataError):
+        table = read_table(path, content, "nodes", request.changed(separator=None), is_header, [])
+        return table if table.names and is_header(table.names) else None
+    return None
+
+
+def _start_of(path: Path) -> bytes:
+    """Return a part of a text file or a workbook that has its header. A pipe is left unread."""
+    with suppress(*UNREADABLE):
+        if path.is_file() and zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as book:
+                return b"".join(book.open(each).read(_HEADER_BYTES) for each in book.namelist())
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.readline(_HEADER_BYTES)
+    return b""
+
+
 def reviewed(
-    table: Table, request: Request, ids: Sequence[str], classes: Sequence[str], notes: list[str]
+    table: Table,
+    request: Request,
+    ids: Sequence[str],
+    classes: Sequence[str],
+    notes: list[str],
+    own: Collection[str] | None = None,
 ) -> Table:
     """Return a table from `ngil predict` with only a person's labels, and any other as it is.
 
     Its other columns go, as a graph may have a `split` or a `task` of its own. Ids and labels get
     the spelling that they have in the graph's `ids` and `classes`.
     """
-    if not _holds_predictions(names := table.names or []):
+    if not holds_predictions(names := table.names or [], own):
         return table
-    columns, label = list(table.columns), None
+    table, id_, label = replace(table, columns=list(table.columns), is_reviewed=True), None, None
+    if request.id is None or table.has(request.id):
+        id_ = id_column(table, request)
+        table.columns[id_] = _restored(table.columns[id_], ids)
     if request.label and table.has(request.label):
         label = table.find(request.label, "--label")
         if is_position(request.label) and names[label] != "label":
             raise UsageError(f"{table.path} holds predictions. Give --label a column's name.")
+        table.columns[label] = _restored(table.columns[label], classes)
         # The guesses are in `label`, unless that was renamed. Any other column is a person's own.
         is_renamed = "label" not in names and names[label] != "true_label"
         if is_renamed or names[label] in ("label", GUESS):
-            columns[label] = _confirmed(table, label, classes, notes)
-        else:
-            columns[label] = _restored(columns[label], classes)
-    if request.id is None or table.has(request.id):
-        id_ = id_column(table, request)
-        columns[id_] = _restored(columns[id_], ids)
+            table.columns[label] = _confirmed(table, id_ or 0, label, classes, notes)
     kept = [c for c, name in enumerate(names) if c == label or not _OF_PREDICTIONS.fullmatch(name)]
-    kept_names, kept_columns = [names[c] for c in kept], [columns[c] for c in kept]
-    typed = frozenset(place for place, column in enumerate(kept) if column in table.typed)
-    return replace(table, names=kept_names, columns=kept_columns, typed=typed, is_reviewed=True)
+    if id_ is not None and {GUESS, "true_label"}.isdisjoint(names):
+        is_old = positions(table.columns[id_], pa.array(ids, pa.string())) >= 0
+        # A sheet shows the cells of known nodes only to be read. The graph's may be newer.
+        if is_old.mean() >= 0.5:
+            if lost := table.filter(~is_old).columns[id_].to_pylist():
+                notes.append(Caution(f"The graph has no node {preview(lost)}, so it is left out."))
+            table, kept = table.filter(is_old), [c for c in kept if c in (id_, label)]
+    return replace(
+        table,
+        names=[names[column].removesuffix(_OWN) for column in kept],
+        columns=[table.columns[column] for column in kept],
+        typed=frozenset(place for place, column in enumerate(kept) if column in table.typed),
+    )
 
 
-def _holds_predictions(names: list[str]) -> bool:
-    """Return whether `names` are those that `ngil predict` writes, of which some may be deleted."""
-    is_all_ours = all(name in ("id", "label") or _OF_PREDICTIONS.fullmatch(name) for name in names)
-    is_guessed = is_all_ours and {"label", "confidence"} <= {*names}
-    return is_guessed or any(telling <= {*names} for telling in _TELLING)
-
-
-def _confirmed(table: Table, label: int, classes: Sequence[str], notes: list[str]) -> Texts:
+def _confirmed(
+    table: Table, id_: int, label: int, classes: Sequence[str], notes: list[str]
+) -> Texts:
     """Return the labels that were changed or marked as checked, and "" for the others."""
-    if not (table.has(GUESS) or table.has(CHECKED)):
+    labels, is_checked = table.columns[label], _marks(table)
+    is_known = is_changed = np.zeros(len(table), bool)
+    if table.has(GUESS):
+        guesses = _restored(table.columns[table.find(GUESS, "--nodes")], classes)
+        is_known, is_changed = ~is_known, as_mask(pc.not_equal(labels, guesses))
+    elif table.has("confidence"):
+        columns = id_, table.find("confidence", "--nodes"), label
+        is_known, is_changed = recall(*(table.columns[each].to_pylist() for each in columns))
+    if not (is_known.any() or table.has(CHECKED)):
         raise DataError(
             f"{table.path} holds a model's guesses, and does not show which a person has changed. "
             f"Add a column named {CHECKED}, with an x in each row whose label is right. If it "
             "is not from `ngil predict`, rename its column of confidence."
         )
-    labels = guesses = _restored(table.columns[label], classes)
-    if table.has(GUESS):
-        guesses = _restored(table.columns[table.find(GUESS, "--nodes")], classes)
-    is_confirmed = as_mask(pc.not_equal(labels, guesses)) | _marks(table)
-    if others := np.count_nonzero(~is_confirmed):
+    if unclear := np.count_nonzero(~is_known & ~is_checked):
+        text = (
+            f"In {unclear:,} rows of {table.path.name} a correction cannot be told from a guess, "
+            f"as their confidence is not one that ngil wrote here. They need an x in {CHECKED}."
+        )
+        notes.append(Caution(text))
+    if others := np.count_nonzero(is_known & ~is_changed & ~is_checked):
         notes.append(
             f"Rows of {table.path.name} that still hold a guess: {others:,}, not taken as labels. "
             f"An x in the column {CHECKED} confirms one."
         )
-    labels = pc.if_else(pa.array(is_confirmed), labels, "")
-    # A person may type a new class, but the model has guessed none.
-    guessed = set(pc.unique(guesses).to_pylist()) if classes else set()
-    new = sorted(set(pc.unique(labels).to_pylist()) - {*classes, ""})
-    if altered := [each for each in new if each in guessed]:
+    labels = pc.if_else(pa.array(is_changed | is_checked), labels, "")
+    new = sorted(set(pc.unique(labels).to_pylist()) - {*classes, ""}) if classes else []
+    # A person may type a new class, but a spreadsheet makes 2-Jan of 1-2, and 1.5 of 1.50.
+    if table.unit == "line" and (altered := [each for each in new if re.search(r"\d", each)]):
         text = f"The graph has no class {preview(altered)}. A spreadsheet may have altered it"
         notes.append(Caution(f"{text}, which `ngil predict --output FILE.xlsx` prevents."))
     return labels
@@ -117,18 +190,17 @@ def _restored(cells: Texts, known: Sequence[str]) -> Texts:
 
     A spreadsheet saves 007 as 7, and true as TRUE.
     """
+    encoded = cells.dictionary_encode()
+    distinct = [_ESCAPED_FORMULA.sub("", cell) for cell in encoded.dictionary.to_pylist()]
     exact, spellings = set(known), defaultdict(list)
-    for text in known:
+    for text in () if exact.issuperset(distinct) else known:
         spellings[normalised_id(text)].append(text)
 
-    def original(cell: str) -> str:
-        text = _ESCAPED_FORMULA.sub("", cell)
+    def original(text: str) -> str:
         if not text or text in exact:
             return text
         raw = _ESCAPED_CONTROL.sub(lambda found: found[0].encode().decode("unicode_escape"), text)
         fitting = spellings.get(normalised_id(raw), [])
         return fitting[0] if len(fitting) == 1 else text
 
-    encoded = cells.dictionary_encode()
-    originals = pa.array(map(original, encoded.dictionary.to_pylist()), pa.string())
-    return originals.take(encoded.indices)
+    return pa.array(map(original, distinct), pa.string()).take(encoded.indices)

@@ -1,7 +1,7 @@
 """Work out what an update's files change in a graph, and store that or apply it in memory."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,9 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from engine.data.columns import Columns
 from engine.data.feature_checks import Caution
 from engine.data.folders import Notify
-from engine.data.graph import UNLABELLED, Dataset, Ids, Seconds, as_seconds, edge_ends_of, edge_keys
+from engine.data.graph import (
+    UNLABELLED,
+    Dataset,
+    Graph,
+    Ids,
+    Seconds,
+    as_seconds,
+    edge_ends_of,
+    edge_keys,
+)
 from engine.data.history import ABSENT, Change, History, blank_rows, join_rows, places, take_rows
 from engine.data.imported import (
     add_version,
@@ -23,19 +33,23 @@ from engine.data.imported import (
     restore_version,
 )
 from engine.data.importing.cells import Mask, Texts, as_mask, is_empty, positions
-from engine.data.importing.edges import Edges, nearest_graph
+from engine.data.importing.edges import Edges, nearest_graph, read_edges
+from engine.data.importing.formats.frames import is_in_memory, read_rows
+from engine.data.importing.inputs import Tables
 from engine.data.importing.meanings import joined_times
-from engine.data.importing.nodes import NodeTable
-from engine.data.importing.request import REMOVALS, Request
-from engine.data.importing.schema import Schema, usual_in
-from engine.data.importing.table import preview, quoted
+from engine.data.importing.nodes import NodeTable, column_named_id
+from engine.data.importing.preparation import Preparation
+from engine.data.importing.request import FILES, REMOVALS, Request
+from engine.data.importing.reviewed import holds_predictions, read_predictions, reviewed
+from engine.data.importing.schema import Schema, Usual, usual_in
+from engine.data.importing.table import Table, is_position, preview, quoted
 from engine.data.importing.update_checks import notes_on_ids, notes_on_removals, notes_on_reuse
 from engine.data.importing.update_files import UpdateFiles, refuse_other_encoding
 from engine.data.importing.update_rows import RowReader
 from engine.data.info import describe_dataset
 from engine.data.paths import typed_path
 from engine.data.prepared import Entry, log_entry
-from engine.errors import DataError, UsageError
+from engine.errors import DataError, EngineError, UsageError
 
 _NONE = np.zeros(0, np.int64)
 
@@ -103,6 +117,27 @@ def schema_of(history: History, log: list[Entry]) -> Schema:
     return schema
 
 
+def without_graph(columns: Columns, classes: list[str]) -> tuple[History, Schema]:
+    """Return a graph of no nodes, and a schema that reads rows into a model's `columns`."""
+    preparation = Preparation(**columns.preparation or {"steps": []})
+    cells = {name: pa.array([], pa.string()) for name in preparation.columns}
+    empty = Dataset(
+        Graph.edgeless(sp.csr_array((0, columns.count), dtype=np.float32)),
+        _NONE,
+        classes,
+        node_ids=[],
+        feature_names=columns.names,
+        listed_features=columns.listed,
+        preparation=columns.preparation,
+        cells=pa.table(cells) if cells else None,
+    )
+    numbers = (step for step in preparation.steps if step.kind == "number")
+    usual = {step.column: Usual(empty=1, units=[step.unit]) for step in numbers}
+    # A header is recognised by the names in `text`.
+    names = [*cells, *(columns.leading().names or ())][:1]
+    return History.of(empty), Schema(options={"text": names, "unknown": "drop"}, usual=usual)
+
+
 def with_new_nodes(
     history: History,
     schema: Schema,
@@ -112,15 +147,17 @@ def with_new_nodes(
 ) -> tuple[Dataset, list[str]]:
     """Return the graph within `hops` of the nodes in `files`, or all of it, and those nodes' ids.
 
-    Nothing is stored.
+    The graph is as `History.neighbourhood` cuts it. Nothing is stored.
     """
-    update = _read_update(history, schema, files, is_kept=False)
+    update = _read_update(history, schema.model_copy(deep=True), files, is_kept=False)
     notes += update.notes
     if old := np.count_nonzero(update.listed < history.next_slot):
         notes.append(f"Rows of nodes that the graph has: {old:,}, labelled with their new values.")
     history = history.after(update.change)
-    slots = history.slots if hops is None else history.around(update.listed, hops)
-    part = history.part(slots)
+    if hops is None:
+        part, slots = history.part(history.slots), history.slots
+    else:
+        part, slots = history.neighbourhood(update.listed, hops)
     return part, part.ids_of(places(slots, update.listed))
 
 
@@ -147,18 +184,22 @@ def _read_update(
     given = {k: v for k, v in given.items() if v is not False or k == "header"}
     removes_missing = given.pop("remove_missing", False)
     removals = {key: typed_path(given.pop(key)) for key in REMOVALS if key in given}
-    request, notes = Request.of_update(given, schema), list[str]()
-    if not (request.file_names() or removals):
+    if not (removals or given.keys() & {*FILES}):
         raise UsageError(
             "Give some files: --nodes, --edges, --remove-nodes, --remove-edges or --clear-labels."
         )
-    if request.knn is not None and (request.edges or "remove_edges" in removals):
+    notes, names = list[str](), [path.name for path in removals.values()]
+    files, tables = _open(history, schema, given, notes, is_kept)
+    request = files.request
+    if request.knn is not None and ("edges" in given or "remove_edges" in removals):
         raise UsageError("The graph's edges come from --knn, and follow its nodes. Give no edges.")
     if "encoding" not in given:
-        refuse_other_encoding([*request.paths(), *removals.values()], request.encoding)
-    files = UpdateFiles(history, schema, request, given.keys(), notes)
-    tables, known = files.tables(), pa.array(history.ids, pa.string())
-    nodes = files.nodes(tables, None if is_kept else partial(_next_number, history, known))
+        refuse_other_encoding(removals.values(), request.encoding)
+    names = [*(t.path.name for t in (*tables.edges, *tables.nodes)), *request.file_names(), *names]
+    first_number = None if is_kept else partial(getattr, history, "next_number")
+    if not is_kept and request.knn is None:
+        history = files.history = _named_part(history, tables, request)
+    known, nodes = pa.array(history.ids, pa.string()), files.nodes(tables, first_number)
     listed = known[:0] if nodes is None else nodes.ids
     gone = files.ids_in(path) if (path := removals.get("remove_nodes")) else known[:0]
     missing = known[:0]
@@ -187,7 +228,7 @@ def _read_update(
     removed = slot_of[is_gone & (slot_of != ABSENT)]
     if absent := edges.ids.filter(pa.array(is_gone & (slot_of == ABSENT))).to_pylist():
         notes.append(f"Not in the graph, so not removed: {preview(absent)}.")
-    if len(removed) == len(known) and not is_new.any():
+    if 0 < len(removed) == len(known) and not is_new.any():
         raise DataError("The update would remove every node. `ngil data rm` deletes a graph.")
     notes += notes_on_removals(len(known), len(removed), len(missing))
     slot_of[is_gone] = ABSENT
@@ -246,14 +287,72 @@ def _read_update(
         {kind: int(count) for kind, count in counts.items() if count},
         notes,
         slot_of[of_listed],
-        [*request.file_names(), *(path.name for path in removals.values())],
+        list(dict.fromkeys(names)),
     )
 
 
-def _next_number(history: History, ids: Texts) -> int:
-    """Return the first id for rows that have none: a number past all that the graph has used."""
-    numbers = pc.cast(ids.filter(pc.match_substring_regex(ids, r"^\d{1,18}$")), pa.int64())
-    return max(history.next_slot, (pc.max(numbers).as_py() or 0) + 1)
+def _open(
+    history: History, schema: Schema, given: Mapping[str, Any], notes: list[str], is_kept: bool
+) -> tuple[UpdateFiles, Tables]:
+    """Read the tables. Rows in memory and tables of predictions have a form of their own."""
+    roles = (role for role in ("nodes", "edges") if is_in_memory(given.get(role)))
+    held = {role: read_rows(given[role], role, notes) for role in roles}
+    request = Request.of_update({k: v for k, v in given.items() if k not in held}, schema)
+    own, named = [each.column for each in schema.columns] if is_kept else None, {*given}
+    found = [read_predictions(path, request, own) for path in request.files("nodes")]
+    if predictions := [table for table in found if table is not None]:
+        if len(predictions) < len(found):
+            raise DataError("Only some files in --nodes hold predictions. Use an update for each.")
+        held["nodes"], request = predictions, request.changed(nodes=None)
+    if "encoding" not in given:
+        refuse_other_encoding(request.paths(), request.encoding)
+    files = UpdateFiles(history, schema, request, named, notes)
+    tables = files.tables()._replace(**held)
+    if not (tables.nodes and (first := tables.nodes[0]).names):
+        return files, tables
+    if "nodes" in held and holds_predictions(first.names, own):
+        # A person may have added the graph's own column, or renamed ours to it.
+        open_ = {"id"} if request.no_labels else {"id", "label"}
+        for key in open_.intersection(first.names) - named:
+            if not (name := getattr(request, key)) or is_position(name) or not first.has(name):
+                request = request.changed(**{key: key})
+        request, files.given = request.changed(no_ids=False), {*named, "id", "label"}
+        known = history.ids, history.class_names
+        tables.nodes[:] = [reviewed(each, request, *known, notes, own) for each in tables.nodes]
+    elif not (is_kept or "id" in named or request.no_ids):
+        request = _with_id_column(request, first, history.base, "nodes" in held)
+    files.request = request
+    return files, tables
+
+
+def _with_id_column(request: Request, table: Table, base: Dataset, is_held: bool) -> Request:
+    """Return the request for rows that are only to be labelled, and so may lack ids."""
+    if request.id and (table.has(request.id) or not is_held):
+        return request
+    features = [
+        *(base.feature_names or ()),
+        *(() if base.cells is None else base.cells.column_names),
+    ]
+    if column_named_id(table) is not None or not (request.id or table.name(0) in features):
+        return request.changed(id=None)
+    return request.changed(id=None, no_ids=True)
+
+
+def _named_part(history: History, tables: Tables, request: Request) -> History:
+    """Return only the nodes that small tables name, so that a large graph costs no more time."""
+    every = [column for table in (*tables.nodes, *tables.edges) for column in table.columns]
+    if not 0 < sum(map(len, every)) < len(history.slots):
+        return history
+    part = history.only(pc.unique(pa.concat_arrays(every)).to_pylist())
+    cells = (column for table in tables.nodes for column in table.columns)
+    ids = pc.unique(pa.concat_arrays([pa.array(part.ids, pa.string()), *cells]))
+    # An end that is not written just as an id is, such as 7.0 or a list, needs all ids.
+    with suppress(EngineError):
+        trial = replace(request, unknown="add")
+        trial.detected.update(request.detected)
+        if len(read_edges(tables.edges, ids, trial, []).ids) == len(ids):
+            return part
+    return history
 
 
 def _as_before(history: History, slots: Ids, ids: Texts) -> Dataset:

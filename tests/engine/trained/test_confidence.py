@@ -1,5 +1,6 @@
 """Calibration, unknown nodes, explanations, and nodes that are not stored."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -121,6 +122,65 @@ def test_a_model_that_reads_its_edges_backwards_is_not_explained(small):
 def test_new_nodes_load_only_their_neighbourhood(new):
     choice = Choice(new_nodes=new["nodes"], new_edges=new["edges"])
     assert trained("regnn")._predictor.predict(None, print, choice).shown.graph.size < 150
+
+
+def test_rows_in_memory_get_what_a_file_gets_and_need_no_ids(new):
+    model, (rows, edges) = trained(), (pd.read_csv(new[role]) for role in ("nodes", "edges"))
+    expected = model.predict(new_nodes=new["nodes"], new_edges=new["edges"])
+    for form in (lambda table: table, lambda table: table.to_dict("records")):
+        found = model.predict(new_nodes=form(rows), new_edges=form(edges))
+        pd.testing.assert_frame_equal(found, expected)
+    alone = model.predict(new_nodes=rows.set_index("id"))
+    assert [*alone.index] == [*rows.id] and not alone.equals(expected)
+    unnamed = model.predict(new_nodes=rows.drop(columns="id"))
+    assert [*unnamed.confidence] == [*alone.confidence]
+    assert model.predict(new_nodes=[]).empty
+
+    # A loaded model follows an update of its graph.
+    link = {"new_nodes": rows[:1].assign(id="z"), "new_edges": [{"source": "z", "target": "p399"}]}
+    with pytest.raises(api.DataError, match="'p399' is not among the nodes"):
+        model.predict(**link)
+    api.update_graph("shop", **new)
+    assert model.predict(**link).confidence["z"] != alone.confidence.iloc[0]
+
+
+def test_edges_of_new_rows_may_be_lists_as_in_a_file(new):
+    model, row = trained(), {"id": "z", "brand": "Brand 1", "price": "$5"}
+    one, two = (
+        [{"source": "z", "target": "p1;p2"}],
+        pd.DataFrame({"source": "z", "target": ["p1", "p2"]}),
+    )
+    found = (model.predict(new_nodes=[row], new_edges=edges) for edges in (one, two))
+    pd.testing.assert_frame_equal(*found)
+
+
+def test_each_line_of_stdin_gets_a_line_and_a_bad_one_an_error(ngil, new):
+    row, edges = {"id": "z", "brand": None, "price": "$5"}, [{"source": "z", "target": "p1"}]
+    expected = trained().predict(new_nodes=[row], new_edges=edges).confidence["z"]
+    good = row, [row, row | {"id": "y"}], {"nodes": [row], "edges": edges}
+    bad = "{", json.dumps(str(new["nodes"])), '{"id": "z"}', json.dumps(row | {"price": "¥5"})
+    lines = "\n".join([*bad, "", *map(json.dumps, good)])
+    *errors, one, two, linked = ngil("predict", 1, "--new-nodes", "-", stdin=lines).lines
+    assert [each["line"] for each in errors] == [1, 2, 3, 4]
+    for each, cause in zip(errors, ("not JSON", "Give a row", "'brand'", "¥"), strict=True):
+        assert cause in each["error"]
+    assert two == [pytest.approx(one | {"id": id_}, abs=1e-5) for id_ in "zy"]
+    assert linked[0]["confidence"] == expected != one["confidence"]
+    assert "takes no other" in ngil("predict", 1, "--new-nodes", "-", "-o", "f.csv", code=2).err
+
+
+def test_a_bundle_labels_new_rows_without_its_graph(ngil, new, monkeypatch):
+    expected = trained().predict(new_nodes=new["nodes"]).confidence.to_dict()
+    api.export("run1", "model.ngil", checkpoints=True, node_data=True)
+    monkeypatch.setenv("NGIL_HOME", "elsewhere")
+    monkeypatch.setenv("NGIL_DATA_DIR", "elsewhere-data")
+    ngil("import", "model.ngil")
+    found = ngil("predict", 1, "--new-nodes", new["nodes"], "--new-edges", new["edges"], "--json")
+    assert "no neighbours" in found.err
+    alone = ngil("predict", 1, "--new-nodes", new["nodes"], "--json").json
+    assert {row["id"]: row["confidence"] for row in alone} == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(api.DataError, match="¥"):
+        api.load_model(1).predict(new_nodes=[{"brand": "Brand 1", "price": "¥5"}])
 
 
 def test_the_command_has_the_new_columns_after_the_old(ngil, new):

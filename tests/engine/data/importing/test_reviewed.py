@@ -12,7 +12,7 @@ from ngil_tui import api
 from tests.support.catalogue import CATEGORIES, as_files, catalogue
 
 CLASSES = ["+ve", "-ve", "=A1", "'@home", "007", "a\x1bb"]
-UPDATE = "data", "update", "shop", "--id", "id", "--label", "label", "--nodes"
+UPDATE = "data", "update", "shop", "--nodes"
 IDS = [f"+{number}" if number % 2 else f"00{number}" for number in range(200)]
 
 
@@ -78,8 +78,7 @@ def test_only_changed_and_checked_rows_become_labels_with_their_own_text(ngil, s
 def test_the_apis_table_goes_back_alike():
     table, expected = api.load_model("run1").predict(), labels()
     table.loc[IDS[:20], "checked"], table.loc[IDS[60], "label"] = True, "hats"
-    table.to_csv("f.csv")
-    api.update_graph("shop", nodes="f.csv", id="id", label="label")
+    api.update_graph("shop", nodes=table)
     assert labels() == expected | table.label[IDS[:20]].to_dict() | {IDS[60]: "hats"}
 
 
@@ -107,27 +106,70 @@ def test_a_version_knows_which_labels_came_from_a_review(ngil):
     assert from_reviews() == {IDS[0], IDS[1], IDS[3], IDS[60]}
 
 
-def test_a_workbook_is_one_and_keeps_text_as_text(ngil):
+def test_a_workbook_has_the_rows_as_text_and_shows_a_correction_without_a_guess(ngil):
     ngil("predict", "run1", "--output", "f.xlsx")
-    book, expected = openpyxl.load_workbook("f.xlsx"), labels()
+    book, expected = openpyxl.load_workbook("f.xlsx"), labels() | dict(list(guesses().items())[:40])
     header, *rows = book.active.rows
+    names = [cell.value for cell in header]
+    assert names[:4] == ["id", "label", "confidence", "checked"]
+    assert {"title", "brand", "price"} <= {*names[4:]} <= {*catalogue(200)[0]} - {"category"}
     assert [row[0].value for row in rows] == IDS
+    assert [row[names.index("title")].value for row in rows] == [*catalogue(200)[0].title]
     assert {cell.data_type for row in rows for cell in row[:2]} == {"s"}
-    assert header[-1].value == "checked"
     for row in rows[:40]:
-        row[-1].value = "x"
+        row[3].value = "x"
+    other = next(name for name in CLASSES[:2] if name != rows[40][1].value)
+    rows[40][1].value, rows[41][names.index("title")].value = other, "not read"
     book.save("f.xlsx")
-    ngil(*UPDATE, "f.xlsx")
-    assert labels() == expected | dict(list(guesses().items())[:40])
+    assert ngil(*UPDATE, "f.xlsx", "--json").json["changes"] == {"late_labels": 41}
+    assert labels() == expected | {IDS[40]: other}
 
 
-@pytest.mark.parametrize("columns", [range(7), range(6), range(3), [0, 1, 3, 4, 5]])
+def test_a_sheet_is_recognised_among_others_after_it_was_sorted_cut_and_saved_anew(ngil):
+    api.run("shop", "ridge", split=[60, 20, 20])
+    for run in ("run1", "run2"):
+        ngil("predict", run, "--for-review", "--output", f"{run}.csv")
+    ours, theirs = (pd.read_csv(f"run{n}.csv", dtype=str, keep_default_na=False) for n in (1, 2))
+    row = (ours.label != theirs.label)[:50].idxmax()
+    assert ours.label[row] != theirs.label[row]
+    expected = labels() | {IDS[row]: api.load_model("run2").predict().label[IDS[row]]}
+    ours.loc[row, "label"] = theirs.label[row]
+    as_a_spreadsheet_saves(ours[:60].drop(columns="checked"))
+    ngil(*UPDATE, "f.csv")
+    assert labels() == expected
+
+
+def test_a_sheet_of_new_rows_brings_them_into_the_graph():
+    rows = catalogue(3, seed=1)[0].drop(columns="category").fillna({"price": "$1", "weight": 1})
+    model = api.load_model("run1")
+    table = model.predict(new_nodes=rows, for_review=True)
+    table.loc["p0", "checked"] = "x"
+    with pytest.warns(UserWarning, match="no split"):
+        assert api.update_graph("shop", nodes=table, yes=True)["changes"] == {"new_nodes": 3}
+    assert [labels()[id_] for id_ in rows.id] == [table.label["p0"], None, None]
+    pd.testing.assert_frame_equal(model.predict(nodes=rows.id, for_review=True).iloc[1:], table[1:])
+
+
+def test_the_doubted_labels_are_the_least_likely_until_a_person_confirms_them(ngil):
+    model = api.load_model("run1")
+    every = model.predict(probabilities=True).dropna(subset="true_label")
+    own = every.apply(lambda row: row[f"p({row.true_label})"], axis=1)
+    first, *others = doubted = [r["id"] for r in ngil("predict", 1, "--doubted", 5, "--json").json]
+    assert own[doubted].max() < own.median() and (every.label != every.true_label)[doubted].all()
+    table = model.predict(doubted=5, for_review=True)
+    table.loc[first, "label"] = table["known label"][first]
+    assert api.update_graph("shop", nodes=table)["changes"] == {"confirmed_labels": 1}
+    assert [*model.predict(doubted=4).index] == others
+
+
+@pytest.mark.parametrize("columns", [range(7), range(3), [0, 1, 3, 4, 5]])
 def test_a_file_without_a_copy_of_the_guesses_gives_only_checked_rows(ngil, columns):
     table, expected = written(ngil).iloc[:, list(columns)], labels()
     table.to_csv("f.csv", index=False)
     assert "Add a column named checked" in " ".join(ngil(*UPDATE, "f.csv", code=3).err.split())
     table.assign(checked=["x"] + [""] * 199).to_csv("f.csv", index=False)
-    ngil(*UPDATE, "f.csv")
+    assert "cannot be told" in ngil(*UPDATE, "f.csv", code=2).err
+    ngil(*UPDATE, "f.csv", "--yes")
     assert labels() == expected | {IDS[0]: guesses()[IDS[0]]}
 
 

@@ -1,0 +1,139 @@
+"""Put predictions before a person: as a sheet, or as the rows of the dashboard's review."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from engine.data import guesses
+from engine.data.columns import Columns, cells_of
+from engine.data.folders import Notify, data_dir
+from engine.data.graph import UNLABELLED, Dataset, Ids
+from engine.data.history import take_rows
+from engine.data.imported import log_of, reviews_folder
+from engine.data.importing.cells import positions
+from engine.data.importing.reviewed import CHECKED, GUESS, heading_in_sheet
+from engine.data.importing.updating import update_graph
+from engine.errors import UsageError
+from engine.trained.predictions import Predictions
+from ngil_tui.jobs.predicting import Choice, Predictor
+
+Table = dict[str, list[Any]]
+_MOST_PLAIN_COLUMNS, _LISTED, _LIKELIEST, _LONGEST_CELL = 256, 200, 3, 5000
+_NOT_IN_A_SHEET = ("confidence", "true_label", "task", "split", "calibrated_confidence")
+
+
+def with_guesses(columns: Table) -> Table:
+    """Add the columns by which an update tells a person's labels from the model's guesses."""
+    return columns | {GUESS: columns["label"], CHECKED: [None] * len(columns["label"])}
+
+
+def sheet(found: Predictions, columns: Table, choice: Choice, notify: Notify) -> Table:
+    """Return the ids, labels, confidences and marks, the rows' own cells, and any extra `columns`.
+
+    The guesses are remembered, so that an update can tell which labels a person has changed.
+    """
+    confidence = found.confidence().round(guesses.DECIMALS).tolist()
+    try:
+        guesses.remember(found.ids, confidence, columns["label"])
+    except OSError as error:
+        notify(f"Cannot write to {data_dir()}: {error.strerror}. So a correction needs an x too.")
+    ours = {"id": found.ids, "label": columns["label"], "confidence": confidence}
+    own = ({"known label": found.true_labels} if choice.doubted else {}) | _own_columns(found)
+    return (
+        ours
+        | {CHECKED: [None] * len(found.ids)}
+        | {heading_in_sheet(name): cells for name, cells in own.items()}
+        | {name: each for name, each in columns.items() if name not in (*ours, *_NOT_IN_A_SHEET)}
+    )
+
+
+def _rows_of(dataset: Dataset, ids: list[str]) -> Ids:
+    """Return the row of each of `ids`, or -1 for a node that only an ancestor's graph has."""
+    known = pa.array(dataset.ids_of(np.arange(dataset.graph.size)), pa.string())
+    return positions(pa.array(ids, pa.string()), known).astype(np.int64)
+
+
+def _own_columns(found: Predictions) -> Table:
+    """Return the cells that the graph keeps of each row. Very many numbers are left out."""
+    assert found.dataset
+    rows = _rows_of(found.dataset, found.ids)
+    nodes = take_rows(found.dataset, rows)
+    plain, steps = Columns.of(nodes).leading(), (nodes.preparation or {}).get("steps", ())
+    names = (plain.names or []) if not plain.listed and plain.count <= _MOST_PLAIN_COLUMNS else []
+    numbers = {*names, *(step["column"] for step in steps if step["kind"] == "number")}
+    own = {}
+    for name in (*(() if nodes.cells is None else nodes.cells.column_names), *names):
+        cells = cells_of(nodes, name).to_pylist()
+        convert = _as_number if name in numbers else str
+        own[name] = [convert(c) if c and r >= 0 else None for c, r in zip(cells, rows, strict=True)]
+    return own
+
+
+def _as_number(cell: str) -> int | float | str:
+    """Return the number in `cell`, unless it has a unit or too many digits for a spreadsheet."""
+    with suppress(ValueError):
+        if np.isfinite(value := float(cell)) and abs(value) < 1e15:
+            return int(value) if value.is_integer() else value
+    return cell
+
+
+def open_review(predictor: Predictor, doubted: bool) -> dict[str, Any]:
+    """Return the graph that a review would change, and the first `rows` to decide on.
+
+    They are the least sure of the unlabelled nodes, or the known labels that are most `doubted`.
+    `decisions` is the file for those that are not stored yet.
+    """
+    if not (name := predictor.own_import()):
+        raise UsageError(
+            f"A review adds labels to an imported graph, and {predictor.label} learnt from "
+            f"{predictor.model.config.run.dataset}, which is not one here."
+        )
+    newest, choice = log_of(name)[-1], Choice(split="unlabelled", least_sure=_LISTED)
+    found = predictor.predict(name, lambda _: None, Choice(doubted=_LISTED) if doubted else choice)
+    assert found.dataset
+    own, reasons = _own_columns(found), _reasons(predictor, found)
+    rows = [
+        {
+            "id": id_,
+            "known": found.true_labels[row],
+            "likeliest": likeliest,
+            "cells": {k: str(c[row])[:_LONGEST_CELL] for k, c in own.items() if c[row] is not None},
+            "reason": reasons[row],
+        }
+        for row, (id_, likeliest) in enumerate(
+            zip(found.ids, found.likeliest(_LIKELIEST), strict=True)
+        )
+    ]
+    classes = list(dict.fromkeys([*found.dataset.class_names, *found.classes]))
+    # After another import, an id may mean another node.
+    decisions = reviews_folder(name).absolute() / f"since-{newest['origin']}.jsonl"
+    graph = {"name": name, "version": newest["version"], "decisions": str(decisions)}
+    return graph | {"classes": classes, "rows": rows}
+
+
+def _reasons(predictor: Predictor, found: Predictions) -> list[str]:
+    """Return the features that support each guess, and the known labels of the neighbours."""
+    dataset = found.dataset
+    assert dataset
+    predictor.columns(found)  # This refuses nodes that the model cannot label.
+    features: list[list[str]] = [[] for _ in found.ids]
+    with suppress(UsageError):
+        features = predictor.model.explanations(found)["top_features"]
+    reasons = []
+    for named, node in zip(features, _rows_of(dataset, found.ids), strict=True):
+        labels = dataset.labels[dataset.graph.adjacency[[node]].indices]
+        votes = Counter(labels[labels != UNLABELLED].tolist()).most_common(_LIKELIEST)
+        around = ", ".join(f"{count:,} × {dataset.class_names[label]}" for label, count in votes)
+        parts = ", ".join(named), around and f"its neighbours are {around}"
+        reasons.append("; ".join(filter(None, parts)))
+    return reasons
+
+
+def store_review(name: str, labels: dict[str, str], notify: Notify) -> dict[str, Any]:
+    """Make the `labels` of some ids the next version of a graph, as `ngil data update` does."""
+    rows = [{"id": i, "label": label, "confidence": 1, CHECKED: "x"} for i, label in labels.items()]
+    # The only doubt can be of a node that is gone, which the result's warnings name.
+    return update_graph(name, {"nodes": rows}, notify, notify)
