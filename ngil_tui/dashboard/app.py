@@ -94,6 +94,7 @@ class Dashboard(LiveApp):
             for name, job in JOBS.items()
             if job.key
         ),
+        Binding("R", "review", "Review", show=False, tooltip="Accept or correct a run's labels"),
         Binding("T", "toggle_theme", "Theme", show=False, tooltip="Switch between dark and light"),
         Binding("question_mark", "help", "Help", tooltip="List the keys of this screen"),
         Binding("q", "quit", "Quit", tooltip="Leave the dashboard; runs keep training"),
@@ -185,6 +186,15 @@ class Dashboard(LiveApp):
     def action_new_run(self) -> None:
         """Open the form for new runs, with what was last typed there."""
         self.open_new_run(self.drafts.get(NEW_RUN))
+
+    def action_review(self) -> None:
+        """Open the review of the run under the cursor."""
+        from ngil_tui.dashboard.screens.review import ReviewScreen
+
+        if isinstance(self.screen, LiveScreen) and (run_ids := self.screen.main_target()):
+            self.open(ReviewScreen(run_ids[0]), replace=isinstance(self.screen, ReviewScreen))
+        else:
+            self.tell("Put the cursor on a run first.")
 
     def action_toggle_theme(self) -> None:
         """Switch between the dark and the light theme."""

@@ -1,6 +1,6 @@
 """Put predictions before a person: as a sheet, or as the rows of the dashboard's review."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -64,10 +64,16 @@ def _own_columns(found: Predictions) -> Table:
     plain, steps = Columns.of(nodes).leading(), (nodes.preparation or {}).get("steps", ())
     names = (plain.names or []) if not plain.listed and plain.count <= _MOST_PLAIN_COLUMNS else []
     numbers = {*names, *(step["column"] for step in steps if step["kind"] == "number")}
+    kept = () if nodes.cells is None else nodes.cells.column_names
+    texts = {name: cells_of(nodes, name).to_pylist() for name in (*kept, *names)}
+    if nodes.time is not None:
+        times = np.where(np.isnan(nodes.time), "", nodes.time.astype(str)).tolist()
+        texts.setdefault("time", [time.removesuffix("T00:00:00") for time in times])
+    if nodes.domain is not None:
+        texts.setdefault("domain", nodes.domain.tolist())
     own = {}
-    for name in (*(() if nodes.cells is None else nodes.cells.column_names), *names):
-        cells = cells_of(nodes, name).to_pylist()
-        convert = _as_number if name in numbers else str
+    for name, cells in texts.items():
+        convert = _as_number if name in (*numbers, "time") else str
         own[name] = [convert(c) if c and r >= 0 else None for c, r in zip(cells, rows, strict=True)]
     return own
 
@@ -127,9 +133,18 @@ def _reasons(predictor: Predictor, found: Predictions) -> list[str]:
         labels = dataset.labels[dataset.graph.adjacency[[node]].indices]
         votes = Counter(labels[labels != UNLABELLED].tolist()).most_common(_LIKELIEST)
         around = ", ".join(f"{count:,} × {dataset.class_names[label]}" for label, count in votes)
-        parts = ", ".join(named), around and f"its neighbours are {around}"
+        parts = *_by_column(named), around and f"neighbours: {around}"
         reasons.append("; ".join(filter(None, parts)))
     return reasons
+
+
+def _by_column(features: list[str]) -> list[str]:
+    """Return `title: red` and `title: hat` as `title: red, hat`."""
+    words = defaultdict(list)
+    for feature in features:
+        column, mark, word = feature.partition(": ")
+        words[column + mark].append(word)
+    return [column + ", ".join(own) for column, own in words.items()]
 
 
 def store_review(name: str, labels: dict[str, str], notify: Notify) -> dict[str, Any]:

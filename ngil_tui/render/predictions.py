@@ -64,9 +64,9 @@ def summary(columns: Columns, accuracy: bool = True) -> str:
 def review_cells(row: dict[str, Any], decided: str | None) -> dict[str, Text]:
     """Return a row of a review as a line: its guess or the label `decided`, and its text."""
     (guess, share), cells = row["likeliest"][0], row["cells"]
-    sign = "" if decided is None else "✓ " if decided in (guess, row["known"]) else "✎ "
+    sign = "" if decided is None else "✓ " if decided == (row["known"] or guess) else "✎ "
     words = [cell for cell in cells.values() if any(map(str.isalpha, cell))]
-    text = " · ".join(sorted(words, key=len, reverse=True)) or row["id"]
+    text = " · ".join(words) or row["id"]
     return {
         "known": _class(row["known"] or ""),
         "label": _class(sign + (decided or guess), "bold" if decided else ""),
