@@ -3,8 +3,9 @@
     python -m benchmarks.updates
 
 The graphs are the synthetic ones of `importing.py`, with a million and with 100,000 edges. It exits
-with 1 if twelve updates of 1% double the disk, if the larger graph doubles the command's time, or
-if the labels differ from those after an update.
+with 1 if twelve updates of 1% double the disk, if the larger graph doubles the command's time, if a
+loaded model takes over 100 ms, or if the labels differ from those after an update. Times are CPU
+times. `ridge` has two hops, as four reach the whole of a random graph.
 """
 
 import json
@@ -24,7 +25,8 @@ from benchmarks.processes import NGIL, measure, print_row
 from engine.data.imported import imported_folder
 from ngil_tui import api
 
-SIZES, METHODS, REPEATS = (100_000, 1_000_000), {"ridge": {}, "bare": {"epochs": 2}}, 5
+SIZES, METHODS, REPEATS = (100_000, 1_000_000), {"ridge": {"hops": 2}, "bare": {"epochs": 2}}, 5
+LONGEST_CALL = 0.1
 FILES = {"nodes": "new-nodes.csv", "edges": "new-edges.csv"}
 
 
@@ -43,14 +45,15 @@ def disk(name: str) -> int:
 
 
 def labelling(run: str) -> tuple[float, float, list[str]]:
-    """Return the seconds of the command and of the Python call, and the labels."""
+    """Return the seconds of the command and of a loaded model's call, and the labels."""
     flags = "--new-nodes", FILES["nodes"], "--new-edges", FILES["edges"], "--json"
     commands = [measure(NGIL, "predict", run, *flags) for _ in range(REPEATS)]
     model, calls = api.load_model(run), []
+    nodes, edges = map(pd.read_csv, FILES.values())
     for _ in range(REPEATS):
-        start = time.perf_counter()
-        model.predict(new_nodes=FILES["nodes"], new_edges=FILES["edges"])
-        calls.append(time.perf_counter() - start)
+        start = time.process_time()
+        model.predict(new_nodes=nodes, new_edges=edges)
+        calls.append(time.process_time() - start)
     labels = [row["label"] for row in json.loads(commands[0].printed)]
     return statistics.median(each.seconds for each in commands), statistics.median(calls), labels
 
@@ -83,8 +86,8 @@ def main() -> None:
     for method in METHODS:
         for place, way in enumerate(("command", "Python")):
             small, large = (seconds[method, edges][place] for edges in SIZES)
-            print_row([f"{method}, {way}", *(f"{x:.2f}" for x in (small, large, large / small))])
-            missed |= way == "command" and large > 2 * small
+            print_row([f"{method}, {way}", *(f"{x:.3f}" for x in (small, large, large / small))])
+            missed |= large > (2 * small if way == "command" else LONGEST_CALL)
     sys.exit(int(missed))
 
 

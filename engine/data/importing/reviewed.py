@@ -165,10 +165,11 @@ def _confirmed(
         )
     labels = pc.if_else(pa.array(is_changed | is_checked), labels, "")
     new = sorted(set(pc.unique(labels).to_pylist()) - {*classes, ""}) if classes else []
-    # A person may type a new class, but a spreadsheet makes 2-Jan of 1-2, and 1.5 of 1.50.
-    if table.unit == "line" and (altered := [each for each in new if re.search(r"\d", each)]):
-        text = f"The graph has no class {preview(altered)}. A spreadsheet may have altered it"
-        notes.append(Caution(f"{text}, which `ngil predict --output FILE.xlsx` prevents."))
+    # A person may type a new class, but a spreadsheet makes 2-Jan of 1-2, and BÃ¼ro of Büro.
+    altered = [each for each in new if re.search(r"\d", each) or not each.isascii()]
+    if altered and table.separator:
+        text = f"The graph has no class {preview(altered)}. A spreadsheet may have altered it."
+        notes.append(Caution(text))
     return labels
 
 
