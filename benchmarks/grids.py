@@ -59,9 +59,10 @@ def compare_workers(folder: str, repeats: int) -> bool:
 
 def time_large_grid() -> None:
     measure(NGIL, "queue", "pause")
-    print_row(["", "seconds"], is_header=True)
+    print_row(["", "seconds", "CPU seconds"], is_header=True)
     for command in LARGE_GRID:
-        print_row([f"`ngil {command}`", f"{measure(NGIL, *command.split()).seconds:.1f}"])
+        taken = measure(NGIL, *command.split())
+        print_row([f"`ngil {command}`", f"{taken.seconds:.1f}", f"{taken.cpu_seconds:.1f}"])
 
 
 def main() -> None:

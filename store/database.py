@@ -281,5 +281,5 @@ def _migrated(connect: Callable[[], sqlite3.Connection]) -> Engine:
 
 
 def _engine(connect: Callable[[], sqlite3.Connection], pool: type[Pool]) -> Engine:
-    serializer = partial(json.dumps, allow_nan=False)
+    serializer = json.JSONEncoder(allow_nan=False).encode
     return create_engine("sqlite://", creator=connect, poolclass=pool, json_serializer=serializer)

@@ -1,5 +1,6 @@
 """Where the files of a store are. This needs no database, so it works for a damaged store too."""
 
+import math
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ _SHARED = (
     *("fuse", "macfuse", "osxfuse"),
 )
 _LOCAL_FUSE = ("fuse.fuse-overlayfs", "fuse.gocryptfs", "fuse.encfs")
+_MANY_RUNS = 1000
 
 
 class Layout:
@@ -64,7 +66,9 @@ class Layout:
 
     def delete_files_of(self, run_ids: Collection[int]) -> None:
         """Delete the logs, the checkpoints and the trackers' files of runs."""
-        for run_id in run_ids:
+        # For a large grid, one look at the folders is quicker than a try for each run.
+        highest = self.highest_id_on_disk() if len(run_ids) > _MANY_RUNS else math.inf
+        for run_id in (run_id for run_id in run_ids if run_id <= highest):
             self.log_path(run_id).unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 shutil.rmtree(self.checkpoint_folder(run_id))

@@ -12,6 +12,7 @@ from sqlmodel import Session, col, select
 from store import checkpoints, locks, reservations
 from store.database import Store, layout_of
 from store.errors import RequestError, Superseded
+from store.inserting import insert_runs
 from store.references import claim_names, find, label
 from store.tables import RESUMABLE, Run, Status
 
@@ -44,8 +45,8 @@ def insert_all(session: Session, runs: Sequence[Run]) -> None:
     """Store new runs, and the changes to reopened ones, in one batch. Ids follow their order."""
     claim_names(session, runs)
     new = [run for run in runs if run.id is None]
-    session.add_all(runs)
-    session.flush()
+    session.add_all(run for run in runs if run.id is not None)
+    insert_runs(session, new)
     # A process that was killed before its commit may have left files under these ids.
     layout_of(session).delete_files_of([run.id for run in new])
 

@@ -4,10 +4,10 @@ import time
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, Index, text
+from sqlalchemy import JSON, Index, inspect, text
 from sqlmodel import Field, SQLModel
 
-_NEXT_REVISION = text("(SELECT coalesce(max(revision), 0) + 1 FROM run)")
+NEXT_REVISION = text("(SELECT coalesce(max(revision), 0) + 1 FROM run)")
 _FILTERED = ("id", "removal", "status", "seconds", "fingerprint", "name", "tags", "note")
 
 
@@ -56,7 +56,7 @@ class Run(SQLModel, table=True):
     revision: int = Field(
         default=None,
         index=True,
-        sa_column_kwargs={"default": _NEXT_REVISION, "onupdate": _NEXT_REVISION},
+        sa_column_kwargs={"default": NEXT_REVISION, "onupdate": NEXT_REVISION},
     )
     """Increases with each change to any run, so that a reader can ask for the changes only."""
 
@@ -131,6 +131,15 @@ class Run(SQLModel, table=True):
     metric_set: str | None = Field(default=None, index=True)
     """A stamp of the options and metrics that ngil had when it wrote `config` and `metrics`. With
     any other value, such as STALE, both are brought up to date when the store is opened."""
+
+    def cloned(self, **changes: Any) -> "Run":
+        """Return a copy of an unstored run, with which it shares its lists and dictionaries.
+
+        It is filled as SQLAlchemy fills a loaded row, which is twenty times as fast as `Run(...)`.
+        """
+        run = inspect(Run).class_manager.new_instance()
+        vars(run).update(vars(self) | vars(run) | changes, created_at=_now())
+        return run
 
 
 class RunValue(SQLModel, table=True):

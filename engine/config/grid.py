@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.config.resolution import keys_of, method_of, overlay, refuse_key, resolve, unused_keys
-from engine.config.run import RunConfig
+from engine.config.run import RunConfig, RunOptions
 from engine.data.options import DATA_KEYS
 from engine.errors import UsageError
 
@@ -118,9 +118,11 @@ def expand(*layers: Mapping[str, list[Any]]) -> list[RunConfig]:
     if foreign := grid.keys() - set().union(*accepted.values()):
         raise refuse_key(min(foreign), methods)
 
-    order = sorted(grid, key=lambda key: key == "seed")
-    keys = {method: [key for key in order if key in accepted[method]] for method in methods}
+    keys = {method: [key for key in grid if key in accepted[method]] for method in methods}
     _check_size(sum(math.prod(len(grid[key]) for key in own) for own in keys.values()))
+    # No other option depends on the seed, so each config is resolved once for all of its seeds.
+    seeds = [RunOptions.pick({"method": "", "seed": seed}).seed for seed in grid.get("seed", [0])]
+    grid["seed"] = seeds[:1]
     runs = [
         {"method": method, **dict(zip(own, values, strict=True))}
         for method, own in keys.items()
@@ -133,4 +135,5 @@ def expand(*layers: Mapping[str, list[Any]]) -> list[RunConfig]:
         resolve({key: run[key] for key in run if key in own | idle})
         for run, own in zip(runs, used, strict=True)
     )
-    return list({json.dumps(config.flat()): config for config in configs}.values())
+    distinct = {json.dumps(config.flat()): config for config in configs}.values()
+    return [config.with_seed(seed) for config in distinct for seed in dict.fromkeys(seeds)]

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
@@ -132,6 +132,10 @@ class RunConfig:
     def sources(self) -> list[Source]:
         """The run's data set, and then those of its ancestors that have another name."""
         return sources_of(self.flat())
+
+    def with_seed(self, seed: int) -> "RunConfig":
+        """Return this config with another seed, which is not checked."""
+        return replace(self, run=self.run.model_copy(update={"seed": seed}))
 
     def flat(self) -> dict[str, Any]:
         """Return every value, defaults included. `resolve` turns the result back into a config."""

@@ -63,6 +63,7 @@ SETTINGS = {
     "time": Setting("periods", {"periods": 5}),
     "domain": Setting("domains", also_reads=("order",), part="domain"),
 }
+_BUILT_IN = tuple(SETTINGS)
 SIZING_OPTIONS = tuple(dict.fromkeys(key for each in SETTINGS.values() for key in each.sizing))
 
 
@@ -310,6 +311,11 @@ class Protocol(Options):
     def tasks_are_classes(self) -> bool:
         """Whether a node's class decides its task."""
         return self.reads("sizes") and not self.stream_batch
+
+    @property
+    def is_alike_for_all_seeds(self) -> bool:
+        """Whether every seed surely gives the same fingerprint, and a split of the same sizes."""
+        return self.split != PUBLIC and self.setting in _BUILT_IN
 
     @property
     def keeps_copies_together(self) -> bool:

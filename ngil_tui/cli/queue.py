@@ -25,6 +25,7 @@ Workers = Annotated[
     typer.Option(min=1, max=256, metavar="N", help="How many runs train at once on this machine."),
 ]
 _POLL_SECONDS = 0.2
+_MOST_LISTED = 50
 _HOW_TO_SWITCH = "With --scheduler ADDRESS it uses another cluster, and with --local this machine."
 
 
@@ -97,7 +98,9 @@ def print_queued(store: "Store", run_ids: Sequence[int], as_json: bool) -> None:
         for report in load_reports(store, run_ids):
             common.print_json(report.as_json())
     else:
-        print_runs(store, run_ids, as_json=False)
+        print_runs(store, run_ids[:_MOST_LISTED], as_json=False)
+        if (more := len(run_ids) - _MOST_LISTED) > 0:
+            say(f"And {more:,} more, which `ngil queue list` shows.")
     _say_queue_state(store)
 
 

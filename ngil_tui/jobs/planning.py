@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -48,7 +48,29 @@ class Labels:
 
 def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) -> list[Run]:
     """Return a run for each config, checked against its graph so that a mistake shows at once."""
-    runs = labelled([config.flat() for config in configs], labels)
+    keys, firsts = list(map(_check_key, configs)), dict[object, RunConfig]()
+    for key, config in zip(keys, configs, strict=True):
+        firsts.setdefault(key, config)
+    checked = dict(zip(firsts, _checked([*firsts.values()], datasets, labels), strict=True))
+    identities = {key: _identities(firsts[key], run.plugin_source) for key, run in checked.items()}
+
+    seeds = [config.run.seed for config in configs]
+    flats = [checked[key].config | {"seed": seed} for key, seed in zip(keys, seeds, strict=True)]
+    return [
+        checked[key].cloned(config=flat, name=name, identity=identities[key](flat["seed"]))
+        for key, flat, name in zip(keys, flats, _names(labels.name, flats), strict=True)
+    ]
+
+
+def _check_key(config: RunConfig) -> object:
+    """Return a key that the seeds of one point of a grid share, if one check serves them all."""
+    seed = None if config.protocol.is_alike_for_all_seeds else config.run.seed
+    run = vars(config.run) | {"seed": seed}
+    return id(config.protocol), id(config.options), id(config.data), *run.values()
+
+
+def _checked(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) -> list[Run]:
+    runs = labelled([config.flat() for config in configs], replace(labels, name=None))
     # Runs on one graph share its loading, and those with the same protocol and seed their tasks.
     for on_one_graph in _grouped(zip(runs, configs, strict=True), _graph_key):
         first = on_one_graph[0][1]
@@ -139,7 +161,8 @@ def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None
     run.graphs = list(map(asdict, pins))
     run.upper_bound = runner.method_class.needs_history
     run.plugin_source = plugins.source_of(runner.method_class)
-    run.identity, run.changes = _identity(config, run.plugin_source), overrides(config)
+    run.identity = _identities(config, run.plugin_source)(config.run.seed)
+    run.changes = overrides(config)
     if config.lineage:
         setup = runner.setup(start)
         dataset, plan, metadata = setup.dataset, setup.plan, setup.metadata
@@ -159,8 +182,8 @@ def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None
         runner.checked_extent(dataset, plan)
 
 
-def _identity(config: RunConfig, plugin_source: str | None) -> str:
-    """Return a hash of the run's options, ngil's version and the plugin's text.
+def _identities(config: RunConfig, plugin_source: str | None) -> Callable[[int], str]:
+    """Return what hashes a seed with the other options, ngil's version and the plugin's text.
 
     An option that was added later is left out if it has its old value, so that adding one changes
     no hash.
@@ -172,8 +195,12 @@ def _identity(config: RunConfig, plugin_source: str | None) -> str:
     }
     # The run's pins tell versions apart, so `shop@1` finds a run that `shop` made at the time.
     options["dataset"] = split_version(config.run.dataset)[0]
-    described = json.dumps([options, __version__, plugin_source], sort_keys=True)
-    return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+    def identity(seed: int) -> str:
+        parts = [options | {"seed": seed}, __version__, plugin_source]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+    return identity
 
 
 def _names(name: str | None, configs: list[dict[str, Any]]) -> list[str | None]:
