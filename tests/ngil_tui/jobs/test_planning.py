@@ -29,7 +29,7 @@ def test_a_grid_shares_its_tasks_and_plans_each_run_as_if_alone(configs, monkeyp
     calls, plan_tasks = [], runner.plan_tasks
     monkeypatch.setattr(runner, "plan_tasks", lambda *given: calls.append(1) or plan_tasks(*given))
     together = plan_runs(configs, Datasets(), Labels())
-    assert len(calls) == len(configs) // 2
+    assert len(calls) == 4  # one for each graph and protocol
     for one, other in zip(alone, together, strict=True):
         assert one.model_dump(exclude={"created_at"}) == other.model_dump(exclude={"created_at"})
 
