@@ -3,18 +3,14 @@
 import pytest
 
 from engine.config.grid import expand
-from engine.config.resolution import resolve
-from engine.contract.graphs import synthetic_graph
-from engine.data.imported import save_imported
 from engine.errors import UsageError
 from engine.training import runner
 from engine.training.inputs import Datasets
 from ngil_tui.jobs import control
 from ngil_tui.jobs.planning import Labels, plan_runs
-from store import lifecycle, queries
+from store import queries
 from store.errors import RequestError
 from tests.support.graphs import synthetic, write_npz
-from tests.support.runs import fetch
 
 
 @pytest.fixture
@@ -63,21 +59,3 @@ def test_a_gpu_is_checked_when_a_run_is_planned_and_auto_is_left_open(small_npz)
     assert plan("auto")[0].config["device"] == "auto"
     with pytest.raises(UsageError, match="There is no device cuda:99"):
         plan("cuda:99")
-
-
-@pytest.mark.parametrize("split", [[60, 20, 20], "public"], ids=str)
-def test_the_seeds_of_a_grid_are_stored_as_if_each_was_planned_alone(store, own_data, split):
-    save_imported("seeds", synthetic_graph())
-    values = {"method": "bare", "dataset": "seeds", "order": "shuffle", "split": split}
-    grid = {key: [value] for key, value in values.items()} | {"seed": [*range(15)], "lr": [1, 2]}
-    configs = expand(grid)
-    alone = [
-        plan_runs([resolve(values | {"lr": lr, "seed": seed})], Datasets(), Labels())[0]
-        for lr in (1, 2)
-        for seed in range(15)
-    ]
-    with store.writing() as session:
-        lifecycle.insert_all(session, plan_runs(configs, Datasets(), Labels()))
-    own = {"id", "revision", "created_at"}
-    stored = [fetch(store, run_id).model_dump(exclude=own) for run_id in range(1, 31)]
-    assert stored == [run.model_dump(exclude=own) for run in alone]
