@@ -4,7 +4,7 @@ import itertools
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from engine.config.resolution import keys_of, refuse_key, resolve
 from engine.contract.graphs import FEATURES, synthetic_graph, tampered
 from engine.data.graph import Dataset
 from engine.errors import Cancelled, EngineError, MemoryBudgetError, UsageError
-from engine.events import Event, TaskFinished
+from engine.events import Event, Logged, TaskFinished
 from engine.methods.base import Method, size_in_bytes
 from engine.methods.catalog import load_method
 from engine.methods.plugins import own_traceback
@@ -45,6 +45,31 @@ _FURTHER_CASES: list[dict[str, Any]] = [
     {"graph": "isolated", "memory_budget": 12_000},
 ]
 """The other choices of a scenario, which are checked in the class setting."""
+_SHARED_OPTIONS: dict[str, tuple[Any, Any, Values]] = {
+    "epochs": (2, 3, {}),
+    "lr": (0.01, 0.02, {}),
+    "weight_decay": (0.0, 0.1, {}),
+    "optimiser": ("adam", "sgd", {}),
+    "keep_optimiser": (False, True, {"optimiser": "adam"}),
+    "balanced": (False, True, {"proportional_budget": True, "budget": 0.5}),
+    "patience": (0, 1, {}),
+    "ssrm": (0.0, 1.0, {}),
+    "backbone": ("gcn", "sage", {}),
+    "attention_heads": (1, 2, {"backbone": "gat"}),
+    "hidden": (8, 16, {}),
+    "layers": (2, 3, {}),
+    "readout": ("graph", "relu", {}),
+    "dropout": (0.0, 0.5, {}),
+    "batch_size": ("full", 4, {}),
+    "fanout": (10, 1, {"batch_size": 4}),
+    "budget": (2, 4, {}),
+    "neighbours": (True, False, {}),
+    "old_margin": (0.0, 1.0, {}),
+    "reweight": (False, True, {"neighbours": True}),
+    "strength": (1.0, 100.0, {}),
+    "own_classes": (True, False, {}),
+}
+"""The options that base classes give to a method: two values of each, and what they need."""
 
 
 class _Trial:
@@ -61,6 +86,7 @@ class _Trial:
         """With `after`, the run resumes from that task's checkpoint."""
         self.runner = Runner(resolve(values), dataset, plan)
         self.tasks: list[TaskFinished] = []
+        self.log: list[str] = []
         resume = (after.task + 1, after.checkpoint) if after else None
         with suppress(Cancelled):
             self.runner.run(self._keep, lambda: len(self.tasks) == most_tasks, resume)
@@ -68,6 +94,8 @@ class _Trial:
     def _keep(self, event: Event) -> None:
         if isinstance(event, TaskFinished):
             self.tasks.append(event)
+        elif isinstance(event, Logged):
+            self.log.append(event.text)
 
 
 def _state_of(task: TaskFinished) -> dict[str, Any]:
@@ -151,6 +179,35 @@ def _repeats(values: Values) -> Results:
     yield "seed", _unless(not same_state(first.tasks[0], other.tasks[0]), problem)
 
 
+def uses_shared_options(values: Values) -> Results:
+    """Check that each inherited option changes the losses or the state of the first two tasks.
+
+    An option passes if the method refuses it, or if its log says that it has no effect.
+    """
+    method = load_method(values["method"])
+    own = method.Options.model_fields.keys()
+    base = next(each for each in method.__mro__ if each.__module__.startswith("engine."))
+    inherited = cast("type[Method]", base).Options.model_fields.keys() & own
+    # Classes of equal size would hide the effect of `balanced`.
+    unequal = {**values} if "imbalance" in own else {**values, "imbalance": 4}
+    for key in (key for key in _SHARED_OPTIONS if key in inherited):
+        *tried, needed = _SHARED_OPTIONS[key]
+        pair = [unequal | {k: v for k, v in needed.items() if k in own} | {key: v} for v in tried]
+        try:
+            left, right = (_Trial(each, synthetic_graph(), most_tasks=2) for each in pair)
+        except UsageError:
+            continue
+        is_told = left.log != right.log or any(line.startswith(f"{key} ") for line in left.log)
+        losses = [[task.losses for task in each.tasks] for each in (left, right)]
+        is_ignored = losses[0] == losses[1] and same_state(left.tasks[-1], right.tasks[-1])
+        problem = (
+            f"{key}={tried[0]!r} and {tried[1]!r} train alike, so a run would record an option "
+            f"that it ignores. Use self.options.{key}, or fix it in Options, as in "
+            f"`{key}: ClassVar = {method.Options.model_fields[key].default!r}`."
+        )
+        yield "options", _unless(is_told or not is_ignored, problem)
+
+
 def _keeps_its_budget(values: Values) -> Results:
     """Check the memory's size, on tasks so large that their ids alone exceed the budget."""
     if "budget" not in values and load_method(values["method"]).stores != Method.stores:
@@ -226,6 +283,9 @@ def check_method(name: str, options: Values) -> Iterator[Finding]:
 
     for case, threads in itertools.product(accepted[:1], (1, 2)):
         yield from _findings(_repeats, base, case | {"threads": threads})
+
+    for case in accepted[:1]:
+        yield from _findings(uses_shared_options, base, case)
 
     limits: list[dict[str, Any]] = [{"budget": _BUDGET} if "budget" in own else {}]
     if {"budget", "neighbours"} <= own:

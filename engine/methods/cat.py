@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from engine.nn.operators import SYMMETRIC
 from engine.nn.sparse import Matrix, as_dense
 from engine.options import BACKBONES
 from engine.options.needs import Needs
+from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, Task
 
 EncoderWidth = Annotated[
@@ -62,6 +63,12 @@ class Cat(Condensing):
     checked = (
         "docs/recipes.md compares its scores on Cora and CiteSeer with those of the authors' code."
     )
+
+    @classmethod
+    def option_warnings(cls, options: Any, protocol: Protocol) -> list[str]:
+        is_idle = options.budget and options.fanout != cls.Options.model_fields["fanout"].default
+        own = ["fanout has no effect, as synthetic nodes have no edges."] if is_idle else []
+        return own + super().option_warnings(options, protocol)
 
     @property
     def updates(self) -> int:

@@ -21,7 +21,7 @@ def methods(
     ] = None,
     check: Annotated[
         str | None,
-        flags.option("FILE", "Test a method: data leaks, determinism, resuming and its budget."),
+        flags.option("FILE", "Test a method: leaks, determinism, resuming, options and budget."),
     ] = None,
     assignments: Annotated[list[str] | None, flags.set_option("An option for --check.")] = None,
     source: Annotated[

@@ -41,7 +41,8 @@ def test_the_example_in_the_docs_is_short_and_passes_every_check(ngil, write):
     findings = [finding for finding in findings if finding not in online]
     assert {finding["outcome"] for finding in online} == {"refused"}
     assert {finding["outcome"] for finding in findings} == {"passed"}
-    assert {f["check"] for f in findings} == {"resume", "leak", "learn", "repeat", "seed", "budget"}
+    checks = {"resume", "leak", "learn", "repeat", "seed", "options", "budget"}
+    assert {finding["check"] for finding in findings} == checks
 
 
 def test_its_options_appear_in_set_in_the_listing_and_in_the_form(ngil, write, quick, store):
@@ -202,6 +203,11 @@ class Idle(Bare):
     def step(self, optimisers, task):
         pass
 """,
+    "options": """
+class Unweighted(Bare):
+    def losses_from(self, logits, batch, task):
+        return {"task": self.node_losses(logits, batch.labels, task).mean()}
+""",
     "budget": """
 class OneTooMany(RandomReplay):
     def select(self, task, count, context):
@@ -231,7 +237,11 @@ def test_the_checks_catch_each_flaw_and_blame_no_other(ngil, write, monkeypatch,
     monkeypatch.setattr(suite, "SETTINGS", ["class"])
     monkeypatch.setattr(suite, "GRAPHS", ["isolated"])
     shown = ngil("methods", "--check", write(FLAWED[flaw]), code=1).out
-    assert set(re.findall(r"✗ failed +(\w+)", shown)) == {flaw.partition(",")[0]}
+    failed = set(re.findall(r"✗ failed +(\w+)", shown))
+    # A method that never steps, or never replays, ignores its options too.
+    assert failed - {"options"} == {flaw.partition(",")[0]} - {"options"}
+    assert ("options" in failed) == (flaw in ("options", "learn", "budget, in a place of its own"))
+    assert ("balanced=False and True train alike" in shown) or flaw != "options"
     assert "passed" not in shown
     assert flaw != "run" or 'raise KeyError("mine")' in shown
 
