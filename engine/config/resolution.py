@@ -8,11 +8,11 @@ from engine.config.run import Lineage, RunConfig, RunOptions
 from engine.data.options import DATA_KEYS, GENERATOR_OPTIONS, data_options
 from engine.errors import UsageError, unknown
 from engine.events import OWN_LOOP
-from engine.methods.catalog import BUILT_IN, METHODS, load_method
+from engine.methods.catalog import BUILT_IN, FIT, METHODS, load_method
 from engine.options import Options
 from engine.options.added import ADDED, old_values, upgraded
 from engine.scenario.presets import PRESETS
-from engine.scenario.protocol import PUBLIC, SIZING_OPTIONS, Protocol, foreign_options
+from engine.scenario.protocol import FOLDS, PUBLIC, SIZING_OPTIONS, Protocol, foreign_options
 
 
 def keys_of(method: str) -> set[str]:
@@ -145,6 +145,12 @@ def resolve_scenario(values: Mapping[str, Any]) -> tuple[RunOptions, Protocol, O
 def _protocol(run: RunOptions, values: Mapping[str, Any]) -> Protocol:
     if run.protocol not in PRESETS:
         raise UsageError(unknown("protocol", run.protocol, PRESETS))
+    if run.method == FIT:
+        if (run.protocol, run.recipe) != ("default", None) or run.device.startswith("cuda"):
+            raise UsageError("fit learns all labels at once, on the CPU. It takes no protocol.")
+        return Protocol.pick({"split": FOLDS, **values})
+    if values.get("split") == FOLDS:
+        raise UsageError(f"split={FOLDS} is the cross-validation of `ngil fit`. Choose another.")
     own = {} if {"split", "group_copies"} <= values.keys() else own_defaults(run.dataset)
     preset = PRESETS[run.protocol].axes_for(run.dataset, values)
     return Protocol.pick(overlay(preset | own, values))
@@ -162,6 +168,8 @@ def own_defaults(dataset: str) -> dict[str, Any]:
 def overrides(config: RunConfig) -> dict[str, Any]:
     """Return the recipe, and the data set's, protocol's and method's options that were changed."""
     run = config.run
+    if run.method == FIT:
+        return _changed(config.data, {})
     return (
         ({"recipe": run.recipe} if run.recipe else {})
         | _changed(config.data, {})

@@ -66,7 +66,8 @@ class Columns:
         """Describe the cells that the names and the preparation hold, as text or as hashes."""
         steps, given = (self.preparation or {}).get("steps", []), self.leading()
         held = ["the words that its features are named by"] if given.listed and given.names else []
-        for kind, plural in (("category", "categories"), ("words", "hashed words")):
+        plurals = {"category": "categories", "words": "hashed words", "phrases": "hashed words"}
+        for kind, plural in plurals.items():
             if columns := [step["column"] for step in steps if step["kind"] == kind]:
                 held.append(f"the {plural} of {_some(columns)}")
         return held

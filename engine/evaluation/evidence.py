@@ -151,3 +151,19 @@ class NodePredictions:
     def node_ids(self) -> Sequence[str]:
         """Return the nodes' ids as `ngil predict` gives them."""
         return list(map(str, self.nodes)) if self.ids is None else self.ids
+
+
+class Outcomes(list[bool | None]):
+    """Whether each held-out node was classified rightly, or None if its label came from a review.
+
+    A reviewed label was picked where a model was unsure or wrong, so it is no fair test of it.
+    """
+
+    def packed(self) -> str:
+        """Return the text that is stored."""
+        return _pack(self)
+
+    @classmethod
+    def unpacked(cls, packed: str) -> Self:
+        """Invert `packed`."""
+        return cls(None if each is None else bool(each) for each in _unpack(packed))

@@ -43,6 +43,23 @@ class Ahead(TypedDict):
     """The score on each earlier task, as `Row.on_arrival` is in the full view."""
 
 
+class Estimate(TypedDict):
+    """The accuracy that `fit` expects on the `unlabelled` rows, with a 95% interval, in percent."""
+
+    accuracy: float
+    low: float
+    high: float
+    unlabelled: int
+    commonest: float
+    """The accuracy of always naming the commonest class."""
+    without_edges: float
+    """The out-of-fold accuracy from each row's own columns."""
+    hops: int
+    """How far from a row its neighbours still helped."""
+    weights: dict[str, float]
+    """Each column's weight in the regression."""
+
+
 class Row(TypedDict):
     """The results in one view after training on task t. Each list has an item for each task j.
 
@@ -67,6 +84,11 @@ class Row(TypedDict):
     """Whether the method was told which of the scored nodes share a task."""
     parent_hits: NotRequired[list[int]]
     """In a continued run's first own row: its parent's `hits` on the nodes of the last row."""
+    outcomes: NotRequired[str]
+    """In a continued run's last row: the packed `Outcomes` of all tasks' nodes."""
+    parent_outcomes: NotRequired[str]
+    """Beside `parent_hits`: the parent's `Outcomes` on the same nodes."""
+    estimate: NotRequired[Estimate]
 
 
 Scores = dict[str, dict[str, Row]]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor
 from engine.data.graph import Floats, Graph, Ids
 from engine.errors import DivergedError
 from engine.evaluation.calibration import FEW_EDGES, Calibration, spread
-from engine.evaluation.evidence import Confusion, NodePredictions
+from engine.evaluation.evidence import Confusion, NodePredictions, Outcomes
 from engine.evaluation.metrics import Ahead, Row, Score, Scores
 from engine.evaluation.views import HELD_OUT, ViewGraph, task_by_task, view_graphs
 from engine.scenario.plan import Role
@@ -39,7 +39,11 @@ def mask_heads(logits: Tensor, heads: Ids | None, tasks: Ids | Tensor) -> Tensor
 
 
 def score(
-    stream: Stream, predict: Predict, task: int, of_one_task: Predict | None = None
+    stream: Stream,
+    predict: Predict,
+    task: int,
+    of_one_task: Predict | None = None,
+    is_continued: bool = False,
 ) -> tuple[Scores, dict[str, str]]:
     """Score tasks 0 to `task` in every view, for test and validation nodes.
 
@@ -56,6 +60,8 @@ def score(
             row["base_classes"] = stream.seen(0)
             if of_one_task and view == "local":
                 row["task_given"] = True
+            if is_continued and task == len(stream) - 1 and view == stream.protocol.view:
+                row["outcomes"] = _outcomes(stream, predicted, role)
         if view == stream.protocol.view:
             kept["learnt"] = _test_nodes(stream, predicted, task, task).packed()
             if task == len(stream) - 1:
@@ -96,13 +102,26 @@ class Outputs(NamedTuple):
         return cls(np.arange(stream.seen(task)), stream.heads(task))
 
 
-def hits_at_the_end(
+def rows_at_the_end(
     stream: Stream, predict: Predict, of_one_task: Predict | None, outputs: Outputs
-) -> dict[str, list[int]]:
-    """Score a model as the last task will be scored, and return each split's `Row.hits`."""
+) -> dict[str, dict[str, Any]]:
+    """Score a parent's model as the last task will be. Return its keys of each split's `Row`."""
     last = len(stream) - 1
     predicted = _classify_in(stream, stream.protocol.view, last, predict, of_one_task, outputs)
-    return {role.name.lower(): _row_of(stream, predicted, role, last)["hits"] for role in HELD_OUT}
+    return {
+        role.name.lower(): {
+            "parent_hits": _row_of(stream, predicted, role, last)["hits"],
+            "parent_outcomes": _outcomes(stream, predicted, role),
+        }
+        for role in HELD_OUT
+    }
+
+
+def _outcomes(stream: Stream, predicted: Ids, role: Role) -> str:
+    nodes = stream.nodes(0, len(stream) - 1, role)
+    right = (predicted == stream.labels)[nodes].astype(object)
+    right[stream.is_reviewed[nodes]] = None
+    return Outcomes(right).packed()
 
 
 def calibrate(

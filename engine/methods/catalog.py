@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from engine.methods.base import Method
 
 ENTRY_POINT_GROUP = "ngil.methods"
+FIT = "fit"
+"""The model of `ngil fit`. It is no continual learner, so no list of those has it."""
 BUILT_IN = {
     "bare": "engine.methods.bare:Bare",
     "joint": "engine.methods.joint:Joint",
@@ -118,6 +120,8 @@ def load_method(name: str) -> type["Method"]:
     """Return the class of a method, given one of `METHODS` or the path of a Python file."""
     if name in BUILT_IN:
         return resolve_name(BUILT_IN[name])
+    if name == FIT:
+        return resolve_name("engine.methods.fit:Fit")
     if name.endswith(".py"):
         return resolve_name("engine.methods.plugins:load_file")(name)
     if name not in METHODS:

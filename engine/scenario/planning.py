@@ -10,7 +10,7 @@ from engine.errors import UsageError
 from engine.scenario.checks import tasks_text
 from engine.scenario.cuts import CUTS
 from engine.scenario.plan import DROPPED, Mask, Plan, Role
-from engine.scenario.protocol import PUBLIC, Protocol
+from engine.scenario.protocol import FOLDS, PUBLIC, Protocol
 from engine.scenario.splits import (
     Roles,
     like_first_copy,
@@ -20,7 +20,7 @@ from engine.scenario.splits import (
 )
 from engine.seeding import random_stream
 
-_SCORED_POINTS = 10
+_SCORED_POINTS, _FEWEST_FOR_FOLDS = 10, 10
 
 
 def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
@@ -30,6 +30,8 @@ def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
             "The graph has no labelled nodes, so there is nothing to learn. Give one that has "
             "some; `ngil predict` can label this one."
         )
+    if protocol.split == FOLDS:
+        return _cross_validated(dataset)
     dataset = _visible(dataset, protocol, seed)
     plan = CUTS[protocol.setting].plan(dataset, protocol, seed)
     if protocol.keeps_copies_together and not protocol.reads("sizes"):
@@ -38,6 +40,21 @@ def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
     if not dataset.graph.feature_count:
         plan.notes.append("The graph has no features, so each task computes structural ones.")
     return _completed(dataset, plan, protocol, seed, first_few_shot=1)
+
+
+def _cross_validated(dataset: Dataset) -> Plan:
+    """Return one task, in which every labelled node is a test node once."""
+    labelled = dataset.labels != UNLABELLED
+    classes = np.unique(dataset.labels[labelled]).tolist()
+    if len(classes) < 2 or not max(len(classes), _FEWEST_FOR_FOLDS - 1) < labelled.sum():
+        raise UsageError(
+            f"The graph has {labelled.sum():,} labels in {len(classes):,} classes. fit needs "
+            f"{_FEWEST_FOR_FOLDS} or more, two classes, and more labels than classes."
+        )
+    if not (dataset.graph.feature_count or dataset.graph.edge_count):
+        raise UsageError("The graph has neither features nor edges. Import it with --prepare.")
+    roles = np.where(labelled, Role.TEST, Role.UNSCORED).astype(np.int8)
+    return Plan([classes], [], np.zeros(len(roles), np.int64), roles)
 
 
 def plan_new_tasks(

@@ -22,7 +22,7 @@ from engine.options import Options
 
 _ALWAYS_SCORED = ("full", "detached")
 MOST_PERIODS = 1000
-PUBLIC = "public"
+PUBLIC, FOLDS = "public", "folds"
 _STREAM_FANOUTS = [10, 5]
 _VIEWS = {
     "full": "the graph of all nodes so far",
@@ -149,7 +149,7 @@ class Protocol(Options):
     leftover: Literal["join", "drop"] = Field(
         "join", description="Classes too few to fill a task join the last one, or are dropped."
     )
-    split: list[float] | Literal["public"] = Field(
+    split: list[float] | Literal["public", "folds"] = Field(
         [60.0, 20.0, 20.0],
         description="Percent of each class for training, validation and test, as in [60,20,20], "
         "or public for the data set's own split, which is the default if a graph of yours has one.",
@@ -257,7 +257,7 @@ class Protocol(Options):
     def _read_slashes(cls, split: Any) -> Any:
         if isinstance(split, str) and re.fullmatch(r"\d*\.?\d+(/\d*\.?\d+)+", split):
             return [float(part) for part in split.split("/")]
-        if split != PUBLIC and not isinstance(split, list):
+        if split not in (PUBLIC, FOLDS) and not isinstance(split, list):
             raise ValueError("it must be public, or a list in brackets")
         return split
 
@@ -277,6 +277,8 @@ class Protocol(Options):
     @model_validator(mode="after")
     def _fit_the_setting(self) -> Self:
         own = SETTINGS[self.setting]
+        if self.split == FOLDS:
+            return self._without_tasks()
         for key in sorted(foreign_options(self.setting)):
             if getattr(self, key) != type(self).model_fields[key].default:
                 owner = next(name for name, each in SETTINGS.items() if key in each.options)
@@ -296,6 +298,12 @@ class Protocol(Options):
                 f"With stream_batch no method is told a node's task, which setting={self.setting} "
                 "needs. Choose another setting"
             )
+        return self
+
+    def _without_tasks(self) -> Self:
+        for key, field in type(self).model_fields.items():
+            if key != "split" and getattr(self, key) != field.default:
+                raise ValueError(f"fit learns all labels at once, so {key} does not apply")
         return self
 
     def reads(self, key: str) -> bool:
@@ -335,6 +343,8 @@ class Protocol(Options):
     @property
     def scored_views(self) -> list[str]:
         """Every view that a run is scored in, with the headline view first."""
+        if self.split == FOLDS:
+            return [self.view]
         return list(dict.fromkeys([self.view, *_ALWAYS_SCORED, *self.views]))
 
     @property

@@ -37,6 +37,7 @@ class Stream:
         order = arrival_order(plan.task_of, plan.arrival)
         self.dataset_nodes, self.node_ids = order, dataset.node_ids
         self.task_of, self.role_of = plan.task_of[order], plan.role_of[order]
+        self.is_reviewed = dataset.is_reviewed[order]
         self._whole = dataset.graph.subgraph(order)
         self._is_structural = not dataset.graph.feature_count
         self.feature_count = dataset.graph.feature_count or structural.WIDTH

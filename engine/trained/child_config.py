@@ -13,6 +13,7 @@ from engine.data.graph import Dataset
 from engine.data.imported import is_update_of
 from engine.data.options import DATA_KEYS, split_version
 from engine.errors import EngineError, NothingToLearnError, UsageError
+from engine.methods.catalog import FIT
 from engine.scenario.cuts import CUTS
 from engine.scenario.protocol import SIZING_OPTIONS
 from engine.trained.merge_graphs import MatchedGraph
@@ -56,6 +57,8 @@ def child_config(
             f"{name} came in a bundle without the records of its nodes, so their splits cannot be "
             "kept. Import one that was exported with --node-data, or use `ngil rerun`."
         )
+    if parent.run.method == FIT:
+        return _fit_again(parent, name, changes | ({} if may_relearn else {"relearn": False}))
     own = keys_of(parent.run.method)
     for key in sorted(changes.keys() - DATA_KEYS - {"dataset", "match_nodes", "old_graphs"}):
         if key not in own:
@@ -81,6 +84,20 @@ def child_config(
 
     classes = NewNodes.find(metadata, dataset, config).class_count
     return resolve(values | CUTS[parent.protocol.setting].one_task(classes)) if classes else config
+
+
+def _fit_again(parent: RunConfig, name: str, changes: dict[str, Any]) -> RunConfig:
+    """Return the config that fits a later version of the graph, from the start."""
+    if key := min(changes.keys() - {"dataset", "match_nodes", "threads"}, default=None):
+        raise UsageError(f"{name} is continued by fitting all labels again, so leave out {key}.")
+    config = resolve(parent.flat() | Lineage.of_child(parent, name, 0).model_dump() | changes)
+    if len(config.sources) > 1:
+        graph = parent.sources[0].graph.name
+        raise UsageError(
+            f"{name} is continued by fitting all of {graph} again. Add the new rows to that with "
+            f"`ngil data update`, or use `ngil fit {changes['dataset']}`."
+        )
+    return config
 
 
 def _earlier_options(parent: RunConfig, child: RunConfig) -> list[str]:

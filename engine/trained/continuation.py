@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ import torch
 from engine.config.run import Lineage, RunConfig
 from engine.data.graph import UNLABELLED, Dataset, Ids
 from engine.errors import DataError, UsageError
-from engine.evaluation.scoring import Outputs, hits_at_the_end
+from engine.evaluation.scoring import Outputs, rows_at_the_end
 from engine.methods.base import Method
+from engine.methods.catalog import FIT
 from engine.methods.replay.memory import Stored, is_copy
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.stream import Stream
@@ -26,6 +28,8 @@ from engine.training.task_loop import Learner, Setup
 
 def runner_for(config: RunConfig, dataset: Dataset) -> Runner:
     """Return the runner of any config, whether or not it continues another run."""
+    if config.run.method == FIT:
+        return resolve_name("engine.trained.fitting:FitRunner")(config, dataset)
     return (ContinuedRunner if config.lineage else Runner)(config, dataset)
 
 
@@ -83,7 +87,10 @@ class ContinuedRunner(Runner):
         if metadata.leftover:
             notes.append(config.protocol.leftover_note(metadata.leftover))
         ids = [each or "" for each in merged.node_ids(np.arange(len(merged.present)))]
-        joined = replace(merged.dataset, synthetic=dataset.synthetic, node_ids=ids)
+        reviewed = np.isin(np.arange(len(ids)), source.indices[dataset.is_reviewed])
+        joined = replace(
+            merged.dataset, synthetic=dataset.synthetic, node_ids=ids, reviewed=reviewed
+        )
         return Setup(joined, replace(plan, notes=notes), metadata)
 
     def learner(self, method: Method, setup: Setup, resume: Resume | None) -> Learner:
@@ -132,7 +139,7 @@ class _ChildLearner(MethodLearner):
         self.parent_tasks = self.config.lineage.parent_tasks
         self.rescored_tasks = self.start.rescored_tasks
 
-    def parent_hits(self, stream: Stream) -> dict[str, list[int]]:
+    def parent_rows(self, stream: Stream) -> dict[str, dict[str, Any]]:
         parent: MethodLearner = self
         if not self.parent_tasks:
             method = type(self.method)(
@@ -142,7 +149,7 @@ class _ChildLearner(MethodLearner):
             parent = MethodLearner(method, self.config, self.metadata)
         classes = len(self.start.outputs.classes)
         predict = partial(parent.logits, classes)
-        return hits_at_the_end(stream, predict, parent.of_one_task(classes), self.start.outputs)
+        return rows_at_the_end(stream, predict, parent.of_one_task(classes), self.start.outputs)
 
 
 def _node_ids_in(state: Any) -> Iterator[Stored]:

@@ -5,6 +5,7 @@ that reads from the same neighbours, and from which no node reads. One pass then
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,8 +38,13 @@ class _Variants(NamedTuple):
     adjacency: Csr
 
 
-def explain(predict: Predict, graph: Graph, nodes: Ids, logits: Floats) -> Iterator[Support]:
-    """Yield the support of each of `nodes`. `logits` has −∞ for classes that do not compete."""
+def explain(
+    predict: Predict, graph: Graph, nodes: Ids, logits: Floats, is_out_of_fold: bool = False
+) -> Iterator[Support]:
+    """Yield the support of each of `nodes`. `logits` has −∞ for classes that do not compete.
+
+    They must be those that `predict` gives, unless another fold's model gave them.
+    """
     rows = sp.csr_array(graph.features[nodes])
     sizes = np.diff(rows.indptr), graph.degrees[nodes]
     counts = 1 + np.minimum(sizes[0], _MOST_FEATURES) + np.minimum(sizes[1], _MOST_NEIGHBOURS)
@@ -48,7 +54,10 @@ def explain(predict: Predict, graph: Graph, nodes: Ids, logits: Floats) -> Itera
             continue
         found = predict(_with_variants(graph, each), graph.size + np.arange(counts[part].sum()))
         of_each = np.split(found, np.cumsum(counts[part])[:-1])
-        yield from map(_support, each, of_each, logits[part])
+        for variants, outputs, own in zip(each, of_each, logits[part], strict=True):
+            if not is_out_of_fold:
+                _require_same(outputs[0], own)
+            yield _support(variants, outputs, own)
 
 
 def _variants(graph: Graph, node: int, row: Csr) -> _Variants:
@@ -78,17 +87,21 @@ def _with_variants(graph: Graph, variants: list[_Variants]) -> Graph:
     adjacency.resize((adjacency.shape[0],) * 2)
     added = sp.vstack([each.features for each in variants], "csr")
     is_sparse = sp.issparse(graph.features)
-    return Graph(adjacency, stacked([graph.features, added if is_sparse else added.toarray()]))
+    features = stacked([graph.features, added if is_sparse else added.toarray()])
+    return replace(graph, adjacency=adjacency, features=features)
 
 
-def _support(variants: _Variants, found: Floats, logits: Floats) -> Support:
-    competes, answer = np.isfinite(logits), logits.argmax()
-    own = logits[competes]
-    if not np.allclose(found[0, competes], own, atol=1e-3 * (1 + np.abs(own).max())):
+def _require_same(found: Floats, logits: Floats) -> None:
+    own = logits[competes := np.isfinite(logits)]
+    if not np.allclose(found[competes], own, atol=1e-3 * (1 + np.abs(own).max())):
         raise UsageError(
             "This method cannot be explained: its answer for a node depends on more than the "
             "node's features and the neighbours in its row of the adjacency."
         )
+
+
+def _support(variants: _Variants, found: Floats, logits: Floats) -> Support:
+    competes, answer = np.isfinite(logits), logits.argmax()
     competes[answer] = False
     odds = found[:, answer] - (logsumexp(found[:, competes], axis=1) if competes.any() else 0)
     of_features, of_edges = np.split(odds[0] - odds[1:], [len(variants.columns)])

@@ -22,7 +22,9 @@ from engine.evaluation.scoring import (
     mask_heads,
 )
 from engine.evaluation.views import HELD_OUT, view_graphs
-from engine.methods.catalog import BUILT_IN, load_method
+from engine.methods.catalog import BUILT_IN, FIT, load_method
+from engine.methods.fit.neighbours import LabelledGraph, known_in
+from engine.methods.fit.stacking import Ranked
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.protocol import Protocol
 from engine.scenario.stream import Stream
@@ -34,7 +36,7 @@ from engine.trained.predictions import SPLITS, Predictions, Shown
 from engine.training import checkpoint
 from engine.training.devices import CPU, seeded
 from engine.training.metadata import ModelMetadata
-from engine.training.node_index import UNKNOWN
+from engine.training.node_index import UNKNOWN, NodeHashes
 from engine.training.runner import thread_limit
 
 
@@ -50,6 +52,7 @@ class StoredModel:
         with seeded(derive_seed(config.run.seed, "model")):
             self.method = load_method(config.run.method)(config.options, width, CPU)
             checkpoint.restore(self.method, content)
+        self._is_fit = config.run.method == FIT
 
     def predict(
         self,
@@ -75,6 +78,8 @@ class StoredModel:
             raise UsageError("Choose the nodes by id or by split, not both.")
         if view and split not in held_out:
             raise UsageError("A view is made of held-out nodes. Add --split test or validation.")
+        if view not in (None, "full") and self._is_fit:
+            raise UsageError("fit has only the full view. Leave out --view.")
         if split in ("train", "new", *held_out) and not len(self.metadata.node_index):
             raise UsageError(
                 f"The model came in a bundle without the records of its nodes, so --split {split} "
@@ -90,7 +95,8 @@ class StoredModel:
                 f"The model learned from edges alone, and {name} has none of its nodes, so it "
                 "cannot be classified. Give a graph that holds old nodes, under their ids."
             )
-        if split in held_out and ((source.indices != UNKNOWN).any() or dataset.earlier):
+        is_met = (source.indices != UNKNOWN).any() or dataset.earlier
+        if split in held_out and is_met and not self._is_fit:
             view = Protocol.pick({"sizes": [1], "view": view or self.config.protocol.view}).view
             found = self._as_scored(source, held_out[split], view, notes)
         else:
@@ -121,7 +127,9 @@ class StoredModel:
     def explanations(self, found: Predictions) -> dict[str, list[list[str]]]:
         """Return the columns that name the features and neighbours that support each answer."""
         graph, nodes, origin = found.shown
-        if not self.metadata.columns.count:
+        if isinstance(graph, LabelledGraph):
+            graph = replace(graph, known=known_in(graph, nodes))
+        elif not self.metadata.columns.count:
             raise UsageError("The model learned from edges alone, so it has no features to name.")
         if len(nodes) > explanation.MOST_NODES:
             raise UsageError(
@@ -129,7 +137,7 @@ class StoredModel:
                 f"{len(nodes):,}. Choose some with --nodes, --split or --least-sure."
             )
         features, neighbours = [], []
-        supports = explanation.explain(self._logits, graph, nodes, found.logits)
+        supports = explanation.explain(self._logits, graph, nodes, found.logits, self._is_fit)
         for node, support in zip(nodes.tolist(), supports, strict=True):
             features.append(feature_names_of(*origin(node), support.features))
             places = map(origin, support.neighbours)
@@ -138,8 +146,8 @@ class StoredModel:
 
     def calibrate(self, dataset: Dataset) -> Calibration | None:
         """Fit what the checkpoint's calibration lacks, given the run's own graph."""
-        if not len(self.metadata.node_index):
-            return None
+        if self._is_fit or not len(self.metadata.node_index):
+            return self.metadata.calibration if self._is_fit else None
         stream = self._stream(MatchedGraph.find(self.metadata, dataset, "", []))[1]
         return calibrate_by_degree(stream, self._logits, self.tasks - 1)
 
@@ -155,6 +163,8 @@ class StoredModel:
     @property
     def reach(self) -> int | None:
         """How many hops around a node decide its answer, or None if the whole graph may."""
+        if self._is_fit:
+            return self.method.reach()
         # A plugin may look further than the method that it extends.
         is_known = self.config.run.method in BUILT_IN or "reach" in vars(type(self.method))
         return self.method.reach() if is_known and self.metadata.columns.count else None
@@ -195,15 +205,20 @@ class StoredModel:
             "unlabelled": dataset.labels == UNLABELLED,
             "new": tasks == NO_TASK,
         }
+        if self._is_fit:
+            chosen["train"] = chosen["test"] = roles == Role.TEST
         return np.flatnonzero(chosen[split])
 
     def _in_whole_graph(self, source: MatchedGraph, nodes: Ids, notes: list[str]) -> Predictions:
         (dataset, indices), graph = source, source.dataset.graph
-        if not graph.feature_count:
+        if self._is_fit:
+            graph = self._with_labels(source)
+        elif not graph.feature_count:
             coded = self.metadata.node_index.extended(indices)
             codes = structural.node_codes(coded.max() + 1)[coded]
             graph = structural.with_structural_features(Graph(graph.adjacency, codes))
-        names, logits = [*dataset.class_names, None], self._logits(graph, nodes)
+        names = [*dataset.class_names, None]
+        logits = self.out_of_fold(source, nodes) if self._is_fit else self._logits(graph, nodes)
         tasks, roles = self._places(indices[nodes])
         return Predictions(
             self.classes,
@@ -217,6 +232,28 @@ class StoredModel:
             self.metadata.calibration,
             notes,
         )
+
+    def _with_labels(self, source: MatchedGraph) -> LabelledGraph:
+        """Return the graph with the labels that the model has learnt, and no later ones."""
+        graph, known = source.dataset.graph, np.append(self.metadata.label_of, UNLABELLED)
+        return LabelledGraph(graph.adjacency, graph.features, known[source.indices])
+
+    def out_of_fold(self, source: MatchedGraph, nodes: Ids, if_changed: bool = False) -> Floats:
+        """Return the logits of `fit`, in which a row that it has learnt has those of its fold.
+
+        That holds for a row whose features have changed since only `if_changed` is true.
+        """
+        graph, metadata, indices = self._with_labels(source), self.metadata, source.indices[nodes]
+        if not (is_learnt := graph.known[nodes] != UNLABELLED).any():
+            return self._logits(graph, nodes)
+        if not if_changed:
+            contents = NodeHashes.of(source.dataset).contents[nodes]
+            is_learnt &= metadata.node_index.hashes.contents[indices] == contents
+        rows = np.cumsum(metadata.label_of != UNLABELLED)[indices[is_learnt]] - 1
+        logits = np.empty((len(nodes), len(self.classes)), np.float32)
+        logits[is_learnt] = Ranked(*metadata.out_of_fold).logits(len(self.classes), rows).numpy()
+        logits[~is_learnt] = self._logits(graph, nodes[~is_learnt])
+        return logits
 
     def _as_scored(
         self, source: MatchedGraph, role: Role, view: str, notes: list[str]

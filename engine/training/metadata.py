@@ -55,6 +55,8 @@ class ModelMetadata:
     """The indices of the training nodes whose corrected label the protocol kept from the model."""
     calibration: Calibration | None = None
     """That of the checkpoint's model, in the whole graph, if one was fitted."""
+    out_of_fold: tuple[torch.Tensor, ...] = ()
+    """Of `fit`: the `Ranked` predictions for the labelled nodes, in the order of their indices."""
 
     @classmethod
     def of(cls, dataset: Dataset, protocol: Protocol, plan: Plan) -> Self:
@@ -151,7 +153,8 @@ class ModelMetadata:
             **({} if self.arrival is None else {"arrival": self.arrival.astype(np.int32)}),
         }
         state = {"facts": json.dumps(facts)} | {k: torch.from_numpy(v) for k, v in arrays.items()}
-        return state | (self.calibration.as_state() if self.calibration else {})
+        ranked = {"out_of_fold": self.out_of_fold} if self.out_of_fold else {}
+        return state | ranked | (self.calibration.as_state() if self.calibration else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -171,6 +174,7 @@ class ModelMetadata:
             arrival=state["arrival"].numpy().astype(np.int64) if "arrival" in state else None,
             removed=tuple(facts["removed"]),
             stale=tuple(facts["stale"]),
+            out_of_fold=state.get("out_of_fold", ()),
             calibration=Calibration.from_state(state) if "temperature" in state else None,
         )
 

@@ -129,6 +129,7 @@ class MethodLearner(Learner):
 
     def __post_init__(self) -> None:
         self.needs_history = self.method.needs_history
+        self.is_continued = bool(self.config.lineage)
         self._loadable = self.method.model.state_dict().keys()
 
     def logits(self, classes: int, graph: Graph, nodes: Ids) -> Floats:

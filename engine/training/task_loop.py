@@ -79,6 +79,7 @@ class Learner(ABC):
 
     needs_history = False
     is_saved = False
+    is_continued = False
     parent_tasks: int | None = None
     """In a continued run, the number of tasks that it has taken over from its parent."""
     rescored_tasks: Sequence[int] = ()
@@ -92,7 +93,7 @@ class Learner(ABC):
         """Return what predicts nodes that are known to share a task, if the model uses that."""
         return None
 
-    def parent_hits(self, stream: Stream) -> dict[str, list[int]]:
+    def parent_rows(self, stream: Stream) -> dict[str, dict[str, Any]]:
         """Score the parent's model as the last task will be scored, before anything is learnt."""
         raise NotImplementedError
 
@@ -138,7 +139,7 @@ def each_task(
         predict = partial(learner.logits, stream.seen(index))
         remembering = Remembering(predict, stream.graph_so_far(index))
         of_one_task = learner.of_one_task(stream.seen(index))
-        scores, predictions = score(stream, remembering, index, of_one_task)
+        scores, predictions = score(stream, remembering, index, of_one_task, learner.is_continued)
         for view, key, by_split in before:
             for split, found in by_split.items():
                 cast("dict[str, Any]", scores[split][view])[key] = found
@@ -190,7 +191,8 @@ def _score_before(
                 (view := stream.protocol.view, "ahead", look_ahead(stream, predict, index))
             )
             if index == learner.parent_tasks:
-                found.append((view, "parent_hits", learner.parent_hits(stream)))
+                for split, row in learner.parent_rows(stream).items():
+                    found += [(view, key, {split: value}) for key, value in row.items()]
     except Exception as error:
         # A user's model need not accept nodes before it learns their task, as with an embedding
         # for each node. Its other scores are still valid.

@@ -31,7 +31,9 @@ from ngil_tui.analysis.groups import (
 )
 from ngil_tui.analysis.ranking import Ranking
 from ngil_tui.analysis.report import Report, metrics_of, unrecorded
+from ngil_tui.analysis.verdict import Verdict
 from ngil_tui.common.text import counted, value_text
+from store.database import Store
 from store.tables import Run, Status
 
 _MOST_NAMED = 6
@@ -53,6 +55,8 @@ class Section:
     """Whether the groups are single runs of any seed, protocol and status, so none is tested."""
     option_name: str = ""
     """What to print for `option`."""
+    verdict: Verdict | None = None
+    """For a run and its ancestor, whose own scores cover different nodes."""
 
     @property
     def description(self) -> str:
@@ -73,7 +77,9 @@ class Section:
 
     def ranking(self, metric: Metric) -> Ranking:
         """Return the groups in the order of `metric`, with their tests."""
-        return Ranking(self.groups, metric, self.against, is_mixed=self.is_mixed)
+        return Ranking(
+            self.groups, metric, self.against, is_mixed=self.is_mixed, verdict=self.verdict
+        )
 
     def options(self) -> dict[str, list[Any]]:
         """Return each differing option with its value in each group, or None if it has none.
@@ -171,15 +177,21 @@ class Comparison:
         }
 
 
-def side_by_side(reports: Sequence[Report], view: str | None = None) -> Comparison:
-    """Return each run as a group of one mixed section."""
+def side_by_side(
+    reports: Sequence[Report], view: str | None = None, store: Store | None = None
+) -> Comparison:
+    """Return each run as a group of one mixed section. With `store`, a lineage gets its verdict."""
     if not reports:
         return Comparison(reports, view, [], [], pooled=False)
     groups = [_group([report], view) for report in reports]
     for group in groups:
         group.label, group.name = f"{group.first.label} {group.method}", group.first.run.name or ""
     section = Section(counted(len(groups), "run"), groups, is_mixed=True)
-    return Comparison(reports, view, [section], _mixed_warnings(reports, view), pooled=False)
+    if store and len(reports) == 2 and view in (None, reports[0].headline_view):
+        older, newer = sorted(reports, key=lambda report: report.run.id)
+        section.verdict = newer.verdict_against(store, older)
+    warnings = [] if section.verdict else _mixed_warnings(reports, view)
+    return Comparison(reports, view, [section], warnings, pooled=False)
 
 
 def run_differences(reports: Sequence[Report], view: str | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from engine.evaluation.seeds import Sample
 from ngil_tui.analysis import coverage, paired
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report
+from ngil_tui.analysis.verdict import Verdict
 from ngil_tui.analysis.wording import SCORE_UNITS, SMALLEST_P, amount, formatted, p_text
 from ngil_tui.common.text import counted
 from store.tables import Status
@@ -28,9 +29,15 @@ class Ranking:
     """
 
     def __init__(
-        self, groups: Sequence[Group], metric: Metric, against: Group | None, *, is_mixed: bool
+        self,
+        groups: Sequence[Group],
+        metric: Metric,
+        against: Group | None,
+        *,
+        is_mixed: bool,
+        verdict: Verdict | None = None,
     ) -> None:
-        self.metric, self.against, self.is_mixed = metric, against, is_mixed
+        self.metric, self.against, self.is_mixed, self.verdict = metric, against, is_mixed, verdict
         finished = [group for group in groups if _is_finished(group)]
         self._compares = not is_mixed or all(_compare(finished[0], each) for each in finished)
         self.groups = sorted(groups, key=self._order)
@@ -71,7 +78,7 @@ class Ranking:
         if self.is_mixed:
             return {
                 group: paired.Difference(1, difference(group.sample(metric).mean, baseline.mean))
-                if coverage.is_same(group.first.run, self.baseline.first.run)
+                if coverage.is_same(group.first.run, self.baseline.first.run) and not self.verdict
                 else paired.Difference(0, None)
                 for group in self.others
             }
@@ -93,6 +100,8 @@ class Ranking:
     def sentence(self) -> str:
         """Which is best, by how much, whether that is clear, and where the next ones lose."""
         name = self.metric.label
+        if self.verdict:
+            return self.verdict.sentence
         if not self._compares:
             return "None is ranked, as these runs are scored differently."
         if not self.ranked:

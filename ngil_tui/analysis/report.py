@@ -1,6 +1,7 @@
 """A stored run with its results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -9,23 +10,27 @@ from sqlmodel import Session
 
 from engine.errors import UsageError, unknown
 from engine.evaluation import metrics as registry
-from engine.evaluation.metrics import Metric, Metrics, Row, Score, all_metrics, summarise
+from engine.evaluation.evidence import NodePredictions, Outcomes
+from engine.evaluation.metrics import Estimate, Metric, Metrics, Row, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
 from engine.scenario.checks import outdated_note, score_warnings
 from engine.scenario.protocol import view_axes
-from ngil_tui.analysis import coverage, marks
+from ngil_tui.analysis import coverage, estimate, marks
 from ngil_tui.analysis.diagnosis import (
     Diagnosis,
     Record,
     class_records,
     confusion_matrix,
     diagnose,
+    first_tasks,
     node_columns,
 )
+from ngil_tui.analysis.verdict import NO_VERDICT, Verdict
 from ngil_tui.common.text import counted, score
 from store import queries
 from store.database import Store
-from store.references import label
+from store.errors import RequestError
+from store.references import find, label
 from store.tables import Run, TaskResult
 
 _COPIED_TO_JSON = ("leftover", "fingerprint", "axes", "versions", "worker", "tags", "note")
@@ -121,6 +126,8 @@ class Report:
         first, rows = self.run.config.get("parent_tasks"), self.rows(split=split)
         if first is None or len(rows) < len(self.run.tasks) or "parent_hits" not in rows[first]:
             return None
+        if self.estimate:
+            return None  # `fit` has no old tasks.
         hits, found = {"parent": rows[first]["parent_hits"], "run": rows[-1]["hits"]}, {}
         for age, tasks in (("old", slice(self.old_tasks)), ("new", slice(self.old_tasks, None))):
             count = sum(rows[-1]["counts"][tasks])
@@ -140,6 +147,63 @@ class Report:
             for age, each in (self.against_parent() or {}).items()
             if each["nodes"]
         ]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Whether a finished, continued run is better than its parent, if that was recorded."""
+        first, rows = self.run.config.get("parent_tasks"), self.rows()
+        if first is None or len(rows) <= first:
+            return None
+        both = rows[-1].get("outcomes"), rows[first].get("parent_outcomes")
+        if not (both[0] and both[1]):
+            return None
+        pairs = zip(Outcomes.unpacked(both[0]), Outcomes.unpacked(both[1]), strict=False)
+        return Verdict.of(self.label, self.run.config["parent"], pairs)
+
+    def verdict_against(self, store: Store, other: "Report") -> Verdict | None:
+        """Return the verdict against `other`, if that is an ancestor.
+
+        Only a parent was scored in the run's own graph. An earlier model counts with the
+        predictions that it made then, on the test nodes that both have.
+        """
+        if not (verdict := self.verdict) or verdict.ancestor == other.label:
+            return verdict
+        with store.reading() as session:
+            if other.label not in _ancestors(session, self.run):
+                return None
+            own, theirs = (each._final_predictions(session) for each in (self, other))
+        then = {id_: label for id_, _, label in theirs}
+        outcomes = Outcomes.unpacked(self.rows()[-1]["outcomes"])
+        pairs = [
+            (right, then[id_] == truth)
+            for (id_, truth, _), right in zip(own, outcomes, strict=False)
+            if id_ in then
+        ]
+        return Verdict.of(self.label, other.label, pairs)
+
+    def _final_predictions(self, session: Session) -> list[tuple[int | str, str, str]]:
+        """Return each test node as its lineage knows it, with its true and its predicted class."""
+        kept = queries.predictions(session, self.run.id).get(len(self.run.tasks) - 1, {})
+        if "final" not in kept:
+            return []
+        found, names = NodePredictions.unpacked(kept["final"]), [*first_tasks(self.run.tasks)]
+        # Each run of `fit` numbers the nodes afresh.
+        nodes: Sequence[int | str] = found.node_ids() if self.estimate else found.nodes
+        each = zip(nodes, found.labels, found.predicted, strict=True)
+        return [(node, names[label], names[predicted]) for node, label, predicted in each]
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """The accuracy that a finished run of `fit` expects."""
+        return self.rows()[-1].get("estimate") if self.results else None
+
+    @property
+    def answer(self) -> list[str]:
+        """The sentences of `fit`, and then a continued run's verdict."""
+        found = []
+        if self.estimate:
+            found = estimate.sentences(self.estimate, self.metrics().fap or 0, self.classes() or [])
+        return [*found, verdict.sentence] if (verdict := self.verdict) else found
 
     def check_view(self, view: str | None) -> None:
         """Raise a `UsageError` if `view` is given and the run was not scored in it."""
@@ -239,6 +303,8 @@ class Report:
             "config": run.config,
             "dataset_version": self.dataset_version,
             "outdated": self.outdated,
+            "estimate": self.estimate,
+            **(verdict.as_json() if (verdict := self.verdict) else NO_VERDICT),
             **self._scores_json("test"),
             "validation": self._scores_json("validation"),
             "upper_bound": run.upper_bound,
@@ -258,6 +324,16 @@ class Report:
             **{key: getattr(run, key) for key in _COPIED_TO_JSON},
             **{key: _iso(getattr(run, key)) for key in ("created_at", "started_at", "finished_at")},
         }
+
+
+def _ancestors(session: Session, run: Run) -> Iterator[str]:
+    """Yield the labels of the run's parent and of its ancestors, as far as the store has them."""
+    with suppress(RequestError):
+        while "parent" in run.config:
+            [parent] = find(session, [run.config["parent"]])
+            if parent.id >= run.id:
+                return  # A run from another store names its parent by the id that it had there.
+            yield label((run := parent).id)
 
 
 def metrics_of(reports: Iterable[Report]) -> dict[str, Metric]:

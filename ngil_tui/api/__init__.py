@@ -39,7 +39,7 @@ from ngil_tui.api._results import (
     runs,
     save_filter,
 )
-from ngil_tui.api._training import continue_run, run, run_grid
+from ngil_tui.api._training import continue_run, fit, run, run_grid
 from store.errors import RequestError, StoreError
 
 __all__ = [
@@ -61,6 +61,7 @@ __all__ = [
     "experiment",
     "export",
     "figure",
+    "fit",
     "graph_log",
     "import_graph",
     "import_runs",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.errors import EngineError, UsageError, unknown
-from engine.evaluation.metrics import Score
+from engine.evaluation.metrics import Estimate, Score
 from engine.training.inputs import Datasets
 from ngil_tui.analysis import coverage, diagnosis, filters
 from ngil_tui.analysis.comparison import side_by_side
@@ -51,6 +51,10 @@ class Result:
         self.dataset_version: int | None = report.dataset_version
         self.against_parent: dict[str, dict[str, Any]] | None = report.against_parent()
         """A continued run's and its parent's accuracy on the same `old` and `new` test nodes."""
+        self.estimate: Estimate | None = report.estimate
+        """For a run of `fit`: the accuracy to expect on the unlabelled rows, with its interval."""
+        self.verdict: str | None = verdict.word if (verdict := report.verdict) else None
+        """For a continued run: `better`, `worse` or `unclear`, against its parent."""
 
     @property
     def matrix(self) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ from typing import Any, overload
 from engine.config.grid import expand
 from engine.config.resolution import keys_of, resolve
 from engine.errors import UsageError
+from engine.methods.catalog import FIT
 from engine.training.inputs import Datasets
 from ngil_tui.analysis import marks
 from ngil_tui.analysis.report import Report, load_reports
@@ -56,6 +57,14 @@ def run(
         [planned] = plan_runs([config], datasets, labels_of(name, tags, note))
     with opened(home) as store:
         return _train(store, planned, datasets)
+
+
+def fit(graph: GraphLike, **options: Any) -> Result:
+    """Find the best labels for a table, as `ngil fit` does. `options` are those of `run`.
+
+    The result's `estimate` has the accuracy to expect, and `load_model` labels the rows.
+    """
+    return run(graph, FIT, **options)
 
 
 def run_grid(

@@ -110,7 +110,7 @@ def tui(context: typer.Context, home: Home = None) -> None:
 _PANELS: dict[str, list[Any]] = {
     "Train": [training.run, tui, training.resume, training.rerun],
     "Experiments": [experiment, reproduce, study, tune],
-    "Use a model": [predicting.predict, training.continue_],
+    "Use a model": [training.fit, predicting.predict, training.continue_],
     "Read": [reading.list_, reading.show, reading.logs, comparing.compare, exporting.export],
     "Manage": [managing.tag, managing.rm, exporting.import_, managing.doctor],
     "Methods and data": [methods.methods, scenarios.protocols, scenarios.datasets],

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ngil_tui.render.listing import Column
     from store.database import Store
 
-RUN_FAILED, WRONG_USAGE, BAD_DATA, INTERRUPTED = 1, 2, 3, 130
+RUN_FAILED, WRONG_USAGE, BAD_DATA, WORSE, INTERRUPTED = 1, 2, 3, 4, 130
 _PIPE_WIDTH = 160
 Result = TypeVar("Result")
 

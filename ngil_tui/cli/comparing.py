@@ -63,7 +63,7 @@ def compare(
     comparison = (
         in_sections(reports, view, against=against, over=over)
         if pooled
-        else side_by_side(reports, view)
+        else side_by_side(reports, view, store)
     )
     if not comparison.sections:
         raise UsageError(
@@ -95,6 +95,8 @@ def compare(
     else:
         # Programs read this, so it has both the runs and their groups, whichever would be shown.
         document = (comparison if pooled else in_sections(reports, view)).as_json(tested[0])
+        if verdict := comparison.sections[0].verdict:
+            document |= verdict.as_json()
         print_json(document | run_differences(reports, view) | {"warnings": comparison.warnings})
     warn(*comparison.warnings)
 

@@ -161,8 +161,11 @@ def import_(
     described = import_graph(name, request, replace).described(name)
     print_result(described, as_json, import_report)
     if not as_json:
-        train = f"ngil data info {name}, or ngil run --method ridge"
-        say(f"Next: {train if described['classes'] else 'ngil predict RUN'} --dataset {name}")
+        labels, compares = f"ngil fit {name}", f"ngil run --method ridge --dataset {name}"
+        if described["classes"]:
+            say(f"Next: `{labels}` labels the rows, and `{compares}` learns them task by task.")
+        else:
+            say(f"Next: ngil predict RUN --dataset {name}")
 
 
 def update(

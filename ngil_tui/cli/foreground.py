@@ -35,7 +35,7 @@ _LOWEST_HEATMAP = 4
 
 def train(
     store: Store, runs: Sequence[Run], datasets: Datasets, as_json: bool, workers: int | None = None
-) -> None:
+) -> list[Report]:
     """Train or resume `workers` runs at a time, and print each result. Exit with 1 if one fails."""
     if len(runs) == 1 and workers not in (None, 1):
         common.warn_unused("on a single run", {"--workers": workers})
@@ -44,6 +44,7 @@ def train(
         print_ranking(in_sections(reports), runs_text(r.run.id for r in reports).split())
     if sum(report.run.status == Status.DONE for report in reports) < len(runs):
         raise typer.Exit(RUN_FAILED)
+    return reports
 
 
 def train_quietly(store: Store, runs: Sequence[Run], datasets: Datasets) -> list[Report]:

@@ -1,12 +1,14 @@
-"""The `run`, `resume`, `rerun` and `continue` commands."""
+"""The `run`, `fit`, `resume`, `rerun` and `continue` commands."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from engine.errors import UsageError
 from ngil_tui.cli import flags
 from ngil_tui.cli import grid_options as shared
 from ngil_tui.cli.common import (
+    WORSE,
     AsJson,
     Home,
     Runs,
@@ -21,6 +23,7 @@ from ngil_tui.cli.queue import Workers, print_queued, report_added, set_workers
 
 if TYPE_CHECKING:
     from engine.training.inputs import Datasets
+    from ngil_tui.analysis.report import Report
     from store.database import Store
     from store.tables import Run
 
@@ -41,6 +44,37 @@ def run(
     datasets = Datasets(say)
     runs = options.plan(datasets)
     train(open_store(home), runs, datasets, as_json, workers)
+
+
+def fit(
+    dataset: Annotated[str, flags.name_argument("An imported graph.", flags.IMPORTED)],
+    seed: Annotated[int, flags.option("N", "The seed of the folds.")] = 0,
+    threads: shared.Threads = None,
+    name: shared.Name = None,
+    tags: shared.Tags = None,
+    note: shared.Note = "",
+    in_queue: InQueue = False,
+    as_json: AsJson = False,
+    home: Home = None,
+) -> None:
+    """Find the best labels for a table of your own, and say what accuracy to expect.
+
+    It chooses a model by cross-validation, and then trains it on all labels.
+    """
+    from engine.config.grid import parse_single
+    from engine.config.resolution import resolve
+    from engine.methods.catalog import FIT
+    from engine.training.inputs import Datasets
+    from ngil_tui.jobs.planning import Labels, plan_runs
+
+    config = resolve(
+        parse_single([], threads=threads) | {"method": FIT, "dataset": dataset, "seed": seed}
+    )
+    datasets = Datasets(say)
+    [planned] = plan_runs([config], datasets, Labels(name, tags or (), note))
+    for report in _start(open_store(home), [planned], datasets, in_queue, as_json, None):
+        if not as_json and report.estimate and report.estimate["unlabelled"]:
+            say(f"Next: ngil predict {report.label} --split unlabelled -o labels.xlsx", "dim")
 
 
 def resume(
@@ -124,6 +158,9 @@ def continue_(
     tags: shared.Tags = None,
     note: shared.Note = "",
     track: shared.Track = None,
+    fail_if_worse: Annotated[
+        bool, typer.Option("--fail-if-worse", help=f"Exit with {WORSE} if the verdict is worse.")
+    ] = False,
     in_queue: InQueue = False,
     workers: Workers = None,
     as_json: AsJson = False,
@@ -132,10 +169,13 @@ def continue_(
     """Train a run's model on what its graph has gained, or on another graph, as a new run.
 
     The new labels are one more task. If old nodes were corrected or removed, the old tasks are
-    learnt again, unless you add --set relearn=false. Other options stay as in the run.
+    learnt again, unless you add --set relearn=false. Other options stay as in the run. A run of
+    `fit` is fitted afresh. It ends with a verdict: better, worse or unclear.
     """
     from engine.config.grid import parse_single
 
+    if fail_if_worse and in_queue:
+        raise UsageError("--fail-if-worse waits for the verdict, so leave out --queue.")
     changes = parse_single(
         assignments or [], dataset=dataset, epochs=epochs, lr=lr, threads=threads, device=device
     )
@@ -149,7 +189,9 @@ def continue_(
     datasets = Datasets(say)
     planned = plan_children(store, parents, changes, datasets, Labels(name, tags or (), note))
     if planned:
-        _start(store, planned, datasets, in_queue, as_json, workers)
+        verdicts = (r.verdict for r in _start(store, planned, datasets, in_queue, as_json, workers))
+        if fail_if_worse and any(verdict and verdict.word == "worse" for verdict in verdicts):
+            raise typer.Exit(WORSE)
     elif as_json:
         print_json([] if in_queue else None)
 
@@ -161,15 +203,15 @@ def _start(
     in_queue: bool,
     as_json: bool,
     workers: int | None,
-) -> None:
+) -> list["Report"]:
+    """Train the runs and return their reports, or queue them and return none."""
     from ngil_tui.cli.foreground import train
     from ngil_tui.jobs import control
     from ngil_tui.jobs.continuing import inherit
     from store import queue
 
     if not in_queue:
-        train(store, planned, datasets, as_json, workers)
-        return
+        return train(store, planned, datasets, as_json, workers)
     with store.writing() as session:
         queue.enqueue_all(session, planned)
         for run in planned:
@@ -177,3 +219,4 @@ def _start(
     set_workers(store, workers)
     control.ensure_supervisor(store)
     report_added(store, [control.Added(run, True) for run in planned], as_json)
+    return []

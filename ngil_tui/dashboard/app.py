@@ -177,7 +177,7 @@ class Dashboard(LiveApp):
         if isinstance(screen, LiveScreen):
             values |= screen.job_values()
             if (graph := values.pop("graph", None)) and job.on_graph:
-                values["name"] = graph
+                values[job.first[0]] = graph
             run_ids = screen.main_target() if job.runs == "run" else screen.targets()
             if job.runs and run_ids:
                 values[job.runs] = runs_text(run_ids)

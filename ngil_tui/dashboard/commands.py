@@ -39,7 +39,7 @@ class Job:
     makes_graph: bool = False
     """Whether it stores the data set in the field `name`."""
     on_graph: bool = False
-    """Whether the field `name` is filled with the imported graph under the cursor."""
+    """Whether the first field is filled with the imported graph under the cursor."""
 
 
 _EXPERIMENT = ("name", "method", "dataset", "seeds", "set")
@@ -126,6 +126,14 @@ JOBS = {
         ("study",),
         _EXPERIMENT,
         named=STUDIES,
+    ),
+    "fit": Job(
+        "Fit a table",
+        "Find the best labels for an imported graph, by cross-validation",
+        ("fit",),
+        ("dataset",),
+        fixed=("--queue",),
+        on_graph=True,
     ),
     "predict": Job(
         "Predict",

@@ -71,7 +71,7 @@ def _ranking_table(ranking: Ranking, asked: Sequence[Metric], width: int) -> Tab
         return [mean_and_sd(each, style) for each in samples]
 
     columns = {ranking.metric.heading: scores(ranking.metric)}
-    if found:
+    if found and not ranking.verdict:
         gaps = {group: amount(each.mean, unit, signed=True) for group, each in found.items()}
         columns["Δ"] = [Text(gaps.get(group, "")) for group in groups]
     if not ranking.is_mixed:
@@ -101,7 +101,7 @@ def _verdict_text(verdict: str) -> Text:
 
 def verdict(ranking: Ranking, group: Group, metrics: Sequence[Metric]) -> Text:
     """Return one line with a group's differences from the baseline, and any test's verdict."""
-    if group is ranking.baseline:
+    if group is ranking.baseline or ranking.verdict:
         return Text()
     line = plain(f"{group.short_title} against {ranking.baseline.short_title}:")
     for metric in metrics:

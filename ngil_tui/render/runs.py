@@ -20,6 +20,7 @@ from engine.evaluation.metrics import (
     score_metrics,
     summary_metrics,
 )
+from engine.methods.catalog import FIT
 from engine.scenario.checks import tasks_text
 from engine.scenario.protocol import explain_view
 from ngil_tui.analysis import marks
@@ -46,7 +47,8 @@ def _method_and_data(run: Run) -> str:
     method, data = marks.method_name(run), run.config["dataset"]
     if (version := (run.graphs and run.graphs[0].get("version")) or 1) > 1:
         data = f"{split_version(data)[0]}@{version}"
-    return f"{method} on {text.short_name(data)} · protocol {run.config['protocol']}"
+    protocol = "all labels" if run.config["method"] == FIT else f"protocol {run.config['protocol']}"
+    return f"{method} on {text.short_name(data)} · {protocol}"
 
 
 def title(run: Run) -> Text:
@@ -89,14 +91,25 @@ def overview(console: Console, report: Report, view: str | None = None, height: 
     """Return a run's title, its two heatmaps and its headline metrics."""
     view = view or report.headline_view
     parts: list[RenderableType] = [title(report.run)]
-    if report.run.tasks:
+    if report.run.tasks and report.run.config["method"] != FIT:
         heatmaps = panel_rows(console, run_panels(report, view), 2, height)
         parts += ["", *heatmaps, headline(report, view)]
-    return Group(*parts, *(plain(note, "dim") for note in run_notes(report, view)))
+    notes = (plain(note, "dim") for note in _caveats(report, view))
+    return Group(*parts, *notes, *map(plain, _answer(report, view)))
 
 
 def run_notes(report: Report, view: str) -> list[str]:
-    """Return the notes to print under a run's scores in `view`."""
+    """Return the sentences that go with a run's scores in `view`, its answer first."""
+    return [*_answer(report, view), *_caveats(report, view)]
+
+
+def _answer(report: Report, view: str) -> list[str]:
+    return report.answer if view == report.headline_view else []
+
+
+def _caveats(report: Report, view: str) -> list[str]:
+    if report.run.config["method"] == FIT:
+        return []
     config, notes = report.run.config, [*report.notes, *caveats([report.run], [view])]
     if "parent" not in config:
         return notes

@@ -6,7 +6,7 @@ table, so a row's features depend on that row alone. No step is given a label.
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +29,7 @@ from engine.data.importing.table import quoted
 from engine.errors import DataError
 
 WORD_COLUMNS, TRIGRAM_COLUMNS, SPARE_COLUMNS = 4096, 2048, 64
-_TRIGRAM_SHARE, _LETTERS, _WORDS_OF_A_TITLE = 0.25, 200, 30
+_PHRASE_COLUMNS, _LETTERS, _WORDS_OF_A_TITLE = 2**16, 200, 30
 MOST_DEVIATIONS = 10
 _ROWS_AT_ONCE = 50_000
 # Chinese and Japanese are written without spaces, so each of their characters counts as a word.
@@ -135,6 +135,14 @@ class Category(_Step):
         return {column: f"{self.column}={quoted(cell)}"} if column >= len(self.values) else {}
 
 
+class _Terms(NamedTuple):
+    """How a text is cut: into runs of up to so many `words`, and into runs of so many `letters`."""
+
+    words: int
+    letters: int
+    share_of_letters: float
+
+
 class Words(_Step):
     """Hashed words and letter trigrams, weighted by TF-IDF and scaled to length 1."""
 
@@ -143,18 +151,18 @@ class Words(_Step):
     """The inverse document frequency of each hashed word."""
     trigrams: list[float] = []
     """The same for the trigrams, which only a column of short texts has."""
+    terms: ClassVar[_Terms] = _Terms(1, 3, 0.25)
 
     def names(self) -> list[str]:
         return [f"{self.column} #{number}" for number in range(len(self.weights + self.trigrams))]
 
     def apply(self, cells: Texts) -> Features:
-        words = _tf_idf(_count_words(cells, len(self.weights)), self.weights)
+        words = _tf_idf(_count_words(cells, len(self.weights), self.terms), self.weights)
         if not self.trigrams:
             return words
-        trigrams = _tf_idf(_count_trigrams(cells, len(self.trigrams)), self.trigrams)
-        return sp.hstack(
-            [words * (1 - _TRIGRAM_SHARE) ** 0.5, trigrams * _TRIGRAM_SHARE**0.5], "csr"
-        )
+        letters = _tf_idf(_count_letters(cells, len(self.trigrams), self.terms), self.trigrams)
+        share = self.terms.share_of_letters
+        return sp.hstack([words * (1 - share) ** 0.5, letters * share**0.5], "csr")
 
     def summary(self) -> str:
         return "text, as words and trigrams" if self.trigrams else "text, as words"
@@ -164,13 +172,19 @@ class Words(_Step):
 
         found, start = dict[int, list[str]](), 0
         for width, trigrams in ((len(self.weights), False), (len(self.trigrams), True)):
-            for term in (
-                dict.fromkeys(_hasher(width, trigrams).build_analyzer()(cell)) if width else ()
-            ):
+            cut = _hasher(width, self.terms, trigrams).build_analyzer()
+            for term in dict.fromkeys(cut(cell)) if width else ():
                 column = start + abs(murmurhash3_32(term)) % width
                 found.setdefault(column, []).append(f"…{term}…" if trigrams else term)
             start += width
         return {column: f"{self.column}: {'/'.join(terms)}" for column, terms in found.items()}
+
+
+class Phrases(Words):
+    """Words, pairs of words and runs of four letters, hashed so widely that few of them collide."""
+
+    kind: Literal["phrases"] = "phrases"  # type: ignore[assignment]
+    terms: ClassVar[_Terms] = _Terms(2, 4, 0.5)
 
 
 class Embedding(_Step):
@@ -197,7 +211,7 @@ class Embedding(_Step):
         return f"text, as {self.width:,} numbers from {self.encoder}"
 
 
-Step = Annotated[Number | Category | Words | Embedding, Field(discriminator="kind")]
+Step = Annotated[Number | Category | Words | Phrases | Embedding, Field(discriminator="kind")]
 
 
 class Preparation(BaseModel):
@@ -262,18 +276,18 @@ def category_numbers(cells: Texts) -> Ids:
     return np.where(is_missing(cells), -1, numbers)
 
 
-def _count_words(cells: Texts, width: int) -> Features:
+def _count_words(cells: Texts, width: int, terms: _Terms) -> Features:
     """Return how often each of `width` hashed words occurs in each of `cells`."""
-    return sp.csr_array(_hasher(width).transform(_blank_if_missing(cells).to_pylist()))
+    return sp.csr_array(_hasher(width, terms).transform(_blank_if_missing(cells).to_pylist()))
 
 
-def _count_trigrams(cells: Texts, width: int) -> Features:
-    """Count the hashed trigrams in the start of each cell. Each distinct word is cut only once."""
+def _count_letters(cells: Texts, width: int, terms: _Terms) -> Features:
+    """Count the hashed runs of letters in the start of each cell. Each word is cut only once."""
     words = pc.utf8_split_whitespace(pc.utf8_slice_codeunits(_blank_if_missing(cells), 0, _LETTERS))
     each = words.values.dictionary_encode()
     parts = np.ones(len(each), np.float32), each.indices.to_numpy(), words.offsets.to_numpy()
-    trigrams = _hasher(width, trigrams=True).transform(each.dictionary.to_pylist())
-    return sp.csr_array(parts, (len(cells), len(each.dictionary))) @ sp.csr_array(trigrams)
+    runs = _hasher(width, terms, of_letters=True).transform(each.dictionary.to_pylist())
+    return sp.csr_array(parts, (len(cells), len(each.dictionary))) @ sp.csr_array(runs)
 
 
 def _tf_idf(counts: Features, weights: list[float]) -> Features:
@@ -288,17 +302,18 @@ def _inverse_frequencies(counts: Features) -> list[float]:
     return (1 + np.log((1 + counts.shape[0]) / (1 + rows_with))).round(3).tolist()
 
 
-def _hasher(width: int, trigrams: bool = False) -> Any:
+def _hasher(width: int, terms: _Terms, of_letters: bool = False) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
-    terms = {"analyzer": "char_wb", "ngram_range": (3, 3)} if trigrams else {"token_pattern": _WORD}
+    words = {"token_pattern": _WORD, "ngram_range": (1, terms.words)}
+    letters = {"analyzer": "char_wb", "ngram_range": (terms.letters, terms.letters)}
     return HashingVectorizer(
         preprocessor=lambda text: unicodedata.normalize("NFKC", text).casefold(),
         n_features=width,
         alternate_sign=False,
         norm=None,
         dtype=np.float32,
-        **terms,
+        **(letters if of_letters else words),
     )
 
 
@@ -340,8 +355,19 @@ def fit_text(column: str, cells: Texts, encoder: str | None) -> Words | Embeddin
     """Return the step that embeds texts with `encoder`, or else weights their hashed words."""
     if encoder:
         return Embedding(column=column, **identify(encoder))
-    words = _count_words(cells := spread(cells, _ROWS_FOR_WORDS), WORD_COLUMNS)
+    words = _count_words(cells := spread(cells, _ROWS_FOR_WORDS), WORD_COLUMNS, Words.terms)
     # On validation nodes, trigrams helped titles and not abstracts. Text without spaces needs them.
     is_short = pc.mean(pc.count_substring(cells, " ")).as_py() < _WORDS_OF_A_TITLE
-    trigrams = _inverse_frequencies(_count_trigrams(cells, TRIGRAM_COLUMNS)) if is_short else []
+    letters = _count_letters(cells, TRIGRAM_COLUMNS, Words.terms) if is_short else None
+    trigrams = _inverse_frequencies(letters) if is_short else []
     return Words(column=column, weights=_inverse_frequencies(words), trigrams=trigrams)
+
+
+def fit_phrases(column: str, cells: Texts) -> Phrases:
+    """Return the step that `ngil fit` puts in the place of `Words`."""
+    cells = spread(cells, _ROWS_FOR_WORDS)
+    words, letters = (
+        _inverse_frequencies(count(cells, _PHRASE_COLUMNS, Phrases.terms))
+        for count in (_count_words, _count_letters)
+    )
+    return Phrases(column=column, weights=words, trigrams=letters)

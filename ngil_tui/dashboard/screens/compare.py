@@ -1,6 +1,7 @@
 """The screen that compares groups of seeds, or single runs, which are groups of one."""
 
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from rich.console import Group as Stack
@@ -211,7 +212,7 @@ class CompareScreen(LiveScreen):
     def _compare(self) -> None:
         if not all(self.view in report.views for report in self._scored()):
             self.view = None
-        compare = in_sections if self.pooled else side_by_side
+        compare = in_sections if self.pooled else partial(side_by_side, store=self.app.store)
         self.comparison = compare(list(self._reports.values()), self.view)
         self._draw()
 

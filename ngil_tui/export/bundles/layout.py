@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NotRequired, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator, with_config
 from typing_extensions import TypedDict
 
-from engine.evaluation.evidence import Confusion, NodePredictions
+from engine.evaluation.evidence import Confusion, NodePredictions, Outcomes
 from engine.evaluation.metrics import LARGEST_OWN_NUMBER, OWN_NAME, OwnNumber, Row
 from store.editing import LONGEST_NOTE
 from store.references import LONGEST_NAME
@@ -169,11 +169,14 @@ class Record(_Strict):
             row["confusion"] for rows in splits for row in rows.values() if "confusion" in row
         )
         nodes = (packed for task in self.predictions for packed in task.values())
+        rows = (row for r in self.results for split in r.scores.values() for row in split.values())
+        outcomes = (row.get(key) for row in rows for key in ("outcomes", "parent_outcomes"))
         numbers = (each["value"] for result in self.results for each in result.numbers.values())
         try:
             return (
                 all(Confusion.unpacked(packed).fits(classes) for packed in counts)
                 and all(NodePredictions.unpacked(packed).fits(classes) for packed in nodes)
+                and all(len(Outcomes.unpacked(str(each))) < 2**31 for each in outcomes if each)
                 and all(abs(number) < LARGEST_OWN_NUMBER for number in numbers)
             )
         except (ValueError, TypeError):
