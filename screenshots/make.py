@@ -62,8 +62,6 @@ async def until(pilot: Pilot, condition: Callable[[], object]) -> None:
 
 async def finished_runs() -> None:
     async with dashboard().run_test(size=WIDE) as pilot:
-        await pilot.press("down", "down")
-        await photograph(pilot, "runs")
         await pilot.press("g", "s", "T")
         await photograph(pilot, "groups-light")
     async with dashboard().run_test(size=LARGE) as pilot:
@@ -88,7 +86,7 @@ async def finished_runs() -> None:
         await photograph(pilot, "data")
         await pilot.press("e")
         await until(pilot, lambda: "epochs" in pilot.app.screen.fields)
-        await pilot.press("end", *",sea-er", "down", "down", *"regnn", "down", *"0-4")
+        await pilot.press("end", *",sea-er", "down", "down", *"0-4", "down", *"regnn")
         await until(pilot, lambda: "budget" in pilot.app.screen.fields)
         await photograph(pilot, "new-run")
 
@@ -97,9 +95,8 @@ async def live_runs() -> None:
     app = dashboard()
     first = min(app.index.active)
     async with app.run_test(size=WIDE) as pilot:
-        await pilot.press("2")
         await until(pilot, lambda: app.index.runs[first].tasks_done >= 3)
-        await photograph(pilot, "queue")
+        await photograph(pilot, "runs")
         await pilot.resize_terminal(*LARGE)
         await pilot.press("enter")
         run = app.index.runs

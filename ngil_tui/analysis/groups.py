@@ -176,7 +176,7 @@ def cached_sample(group: SeedGroup[Summary], metric: Metric) -> Sample:
     return group.measure(lambda run: run.metrics.get(metric.name), metric.unit)
 
 
-def shared_table(runs: Sequence[Run]) -> str | None:
+def shared_table(runs: Sequence[Summary | Run]) -> str | None:
     """Return the experiment file in whose table all of `runs` are, if there is one."""
     each = [[row["experiment"] for row in run.table_rows] for run in runs]
     newest_first = reversed(each[0]) if each else ()
@@ -191,7 +191,7 @@ def has_several_seeds(runs: Iterable[Summary | Run]) -> bool:
     return len({experiment for experiment, _ in seeds}) < len(seeds)
 
 
-def has_groups(runs: Sequence[Run]) -> bool:
+def has_groups(runs: Sequence[Summary | Run]) -> bool:
     """Return whether `runs` are best shown as groups: as seeds, or as an experiment file's rows."""
     return has_several_seeds(runs) or shared_table(runs) is not None
 

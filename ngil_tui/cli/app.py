@@ -1,5 +1,6 @@
 """The command tree. Errors become messages and exit codes here."""
 
+import gc
 import os
 from typing import Annotated, Any
 
@@ -102,6 +103,9 @@ def tui(context: typer.Context, home: Home = None) -> None:
     from ngil_tui.dashboard.app import Dashboard
 
     dashboard = Dashboard(open_store(home), context.find_root().command)
+    # A key would wait for one long collection of all that is loaded. Many short ones go unnoticed.
+    gc.freeze()
+    gc.set_threshold(5_000, 5, 100)
     if message := dashboard.run():
         say(message)
     raise typer.Exit(dashboard.return_code or 0)

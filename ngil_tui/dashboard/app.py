@@ -20,10 +20,11 @@ from ngil_tui.dashboard.live_app import LiveApp
 from ngil_tui.dashboard.screens.base import LiveScreen
 from ngil_tui.dashboard.screens.browse import DataScreen, MethodsScreen
 from ngil_tui.dashboard.screens.choose import Choose
+from ngil_tui.dashboard.screens.compare import CompareScreen
 from ngil_tui.dashboard.screens.dialogs import Confirm, Help, described_bindings
-from ngil_tui.dashboard.screens.form import NEW_RUN, NewRunScreen
 from ngil_tui.dashboard.screens.jobs import JobForm, JobsScreen
-from ngil_tui.dashboard.screens.queue import QueueScreen
+from ngil_tui.dashboard.screens.new_run import NEW_RUN, NewRunScreen
+from ngil_tui.dashboard.screens.run import RunScreen
 from ngil_tui.dashboard.screens.runs import RunsScreen
 from store.database import Store
 from store.references import runs_text
@@ -71,20 +72,18 @@ class Dashboard(LiveApp):
     CSS_PATH = "styles.tcss"
     MODES: ClassVar = {
         "runs": RunsScreen,
-        "queue": QueueScreen,
+        "jobs": JobsScreen,
         "data": DataScreen,
         "methods": MethodsScreen,
-        "jobs": JobsScreen,
     }
     DEFAULT_MODE = "runs"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("1", "go('runs')", "Runs", show=False, tooltip="Go to the list of runs"),
-        Binding("2", "go('queue')", "Queue", show=False, tooltip="Go to the queue"),
+        Binding("1", "go('runs')", "Runs", show=False, tooltip="Go to the runs and the queue"),
+        Binding("2", "go('jobs')", "Jobs", show=False, tooltip="Go to the jobs and their output"),
         Binding("3", "go('data')", "Data", show=False, tooltip="Go to the data sets"),
         Binding(
             "4", "go('methods')", "Methods", show=False, tooltip="Browse methods and protocols"
         ),
-        Binding("5", "go('jobs')", "Jobs", show=False, tooltip="Go to the jobs and their output"),
         Binding("n", "new_run", "New", tooltip="Queue new runs from a form"),
         Binding(
             "colon", "choose_job", "Start…", tooltip="Start a job, such as an export or a search"
@@ -140,22 +139,18 @@ class Dashboard(LiveApp):
 
     @work(thread=True)
     def _import_charts(self) -> None:
-        """Import the run's screen while the user reads the list, so that it then opens quickly."""
-        import ngil_tui.dashboard.screens.run  # noqa: F401
+        """Import the plotting library while the user reads the list, so that runs open at once."""
+        import plotext  # noqa: F401
 
     def show_runs(self, run_ids: list[int], *, pooled: bool = False, replace: bool = False) -> None:
-        # These load the plotting library, which the first frame does not wait for.
-        from ngil_tui.dashboard.screens.compare import CompareScreen
-        from ngil_tui.dashboard.screens.run import RunScreen
-
         screen = RunScreen(run_ids[0]) if len(run_ids) == 1 else CompareScreen(run_ids, pooled)
         self.open(screen, replace=replace)
 
-    async def show_training(self) -> None:
+    async def show_training(self, run_ids: list[int]) -> None:
         self.poll()
         await self.action_go("runs")
         assert isinstance(self.screen, RunsScreen)
-        self.screen.watch_training()
+        self.screen.watch_training(run_ids)
 
     def open_new_run(self, values: dict[str, str] | None, cloned: int | None = None) -> None:
         self.open(NewRunScreen(values, cloned))
@@ -166,7 +161,7 @@ class Dashboard(LiveApp):
     def action_choose_job(self) -> None:
         """List the jobs, and open the form of the chosen one."""
         names = {job.title: name for name, job in JOBS.items()}
-        choices = Choose("Start a job", {job.title: job.about for job in JOBS.values()})
+        choices = Choose("Start", {job.title: job.about for job in JOBS.values()})
         self.push_screen(choices, lambda title: self.action_job(names[title]) if title else None)
 
     def action_job(self, name: str) -> None:

@@ -11,8 +11,16 @@ from typing import Any
 
 from engine.data.paths import typed_path
 from engine.errors import UsageError
+from engine.methods.catalog import FAMILIES, METHODS
 from engine.studies.catalog import STUDIES, TABLES
 
+_PHRASES = {
+    name: f"{family.partition(':')[0]}: {phrase}"
+    for family, own in FAMILIES.items()
+    for name, phrase in own.items()
+}
+_COLUMN_LISTS = ("columns", "ignore", "text", "categorical", "accept")
+_EDGE_COLUMNS = ("source", "target", "edge-time")
 _WITHOUT_FIELD = ("--json", "--home")
 _SWITCH = {"yes": True, "true": True, "no": False, "false": False}
 
@@ -34,6 +42,8 @@ class Job:
     """Flags that are always given, and have no field."""
     named: Mapping[str, str] = field(default_factory=dict)
     """The choices of the field `name`, each with its description."""
+    lists: tuple[str, ...] = ()
+    """The fields that take several choices, besides those that do in every job."""
     preview: tuple[str, ...] = ()
     """Once one of these fields is filled, `--dry-run` follows each edit."""
     makes_graph: bool = False
@@ -46,7 +56,7 @@ _EXPERIMENT = ("name", "method", "dataset", "seeds", "set")
 JOBS = {
     "export": Job(
         "Export",
-        "Write the marked runs as a table, a figure, a report or a bundle",
+        "Write runs as a table, figure, report or bundle",
         ("export",),
         ("output", "runs"),
         key="E",
@@ -54,7 +64,7 @@ JOBS = {
     ),
     "import": Job(
         "Import a graph",
-        "Import a graph from CSV and other files, with a preview of its columns",
+        "Read a graph from CSV and other files",
         ("data", "import"),
         ("name", "edges", "nodes", "label", "prepare"),
         key="I",
@@ -63,7 +73,7 @@ JOBS = {
     ),
     "update": Job(
         "Update a graph",
-        "Add, change or remove nodes and edges, with a preview of the changes",
+        "Add, change or remove nodes and edges",
         ("data", "update"),
         ("name", "nodes", "edges", "remove-nodes", "remove-edges"),
         preview=("nodes", "edges", "remove-nodes", "remove-edges", "clear-labels"),
@@ -72,7 +82,7 @@ JOBS = {
     ),
     "undo": Job(
         "Undo an update",
-        "Make an imported graph's previous content its next version",
+        "Go back to an imported graph's previous content",
         ("data", "undo"),
         ("name", "to"),
         preview=("name",),
@@ -81,14 +91,14 @@ JOBS = {
     ),
     "versions": Job(
         "Versions",
-        "List an imported graph's versions, with their changes and their runs",
+        "List an imported graph's versions and their runs",
         ("data", "log"),
         ("name",),
         on_graph=True,
     ),
     "prune": Job(
         "Prune versions",
-        "Delete the old versions of an imported graph that no run needs",
+        "Delete a graph's old versions that no run needs",
         ("data", "prune"),
         ("name",),
         fixed=("--yes",),
@@ -97,7 +107,7 @@ JOBS = {
     ),
     "experiment": Job(
         "Experiment",
-        "Run a paper's evaluation from a file, and follow its table",
+        "Run a paper's evaluation from a file",
         ("experiment",),
         ("file", "dry-run", "new"),
     ),
@@ -119,6 +129,7 @@ JOBS = {
         ("reproduce",),
         _EXPERIMENT,
         named=TABLES,
+        lists=("dataset",),
     ),
     "study": Job(
         "Study",
@@ -137,14 +148,14 @@ JOBS = {
     ),
     "predict": Job(
         "Predict",
-        "Label nodes with the model of the run under the cursor",
+        "Label nodes with the chosen run's model",
         ("predict",),
         ("output", "run", "dataset", "new-nodes", "new-edges"),
         runs="run",
     ),
     "continue": Job(
         "Continue",
-        "Train the marked runs' models on what their graph has gained, or on another",
+        "Train the marked runs' models on new data",
         ("continue",),
         ("dataset", "runs"),
         runs="runs",
@@ -162,6 +173,11 @@ JOBS = {
         "Import a bundle", "Add the runs of a bundle from another store", ("import",), ("bundle",)
     ),
 }
+
+
+def method_choices() -> dict[str, str]:
+    """Return each method with its family and a phrase, for a picker."""
+    return {name: _PHRASES.get(name, "") for name in METHODS}
 
 
 class CommandFields:
@@ -187,17 +203,24 @@ class CommandFields:
                 "help": f"{parameter.help or ''}{spaces}",
                 "choices": self._choices(key),
                 "default": "required" if parameter.required else str(default) if is_shown else "",
+                "is_list": key in ("method", *_COLUMN_LISTS, *self.job.lists),
                 "is_path": parameter.metavar == "FILE",
             }
         sections = list(dict.fromkeys(each["section"] for each in fields.values()))
         return dict(sorted(fields.items(), key=lambda pair: sections.index(pair[1]["section"])))
 
-    def _choices(self, key: str) -> list[str]:
+    def table_of(self, key: str) -> str | None:
+        """Return the field with the file whose columns the field `key` names, if it names any."""
+        if self.parameters[key].metavar != "COLUMN" and key not in _COLUMN_LISTS:
+            return None
+        return "edges" if key in _EDGE_COLUMNS else "nodes"
+
+    def _choices(self, key: str) -> list[str] | dict[str, str]:
         parameter = self.parameters[key]
         if _is_switch(parameter):
             return ["yes", "no"]
-        if key == "name":
-            return list(self.job.named)
+        if key in ("name", "method"):
+            return method_choices() if key == "method" else dict(self.job.named)
         if key == "dataset":
             return []  # Listing them imports SciPy, so the form asks the planner.
         context = self.command.context_class(self.command)

@@ -72,6 +72,12 @@ class RunIndex:
         """Return the runs that match the filter, oldest first."""
         return [run for _, run in sorted(self.runs.items()) if self.matches(run)]
 
+    def in_turn(self) -> list[Summary]:
+        """Return the running runs, and then the waiting ones in the queue's order."""
+        return sorted(
+            self.active.values(), key=lambda r: (r.status != Status.RUNNING, r.position or 0, r.id)
+        )
+
     def changed_since(self, revision: int) -> Iterator[Summary]:
         """Yield the runs that changed after `revision`, the latest first."""
         return takewhile(lambda run: run.revision > revision, reversed(self.runs.values()))
@@ -207,7 +213,7 @@ class LiveApp(App[str]):
             message += f" Already there: {runs_text(reply['existing'])}."
             message += " The name was not given to those." if request.get("name") else ""
         if self.index.settings.paused:
-            message += " The queue is paused. Press 2 and then p to start it."
+            message += " The queue is paused. On Runs, p starts it."
         self.tell(message)
         return reply
 
@@ -230,10 +236,10 @@ class LiveApp(App[str]):
         if not (self.is_running and self.screen_stack):
             return
         if self.screen.name == "jobs":
-            if status == "done" and job.title == QUEUE_JOB and job.process.new_ids:
-                self.call_later(self.show_training)
+            if status == "done" and job.title == QUEUE_JOB and job.process.run_ids:
+                self.call_later(self.show_training, job.process.run_ids)
         else:
-            self.tell(f"{job.title}: {status}. Press 5 for its output.", failed=status == "failed")
+            self.tell(f"{job.title}: {status}. Press 2 for its output.", failed=status == "failed")
 
     async def action_go(self, mode: str) -> None:
         """Close all open screens and switch to `mode`, which is one of `MODES`."""
@@ -252,8 +258,8 @@ class LiveApp(App[str]):
         """Open one run, or compare several: one by one, or if `pooled` as groups of seeds."""
         raise NotImplementedError
 
-    async def show_training(self) -> None:
-        """Go to the list of runs, whose preview follows the ones that train."""
+    async def show_training(self, run_ids: list[int]) -> None:
+        """Go to the list of runs, which follows `run_ids` as they train."""
         raise NotImplementedError
 
     def open_new_run(self, values: dict[str, str] | None, cloned: int | None = None) -> None:

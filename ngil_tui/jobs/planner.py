@@ -19,7 +19,8 @@ from engine.config.resolution import overrides, resolve_stored
 from engine.config.run import RunConfig, RunOptions
 from engine.data.info import list_datasets
 from engine.data.options import data_options
-from engine.data.sources import dataset_names, is_quick_to_load
+from engine.data.paths import typed_path
+from engine.data.sources import is_quick_to_load
 from engine.errors import EngineError
 from engine.methods.catalog import METHODS, describe_method
 from engine.options import describe_options
@@ -111,6 +112,12 @@ class Planner:
         ]
         return {"datasets": datasets, "methods": list(METHODS), "protocols": list(PRESETS)}
 
+    def columns(self, path: str, role: str) -> Reply:
+        """Return the `columns` of a table of nodes or edges, each with its first cells."""
+        from engine.data.importing.inputs import column_samples
+
+        return {"columns": column_samples(typed_path(path), role)}
+
     def method(self, name: str) -> Reply:
         """Return what `ngil methods NAME` prints."""
         return describe_method(name)
@@ -181,7 +188,10 @@ def _fields(values: dict[str, str]) -> dict[str, Reply]:
         k: v for d in datasets for k, v in describe_options(data_options(d)).items()
     }
     sections["Protocol"] = describe_options(Protocol)
-    listed = {"method": list(METHODS), "dataset": dataset_names(), "protocol": list(PRESETS)}
+    listed = {
+        "dataset": {entry["name"]: entry["summary"] for entry in list_datasets()},
+        "protocol": {name: preset.summary for name, preset in PRESETS.items()},
+    }
 
     flats, fields = [config.flat() for config in configs], {}
     for section, options in sections.items():
@@ -198,7 +208,9 @@ def _fields(values: dict[str, str]) -> dict[str, Reply]:
                 "help": option["help"],
                 "choices": listed.get(key) or [value_text(c) for c in option["choices"] or []],
                 "default": " / ".join(dict.fromkeys(value for value, _ in defaults)),
-                "whose": "; ".join(f"{value}, from {owner}" for value, owner in defaults),
+                "whose": "; ".join(
+                    f"{v}, from {owner}" for v, owner in defaults if owner != "ngil"
+                ),
             }
     return fields
 

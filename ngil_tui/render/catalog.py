@@ -6,7 +6,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from ngil_tui.common.text import short_name, value_text
+from ngil_tui.common.text import value_text
 from ngil_tui.render.text import config_line, key_values, plain, status_text, table
 
 
@@ -28,14 +28,6 @@ def _title(method: dict[str, Any]) -> Text:
 def _facts(method: dict[str, Any]) -> dict[str, str]:
     checked = method["checked"] or "against no published figure"
     return {"  paper": method["paper"], "  stores": method["stores"], "  checked": checked}
-
-
-def method_summary(method: dict[str, Any]) -> Text:
-    """Return a method's name, summary, paper and what it stores, as a paragraph."""
-    facts = [method["paper"], method["stores"] and f"It stores {method['stores']}"]
-    rest = plain("".join(f" {fact}." for fact in facts if fact), "dim")
-    name = plain(short_name(method["name"]), "bold")
-    return Text.assemble(name, plain(f": {method['summary']}"), rest)
 
 
 def methods_list(families: dict[str, dict[str, str]]) -> Group:

@@ -36,7 +36,7 @@ NODES_LEGEND = (
 
 def _shares(shares: Mapping[str, float], most: int | None = _DESTINATIONS_SHOWN) -> str:
     return ", ".join(
-        f"{class_name(name)} {share:.0f}%" for name, share in islice(shares.items(), most)
+        f"{class_name(name)} ({share:.0f}%)" for name, share in islice(shares.items(), most)
     )
 
 

@@ -18,28 +18,8 @@ from rich.style import Style
 from engine.evaluation.metrics import Matrix, Score
 from ngil_tui.common.text import MISSING, score
 
-_VIRIDIS = (
-    "440154",
-    "472d7b",
-    "3b528b",
-    "2c728e",
-    "21918c",
-    "28ae80",
-    "5ec962",
-    "addc30",
-    "fde725",
-)
-_RED_TO_BLUE = (
-    "b2182b",
-    "d6604d",
-    "f4a582",
-    "fddbc7",
-    "ececec",
-    "d1e5f0",
-    "92c5de",
-    "4393c3",
-    "2166ac",
-)
+_VIRIDIS = "440154 472d7b 3b528b 2c728e 21918c 28ae80 5ec962 addc30 fde725"
+_RED_TO_BLUE = "b2182b d6604d f4a582 fddbc7 ececec d1e5f0 92c5de 4393c3 2166ac"
 _LIMITS = (5, 10, 20, 30, 50, 100)
 _LEVELS = 128
 _BLACK, _WHITE = Color.parse("#101010"), Color.parse("#ffffff")
@@ -97,7 +77,8 @@ ACCURACY = Scale(0, 100)
 
 
 @cache
-def _blend(stops: tuple[str, ...], level: int) -> Color:
+def _blend(palette: str, level: int) -> Color:
+    stops = palette.split()
     place = level / _LEVELS * (len(stops) - 1)
     index = min(int(place), len(stops) - 2)
     start, end = parse_rgb_hex(stops[index]), parse_rgb_hex(stops[index + 1])

@@ -287,10 +287,11 @@ def queue_state(settings: QueueSettings, active: Sequence[Summary]) -> Text:
     counts = {"running": running, "waiting": len(active) - running}
     parts = [Text("paused", f"bold {NOTICE}")] if settings.paused else []
     parts += [Text(f"{count:,} {state}") for state, count in counts.items() if count]
-    return Text(" · ").join([*(parts or [Text("idle")]), _workers(settings)])
+    return Text(" · ").join([*(parts or [Text("idle")]), workers_text(settings)])
 
 
-def _workers(settings: QueueSettings) -> Text:
+def workers_text(settings: QueueSettings) -> Text:
+    """Return how many workers or SLURM jobs there are, and where."""
     if not settings.scheduler:
         return Text(text.counted(settings.workers, "worker"))
     count = settings.cluster_workers

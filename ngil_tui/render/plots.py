@@ -1,9 +1,10 @@
-"""The plots that commands print: curves, and lettered points over a logarithmic axis."""
+"""Plots for the terminal: curves, and lettered points over a logarithmic axis."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING
 
 from rich.color import Color
@@ -16,25 +17,56 @@ from ngil_tui.render.text import heading, legend, markers
 if TYPE_CHECKING:
     from engine.studies.findings import Curves
 
-_STEPS, _LINES_PER_STEP, _FRAME_LINES, _WIDEST = 4, 3, 2, 84
-_MARGIN = 7
+_PRINTED_LINES, _FRAME_LINES, _WIDEST = 15, 2, 84
+_MARGIN, _MOST_MARKERS = 7, 20
+_ROUND_STEPS = (1, 2, 2.5, 3, 4, 5, 10, 15, 20, 25, 30, 40, 50, 100)
+
+Point = tuple[float, float]
 
 
-def curves_plot(curves: "Curves", width: int) -> Group:
-    """Return a plot of the mean curves, at most `width` columns wide. It has no error bars."""
-    means = {
-        name: {tick: cell.mean for tick, cell in row.items() if cell.mean is not None}
-        for name, row in curves.rows.items()
-    }
-    if not (values := [mean for row in means.values() for mean in row.values()]):
-        return Group()
-    top, step = _round_axis(min(values), max(values), _STEPS)
-    levels = [round(top - i * step, 9) for i in range(_STEPS + 1)]
-    places = {tick: place for place, tick in enumerate(curves.ticks)}
-    marked = list(zip(markers(), means, strict=False))
+def even_axis(low: float, high: float, rows: int) -> dict[int, float]:
+    """Return round ticks by row, equally far apart, on the tightest axis from `low` to `high`.
 
-    # plotext is slow to import, and only studies draw curves.
+    Row 0 is the lowest. The first and the last tick may lie outside the rows.
+    """
+    rows = max(rows, 3)
+    power, options = 10.0 ** math.floor(math.log10((high - low) / rows)), []
+    for step, apart in product(_ROUND_STEPS, range(2, max(rows // 3, 3) + 1)):
+        row = step * power / apart
+        # A value is drawn in the row that is nearest to it.
+        bottom, top = round(low / row), round(high / row)
+        if top - bottom < rows:
+            # One row more is not worth a step that is less round.
+            cost = row * (1 if step in (1, 2, 5, 10, 20, 50, 100) else 1.15)
+            options.append((cost, row, apart, bottom - (rows - 1 - top + bottom) // 2))
+    _, row, apart, bottom = min(options)
+    first = bottom // apart * apart
+    return {n - bottom: round(n * row, 9) for n in range(first, bottom + rows + apart, apart)}
+
+
+def line_plot(
+    curves: Sequence[tuple[Text, Sequence[Point]]],
+    x_ticks: Mapping[int, str],
+    x_limits: Point,
+    size: tuple[int, int],
+    y_text: Callable[[float], str] = "{:z.8g}".format,
+    least_range: float = 1,
+) -> list[Text]:
+    """Return the lines of a plot of `curves`, each a coloured marker with its (x, y) points.
+
+    `size` is its columns and lines. The y axis covers at least `least_range`.
+    """
+    # plotext is slow to import, and few commands draw curves.
     import plotext
+
+    values = [y for _, points in curves for _, y in points]
+    margin = max(least_range - (max(values) - min(values)), 0) / 2
+    rows = max(size[1] - _FRAME_LINES, 3)
+    ticks = even_axis(min(values) - margin, max(values) + margin, rows)
+    (first, low), *_, (last, high) = ticks.items()
+    per_row = (high - low) / (last - first)
+    bottom = low - (first + 0.5) * per_row
+    levels = [level for row, level in ticks.items() if 0 <= row < rows]
 
     figure = plotext.figure
     figure.clear()
@@ -42,31 +74,36 @@ def curves_plot(curves: "Curves", width: int) -> Group:
     figure.theme("colorless")
     figure.axes(False, axis="x", side="upper")
     figure.axes(False, axis="y", side="right")
-    figure.plot_size(min(width, _WIDEST), _STEPS * _LINES_PER_STEP + 1 + _FRAME_LINES)
-    figure.ruler("x").ticks(list(places.values()), list(places)).lim(-0.5, len(places) - 0.5)
-    figure.ruler("y").ticks(levels, [f"{y:z.8g} " for y in levels]).lim(levels[-1], top)
+    figure.plot_size(size[0], rows + _FRAME_LINES)
+    figure.ruler("x").ticks(list(x_ticks), list(x_ticks.values())).lim(*x_limits)
+    y_axis = figure.ruler("y").ticks(levels, [f"{y_text(level)} " for level in levels])
+    y_axis.lim(bottom, bottom + rows * per_row).alignment(lim="edge")
     # Markers are drawn over all lines, and the first curve last, so that none hides it.
     for is_line in (True, False):
-        for marker, name in reversed(marked):
-            if row := means[name]:
-                colour = plotext.pixel(tuple(Color.parse(str(marker.style)).get_truecolor()))
-                symbol = plotext.marker("braille" if is_line else marker.plain, colour)
-                signal = figure.signal([places[t] for t in row], list(row.values()), marker=symbol)
-                figure.draw(signal.lines(is_line))
-    lines = Text.from_ansi(figure.build().string()).split()
+        for place, (marker, points) in reversed(list(enumerate(curves))):
+            every = 1 if is_line or len(points) <= _MOST_MARKERS else len(points) // 5
+            colour = plotext.pixel(tuple(Color.parse(str(marker.style)).get_truecolor()))
+            symbol = plotext.marker("braille" if is_line else marker.plain, colour)
+            x, y = zip(*points[every * place // len(curves) :: every], strict=True)
+            figure.draw(figure.signal(list(x), list(y), marker=symbol).lines(is_line))
+    return list(Text.from_ansi(figure.build().string()).split())
+
+
+def curves_plot(curves: "Curves", width: int) -> Group:
+    """Return a plot of a study's mean curves, at most `width` columns wide, without error bars."""
+    places = {tick: place for place, tick in enumerate(curves.ticks)}
+    marked = list(zip(markers(), curves.rows, strict=False))
+    drawn = [
+        (marker, points)
+        for (marker, _), row in zip(marked, curves.rows.values(), strict=True)
+        if (points := [(places[t], cell.mean) for t, cell in row.items() if cell.mean is not None])
+    ]
+    if not drawn:
+        return Group()
+    size, limits = (min(width, _WIDEST), _PRINTED_LINES), (-0.5, len(places) - 0.5)
+    lines = line_plot(drawn, dict(enumerate(places)), limits, size, least_range=0.1)
     title = heading(curves.title, f"{curves.y_label} by {curves.x_label}")
     return Group(title, *lines, legend(marked))
-
-
-def _round_axis(low: float, high: float, steps: int) -> tuple[float, float]:
-    """Return the top tick and the smallest round step so that `steps` steps cover the range."""
-    scale = 10.0 ** math.floor(math.log10((high - low) / steps or 1))
-    sizes = (scale * factor for factor in (1, 1.5, 2, 2.5, 4, 5, 10, 20))
-    step = next(s for s in sizes if math.ceil(high / s) - math.floor(low / s) <= steps)
-    spare = steps - (math.ceil(high / step) - math.floor(low / step))
-    # Spare steps extend the axis downwards, but not below 0 if no value is negative.
-    above = min(spare, max(0, steps - math.ceil(high / step))) if low >= 0 else 0
-    return (math.ceil(high / step) + above) * step, step
 
 
 @dataclass(frozen=True)

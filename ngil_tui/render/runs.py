@@ -73,15 +73,15 @@ def headline(report: Report, view: str | None = None, *, parts: bool = True) -> 
     return line
 
 
-def progress(run: Run | Summary, task_count: int, width: int = 20, *, terse: bool = False) -> Text:
-    """Return a progress bar, the current task unless `terse`, and the estimated time left."""
+def progress(run: Run | Summary, task_count: int, width: int = 20) -> Text:
+    """Return a progress bar, the current task, and the estimated time left."""
     if not task_count:
         return Text("starting", "dim")
     if run.cancel_asked_at:
         return Text("stopping", "dim")
     done = run.tasks_done + run.task_progress
     line = bar(done / task_count, width)
-    line.append("" if terse else f" task {min(run.tasks_done + 1, task_count)}/{task_count}")
+    line.append(f" task {min(run.tasks_done + 1, task_count)}/{task_count}")
     if (left := seconds_left(run, task_count)) is not None:
         line.append(f"  {text.duration(left)} left", "dim")
     return line

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from engine.data.importing.nodes import id_column, is_node_header
 from engine.data.importing.request import Request
 from engine.data.importing.reviewed import reviewed
 from engine.data.importing.table import Table
+
+_SAMPLES, _SAMPLE_WIDTH, _MOST_SAMPLED = 3, 48, 10_000
 
 
 class Tables(NamedTuple):
@@ -58,6 +61,19 @@ def read_tables(
             edges[path] = read_table(path, found, "edges", request, is_header, notes)
     tables = [each for each in edges.values() if isinstance(each, Table)]
     return Tables(nodes, tables, matrices[0] if len(matrices) == 1 else None)
+
+
+def column_samples(path: Path, role: str) -> dict[str, str]:
+    """Return the first cells of each column of a table, by a name that `--label` would take.
+
+    If the first row holds a number or a name twice, it is no header, and the names are positions.
+    """
+    table = read_table(path, read_bytes(path), role, Request(), lambda row: any(row[1:]), [])
+    names = table.names or []
+    samples = [", ".join(column[:_SAMPLES].to_pylist())[:_SAMPLE_WIDTH] for column in table.columns]
+    if len(set(names)) < len(samples) or any(name.isdigit() for name in names):
+        names = [str(place) for place in range(1, len(samples) + 1)]
+    return dict(islice(zip(names, samples, strict=True), _MOST_SAMPLED))
 
 
 def _has_row_per_edge(table: Table, request: Request) -> bool:

@@ -1,30 +1,25 @@
-"""Base classes of the screens: the frame, the keys that act on runs, and a list of runs."""
+"""Base classes of the screens: the frame, and the keys that act on runs."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from textual import work
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
-from textual.containers import Container, Vertical
+from textual.binding import Binding
+from textual.events import ScreenResume
 from textual.screen import Screen
-from textual.widgets import Static
 
 from ngil_tui.common.text import counted, value_text
 from ngil_tui.dashboard.live_app import LiveApp
 from ngil_tui.dashboard.screens.dialogs import Confirm, EditLabels
 from ngil_tui.dashboard.widgets.bars import KeyBar, TopBar
-from ngil_tui.dashboard.widgets.preview import Preview
-from ngil_tui.dashboard.widgets.run_table import RunTable
-from ngil_tui.dashboard.widgets.work import WorkLine
 from ngil_tui.jobs import control
-from ngil_tui.render.listing import queue_state
 from store import editing, queries
 from store.references import label
 from store.tables import ACTIVE, RESUMABLE
 
 _CLONED_AS_TYPED = ("method", "dataset", "protocol", "seed")
-_MOST_AVERAGED = 20
+_WIDE, _TALL = 170, 42
 MOST_COMPARED = 50
 """How many runs can be compared one by one. More are compared as groups."""
 BACK = Binding("escape", "app.pop_screen", "Back", tooltip="Go back")
@@ -39,11 +34,15 @@ RUN_KEYS = [
 class LiveScreen(Screen[None]):
     """A screen with the top bar and the footer, which is redrawn when the store changes."""
 
-    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (170, "-wide")]  # type: ignore[misc]
-    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (42, "-tall")]  # type: ignore[misc]
     app: LiveApp
 
+    def on_resize(self) -> None:
+        width, height = self.app.size
+        self.set_class(width >= _WIDE, "-wide").set_class(height >= _TALL, "-tall")
+
     def compose(self) -> ComposeResult:
+        # Textual's breakpoints apply only after a first layout, so all would be drawn twice.
+        self.on_resize()
         yield TopBar()
         yield from self.body()
         yield KeyBar()
@@ -70,14 +69,13 @@ class LiveScreen(Screen[None]):
     def on_mount(self) -> None:
         self.app.changed.subscribe(self, self._follow)
 
-    def on_screen_resume(self) -> None:
+    def on_screen_resume(self, event: ScreenResume) -> None:
+        event.refresh_styles &= bool(self.stack_updates)  # A new screen has just been styled.
         self._follow()
 
     def _follow(self, _: Any = None) -> None:
         if self.is_current:
-            index = self.app.index
-            state = queue_state(index.settings, list(index.active.values()))
-            self.query_one(TopBar).show(state, may_shorten=not index.settings.scheduler)
+            self.query_one(TopBar).refresh()
             self.redraw()
 
 
@@ -153,82 +151,3 @@ class ActsOnRuns(LiveScreen):
         """Restore the runs that were removed last."""
         with self.app.changing(), self.app.store.writing() as session:
             self.app.tell(f"Brought back {counted(len(editing.undo_removal(session)), 'run')}.")
-
-
-class ListingScreen(ActsOnRuns):
-    """A table of runs with a preview. `EMPTY` is shown instead when there are no rows."""
-
-    AUTO_FOCUS = "RunTable"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "open", "Open", tooltip="Open the run under the cursor"),
-        Binding("space", "mark", "Mark", tooltip="Mark a row; keys then act on all marked rows"),
-        Binding("a", "mark_all", "Mark all", show=False, tooltip="Mark all rows, or none"),
-    ]
-    EMPTY = ""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.table, self.status = RunTable(), Static(id="status", classes="line")
-
-    def body(self) -> ComposeResult:
-        yield WorkLine(classes="line")
-        yield Static(self.EMPTY, id="empty")
-        with Container(id="body"):
-            yield Vertical(*self.above_table(), self.table, self.status, id="listing")
-            yield Preview()
-
-    def above_table(self) -> ComposeResult:
-        """Yield the widgets to put above the table."""
-        yield from ()
-
-    def runs_of(self, key: int) -> list[int]:
-        """Return the ids of the runs in the row `key`."""
-        return [key]
-
-    def previewed(self, key: int) -> list[int]:
-        """Return the run to preview for the row `key`, or the seeds to average."""
-        return [key]
-
-    def targets(self) -> list[int]:
-        """Return the runs of the marked rows, or else those of the row under the cursor."""
-        keys = self.table.marked or ([] if self.table.current is None else [self.table.current])
-        return [run_id for key in keys for run_id in self.runs_of(key)]
-
-    def main_target(self) -> list[int]:
-        return [] if self.table.current is None else [self.table.current]
-
-    def set_empty(self, empty: bool) -> None:
-        """Show the `EMPTY` message, or else the table."""
-        body = self.query_one("#body")
-        self.query_one("#empty").display = empty
-        if body.display == empty:
-            body.display = not empty
-            self.set_focus(None if empty else self.table)
-
-    def follow_cursor(self) -> None:
-        """Update the preview and the footer for the row under the cursor."""
-        run_ids = [] if self.table.current is None else self.previewed(self.table.current)
-        reports = self.app.index.reports(run_ids[:_MOST_AVERAGED])
-        self.query_one(Preview).show(reports, len(run_ids))
-        self.update_footer()
-
-    def on_run_table_moved(self) -> None:
-        self.follow_cursor()
-
-    def on_run_table_opened(self) -> None:
-        self.action_open()
-
-    def action_open(self) -> None:
-        """Open the run under the cursor."""
-        if self.table.current is not None:
-            self.app.show_runs([self.table.current])
-
-    def action_mark(self) -> None:
-        """Mark or unmark the row under the cursor, and move down."""
-        self.table.toggle_mark(1)
-
-    def action_mark_all(self) -> None:
-        """Mark all rows, or clear the marks if there are any."""
-        self.table.marked = {} if self.table.marked else dict.fromkeys(self.table.keys)
-        self.table.refresh()
-        self.table.action_step(0)

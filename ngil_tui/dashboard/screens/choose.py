@@ -15,7 +15,8 @@ from ngil_tui.dashboard.screens.dialogs import Dialog, titled
 from ngil_tui.dashboard.widgets.form_field import SpaceSharingInput
 from ngil_tui.render.text import plain
 
-_WIDEST_NAME = 24
+_WIDEST_NAME, _MOST_LISTED = 24, 200
+"""A search reaches the rest, as among a wide table's columns."""
 
 
 class Choose(Dialog[str]):
@@ -51,7 +52,7 @@ class Choose(Dialog[str]):
         return name
 
     def _line(self, name: str, width: int) -> Table:
-        line = Table.grid(Column(width=width, overflow="fold"), Column(), padding=(0, 2, 0, 0))
+        line = Table.grid(Column(width=width, overflow="fold"), Column(ratio=1), expand=True)
         line.add_row(plain(self.label(name)), plain(self.choices[name], "dim"))
         return line
 
@@ -60,10 +61,11 @@ class Choose(Dialog[str]):
         typed = self.search.value.strip().casefold()
         shown = [n for n, about in self.choices.items() if typed in f"{n} {about}".casefold()]
         self._shown = sorted(shown, key=lambda name: not name.casefold().startswith(typed))
+        del self._shown[_MOST_LISTED:]
         width = min(max(map(len, map(self.label, self.choices)), default=0), _WIDEST_NAME) + 2
         self.options.set_options(self._line(name, width) for name in self._shown)
         if self._shown:
-            self.options.highlighted = self._shown.index(current) if current in shown else 0
+            self.options.highlighted = self._shown.index(current) if current in self._shown else 0
 
     @property
     def highlighted(self) -> str | None:
@@ -129,6 +131,7 @@ class ChooseSeveral(Choose):
             self._changed(self._chosen)
             self.search.select_all()
             self.list_choices(name)
+            self.options.action_cursor_down()
 
 
 class Pick(ChooseSeveral):
@@ -137,8 +140,10 @@ class Pick(ChooseSeveral):
     KEYS = "type to search · space marks several · enter chooses · esc cancels"
 
     def __init__(self, title: str, choices: Mapping[str, str], current: str) -> None:
-        super().__init__(title, choices, [], lambda _: None)
-        self._current = current
+        # A single value is not marked, so that choosing another replaces it.
+        names = [name for name in current.split(",") if name in choices]
+        super().__init__(title, choices, names if names[1:] else [], lambda _: None)
+        self._current = names[0] if names else None
 
     def choose(self) -> None:
         if names := self._chosen or list(filter(None, [self.highlighted])):

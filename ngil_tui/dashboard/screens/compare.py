@@ -4,15 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
-from rich.console import Group as Stack
-from rich.console import RenderableType
-from rich.segment import SegmentLines
 from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
-from textual.widget import Widget
 from textual.widgets import Static
 
 from engine.evaluation.metrics import FAF, FAP, Metric, headline_metrics
@@ -26,7 +22,7 @@ from ngil_tui.dashboard.screens.base import BACK, MOST_COMPARED, LiveScreen
 from ngil_tui.dashboard.screens.choose import Choose, metric_choices
 from ngil_tui.dashboard.widgets.chart import Chart, Series
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
-from ngil_tui.dashboard.widgets.panes import Lines, Pages, next_after, pane, show_texts
+from ngil_tui.dashboard.widgets.panes import Drawing, Lines, Pages, next_after, show_texts
 from ngil_tui.render import comparison as render
 from ngil_tui.render.classes import comparison_of_classes
 from ngil_tui.render.panels import compared_panels, difference_panel
@@ -34,13 +30,13 @@ from ngil_tui.render.text import legend, plain
 
 _MOST_PANELS, _PANEL_WIDTH = 5, 48
 _MOST_MEAN_CURVES, _MOST_SIDES = 12, 4
-_AXIS_LINES, _FEWEST_LINES = 2, 3
+_AXIS_LINES = 2
 
 
 class CompareScreen(LiveScreen):
     """Ranks runs: one by one, or if `pooled` as groups, a protocol at a time."""
 
-    AUTO_FOCUS = ""
+    AUTO_FOCUS = "#ranking"
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
         Binding("plus", "fill", "Seeds", tooltip="Queue the seeds that fill each group up to ten"),
@@ -52,6 +48,7 @@ class CompareScreen(LiveScreen):
         Binding("M", "choose_metric", "Any metric", show=False, tooltip="Compare any metric"),
         Binding("f", "flip", "Forgetting", tooltip="Switch what the heatmaps show"),
         Binding("v", "next_view", "View", tooltip="Show the next view that all the runs have"),
+        Binding("d", "details", "Tests", show=False, tooltip="Show or hide the paired tests"),
         Binding("g", "regroup", "Grouping", tooltip="Switch between groups and single runs"),
     ]
 
@@ -71,6 +68,8 @@ class CompareScreen(LiveScreen):
         """The task whose classes are compared, and the task after which, or None for all."""
         self.comparison = side_by_side([])
         self.ranking: Ranking
+        self._shows_tests = False
+        self._drawn_width: int | None = None
         self._missing: dict[int, list[int]] = {}
         self._reports: dict[int, Report] = {}
         # Groups are rebuilt as runs finish, so the choices are remembered by label.
@@ -81,10 +80,10 @@ class CompareScreen(LiveScreen):
         yield Static(id="answer", classes="notes")
         yield Static(id="warnings", classes="notes")
         yield Pages(
-            pane("scores", "Ranking"),
+            Lines("Ranking", id="ranking"),
             Lines(id="classes"),
             HeatmapRow(_MOST_PANELS, cursor=True, id="heatmaps"),
-            _Costs(id="costs", classes="pane"),
+            Drawing(id="costs"),
             Horizontal(Chart(""), Chart(""), id="curves"),
         )
         yield Static(id="verdict", classes="line")
@@ -112,11 +111,14 @@ class CompareScreen(LiveScreen):
             return bool(self._missing)
         sections = len(self.comparison.sections)
         groups = len(self.section.groups) if sections else 0
-        groups_needed = {"next_view": 1, "next_baseline": 2, "next_other": 3}
-        return sections > 1 if action == "next_section" else groups >= groups_needed.get(action, 0)
+        if action in ("next_section", "details"):
+            return sections > 1 if action == "next_section" else self.pooled and groups > 1
+        groups_needed = {"regroup": 0, "next_baseline": 2, "next_other": 3}
+        return groups >= groups_needed.get(action, 1)
 
     def on_resize(self) -> None:
-        self._draw()
+        if self._drawn_width not in (None, self.app.size.width):
+            self._draw()
 
     def on_pages_turned(self) -> None:
         self._draw_classes()
@@ -170,6 +172,11 @@ class CompareScreen(LiveScreen):
         choices = metric_choices(metrics.values())
         self.app.push_screen(Choose("Metric", choices, self.metric.name), show)
 
+    def action_details(self) -> None:
+        """Show or hide each group's interval and p, below the ranking."""
+        self._shows_tests = not self._shows_tests
+        self._draw()
+
     def action_flip(self) -> None:
         """Switch the heatmaps between accuracy and forgetting."""
         self.kind = next_after(("accuracy", "forgetting"), self.kind)
@@ -218,12 +225,15 @@ class CompareScreen(LiveScreen):
 
     def _draw(self) -> None:
         sections, warning = self.comparison.sections, plain(" ".join(self.comparison.warnings))
-        pages = self.query_one(Pages)
+        pages, self._drawn_width = self.query_one(Pages), self.app.size.width
         if pages.visible != bool(sections):
             pages.visible = bool(sections)
             pages.turn_to(pages.current)
         if not sections:
-            self._missing, none = {}, Text("None of these runs is finished.")
+            self._missing, none = (
+                {},
+                Text("None of these runs is finished. The ranking fills in as they end."),
+            )
             show_texts(self, protocol=none, answer=Text(), verdict=Text(), warnings=warning)
             self.refresh_bindings()
             return
@@ -248,26 +258,24 @@ class CompareScreen(LiveScreen):
         self._draw_heatmaps(shown)
         self._draw_classes()
         self._draw_curves(shown, plotted)
-        self.query_one(_Costs).show(ranking)
+        self._draw_costs(ranking)
 
     def _draw_scores(self, title: Text, notes: list[str]) -> None:
-        box = self.query_one("#scores")
-        box.border_subtitle = f"Δ is {self.metric.label} minus that of row a"
-        if self.ranking.against:
-            box.border_subtitle = f"Δ is {self.metric.label} minus that of the baseline"
-        if self.pooled:
-            below = render.differences_table(self.ranking)
-        else:
-            below = render.options_table(self.section)
+        box = self.query_one("#ranking", Lines)
+        tests = " · d shows the tests" if self.pooled and not self._shows_tests else ""
+        baseline = "the baseline" if self.ranking.against else "row a"
+        box.border_subtitle = f"Δ is {self.ranking.metric.label} minus that of {baseline}{tests}"
+        below = [render.differences_table(self.ranking)] if self._shows_tests else []
+        below = below if self.pooled else [render.options_table(self.section)]
         # The line above the panes is cut where the protocol's description is long.
-        above = [title] if title.cell_len + 2 > self.size.width else []
+        above = [title] if title.cell_len + 2 > self.app.size.width else []
         ranked, plots = render.RankingTable(self.ranking), render.option_plots(self.ranking)
         said = (plain(note, "dim") for note in notes)
-        box.query_one(Static).update(Stack(*above, ranked, *said, "", *plots, below))
+        box.show([*above, ranked, *said, "", *below, *plots])
 
     def _draw_heatmaps(self, groups: list[Group]) -> None:
         """Draw as many of `groups` as fit, and the second minus the first."""
-        groups = groups[: min(max(self.size.width // _PANEL_WIDTH, 3), _MOST_PANELS) - 1]
+        groups = groups[: min(max(self.app.size.width // _PANEL_WIDTH, 3), _MOST_PANELS) - 1]
         panels = []
         for group, panel in zip(groups, compared_panels(groups, self.kind), strict=True):
             about = counted(len(group.by_seed), "seed") if self.pooled else group.view
@@ -289,6 +297,12 @@ class CompareScreen(LiveScreen):
         box.border_title = f"Classes of task {task}, after task {after}" if task else "Classes"
         box.show(comparison_of_classes(groups, after, only))
 
+    def _draw_costs(self, ranking: Ranking) -> None:
+        box = self.query_one("#costs", Drawing)
+        box.border_title = render.costs_title(ranking.metric)
+        key = legend((mark, group.short_title) for group, mark in render.letters(ranking).items())
+        box.draw(key, lambda size: render.cost_plots(ranking, max(size[1] - _AXIS_LINES, 3)))
+
     def _draw_curves(self, groups: list[Group], metrics: list[Metric]) -> None:
         if self.pooled and len(groups) > _MOST_MEAN_CURVES:
             groups = groups[:2]
@@ -306,24 +320,3 @@ def _starting_at(label: str, groups: list[Group]) -> list[Group]:
     """Return `groups` in turn, from the one with `label`, or else from the first."""
     start = next((place for place, group in enumerate(groups) if group.label == label), 0)
     return groups[start:] + groups[:start]
-
-
-class _Costs(Widget):
-    """The plots of the groups' scores against their stored bytes and time, with their legend."""
-
-    _ranking: Ranking | None = None
-
-    def show(self, ranking: Ranking) -> None:
-        """Plot the groups of `ranking`."""
-        self._ranking, self.border_title = ranking, render.costs_title(ranking.metric)
-        self.refresh()
-
-    def render(self) -> RenderableType:
-        if not (ranking := self._ranking):
-            return ""
-        key = legend((mark, group.short_title) for group, mark in render.letters(ranking).items())
-        room, console = self.size.height - _AXIS_LINES, self.app.console
-        lines = console.render_lines(key, console.options.update_width(self.size.width))
-        lines = lines[: max(room // 3, 1)]
-        plots = render.cost_plots(ranking, max(room - len(lines), _FEWEST_LINES))
-        return Stack(SegmentLines(lines, new_lines=True), plots)

@@ -5,15 +5,17 @@ from typing import Any, ClassVar, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical
 from textual.dom import DOMNode
 from textual.screen import ModalScreen, Screen
+from textual.widget import Widget
 from textual.widgets import Button, Static
 
 from engine.evaluation.metrics import METRICS
 from engine.scenario.protocol import explain_view
 from ngil_tui.analysis.wording import explained
 from ngil_tui.dashboard.widgets.form_field import FormField
+from ngil_tui.dashboard.widgets.panes import Lines
 from ngil_tui.render.text import plain, table
 from store.references import label
 from store.tables import Run
@@ -27,16 +29,17 @@ _LEGEND = (
 )
 _JOBS_OF_KEYS = {
     "Move": "open turn pop_screen back leave",
-    "Here": "",
+    "Look": "",
     "Choose": "mark mark_all filter named_filters clear",
-    "Arrange": "sort_next reverse choose_columns group",
+    "Arrange": "sort_next reverse choose_metric choose_columns group",
     "Train": "new_run clone cancel resume",
+    "Queue": "pause shift front workers",
     "Jobs": "choose_job job",
     "Manage": "label remove undo",
     "Screens": "go",
     "General": "toggle_theme help quit",
 }
-"""The help's headings, with their keys' actions. A screen's other keys stand under Here."""
+"""The help's headings, with their keys' actions. A screen's other keys stand under Look."""
 
 
 class Dialog(ModalScreen[Result]):
@@ -53,7 +56,7 @@ class Dialog(ModalScreen[Result]):
         self.close(result)
 
 
-def titled(box: Vertical | VerticalScroll, title: str, keys: str) -> Vertical | VerticalScroll:
+def titled(box: Widget, title: str, keys: str) -> Widget:
     """Return `box` with `title` above it and `keys` below."""
     box.border_title, box.border_subtitle = title, keys
     return box
@@ -84,14 +87,14 @@ class Help(Dialog[None]):
         )
         for binding in self._described:
             action = binding.action.partition("(")[0].removeprefix("app.")
-            job = next((job for job, own in _JOBS_OF_KEYS.items() if action in own.split()), "Here")
+            job = next((job for job, own in _JOBS_OF_KEYS.items() if action in own.split()), "Look")
             rows[job].append((self.app.get_key_display(binding), binding.tooltip))
         rows["General"].append(("^p", "Search these commands"))
         for job, own in rows.items():
             for place, (key, about) in enumerate(own):
                 keys.add_row(plain("" if place else job, "dim"), plain(key, "bold"), plain(about))
-        legend = plain("".join(f"\n{each}\n" for each in _LEGEND).rstrip(), "dim", lines=True)
-        box = VerticalScroll(Static(keys), Static(legend), id="box")
+        box = Lines(id="box")
+        box.show([keys, *(plain(f"\n{each}", "dim", lines=True) for each in _LEGEND)])
         yield titled(box, "Keys, metrics and views", "↑ ↓ scroll · esc closes")
 
 

@@ -1,50 +1,26 @@
-"""Forms: searchable fields, a preview and the command that they stand for. One queues runs."""
+"""Forms: searchable fields, a preview and the command that they stand for."""
 
-import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
-from rich.console import Group, RenderableType
 from rich.text import Text
-from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
-from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from engine.errors import UsageError
-from engine.methods.catalog import FAMILIES
-from ngil_tui.common.text import KEY_FLAGS, TRACK_HELP, counted
-from ngil_tui.dashboard.live_app import QUEUE_JOB
 from ngil_tui.dashboard.screens.base import LiveScreen
 from ngil_tui.dashboard.screens.choose import Choose, Pick
 from ngil_tui.dashboard.widgets.form_field import FormField
-from ngil_tui.dashboard.widgets.panes import next_after, pane, show_texts
-from ngil_tui.jobs.trackers import TRACKERS
-from ngil_tui.render.catalog import method_summary
-from ngil_tui.render.runs import tasks_table
+from ngil_tui.dashboard.widgets.panes import pane, show_texts
 from ngil_tui.render.text import plain
 
-Described = Mapping[str, Mapping[str, Any]]
-NEW_RUN = "New run"
-_FIRST_FIELDS = ("method", "dataset", "protocol", "seed", "recipe")
-_NOT_OPTIONS = _NAME, _TRACK = "name ", "track "
-"""The keys of the fields that are not options. A plugin may have an option that is called name."""
-_TRACK_FIELD = {"section": "Run", "help": TRACK_HELP, "choices": list(TRACKERS), "default": ""}
-_GRID_HINT = "Commas make a grid; seeds take ranges, as in 0-4."
-_MOST_SPELT_OUT = 8
+Described = Mapping[str, dict[str, Any]]
 _SWITCHES = ({"yes", "no"}, {"true", "false"})
-_METHODS = {
-    name: f"{family.partition(':')[0]}: {phrase}"
-    for family, own in FAMILIES.items()
-    for name, phrase in own.items()
-}
 
 
 class FormScreen(LiveScreen):
@@ -58,13 +34,6 @@ class FormScreen(LiveScreen):
             "space", "pick", "Pick", priority=True, tooltip="List the choices, or flip a switch"
         ),
         Binding("ctrl+f", "search", "Find", priority=True, tooltip="Search the fields"),
-        Binding(
-            "ctrl+n",
-            "next_choice",
-            "Next choice",
-            show=False,
-            tooltip="Step through a field's choices",
-        ),
         Binding("ctrl+y", "copy", "Copy", tooltip="Copy the command"),
         Binding("ctrl+r", "reset", "Clear", tooltip="Clear all fields"),
         Binding(
@@ -123,18 +92,13 @@ class FormScreen(LiveScreen):
 
     def hint_for(self, field: FormField) -> str:
         """Return what to add to the help of `field`."""
-        if len(field.choices) > _MOST_SPELT_OUT:
-            return "Space lists the choices."
-        return f"One of {', '.join(field.choices)}." if field.choices else ""
-
-    def described_choices(self, field: FormField) -> dict[str, str]:
-        """Return the choices of `field`, each with what is known of it."""
-        known = _METHODS if field.key == "method" else {}
-        return {name: known.get(name, "") for name in field.choices}
+        if set(field.choices) in _SWITCHES:
+            return "Space flips it."
+        return "Space lists the choices." if field.choices else ""
 
     def takes_several(self, field: FormField) -> bool:
         """Return whether `field` takes several choices, with commas."""
-        return field.key == "method"
+        return field.is_list
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action != "pick":
@@ -149,16 +113,17 @@ class FormScreen(LiveScreen):
             return
 
         def fill(text: str | None) -> None:
-            field.input.value = text or field.input.value
-            field.input.action_end()
+            if text:
+                field.input.value = text
+                self.action_step(1)
 
         current = field.value or field.input.placeholder
         if set(field.choices) in _SWITCHES:
             is_on = current in ("yes", "true")
-            fill(next(each for each in field.choices if (each in ("yes", "true")) != is_on))
+            field.input.value = next(c for c in field.choices if (c in ("yes", "true")) != is_on)
         else:
             dialog = Pick if self.takes_several(field) else Choose
-            self.app.push_screen(dialog(field.key, self.described_choices(field), current), fill)
+            self.app.push_screen(dialog(field.key, field.choices, current), fill)
 
     def widgets_for(self, described: Described) -> list[Widget]:
         """Return the fields of `described`, new where needed, with a heading for each section."""
@@ -269,12 +234,6 @@ class FormScreen(LiveScreen):
         else:
             self.app.pop_screen()
 
-    def action_next_choice(self) -> None:
-        """Fill the focused field with its next choice."""
-        if (field := self._focused_field()) and (choices := field.choices):
-            field.input.value = next_after(choices, field.value or field.input.placeholder)
-            field.input.action_end()
-
     def action_reset(self) -> None:
         """Clear all fields."""
         self.remembered.clear()
@@ -293,149 +252,3 @@ class FormScreen(LiveScreen):
             self.app.tell("Copied the command, if the terminal allows it.")
         except UsageError as error:
             self.app.tell(str(error), failed=True)
-
-
-class NewRunScreen(FormScreen):
-    """The form for new runs, filled in with `values` and the rest of the options of `cloned`.
-
-    The planner lists its fields and checks them.
-    """
-
-    @dataclass
-    class Checked(Message):
-        """The planner has answered."""
-
-        reply: dict[str, Any]
-
-    why_no_match = "the options are still loading"
-
-    def __init__(self, values: dict[str, str] | None = None, cloned: int | None = None) -> None:
-        super().__init__(NEW_RUN, {"method": "regnn"} | (values or {}))
-        self._cloned, self._keys, self._queueing = cloned, list[str](), False
-
-    def first_widgets(self) -> list[Widget]:
-        self.verdict.update("Loading the options…")
-        blank = {"section": "", "help": "", "choices": [], "default": ""}
-        name = blank | {"help": "Optional. In a grid, the varying values are appended."}
-        first = self.widgets_for(dict.fromkeys(_FIRST_FIELDS, blank) | {_NAME: name})
-        return [field.add_class("-roomy") for field in first]
-
-    @property
-    def options(self) -> dict[str, str]:
-        """The options that are filled in. Until the form has loaded, they include initial ones."""
-        typed = self.values if self._keys else self.remembered | self.values
-        return {key: value for key, value in typed.items() if key not in _NOT_OPTIONS}
-
-    @property
-    def extras(self) -> dict[str, str]:
-        """The fields that are filled in and are not options, by the name of their flag."""
-        typed = self.remembered | self.values
-        return {key.strip(): value for key, value in typed.items() if key in _NOT_OPTIONS}
-
-    def words(self) -> list[str]:
-        words = ["queue", "add"]
-        for key, text in self.options.items():
-            flag = "--seeds" if key == "seed" else f"--{key}"
-            words += [flag, text] if key in KEY_FLAGS else ["--set", f"{key}={text}"]
-        return words + [word for key, text in self.extras.items() for word in (f"--{key}", text)]
-
-    def takes_several(self, field: FormField) -> bool:
-        return True
-
-    def hint_for(self, field: FormField) -> str:
-        hint = super().hint_for(field)
-        return f"{hint} {_GRID_HINT}".strip() if field.key in _FIRST_FIELDS else hint
-
-    def edited(self) -> None:
-        self.check()
-
-    async def _complete_clone(self) -> None:
-        """Add the options of the cloned run that its stored changes lack, such as `threads`."""
-        if self._cloned is not None:
-            reply = await self.app.planner.ask("clone", run_id=self._cloned)
-            if self._cloned is not None:
-                own = {k: v for k, v in reply.get("values", {}).items() if k not in _FIRST_FIELDS}
-                self._cloned, self.remembered = None, self.remembered | own
-
-    @work(exclusive=True, group="check")
-    async def check(self) -> None:
-        """Check the form in the background. A later edit cancels that."""
-        await self._complete_clone()
-        values = self.remembered | self.options
-        self.post_message(self.Checked(await self.app.planner.ask("check", values=values)))
-
-    async def on_new_run_screen_checked(self, checked: Checked) -> None:
-        if "fields" in checked.reply:
-            await self._show_fields(checked.reply["fields"])
-        self._show_reply(checked.reply)
-
-    async def _show_fields(self, described: Described) -> None:
-        for key in self.fields.keys() & described.keys():
-            self.fields[key].describe(described[key])
-        if list(described) != self._keys:
-            self._keys, self.why_no_match = list(described), FormScreen.why_no_match
-            ordered = sorted(described.items(), key=lambda pair: pair[1]["section"] == "Run")
-            options = {k: v for k, v in ordered if k not in _FIRST_FIELDS}
-            await self._replace_options(options | {_TRACK: _TRACK_FIELD})
-        self.show_help()
-
-    async def _replace_options(self, options: Described) -> None:
-        """Show `options` below the first fields. Those that stay keep their text and focus."""
-        form = self.query_one("#form")
-        unknown = self.fields.keys() - {*_FIRST_FIELDS, _NAME, *options}
-        self.remembered |= {key: value for key, value in self.values.items() if key in unknown}
-        gone = [*form.query(".section"), *map(self.fields.pop, unknown)]
-        places = {widget: place for place, widget in enumerate(self.widgets_for(options))}
-        async with form.batch():
-            await form.remove_children(gone)
-            await form.mount_all([widget for widget in places if widget.parent is None])
-            form.sort_children(key=lambda widget: places.get(widget, -1))
-        self.narrow()
-
-    def _show_reply(self, reply: dict[str, Any]) -> None:
-        error, tasks = reply.get("error", ""), reply.get("tasks", [])
-        for key, field in self.fields.items():
-            named = re.search(rf"\b{re.escape(key)} =|{re.escape(repr(field.value))}", error)
-            field.set_class(bool(field.value and named), "-failed")
-        if error:
-            verdict = plain(error, lines=True)
-        else:
-            verdict = Text(counted(reply["runs"], "run"), "bold")
-            whose = "the first has " if reply["runs"] > 1 else ""
-            about = whose + counted(len(tasks), "task") if tasks else "queueing prepares the graph"
-            verdict.append(f" · {about}", "not bold")
-        self.show_verdict(verdict, failed=bool(error))
-        parts: list[RenderableType] = list(map(method_summary, reply.get("methods", ())))
-        if tasks:
-            parts += ["", tasks_table(tasks)]
-        if reply.get("leftover"):
-            parts.append(plain(f"Leftover: {', '.join(reply['leftover'])}", "dim"))
-        self.preview.update(Group(*parts))
-        self.show_command()
-
-    def submit(self) -> None:
-        if not self._queueing:
-            self._queueing = True
-            self.queue()
-
-    @work
-    async def queue(self) -> None:
-        """Queue the runs and show them, or show why they were refused."""
-        self.show_verdict(Text("Queueing…"))
-        await self._complete_clone()
-        reply = await self.app.queue_runs(values=self.options, **self.extras)
-        self._queueing = False
-        if "error" in reply:
-            self._show_reply(reply)
-        elif "needs_job" in reply:
-            form = partial(NewRunScreen, self.values)
-            self.app.start_job(QUEUE_JOB, self.words(), form, replace=self.is_active)
-        elif self.is_active:
-            self._show_queued(reply["new"] + reply["existing"])
-
-    def _show_queued(self, run_ids: list[int]) -> None:
-        """Leave the form and show the run that it queued, or a list if there are several."""
-        if len(run_ids) == 1:
-            self.app.show_runs(run_ids, replace=True)
-        else:
-            self.app.call_later(self.app.show_training)

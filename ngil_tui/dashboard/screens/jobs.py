@@ -18,7 +18,6 @@ from ngil_tui.dashboard.commands import JOBS, CommandFields
 from ngil_tui.dashboard.processes import CommandProcess, StartedJob
 from ngil_tui.dashboard.screens.base import LiveScreen
 from ngil_tui.dashboard.screens.form import FormScreen
-from ngil_tui.dashboard.widgets.form_field import FormField
 from ngil_tui.dashboard.widgets.panes import Lines
 from ngil_tui.dashboard.widgets.run_table import RunTable
 from ngil_tui.jobs import control
@@ -32,6 +31,7 @@ _REDRAW_SECONDS = 0.25
 _MOST_ROWS = 4
 _EMPTY = (
     "[b]No jobs yet[/]\n\n"
+    "A job is a command that runs in the background. Its output shows here.\n\n"
     "[b $primary]:[/]  export, import, search, reproduce, study, predict or continue"
 )
 
@@ -43,6 +43,7 @@ class JobForm(FormScreen):
         self.job_name, self.job = name, JOBS[name]
         super().__init__(self.job.title, values)
         self._previewed: object = None
+        self._files: dict[str, str] = {}
 
     def first_widgets(self) -> list[Widget]:
         self.command = CommandFields(self.app.command_tree, self.job)
@@ -57,23 +58,32 @@ class JobForm(FormScreen):
     @work
     async def offer_datasets(self) -> None:
         """Add the names of the data sets to the choices of the field `dataset`."""
-        names = [
-            each["name"] for each in (await self.app.planner.ask("catalogue")).get("datasets", ())
-        ]
-        self.fields["dataset"].describe(self.command.described()["dataset"] | {"choices": names})
+        listed = (await self.app.planner.ask("catalogue")).get("datasets", ())
+        self._offer("dataset", {each["name"]: each["summary"] for each in listed})
+
+    @work(exclusive=True, group="columns")
+    async def offer_columns(self, files: dict[str, str]) -> None:
+        """Make the columns of `files`, which are given by field, the choices of their fields."""
+        await asyncio.sleep(_TYPING_SECONDS)
+        for role, path in files.items():
+            reply = await self.app.planner.ask("columns", path=path, role=role) if path else {}
+            for key in (key for key in self.fields if self.command.table_of(key) == role):
+                self._offer(key, reply.get("columns", {}))
+
+    def _offer(self, key: str, choices: dict[str, str]) -> None:
+        self.fields[key].describe(self.command.described()[key] | {"choices": choices})
+        self.show_help()
 
     def words(self) -> list[str]:
         return self.command.words(self.values)
 
-    def described_choices(self, field: FormField) -> dict[str, str]:
-        return dict(self.job.named) if field.key == "name" else super().described_choices(field)
-
-    def takes_several(self, field: FormField) -> bool:
-        return field.key == "method" or (field.key == "dataset" and self.job_name == "reproduce")
-
     def edited(self) -> None:
         values = self.values
         self.show_verdict(Text())
+        roles = filter(None, map(self.command.table_of, self.fields))
+        if self._files != (files := {role: values.get(role, "") for role in roles}):
+            self._files = files
+            self.offer_columns(files)
         if values.keys() & set(self.job.preview):
             if self._previewed != values:
                 self._previewed = values
@@ -158,7 +168,7 @@ class JobsScreen(LiveScreen):
             "open_runs": self.targets(),
             "use": job and job.dataset and job.process.status == Status.DONE,
             "edit": job and job.form,
-            "scroll": job,
+            "scroll": self.output.virtual_size.height > self.output.size.height,
             "back": len(self.app.screen_stack) > 1,
         }
         return bool(applies.get(action, True))

@@ -3,11 +3,9 @@
 from collections import deque
 from typing import ClassVar
 
-from rich.console import Group
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
-from textual.widgets import Static
+from textual.containers import Horizontal
 
 from engine.evaluation.metrics import FAF, FAP, PARAMETERS, STRUCTURE
 from engine.scenario.protocol import explain_view
@@ -16,7 +14,7 @@ from ngil_tui.dashboard.screens.base import BACK, RUN_KEYS, ActsOnRuns
 from ngil_tui.dashboard.screens.classes import ClassesScreen
 from ngil_tui.dashboard.widgets.chart import Chart, loss_series, metric_series
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
-from ngil_tui.dashboard.widgets.panes import Pages, next_after, pane
+from ngil_tui.dashboard.widgets.panes import Lines, Pages, next_after
 from ngil_tui.dashboard.widgets.preview import RunHeading
 from ngil_tui.render import runs as render
 from ngil_tui.render.panels import run_panels
@@ -55,14 +53,14 @@ class RunScreen(ActsOnRuns):
         yield RunHeading()
         yield Pages(
             HeatmapRow(cursor=True, id="heatmaps"),
-            pane("details", "Details"),
+            Lines("Details", id="details"),
             Horizontal(*(Chart(m.spelt_out, id=m.name) for m in _CHARTS), id="curves"),
             Chart("Losses", logarithmic=True, id="losses"),
-            pane("log", "Log"),
+            Lines("Log", id="log"),
         )
 
     def on_pages_turned(self) -> None:
-        self.call_after_refresh(self.redraw)
+        self.redraw()
 
     def action_next_view(self) -> None:
         """Show the scores of the next stored view."""
@@ -99,14 +97,16 @@ class RunScreen(ActsOnRuns):
             if self.query_one(Pages).is_shown(name) and self._drawn.get(name) != state:
                 self._drawn[name] = state
                 draw(report, view)
+                # The heatmaps come first, and a key never waits for more than one page.
+                self.call_after_refresh(self.redraw)
+                break
 
     def _draw_heatmaps(self, report: Report, view: str) -> None:
         self.query_one(HeatmapRow).show(run_panels(report, view))
 
     def _draw_details(self, report: Report, view: str) -> None:
         notes = (plain(note, "dim") for note in render.run_notes(report, view))
-        parts = *notes, *render.detail_parts(report, view)
-        self.query_one("#details Static", Static).update(Group(*parts))
+        self.query_one("#details", Lines).show([*notes, *render.detail_parts(report, view)])
 
     def _draw_curves(self, report: Report, view: str) -> None:
         for chart, metrics in _CHARTS.items():
@@ -123,9 +123,9 @@ class RunScreen(ActsOnRuns):
 
     def _draw_log(self, report: Report, view: str) -> None:
         if lines := self._log_reader.new_lines(final=report.run.status not in ACTIVE):
-            log = self.query_one("#log", VerticalScroll)
+            log = self.query_one("#log", Lines)
             following = log.is_vertical_scroll_end
             self._log_lines.extend(lines)
-            log.query_one(Static).update(plain("\n".join(self._log_lines), lines=True))
+            log.show(list(map(plain, self._log_lines)))
             if following:
                 log.scroll_end(animate=False)

@@ -1,39 +1,57 @@
-"""The screen that lists all runs."""
+"""The screen that lists all runs, with those that train or wait on top."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical
 from textual.widgets import Input, Static
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAF, FAP
 from ngil_tui.analysis.filters import save_filter, stored_metrics
-from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_several_seeds
+from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_groups
 from ngil_tui.common.text import counted
-from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS, ListingScreen
+from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS
 from ngil_tui.dashboard.screens.choose import Choose, ChooseSeveral, NamedFilters, metric_choices
+from ngil_tui.dashboard.screens.queue import ActsOnQueue
 from ngil_tui.dashboard.widgets.panes import next_after, show_texts
+from ngil_tui.dashboard.widgets.preview import Preview
 from ngil_tui.dashboard.widgets.run_table import RunTable
+from ngil_tui.dashboard.widgets.work import WorkLine
 from ngil_tui.render import listing
 from ngil_tui.render.listing import Cells, Column
 from ngil_tui.render.text import plain
 from store import preferences
 from store.errors import StoreError
 from store.queries import Summary
-from store.tables import Status
+from store.tables import ACTIVE, Status
 
-_MOST_GROUPED = 2000
+_MOST_GROUPED, _MOST_AVERAGED = 2000, 20
 _MARKS = ("† upper bound", "§ task given", "‡ lost test nodes")
 _EXAMPLE_GRID = {"method": "bare,er-random,regnn", "seed": "0-2"}
+_EMPTY = (
+    "[b]No runs yet[/]\n\n"
+    "[b $primary]c[/]  compare three methods on handwritten digits; it needs no network\n"
+    "[b $primary]n[/]  choose methods and a graph yourself\n"
+    "[b $primary]I[/]  import a graph of your own\n\n"
+    f"[dim]Runs are scored by {FAP.spelt_out}\nand {FAF.spelt_out}.[/]"
+)
+_NEED_RUNS = ("open", "mark", "filter", "group", "clone")
 
 
-class RunsScreen(ListingScreen):
-    """Lists all runs. They can be sorted, filtered, marked and grouped by seed."""
+class RunsScreen(ActsOnQueue):
+    """Lists all runs, with a preview. They can be sorted, filtered, marked and grouped by seed."""
 
+    AUTO_FOCUS = "RunTable"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("c", "compare", "Compare", tooltip="Compare the marked runs"),
+        Binding("enter", "open", "Open", tooltip="Open the run under the cursor"),
+        Binding("c", "compare", "Compare", tooltip="Rank the marked runs, or the new ones, or all"),
+        Binding("n", "app.new_run", "New", tooltip="Queue new runs from a form"),
+        Binding("space", "mark", "Mark", tooltip="Mark a row; keys then act on all marked rows"),
+        Binding("a", "mark_all", "Mark all", show=False, tooltip="Mark all rows, or none"),
         Binding("slash", "filter", "Filter", tooltip="Filter, as in method=regnn fap>70"),
         Binding("s", "sort_next", "Sort", show=False, tooltip="Sort by the next column"),
         Binding("S", "reverse", "Reverse", show=False, tooltip="Reverse the order"),
@@ -46,83 +64,106 @@ class RunsScreen(ListingScreen):
         Binding("escape", "clear", "Clear", show=False, tooltip="Clear the filter and the marks"),
         *RUN_KEYS,
     ]
-    EMPTY = (
-        "[b]No runs yet[/]\n\n"
-        "[b $primary]c[/]  compare three methods on handwritten digits; it needs no network\n"
-        "[b $primary]enter[/]  watch ReGNN learn them\n"
-        "[b $primary]n[/]  choose a method and a graph yourself\n"
-        "[b $primary]I[/]  import a graph of your own\n\n"
-        f"[dim]Runs are scored by {FAP.spelt_out}\nand {FAF.spelt_out}.[/]"
-    )
 
     def __init__(self) -> None:
         super().__init__("runs")
+        self.table = RunTable()
         self.filter = Input(placeholder="method=regnn fap>70", id="filter", compact=True)
         self.filter.cursor_blink = False
         self.columns, self.sorted_by = listing.default_columns(), listing.FACTS["run"]
         self.descending = True
         self.groups: dict[int, list[Summary]] | None = None
         self._filter_error = ""
-        self._first_run_asked = False
+        self._new_ids: list[int] = []
+        """The runs that were last queued here."""
         self._drawn_revision = 0
         """The index's revision that is drawn, or 0 if all rows must be built again."""
         self._state: object = None
         self._runs: dict[int, Summary] = {}
         self._listed: set[int] = set()
 
-    def above_table(self) -> ComposeResult:
-        yield self.filter
-        yield Static(id="filter-error")
+    def body(self) -> ComposeResult:
+        yield WorkLine(classes="line")
+        yield Static(id="notices", classes="notes")
+        yield Static(_EMPTY, id="empty")
+        error, status = Static(id="filter-error"), Static(id="status", classes="line")
+        listed = Vertical(self.filter, error, self.table, status, id="listing")
+        yield Container(listed, Preview(), id="body")
 
     def on_mount(self) -> None:
+        self.table.is_led = bool(self.app.index.active)
         with self.app.store.reading() as session:
             if names := preferences.columns(session):
                 self._use_columns(listing.find_columns(session, names, strict=False))
 
-    def runs_of(self, key: int) -> list[int]:
-        return [run.id for run in self.groups[key]] if self.groups else [key]
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action in _NEED_RUNS:
+            return bool(self.app.index.runs)
+        return super().check_action(action, parameters)
 
-    def previewed(self, key: int) -> list[int]:
-        finished = finished_seeds(self.groups[key]).runs if self.groups else []
-        return [run.id for run in finished] or [key]
+    def _runs_of(self, keys: Iterable[int]) -> list[int]:
+        """Return the ids of the runs in the rows `keys`."""
+        return [run.id for key in keys for run in self.groups[key]] if self.groups else list(keys)
+
+    def targets(self) -> list[int]:
+        """Return the runs of the marked rows, or else those of the row under the cursor."""
+        return self._runs_of(self.table.marked or self.main_target())
+
+    def main_target(self) -> list[int]:
+        return [] if self.table.current is None else [self.table.current]
+
+    @property
+    def _has_work_on_top(self) -> bool:
+        is_usual_order = self.sorted_by.name == "run" and self.descending and self.groups is None
+        return is_usual_order and bool(self.app.index.active)
 
     def redraw(self) -> None:
-        index = self.app.index
-        self.set_empty(not index.runs)
-        if index.runs:
-            self._first_run_asked = False
+        index, table, body = self.app.index, self.table, self.query_one("#body")
+        self.query_one("#empty").display = not index.runs
+        if body.display != bool(index.runs):
+            body.display = bool(index.runs)
+            self.set_focus(table if index.runs else None)
+            self.refresh_bindings()
+        self.query_one(WorkLine).follow()
+        show_texts(self, notices=plain(" ".join(index.settings.notices), listing.NOTICE))
         self._apply_filter()
         revised = list(index.changed_since(self._drawn_revision))
         state = self.sorted_by.name, self.descending, index.filter, len(index.runs)
         # While runs train, their progress changes several times a second, and their order rarely.
         if self._drawn_revision and state == self._state and not any(map(self._moves, revised)):
-            keys = self.table.keys
+            keys = table.keys
         else:
-            keys, self._state = listing.in_order(self._values(), descending=self.descending), state
-        self.table.keep_marks(index.runs if self.groups is None else self.groups)
-        arrows = {self.sorted_by.heading: "▼" if self.descending else "▲"}
-        is_partial = self._drawn_revision and (self.groups is None or keys is self.table.keys)
+            keys, self._state = self._ordered_keys(), state
+        table.keep_marks(index.runs if self.groups is None else self.groups)
+        arrow = "" if self._has_work_on_top else "▼" if self.descending else "▲"
+        is_partial = self._drawn_revision and (self.groups is None or keys is table.keys)
         changed = [run.id for run in revised] if is_partial else None
-        self.table.show(keys, self._cells, arrows, changed)
+        table.show(keys, self._cells, {self.sorted_by.heading: arrow}, changed)
         self._drawn_revision = index.revision
-        self.table.lead_to([i for i, run in index.active.items() if run.status == Status.RUNNING])
-        self.follow_cursor()
+        if table.is_led and self._has_work_on_top and keys:
+            is_training = index.runs[keys[table.cursor]].status == Status.RUNNING
+            table.move_to(table.cursor if is_training else 0, is_led=True)
+        self._follow_cursor()
 
-    def watch_training(self) -> None:
+    def watch_training(self, run_ids: list[int]) -> None:
         """List single runs, and keep the cursor on one that trains until the user moves it."""
-        self.groups, self.table.marked, self._drawn_revision = None, {}, 0
-        self.redraw()
-        if active := self.app.index.active:
-            if not self._listed.issuperset(active):
-                self.action_clear()
-            self.table.move_to(self.table.keys.index(min(active)))
-        self.table.is_led = True
-        self.redraw()
+        self.groups, self.sorted_by, self.descending = None, listing.FACTS["run"], True
+        self._drawn_revision = 0
+        self.action_clear()
+        self._new_ids = run_ids
+        self.table.move_to(0, is_led=True)
 
     def _place(self, run: Summary) -> object:
         """Return all that decides where `run` is listed."""
-        group = (run.status, run.fingerprint, run.metrics_json) if self.groups is not None else None
-        return self.sorted_by.value(run), group
+        group = (run.fingerprint, run.metrics_json) if self.groups is not None else None
+        return self.sorted_by.value(run), run.status, run.position, group
+
+    def _ordered_keys(self) -> list[int]:
+        keys = listing.in_order(self._values(), descending=self.descending)
+        if not self._has_work_on_top:
+            return keys
+        work = [run.id for run in self.app.index.in_turn() if run.id in self._listed]
+        return list(dict.fromkeys([*work, *keys]))
 
     def _moves(self, run: Summary) -> bool:
         before = self._runs.get(run.id)
@@ -163,8 +204,13 @@ class RunsScreen(ListingScreen):
             return listing.group_cells(self.groups[key], self.columns)
         return listing.run_cells(self.app.index.runs[key], self.columns)
 
-    def follow_cursor(self) -> None:
-        super().follow_cursor()
+    def _follow_cursor(self) -> None:
+        """Preview the run under the cursor, or its group's seeds, and update the last two lines."""
+        run_ids = self.main_target()
+        if self.groups and run_ids:
+            run_ids = [run.id for run in finished_seeds(self.groups[run_ids[0]]).runs] or run_ids
+        self.query_one(Preview).show(self.app.index.reports(run_ids[:_MOST_AVERAGED]), len(run_ids))
+        self.update_footer()
         rows, total = len(self.table.keys), counted(len(self.app.index.runs), "run")
         if self.groups is not None:
             state = f"{counted(rows, 'group')} of {total} · mean ± sd over n finished seeds"
@@ -175,52 +221,84 @@ class RunsScreen(ListingScreen):
             marked += f", {hidden:,} of them hidden"
         in_view = filter(None, map(self.app.index.runs.get, self.table.keys_in_view()))
         methods = "".join(map(listing.FACTS["method"].value, in_view))
-        keys = "a then c ranks them" if self.table.is_led else "s sorts · C columns"
-        hint = " · ".join([keys, *(each for each in _MARKS if each[0] in methods)])
-        line = plain(f"{state}{marked} · {self.sorted_by.about if self.sorted_by.metric else hint}")
+        hints = [self._hint(), *(each for each in _MARKS if each[0] in methods)]
+        line = plain(" · ".join([state + marked, *hints]))
         show_texts(self, status=line, **{"filter-error": plain(self._filter_error)})
 
+    def _hint(self) -> str:
+        if self.sorted_by.metric:
+            return self.sorted_by.about
+        if self.groups is not None:
+            return "c ranks them"
+        new = [] if self.table.marked else self._listed_new()
+        ranks = f"c ranks the {len(new):,} new · " if new else ""
+        if self.app.index.settings.paused:
+            return f"{ranks}p starts the queue · K J f reorder"
+        if self.app.index.active:
+            return f"{ranks}p pauses · K J f reorder · + − workers"
+        return f"{ranks}s sorts · C columns"
+
+    def _listed_new(self) -> list[int]:
+        """Return the runs that were last queued, if they are several and all single runs show."""
+        new = [run_id for run_id in self._new_ids if run_id in self._listed]
+        return new if new[1:] and self.groups is None and not self.app.index.filter else []
+
+    def on_run_table_moved(self) -> None:
+        self._follow_cursor()
+
+    def on_run_table_opened(self) -> None:
+        self.action_open()
+
     def action_open(self) -> None:
-        """Open a run, or compare a group's runs. With no runs at all, queue an example."""
-        key = self.table.current
-        if not self.app.index.runs:
-            self._queue_example(compare=False)
-        elif key is not None:
-            self.app.show_runs(self.runs_of(key)[:MOST_COMPARED])
+        """Open the run under the cursor, or compare a group's runs."""
+        if run_ids := self._runs_of(self.main_target()):
+            self.app.show_runs(run_ids[:MOST_COMPARED])
+
+    def move_in_queue(self, run_ids: list[int], place: int) -> None:
+        self.table.is_led = False  # The cursor stays on the run that moves.
+        super().move_in_queue(run_ids, place)
+        self.table.action_step(0)
+
+    def action_mark(self) -> None:
+        """Mark or unmark the row under the cursor, and move down."""
+        self.table.toggle_mark(1)
+
+    def action_mark_all(self) -> None:
+        """Mark all rows, or clear the marks if there are any."""
+        self.table.marked = {} if self.table.marked else dict.fromkeys(self.table.keys)
+        self.table.refresh()
+        self.table.action_step(0)
 
     def _hidden_marks(self) -> list[int]:
         shown = self._listed if self.groups is None else self.groups
         return [key for key in self.table.marked if key not in shown]
 
-    @work
-    async def _queue_example(self, *, compare: bool) -> None:
-        """Queue the run, or the comparison, that the empty list offers."""
-        if self._first_run_asked:
-            return
-        self._first_run_asked = True
-        values = _EXAMPLE_GRID if compare else {"method": "regnn"}
-        self.app.tell(f"Starting {values['method'].replace(',', ', ')} on digits…")
-        reply = await self.app.queue_runs(values=values)
-        if reply.get("new") and self.is_active:
-            self.watch_training()
+    @work(exclusive=True)
+    async def _queue_example(self) -> None:
+        self.app.explain(f"Starting {_EXAMPLE_GRID['method'].replace(',', ', ')} on digits…")
+        reply = await self.app.queue_runs(values=_EXAMPLE_GRID)
+        if "new" in reply and self.is_active:
+            self.watch_training(reply["new"] + reply["existing"])
+
+    def _compared(self) -> list[int]:
+        """Return the marked runs, or else those that were last queued, or else all listed ones."""
+        marked = [*self.table.marked]
+        if len(self._runs_of(marked)) == 1:
+            marked = list(dict.fromkeys([*marked, *self.main_target()]))
+        return self._runs_of(marked or self._listed_new() or self.table.keys)
 
     def action_compare(self) -> None:
-        """Compare the marked runs, as groups if they are many or include several seeds."""
+        """Compare runs, as groups if they are many or are seeds. With none, queue an example."""
+        runs = [self.app.index.runs[run_id] for run_id in self._compared()]
         if not self.app.index.runs:
-            self._queue_example(compare=True)
-            return
-        targets, current = self.targets(), self.table.current
-        if len(targets) == 1 and current not in (None, *targets):
-            targets += self.runs_of(current or 0)
-        runs = [self.app.index.runs[run_id] for run_id in targets]
-        if len(targets) > _MOST_GROUPED:
-            self.app.tell(f"Mark {_MOST_GROUPED:,} runs at most; `ngil compare` takes any number.")
-        elif len(targets) > MOST_COMPARED or (len(targets) > 2 and has_several_seeds(runs)):
-            self.app.show_runs(targets, pooled=True)
-        elif len(targets) >= 2:
-            self.app.show_runs(targets)
+            self._queue_example()
+        elif not 2 <= len(runs) <= _MOST_GROUPED:
+            self.app.tell(f"Mark 2 to {_MOST_GROUPED:,} runs with space, or filter them with /.")
         else:
-            self.app.tell("Mark 2 runs or more with space, then press c.")
+            seeds_to_come = {run.config["seed"] for run in runs if run.status in ACTIVE}
+            are_seeds = len(runs) > 2 and (len(seeds_to_come) > 1 or has_groups(runs))
+            pooled = are_seeds or len(runs) > MOST_COMPARED
+            self.app.show_runs([run.id for run in runs], pooled=pooled)
 
     def action_filter(self) -> None:
         """Show the filter's input and focus it."""
@@ -257,8 +335,8 @@ class RunsScreen(ListingScreen):
         self.app.push_screen(NamedFilters(named, self.filter.value.strip(), save), apply)
 
     def action_clear(self) -> None:
-        """Clear the filter and the marks."""
-        self.filter.value, self.table.marked = "", {}
+        """Clear the filter and the marks, and forget which runs are new."""
+        self.filter.value, self.table.marked, self._new_ids = "", {}, []
         self.table.refresh()
         self.on_input_submitted()
         self.redraw()

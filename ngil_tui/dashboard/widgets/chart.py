@@ -6,23 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rich.console import Group
 from rich.text import Text
-from textual.app import ComposeResult
-from textual.widget import Widget
-from textual.widgets import Static
-from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
 from engine.evaluation.metrics import Score
+from ngil_tui.dashboard.widgets.panes import Drawing
+from ngil_tui.render.plots import Point, line_plot
 from ngil_tui.render.text import legend, markers
 
-_MOST_MARKERS = 20
 _POINTS_PER_CURVE = 300
 _SMALLEST_LOSS = 1e-6
-_ROUND_STEPS = (2, 5, 10, 20, 50, 100)
-_FRAME_ROWS = 3
-"""The plot's two borders, and the labels of its x axis."""
-
-Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -57,88 +50,30 @@ def loss_series(losses: list[dict[str, list[float]]], last_share: float) -> list
     return list(itertools.starmap(Series, points.items()))
 
 
-def even_axis(low: float, high: float, rows: int) -> tuple[float, float, list[float]]:
-    """Return limits that cover `low` to `high`, and round ticks equally many rows apart."""
-    rows, options = max(rows, 3), []
-    power = 10.0 ** math.floor(math.log10((high - low) / rows))
-    for step, apart in itertools.product(_ROUND_STEPS, range(2, max(rows // 3, 2) + 1)):
-        row = step * power / apart
-        # Each tick is in the middle of its row, so that rounding moves none.
-        bottom = (math.floor(low / row + 0.5) - 0.5) * row
-        if bottom + rows * row >= high:
-            options.append((row, step * power, bottom))
-    row, tick, bottom = min(options)
-    numbers = range(math.ceil(bottom / tick), math.floor(high / tick + 0.5) + 1)
-    return bottom, bottom + rows * row, [number * tick for number in numbers]
+def _power_text(exponent: float) -> str:
+    return f"{float(f'{10**exponent:.2g}'):g}"
 
 
-class _ValueAxis(NumericAxisFormatter):
-    """The labels of a y axis. If it is `logarithmic`, its values are exponents."""
-
-    def __init__(self, logarithmic: bool) -> None:
-        self._logarithmic = logarithmic
-
-    def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
-        return [f"{float(f'{10**t:.2g}') if self._logarithmic else t:zg}" for t in ticks]
-
-
-class _Plot(PlotWidget):
-    """A plot whose y axis is fitted to its height."""
-
-    _covered = 0.0, 1.0
-
-    def cover(self, low: float, high: float) -> None:
-        """Show at least the values from `low` to `high`."""
-        self._covered = low, high
-        bottom, top, ticks = even_axis(low, high, self.size.height - _FRAME_ROWS)
-        self.set_ylimits(bottom, top)
-        self.set_yticks(ticks)
-
-    def on_resize(self) -> None:
-        self.cover(*self._covered)
-
-
-class Chart(Widget):
+class Chart(Drawing):
     """A line chart with a legend. With `logarithmic`, it takes the curves of `loss_series`."""
 
     def __init__(self, title: str, *, logarithmic: bool = False, **arguments: Any) -> None:
-        super().__init__(classes="pane", **arguments)
+        super().__init__(**arguments)
         self.border_title, self.border_subtitle = title, "task"
         self.series: list[Series] = []
-        self._drawn: object = None
         self._logarithmic = logarithmic
-        self._plot = _Plot(allow_pan_and_zoom=False)
-        self._plot.can_focus = False
-
-    def compose(self) -> ComposeResult:
-        yield Static(id="key")
-        yield self._plot
-
-    def on_mount(self) -> None:
-        plot = self._plot
-        plot.margin_top, plot.margin_bottom, plot.margin_left = 0, 1, 7 if self._logarithmic else 5
-        plot.set_y_formatter(_ValueAxis(self._logarithmic))
 
     def show(self, series: Sequence[Series], tasks: int) -> None:
-        """Draw `series` over an x axis of `tasks` tasks, unless they are already drawn."""
+        """Draw `series` over an x axis of `tasks` tasks."""
         marked = zip(series, markers(), strict=False)
-        curves = [(each, each.marker or marker) for each, marker in marked if each.points]
-        if (curves, tasks) == self._drawn:
-            return
-        self.series, self._drawn = [each for each, _ in curves], (curves, tasks)
-        plot = self._plot
-        plot.clear()
-        # The first series is drawn last, so that none hides it.
-        for place, (each, marker) in reversed(list(enumerate(curves))):
-            (x, y), colour = zip(*each.points, strict=True), str(marker.style)
-            plot.plot(x, y, line_style=colour, hires_mode=HiResMode.BRAILLE)
-            every = math.ceil(len(x) / 5) if len(x) > _MOST_MARKERS else 1
-            some = slice(every * place // len(curves), None, every)
-            plot.scatter(x[some], y[some], marker=marker.plain, marker_style=colour)
-        self.query_one("#key", Static).update(legend((mark, each.name) for each, mark in curves))
+        curves = [(each.marker or marker, each) for each, marker in marked if each.points]
+        self.series = [each for _, each in curves]
+        ticks = {task: str(task) for task in range(1, tasks + 1, math.ceil(tasks / 7) or 1)}
+        limits = 0.9, max(tasks + 1 if self._logarithmic else tasks, 2) + 0.1
+        axis = (_power_text, 0.2) if self._logarithmic else ("{:zg}".format, 2)
 
-        values = [y for each in series for _, y in each.points] or [0]
-        margin = max((max(values) - min(values)) * 0.02, 0.1 if self._logarithmic else 1)
-        plot.cover(min(values) - margin, max(values) + margin)
-        plot.set_xlimits(0.9, max(tasks + 1 if self._logarithmic else tasks, 2) + 0.1)
-        plot.set_xticks(range(1, tasks + 1, math.ceil(tasks / 7) or 1))
+        def plot(size: tuple[int, int]) -> Group:
+            points = [(marker, each.points) for marker, each in curves]
+            return Group(*line_plot(points, ticks, limits, size, *axis) if points else ())
+
+        self.draw(legend((marker, each.name) for marker, each in curves), plot)

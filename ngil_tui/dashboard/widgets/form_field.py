@@ -38,10 +38,12 @@ class SpaceSharingInput(Input):
 class FormField(Horizontal):
     """A label and a text input for the option `key`."""
 
-    def __init__(self, key: str, value: str = "", help_: str = "") -> None:
+    def __init__(self, key: str, value: str = "") -> None:
         super().__init__()
-        self.key, self.help, self._given = key, help_, value
-        self.choices: list[str] = []
+        self.key, self.help, self._given = key, "", value
+        self.choices: dict[str, str] = {}
+        """Each choice, with what is known of it."""
+        self.is_list = False
         self.whose = ""
         """The defaults, each with the method or protocol that it comes from."""
         self.input = SpaceSharingInput(printable(value), compact=True)
@@ -59,8 +61,9 @@ class FormField(Horizontal):
 
     def describe(self, field: Mapping[str, Any]) -> None:
         """Set the help, the choices and the default from a description of the option."""
-        self.help, self.choices = field["help"], field["choices"]
-        self.whose = field.get("whose", "")
+        self.help, self.whose, choices = field["help"], field.get("whose", ""), field["choices"]
+        self.choices = choices if isinstance(choices, dict) else dict.fromkeys(choices, "")
+        self.is_list = field.get("is_list", False)
         self.input.placeholder = printable(field["default"])
         self.input.suggester = (
             _Paths() if field.get("is_path") else SuggestFromList(map(printable, self.choices))

@@ -12,7 +12,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.content import Content
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
@@ -24,6 +24,7 @@ from ngil_tui.render.panels import Panel
 from ngil_tui.render.text import plain
 
 _TALLEST_CELL = 7
+_AXES = "↓ after task  → task"
 
 
 class HeatmapView(Widget):
@@ -42,7 +43,7 @@ class HeatmapView(Widget):
         self.panel: Panel | None = None
         self.heatmap = Heatmap([], 0, ACCURACY)
         self._left = self._top = 0
-        self._style, self._width = Style(), 0
+        self._style, self._fitted = Style(), Size()
         self._titles: tuple[str, str] | None = None
         self._lines: list[list[Segment]] = []
 
@@ -53,8 +54,9 @@ class HeatmapView(Widget):
             if (panel.title, panel.subtitle) != self._titles:
                 self._titles = panel.title, panel.subtitle
                 self.border_title = Content(printable(panel.title))
-                self.border_subtitle = Content(printable(panel.subtitle))
-            self._lay_out()
+                self.border_subtitle = Content(printable(panel.subtitle or _AXES))
+            for y in self._lay_out():
+                self.refresh(Region(0, y, self.size.width, 1))
         elif cursor != self.heatmap.cursor:
             before = self.heatmap.cursor_line()
             self.heatmap.cursor = cursor
@@ -63,14 +65,11 @@ class HeatmapView(Widget):
                     self._lines[y] = self._segments(y)
                     self.refresh(Region(0, y, self.size.width, 1))
 
-    def on_resize(self) -> None:
-        self._lay_out()
-        self.refresh()
-
-    def _lay_out(self) -> None:
+    def _lay_out(self) -> list[int]:
+        """Fit the heatmap to the pane, and return the lines that changed."""
+        width, height = self._fitted = self.size
         if not (panel := self.panel):
-            return
-        width, height = self.size
+            return []
         self.heatmap = Heatmap(
             *(panel.matrix, panel.tasks, panel.scale, self.heatmap.cursor, width, height),
             colour=not self.app.no_color,
@@ -81,9 +80,7 @@ class HeatmapView(Widget):
         self._top = max(height - self.heatmap.drawn_height, 0) // 2
         # Most lines stay the same from one run to the next, and drawing them is the slow part.
         before, self._lines = self._lines, [self._segments(y) for y in range(height)]
-        for y, line in enumerate(self._lines):
-            if before[y : y + 1] != [line]:
-                self.refresh(Region(0, y, width, 1))
+        return [y for y, line in enumerate(self._lines) if before[y : y + 1] != [line]]
 
     def _segments(self, y: int) -> list[Segment]:
         is_drawn = (
@@ -97,12 +94,15 @@ class HeatmapView(Widget):
             self.post_message(self.Picked(cell))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._style, self._width = self.rich_style, self.size.width
+        self._style = self.rich_style
+        # The event of a resize comes after the next frame, which would be drawn twice.
+        if self.size != self._fitted:
+            self._lay_out()
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         line = Strip(self._lines[y] if y < len(self._lines) else [])
-        return line.apply_style(self._style).adjust_cell_length(self._width, self._style)
+        return line.apply_style(self._style).adjust_cell_length(self._fitted.width, self._style)
 
 
 class HeatmapRow(Widget):

@@ -1,13 +1,16 @@
 """The panes of a screen, the pages that arrange them, and helpers to fill them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
+from rich.console import Group, RenderableType
+from rich.segment import Segment, SegmentLines
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Horizontal, VerticalScroll
-from textual.geometry import Size
+from textual.containers import Container, VerticalScroll
+from textual.content import Content
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -19,10 +22,10 @@ _INDENT = 4
 _ROOM_FOR_ALL = 140, 42
 
 
-def pane(name: str, title: str, *children: Widget, subtitle: str = "", **arguments: Any) -> Widget:
+def pane(name: str, title: str, *children: Widget, **arguments: Any) -> Widget:
     """Return a scrolling pane with a titled border. Without `children` it holds one `Static`."""
     made = VerticalScroll(*children or [Static()], id=name, classes="pane", **arguments)
-    made.border_title, made.border_subtitle = title, subtitle
+    made.border_title = title
     return made
 
 
@@ -45,46 +48,104 @@ def next_after(items: Sequence[Item], item: Item) -> Item:
 
 
 class Lines(ScrollView, can_focus=True):
-    """Shows lines, and wraps those that are too long."""
+    """A pane that scrolls through lines and tables, which it draws once for each width."""
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, title: str = "", **arguments: Any) -> None:
         super().__init__(classes="pane", **arguments)
-        self._given: Sequence[Text] = ()
-        self._lines: list[Text] = []
+        self.border_title = title
+        self._given: Sequence[RenderableType] = ()
+        self._lines: list[Text | list[Segment]] = []
+        self._width = 0
 
-    def show(self, lines: Sequence[Text]) -> None:
-        """Replace the lines."""
-        self._given = lines
+    def show(self, parts: Sequence[RenderableType]) -> None:
+        """Replace what is shown."""
+        self._given, self._width = parts, 0
         self.on_resize()
 
     def on_resize(self) -> None:
-        width, self._lines = max(self.size.width - 1, 1), []
-        for line in self._given:
-            self._lines += [line] if line.cell_len <= width else self._wrapped(line, width)
+        # The last column is kept for the scroll bar.
+        if (width := self.size.width - 1) < 1 or width == self._width:
+            return
+        console, self._width, self._lines = self.app.console, width, []
+        for part in self._given:
+            if isinstance(part, Text):
+                self._lines += self._wrapped(part, width)
+            else:
+                self._lines += console.render_lines(part, console.options.update_width(width))
         self.virtual_size = Size(0, len(self._lines))
         self.refresh()
 
     def _wrapped(self, line: Text, width: int) -> list[Text]:
         """Wrap `line`. If it is indented, the rest is indented further."""
+        if line.cell_len <= width and "\n" not in line.plain:
+            return [line]
         indent = _INDENT if line.plain.startswith(" ") and width > 4 * _INDENT else 0
         first, *rest = line.wrap(self.app.console, width - indent)
         return [first, *(Text(" " * indent) + each for each in rest)]
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._style = self.rich_style
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        line = self._lines[self.scroll_offset.y + y :][:1]
-        strip = Strip(line[0].render(self.app.console) if line else [])
-        return strip.apply_style(self.rich_style).adjust_cell_length(
-            self.size.width, self.rich_style
+        [line] = self._lines[self.scroll_offset.y + y :][:1] or [[]]
+        segments = Text().append(line).render(self.app.console) if isinstance(line, Text) else line
+        return (
+            Strip(segments)
+            .apply_style(self._style)
+            .adjust_cell_length(self._width + 1, self._style)
         )
 
 
-class PageTab(Static):
-    """A caption that shows its page when it is clicked."""
+class Drawing(Widget):
+    """A pane with a legend, and below it a plot that fills the rest."""
+
+    def __init__(self, title: str = "", **arguments: Any) -> None:
+        super().__init__(classes="pane", **arguments)
+        self.border_title = title
+        self._key: RenderableType = ""
+        self._plot: Callable[[Size], RenderableType] = lambda _: ""
+
+    def draw(self, key: RenderableType, plot: Callable[[Size], RenderableType]) -> None:
+        """Show the legend `key`, and what `plot` returns for the size that is left."""
+        self._key, self._plot = key, plot
+        self.refresh()
+
+    def render(self) -> RenderableType:
+        (width, height), console = self.size, self.app.console
+        key = console.render_lines(self._key, console.options.update_width(width))
+        key = key[: max(height // 4, 1)]
+        return Group(SegmentLines(key, new_lines=True), self._plot(Size(width, height - len(key))))
+
+
+class Links(Widget):
+    """A line of captions that can be clicked, and that keep their own styles."""
 
     ALLOW_SELECT = False
 
-    def on_click(self) -> None:
-        self.query_ancestor(Pages).turn_to(str(self.name))
+    def __init__(self) -> None:
+        super().__init__()
+        self.auto_links = False
+
+    def link(self, caption: str, action: str, *, is_here: bool) -> Content:
+        """Return `caption`, which runs `action` when it is clicked."""
+        style = "bold underline $primary" if is_here else ""
+        return Content.assemble(" ", (caption, style), " ").stylize(f"@click={action}")
+
+
+class PageTabs(Links):
+    """Links to the pages of its parent."""
+
+    def render(self) -> Content:
+        pages = self.query_ancestor(Pages)
+        return Content().join(
+            self.link(name.capitalize(), f"turn_to({name!r})", is_here=name == pages.current)
+            for name in pages.pages
+        )
+
+    def action_turn_to(self, name: str) -> None:
+        """Show the page `name`."""
+        self.query_ancestor(Pages).turn_to(name)
 
 
 class Pages(Widget, can_focus=True):
@@ -98,19 +159,28 @@ class Pages(Widget, can_focus=True):
     class Turned(Message):
         """The pages that are shown have changed."""
 
-    def __init__(self, *pages: Widget, first: str | None = None) -> None:
+    def __init__(self, *pages: Widget) -> None:
         super().__init__()
         self.pages = {str(page.id): page for page in pages}
-        self.current = first or next(iter(self.pages))
+        self.current = next(iter(self.pages))
 
     def compose(self) -> ComposeResult:
-        yield Horizontal(*(PageTab(name.capitalize(), name=name) for name in self.pages), id="tabs")
+        self.set_class(self._has_room(), "-all")
+        self._show_pages()
+        yield PageTabs()
         yield Container(*self.pages.values(), id="sheets")
 
-    def on_resize(self) -> None:
+    def _has_room(self) -> bool:
         width, height = self.app.size
-        self.set_class(width >= _ROOM_FOR_ALL[0] and height >= _ROOM_FOR_ALL[1], "-all")
-        self.turn_to(self.current)
+        return width >= _ROOM_FOR_ALL[0] and height >= _ROOM_FOR_ALL[1]
+
+    def _show_pages(self) -> None:
+        for name, page in self.pages.items():
+            page.display = self.is_shown(name)
+
+    def on_resize(self) -> None:
+        if self._has_room() != self.has_class("-all"):
+            self.toggle_class("-all").turn_to(self.current)
 
     def is_shown(self, name: str) -> bool:
         """Return whether the page `name` is visible."""
@@ -119,9 +189,8 @@ class Pages(Widget, can_focus=True):
     def turn_to(self, name: str) -> None:
         """Show the page `name` and focus it."""
         self.current = name
-        for tab in self.query(PageTab):
-            tab.set_class(tab.name == name, "-here")
-            self.pages[str(tab.name)].display = self.is_shown(str(tab.name))
+        self.query_one(PageTabs).refresh()
+        self._show_pages()
         page = self.pages[name]
         (page if page.can_focus else self).focus(scroll_visible=False)
         self.post_message(self.Turned())

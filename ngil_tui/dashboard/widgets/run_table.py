@@ -1,6 +1,6 @@
 """A table that builds only its visible rows, so that it stays quick with many runs."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -97,7 +97,9 @@ class RunTable(ScrollView, can_focus=True):
                 keys.index(kept) if kept in keys else max(min(self.cursor, len(keys) - 1), 0)
             )
             self.virtual_size = Size(0, len(keys) + 1)
-            self.scroll_to(y=self.cursor - line, animate=False, immediate=True, force=True)
+            # At the top of the list, new rows come into view. Elsewhere the cursor holds its line.
+            top = self.cursor - (line if self.scroll_offset.y else self._visible_rows - 1)
+            self.scroll_to(y=top, animate=False, immediate=True, force=True)
         if is_steady and not stale.intersection(self.keys_in_view()):
             return
         self._fit_columns()
@@ -107,23 +109,15 @@ class RunTable(ScrollView, can_focus=True):
         top = self.scroll_offset.y
         return self.keys[top : top + self._visible_rows]
 
-    def move_to(self, row: int) -> None:
+    def move_to(self, row: int, *, is_led: bool = False) -> None:
         """Put the cursor on the row at index `row`, and scroll to it."""
-        self.is_led = False
+        self.is_led = is_led
         left, self.cursor = self.cursor, max(min(row, len(self.keys) - 1), 0)
         top = min(max(self.scroll_offset.y, self.cursor - self._visible_rows + 1), self.cursor)
         self.scroll_to(y=top, animate=False, immediate=True, force=True)
         for changed in (left, self.cursor):
             self.refresh_line(changed + 1)
         self.post_message(self.Moved())
-
-    def lead_to(self, keys: Sequence[int]) -> None:
-        """If the cursor `is_led` and on none of `keys`, move it to the first that is listed."""
-        if not self.is_led or self.current in keys:
-            return
-        if listed := [key for key in keys if key in self.keys]:
-            self.move_to(self.keys.index(listed[0]))
-            self.is_led = True
 
     def keep_marks(self, existing: Container[int]) -> None:
         """Drop the marks of rows that are not in `existing`."""

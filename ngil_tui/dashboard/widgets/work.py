@@ -1,4 +1,4 @@
-"""The line above a list of runs that says what is left to do, and what the machine is using."""
+"""The line above the list of runs that says what is left to do, and what the machine is using."""
 
 import asyncio
 import subprocess
@@ -9,8 +9,8 @@ from textual import work
 from textual.widgets import Static
 
 from ngil_tui.analysis.remaining import work_left
-from ngil_tui.common.text import counted
 from ngil_tui.dashboard.live_app import LiveApp
+from ngil_tui.render.listing import workers_text
 from ngil_tui.render.text import plain
 
 _SECONDS_APART, _RECENT_RUNS = 2, 500
@@ -38,19 +38,27 @@ class WorkLine(Static):
 
     def on_mount(self) -> None:
         self.display = False
-        self.measure()
         self.set_interval(_SECONDS_APART, self.measure)
+
+    def follow(self) -> None:
+        """Appear or go at once when work begins or ends."""
+        if self.display != bool(self.app.index.active or self._jobs()):
+            self.measure()
+
+    def _jobs(self) -> list[str]:
+        return [f"{job.title} is running (2)" for job in self.app.jobs if job.is_running]
 
     @work(group="work")
     async def measure(self) -> None:
-        """Redraw the line, unless another screen hides the line."""
-        index, jobs = self.app.index, sum(job.is_running for job in self.app.jobs)
+        """Redraw the line, unless another screen hides it."""
+        index, jobs = self.app.index, self._jobs()
         self.display = bool(index.active or jobs)
         if not (self.display and self.screen.is_current):
             return
         recent = islice(reversed(index.runs.values()), _RECENT_RUNS)
-        parts = [work_left(index.active.values(), recent)] if index.active else []
-        parts += [f"{counted(jobs, 'job')} (5)"] if jobs else []
-        # A cluster's runs use other machines.
-        parts += [] if index.settings.scheduler else await asyncio.to_thread(machine_use)
+        parts = [work_left(index.active.values(), recent), *jobs] if index.active else jobs
+        if index.settings.scheduler:  # A cluster's runs use other machines.
+            parts.append(workers_text(index.settings).plain)
+        else:
+            parts += await asyncio.to_thread(machine_use)
         self.update(plain(" · ".join(parts), "bold"), layout=False)

@@ -205,7 +205,7 @@ async def test_users_text_stays_text_on_every_screen(dashboard, store):
         await user.press("c")
         for text in AWKWARD:
             await sees(text, "bare ")
-        await user.press("2")
+        await user.press("1")
         for text in AWKWARD:
             await sees(text, " ")
             user.app.tell(f"said {text}")

@@ -13,7 +13,6 @@ async def test_the_queue_shows_where_each_run_is_and_what_is_amiss(dashboard, st
             settings.scheduler, settings.cluster_workers = "tcp://head:8786", 3
             settings.notices = ["The worker [red]n9 is refused."]
         async with dashboard((100, 24)) as user:
-            await user.press("2")
             await user.sees("3 workers at head:8786", "The worker [red]n9 is refused.")
             assert "running [/]n7 bare" in user.line_with("[/]n7")
             await user.press("plus")

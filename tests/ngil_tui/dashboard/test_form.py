@@ -2,7 +2,7 @@
 
 import pytest
 
-from ngil_tui.dashboard.screens.form import NewRunScreen
+from ngil_tui.dashboard.screens.new_run import NewRunScreen
 
 
 def described(**sections):

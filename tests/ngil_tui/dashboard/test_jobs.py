@@ -79,19 +79,21 @@ async def test_from_a_csv_graph_to_a_latex_table_by_keyboard(dashboard, ngil):
     async with dashboard() as user:
         await user.press("I", *"shop", "down", *"edges.csv", "down", *"nodes.csv")
         await user.sees("--label")
-        await user.press("down", *"topic")
+        await user.press("down")
+        await user.sees("space Pick")
+        await user.press("space", "down", "enter")
         await user.sees("ngil data import shop --edges edges.csv", "class ", "feature")
         await user.press("enter")
         await user.sees("✓ done", "Imported shop")
 
-        await user.press("n", *"bare,er-random,prototypes", "down", "down", "down", *"0-2")
+        await user.press("n", *"bare,er-random,prototypes", "down", "down", *"0-2")
         await user.sees("9 runs")
         await fill(user, epochs=20, lr=0.05, threads=1)
         await user.sees("--threads 1")
         await user.press("enter")
-        await user.sees("9 runs · a then c", "idle")
+        await user.sees("c ranks the 9 new", "idle")
 
-        await user.press("1", "a", "c")
+        await user.press("c")
         await user.sees("best", "FAP")
         [classes] = ngil("compare", "status=done", "--classes", "--json").json
         taker = next(iter(classes[0]["sides"]["bare"]["went_to"]))
@@ -106,8 +108,9 @@ async def test_from_a_csv_graph_to_a_latex_table_by_keyboard(dashboard, ngil):
         command = shlex.split(user.app.clipboard)
     table = Path("table.tex").read_text()
     assert all(text in table for text in (r"\toprule", "er-random", "3 seeds"))
-    ngil(*command[1:-1], "again.tex")
-    assert Path("again.tex").read_text() == table
+    Path("table.tex").unlink()
+    ngil(*command[1:])
+    assert Path("table.tex").read_text() == table
 
 
 @pytest.mark.slow

@@ -1,11 +1,16 @@
 """The form and the queue, with the real planner, supervisor and workers behind them."""
 
+import os
 import shlex
+from dataclasses import replace
 
 import pytest
 
 from ngil_tui.jobs import control
-from tests.support.runs import add_run, fetch
+from ngil_tui.jobs.recorder import Recorder
+from store import lifecycle, queue
+from store.tables import Status
+from tests.support.runs import add_run, fetch, finished, started
 
 pytestmark = pytest.mark.usefixtures("idle_at_the_end")
 
@@ -38,7 +43,7 @@ async def test_queue_from_the_form_watch_cancel_and_compare(dashboard, tmp_path)
     async with dashboard() as user:
         await user.press("n", *"bar")
         await user.sees("Did you mean")
-        await user.press("e", "down", "down", "down", *"0-1")
+        await user.press("e", "down", "down", *"0-1")
         await user.sees("2 runs", "5 tasks", "--method bare --seeds 0-1")
         await user.press("ctrl+u")
         await fill(user, "epochs", "0")
@@ -92,26 +97,53 @@ async def test_the_copied_command_asks_for_the_same_run(dashboard, store, ngil, 
 
 
 @pytest.mark.slow
-async def test_an_empty_store_offers_a_first_run(dashboard, store):
+async def test_twelve_keys_queue_a_grid_and_show_it_training_and_one_ranks_it(dashboard, store):
+    """The test stands in for the worker, so that it can look at a run that is half done."""
     control.configure(store, paused=True)
+    methods = ["n", "space", "space", "space", "space", "enter"]
+    keys = [*methods, "down", "space", "down", "enter", "enter"]
+    assert len(keys) <= 12
     async with dashboard() as user:
-        await user.press("enter")
-        await user.sees("regnn on digits", "queued")
+        await user.press(*keys)
+        await user.sees("9 waiting", "c ranks the 9 new")
+        with lifecycle.ownership(store) as owner:
+            for run_id in range(1, 10):
+                with store.writing() as session:
+                    lifecycle.take(run := queue.first_waiting(session), owner)
+                recorder = Recorder(store, run.id, owner)
+                recorder.record(replace(started(run.config, 2), fingerprint=run.fingerprint))
+                recorder.record(finished([90.5 + run_id]))
+                await user.sees(f"run{run_id}  {run.config['method']} on", f"1     {90.5 + run_id}")
+                recorder.record(finished([10.0 * run_id, 80.0]))
+                recorder.end(Status.DONE)
+        await user.press("c")
+        await user.sees("ridge is best", "b  sea-er  3", "c  regnn   3")
 
 
 @pytest.mark.slow
-async def test_the_queue_screen(dashboard, store, ngil):
+async def test_after_a_download_the_list_shows_the_queued_runs(dashboard, store, own_data):
+    if not os.environ.get("NGIL_DATA_MIRROR"):
+        pytest.skip("NGIL_DATA_MIRROR is not set")
+    control.configure(store, paused=True)
+    async with dashboard() as user:
+        await user.press("n", *"bare", "down", *"cora", "down", *"0-1", "enter")
+        await user.sees("$ ngil queue add")
+        await user.sees("run1  bare on cora", "c ranks the 2 new")
+
+
+@pytest.mark.slow
+async def test_the_list_steers_the_queue(dashboard, store, ngil):
     control.configure(store, paused=True)
     ngil("queue", "add", "-m", "bare", "--seeds", "0-2", "--epochs", 1)
     async with dashboard() as user:
-        await user.press("2", "J", "plus")
+        await user.press("J", "plus")
         table = user.app.screen.table
         assert (table.keys, table.current) == ([2, 1, 3], 1)
         await user.press("down", "f", "down", "x")
-        await user.sees("paused · 2 waiting", "workers (2)", "cancelled")
+        await user.sees("paused · 2 waiting", "2 workers", "cancelled")
         assert table.keys == [3, 1, 2]
         await user.press("r", "p")
-        await user.sees("The queue is empty")
+        await user.sees("idle")
     assert [fetch(store, run_id).status for run_id in (1, 2, 3)] == ["done"] * 3
 
 

@@ -21,7 +21,7 @@ async def test_the_form_shows_long_values_and_keeps_them_when_it_is_left(dashboa
         await user.press("n", *"bare,regnn,er-gnn")
         await user.sees("3 runs", "Fine-tunes on each task")
         assert "bare,regnn,er-gnn" in user.line_with("│ method")
-        await user.press("down", "down", *"cat", "ctrl+f", *"epochs", "enter")
+        await user.press("down", "down", "down", *"cat", "ctrl+f", *"epochs", "enter")
         await user.sees("Default: 200, from", "the protocol cat", "method regnn")
         await user.press("7", "escape", "n")
         await user.sees("--method bare,regnn,er-gnn --protocol cat --epochs 7")
@@ -142,7 +142,7 @@ async def test_an_empty_store_offers_a_first_comparison(dashboard, store):
     control.configure(store, paused=True)
     async with dashboard() as user:
         await user.press("c")
-        await user.sees("run1  bare on digits", "9 waiting", "a then c ranks them")
+        await user.sees("run1  bare on digits", "9 waiting", "c ranks the 9 new")
 
 
 async def test_a_request_that_nobody_waits_for_does_not_hold_up_the_next(store, tmp_path):

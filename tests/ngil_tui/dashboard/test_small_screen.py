@@ -1,13 +1,13 @@
 """What the dashboard shows at 80 × 24 while runs train."""
 
-import math
 import re
 from itertools import pairwise
 
 import pytest
+from rich.text import Text
 
-from ngil_tui.dashboard.widgets.chart import even_axis
 from ngil_tui.jobs import control
+from ngil_tui.render.plots import line_plot
 from store import lifecycle, queue
 from store.tables import Run, Status
 from tests.support.runs import add_run, begin, finished, new_run
@@ -23,7 +23,7 @@ async def test_the_cursor_follows_the_run_that_trains_until_it_is_moved(dashboar
             queue.enqueue_all(session, [new_run(seed=seed) for seed in range(1, 21)])
         async with dashboard() as user:
             await user.press("slash", *"nothing", "enter")
-            await user.app.show_training()
+            await user.app.show_training([1])
             await user.sees("run1  bare on digits", "task 1/1")
             assert "run1 " in user.line_with("▌")
             _, second = begin(store, owner, seed=30)
@@ -31,11 +31,11 @@ async def test_the_cursor_follows_the_run_that_trains_until_it_is_moved(dashboar
             first.end(Status.DONE)
             second.record(finished([77.7]))
             await user.sees("run22  bare on digits", "77.7")
-            assert "4 Methods  5 Jobs" in user.lines[0]
+            assert "3 Data  4 Methods" in user.lines[0]
             await user.press("down")
             begin(store, owner, seed=31)
             await user.sees("23 runs")
-            assert "run21 " in user.line_with("▌")
+            assert "run2 " in user.line_with("▌")
 
 
 @pytest.mark.slow
@@ -55,18 +55,27 @@ async def test_a_curves_ticks_are_equally_far_apart(dashboard, store):
     add_run(store, [[97.0], [90.0, 85.0], [80.0, 78.0, 77.0]])
     async with dashboard() as user:
         await user.press("enter", "tab", "tab")
-        await user.sees("90 ┫")
-        rows = [y for y, line in enumerate(user.lines) if re.match(r"│ +\d+ ┫", line)]
+        await user.sees("90 ┤")
+        rows = [y for y, line in enumerate(user.lines) if re.match(r"│ +\d+ ┤", line)]
         assert len(rows) > 2 and len({b - a for a, b in pairwise(rows)}) == 1
 
 
-@pytest.mark.parametrize(("low", "high"), [(78, 96), (-81.6, 1.6), (-0.1, 0.1), (1e6, 3e6)])
-def test_an_axis_covers_its_values_at_any_height(low, high):
-    for rows in range(4, 60):
-        bottom, top, ticks = even_axis(low, high, rows)
-        places = [math.floor((tick - bottom) / (top - bottom) * rows) for tick in ticks]
-        assert bottom <= low and high <= top and ticks
-        assert len({b - a for a, b in pairwise(places)}) <= 1
+@pytest.mark.parametrize(
+    ("low", "high"), [(78, 96), (31.7, 96), (-81.6, 1.6), (-0.1, 0.1), (1e6, 3e6)]
+)
+def test_a_curve_fills_its_plot_at_any_height(low, high):
+    for lines in range(6, 40):
+        plot = line_plot(
+            [(Text("x", "red"), [(1, low), (2, high)])],
+            {1: "1"},
+            (0, 3),
+            (40, lines),
+            least_range=0.1,
+        )
+        top, bottom = (y for y, line in enumerate(plot) if "x" in line.plain)
+        ticks = [y for y, line in enumerate(plot) if "┤" in line.plain]
+        assert bottom - top + 1 >= 2 / 3 * (lines - 2)
+        assert ticks and len({b - a for a, b in pairwise(ticks)}) <= 1
 
 
 @pytest.mark.slow
