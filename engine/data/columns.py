@@ -1,13 +1,16 @@
 """Match another graph's feature columns to those that a model learnt from."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from engine.data.graph import Dataset, Features, Graph, Ids, dense, side_by_side
 from engine.errors import DataError, abbreviated
+
+if TYPE_CHECKING:
+    from engine.data.preparation.steps import Preparation
 
 _ABSENT = -1
 _NAMES_SHOWN = 5
@@ -41,11 +44,15 @@ class Columns:
         """
         theirs, given = Columns.of(dataset), dataset.graph.features
         try:
-            # Unnamed features of the right width can only have been prepared by the user.
-            if self.preparation == theirs.preparation or not theirs.names:
+            if self.preparation == theirs.preparation:
+                features = self.matched(theirs, given, notes)
+            elif self._has_only_places(theirs):
+                features = self._scaled_alike(dataset, notes)
+            elif not theirs.names:
+                # Unnamed features of the right width can only have been prepared by the user.
                 features = self.matched(theirs, given, notes)
             else:
-                features = self._prepared(theirs, dataset)
+                features = self._prepared(dataset)
                 notes.append(f"The columns of {name} are prepared as the model's were.")
         except MismatchError as mismatch:
             raise DataError(f"The features of {name} do not match: {mismatch}.") from None
@@ -88,42 +95,53 @@ class Columns:
             notes.append("Features are matched by position, as only one graph names them.")
         return features
 
-    def _prepared(self, theirs: "Columns", dataset: Dataset) -> Features:
-        """Return the features that this preparation makes of the cells of `dataset`."""
+    def _steps(self) -> "Preparation":
+        """Return the preparation, which has no steps if all features are as the files gave them."""
+        from engine.data.preparation.steps import Preparation
+
+        return Preparation(**self.preparation or {"given": self.count, "steps": []})
+
+    def _has_only_places(self, theirs: "Columns") -> bool:
+        """Return whether both are tables of numbers, perhaps scaled, and one had no header."""
+        both = [(each.leading(), each._steps()) for each in (self, theirs)]
+        return all(len(made.places) == len(made.steps) for _, made in both) and any(
+            not given.names and all(map(str.isdigit, made.columns)) for given, made in both
+        )
+
+    def _scaled_alike(self, dataset: Dataset, notes: list[str]) -> Features:
+        """Match the features by their places in the files, and scale those that these scale."""
         import pyarrow as pa
 
-        from engine.data.importing.preparation import Number, Preparation
-        from engine.data.importing.schema import Usual
+        ours, theirs, given = self._steps(), Columns.of(dataset)._steps(), dataset.graph.features
+        raw = [_unscaled(dataset, name) for name in theirs.columns]
+        given = side_by_side([given[:, : theirs.given], *raw])[:, np.argsort(theirs.order)]
+        found = Columns(given.shape[1], None, dataset.listed_features)
+        given = Columns(len(ours.order), None, self.listed).matched(found, given, notes)
+        notes.append("Features are matched by position, as a table had no header.")
+        places = zip(ours.columns, ours.places, strict=True)
+        cells = pa.table({name: _as_text(given, place) for name, place in places})
+        return ours.apply(given[:, ours.order[: ours.given]], cells) if ours.steps else given
 
-        # One import may have scaled a column that the other took as it was.
-        preparation = Preparation(**self.preparation or {"given": self.count, "steps": []})
-        ours, leading = self.leading(), theirs.leading()
-        kept = [] if dataset.cells is None else dataset.cells.column_names
-        if missing := [c for c in preparation.columns if c not in (*kept, *(leading.names or ()))]:
-            raise MismatchError(
-                f"it lacks the columns {_some(missing)}. Import it with --prepare, and "
-                "--columns if that leaves them out"
-            )
-        for step in (each for each in preparation.steps if each.kind == "number" and each.unit):
-            if change := Usual(empty=1, units=[step.unit]).change_in(
-                cells_of(dataset, step.column)
-            ):
-                raise MismatchError(f"the column {step.column!r} {change}. Convert it")
+    def _prepared(self, dataset: Dataset) -> Features:
+        """Return the features that this preparation makes of the columns of `dataset`."""
+        preparation = self._steps()
+        cells, given = _cells_for(preparation, dataset), self._given(dataset, preparation.columns)
+        return preparation.apply(given, cells) if preparation.steps else given
+
+    def _given(self, dataset: Dataset, prepared: list[str]) -> Features:
+        """Return the leading features. One import may have scaled what the other took as it was."""
+        ours, theirs = self.leading(), Columns.of(dataset)
+        leading = theirs.leading()
         given = dataset.graph.features[:, : leading.count if ours.count else 0]
         if ours.names and not ours.listed:
-            scaled = [name for name in ours.names if name in kept]
-            raw = (Number(column=name).apply(cells_of(dataset, name)) for name in scaled)
+            scaled = [name for name in ours.names if name in theirs._steps().kinds]
             names = [*(leading.names or ()), *scaled]
-            wanted = [at for at, name in enumerate(names) if name not in preparation.columns]
-            given = side_by_side([given, *raw])[:, wanted]
+            wanted = [at for at, name in enumerate(names) if name not in prepared]
+            given = side_by_side([given, *(_unscaled(dataset, name) for name in scaled)])[:, wanted]
             leading = Columns(len(wanted), [names[at] for at in wanted], leading.listed)
-        if ours.count or not self.preparation:
-            given = ours.matched(leading if self.count else theirs, given, [])
-        if not preparation.steps:
+        if self.preparation and not ours.count:
             return given
-        return preparation.apply(
-            given, pa.table({c: cells_of(dataset, c) for c in preparation.columns})
-        )
+        return ours.matched(leading if self.count else theirs, given, [])
 
     def _indices(self, theirs: "Columns", owner: str) -> Ids:
         """Return the model's index for each column of `theirs`, or `_ABSENT`."""
@@ -170,16 +188,46 @@ class Columns:
 
 def cells_of(dataset: Dataset, name: str, gap: float | None = None) -> Any:
     """Return a prepared column's cells, or else a feature as text, in which `gap` is empty."""
-    import pyarrow as pa
-
     if dataset.cells is not None and name in dataset.cells.column_names:
         return dataset.cells[name].combine_chunks()
-    values = dense(dataset.graph.features[:, [(dataset.feature_names or []).index(name)]])[:, 0]
-    return (
-        pa.array(values, mask=np.equal(values, np.nan if gap is None else gap))
-        .cast(pa.string())
-        .fill_null("")
-    )
+    return _as_text(dataset.graph.features, (dataset.feature_names or []).index(name), gap)
+
+
+def _as_text(features: Features, column: int, gap: float | None = None) -> Any:
+    import pyarrow as pa
+
+    values = dense(features[:, [column]])[:, 0]
+    is_gap = np.equal(values, np.nan if gap is None else gap)
+    return pa.array(values, mask=is_gap).cast(pa.string()).fill_null("")
+
+
+def _unscaled(dataset: Dataset, name: str) -> Features:
+    """Return the numbers in a prepared column as one feature. Only gaps are as they were filled."""
+    from engine.data.preparation.steps import Number
+
+    steps = (dataset.preparation or {}).get("steps", ())
+    fill = next((step.get("fill") for step in steps if step["column"] == name), None)
+    return Number(column=name, fill=fill).apply(cells_of(dataset, name))
+
+
+def _cells_for(preparation: "Preparation", dataset: Dataset) -> Any:
+    """Return the columns that `preparation` reads, if `dataset` has them and in the same units."""
+    import pyarrow as pa
+
+    from engine.data.preparation.amounts import change_of_unit
+
+    theirs = Columns.of(dataset)
+    known = {*theirs._steps().kinds, *(theirs.leading().names or ())}
+    if missing := [name for name in preparation.columns if name not in known]:
+        raise MismatchError(
+            f"it lacks the columns {_some(missing)}. Import it with --prepare, and --columns if "
+            "that leaves them out"
+        )
+    cells = {name: cells_of(dataset, name) for name in preparation.columns}
+    for step in (each for each in preparation.steps if each.kind == "number" and each.unit):
+        if change := change_of_unit([step.unit], cells[step.column]):
+            raise MismatchError(f"the column {step.column!r} {change}. Convert it")
+    return pa.table(cells)
 
 
 class MismatchError(Exception):

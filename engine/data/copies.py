@@ -1,5 +1,7 @@
 """Find the rows of a table that are copies of each other."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
@@ -8,6 +10,8 @@ from engine.data.graph import Dataset, Ids
 
 _LARGEST_SHARE, _LARGEST_IN_ANY_TABLE = 0.05, 10
 """A text that more rows have, such as "No description", is a category and makes no copies."""
+_FOUND = WeakKeyDictionary[Dataset, Ids]()
+"""A plan asks several times: for its split, across its tasks, and for its fingerprint."""
 
 
 def copy_groups(dataset: Dataset) -> Ids:
@@ -15,6 +19,8 @@ def copy_groups(dataset: Dataset) -> Ids:
 
     In a table without text, all features must be the same, and rows must seldom be alike by chance.
     """
+    if dataset in _FOUND:
+        return _FOUND[dataset]
     size, groups = dataset.graph.size, np.arange(dataset.graph.size)
     largest = max(_LARGEST_IN_ANY_TABLE, _LARGEST_SHARE * size)
     for keys in _keys(dataset):
@@ -24,14 +30,15 @@ def copy_groups(dataset: Dataset) -> Ids:
         # A second column, such as the authors, may chain unrelated rows together.
         if np.bincount(joined[groups]).max() <= largest:
             groups = joined[groups]
-    return groups
+    groups.flags.writeable = False
+    return _FOUND.setdefault(dataset, groups)
 
 
 def _keys(dataset: Dataset) -> list[Ids]:
     """Return a number for each distinct cell of each column of text, with -1 for an empty one."""
     steps = (dataset.preparation or {}).get("steps", ())
     if texts := [step["column"] for step in steps if step["kind"] in ("words", "embedding")]:
-        from engine.data.importing.preparation import category_numbers
+        from engine.data.preparation.steps import category_numbers
 
         found = [category_numbers(dataset.cells[name].combine_chunks()) for name in texts]
         found.sort(key=lambda keys: -keys.max())

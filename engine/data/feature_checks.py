@@ -1,6 +1,7 @@
-"""Measure a single column: whether it gives the label away, says nothing of it, or is too large."""
+"""Measure a column: whether it gives the label away, says nothing of it, or is too large."""
 
-from collections.abc import Callable, Collection
+import warnings
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +14,8 @@ _MOST_ERRORS, _TYPOS = 0.05, 1
 """A nearly perfect column makes this share of the errors of guessing, or only so many."""
 _MAX_CHANCE, _FEWEST_LABELS = 0.01, 20
 _CODES_A_CLASS, _ROWS_A_BIN = 3, 5
+_RELATED, _CLEARLY_RELATED, _SHARE_OF_THE_BEST = 3, 8, 0.15
+"""Standard errors above chance. A column below the first is left out if one is above the second."""
 _SWAMPING, _LARGE, _NO_VARIANCE = 10, 1000, 1e-9
 
 
@@ -62,6 +65,32 @@ def relation(features: Features, labels: Ids) -> float:
     if variance < _NO_VARIANCE:
         return 0
     return float((between - (classes - 1) * own.sum() / (size - 1)) / np.sqrt(variance))
+
+
+def unrelated(relations: Sequence[float], values: Floats, labels: Ids) -> list[int]:
+    """Return the columns that say nothing of `labels`, if another one clearly does.
+
+    `relations` has each column's `relation`, and `values` are the columns, with NaN for a gap.
+    """
+    from scipy.stats import rankdata
+    from sklearn.feature_selection import f_classif
+
+    # In a small table even a useful column shows little, so it is judged against the best.
+    least = min(_RELATED, _SHARE_OF_THE_BEST * max(relations))
+    weak = [column for column, each in enumerate(relations) if each < least]
+    # Many columns that each say too little to show may say much together.
+    together = sum(relations[column] for column in weak) / max(1, len(weak)) ** 0.5
+    if max(relations) < _CLEARLY_RELATED or together >= _RELATED:
+        return []
+    ranks = rankdata(np.nan_to_num(values, nan=-np.inf), axis=0) - (len(values) + 1) / 2
+
+    def interacts(column: int) -> bool:
+        # As in an XOR, the class may decide whether it rises or falls with another column.
+        with warnings.catch_warnings(action="ignore"):
+            chances = f_classif(ranks[:, [column]] * np.where(ranks > 0, 1, -1), labels)[1]
+        return bool((chances * len(weak) * len(relations) < _MAX_CHANCE).any())
+
+    return [column for column in weak if not interacts(column)]
 
 
 def is_nearly_perfect(features: Features, labels: Ids, columns: int) -> bool:

@@ -133,7 +133,7 @@ def feature_names_of(dataset: Dataset, node: int, columns: Sequence[int]) -> lis
     """Return the names or numbers of `columns`. A hashed word is named as `node` has it."""
     own: dict[int, str] = {}
     if dataset.preparation:
-        from engine.data.importing.preparation import Preparation
+        from engine.data.preparation.steps import Preparation
 
         [row] = dataset.cells.slice(node, 1).to_pylist()
         own = Preparation(**dataset.preparation).names_for(row)

@@ -76,7 +76,7 @@ Decimal = Annotated[
     Literal["point", "comma"] | None, option("point|comma", "The decimal mark.", panel=_FORMAT)
 ]
 DateFormat = Annotated[
-    Text, option("FORMAT", "As in %d/%m/%Y, unix, unix-ms or excel.", panel=_FORMAT)
+    Text, option("FORMAT", "As in %d/%m/%Y, unix, unix-ms, excel or number.", panel=_FORMAT)
 ]
 Encoding = Annotated[
     Text, option("NAME", "As in cp1252. Default: as at the import.", panel=_FORMAT)

@@ -13,9 +13,9 @@ from engine.data.folders import Notify, data_dir
 from engine.data.graph import UNLABELLED, Dataset, Ids
 from engine.data.history import take_rows
 from engine.data.imported import log_of, reviews_folder
-from engine.data.importing.cells import positions
 from engine.data.importing.reviewed import CHECKED, GUESS, heading_in_sheet
 from engine.data.importing.updating import update_graph
+from engine.data.preparation.cells import positions
 from engine.errors import UsageError
 from engine.trained.predictions import Predictions
 from ngil_tui.jobs.predicting import Choice, Predictor

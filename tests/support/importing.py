@@ -5,12 +5,17 @@ import io
 import pandas as pd
 import scipy.sparse as sp
 
+from engine.data.importing.request import Request
 from tests.support.graphs import edges_of
 
 NODES = "id,x,y,label\n007,0.5,1,C#\n7,-2.25,0,Go\nNA,1000.5,3,C#\nZoë,4,1,Go\n"
 EDGES = "source,target\n007,7\n7,NA\nNA,Zoë\n"
 IDS, X = ["007", "7", "NA", "Zoë"], [[0.5, 1], [-2.25, 0], [1000.5, 3], [4, 1]]
 CLEAN = IDS, ["C#", "Go", "C#", "Go"], X, [(0, 1), (1, 2), (2, 3)]
+
+
+def request(**options):
+    return Request.of(options)
 
 
 def dense(imported):

@@ -1,41 +1,29 @@
 """Build a data set from an import request, with notes on what was dropped, merged or assumed."""
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from engine.data import structural
-from engine.data.feature_checks import Caution, cautions
-from engine.data.graph import (
-    UNLABELLED,
-    Dataset,
-    Graph,
-    Times,
-    as_seconds,
-    from_seconds,
-    node_times,
-)
+from engine.data.feature_checks import Caution
+from engine.data.graph import UNLABELLED, Dataset, Graph, as_seconds, from_seconds, node_times
 from engine.data.imported import check_name, save_imported
-from engine.data.importing.choosing import Chooser
-from engine.data.importing.edges import Edges, Ends, check_nearest, nearest_graph, read_edges
-from engine.data.importing.feature_files import read_sources
-from engine.data.importing.inputs import read_tables
-from engine.data.importing.labels import read_labels
-from engine.data.importing.meanings import NodeRows, joined_times, read_meanings
-from engine.data.importing.nodes import find_columns, nodes_in_edges
+from engine.data.importing.edges import Edges, read_edges
+from engine.data.importing.inputs import find_nodes, read_tables
 from engine.data.importing.request import Request
+from engine.data.importing.rows import read_rows
 from engine.data.importing.schema import UNUSED, Schema, usual_in
-from engine.data.importing.table import NamedMatrix, preview
+from engine.data.importing.times import joined_times
 from engine.data.info import describe_dataset
+from engine.data.nearest import check_nearest, nearest_graph
+from engine.data.preparation.cells import preview
 from engine.errors import DataError, EngineError, UsageError
 
 _MIN_CLASS_SIZE = 3
 
 
-@dataclass(frozen=True)
-class ImportResult:
+class ImportResult(NamedTuple):
     """An imported data set, and the notes that tell the user how the files were read."""
 
     dataset: Dataset
@@ -54,10 +42,10 @@ def import_graph(name: str, request: Request, replace: bool = False) -> ImportRe
     """Read the files of `request`, and store the graph so that `--dataset NAME` finds it."""
     check_name(name, replace)
     imported = read_graph(request)
-    facts = {"files": request.file_names(), "options": imported.schema.model_dump()}
+    files = list(dict.fromkeys(path.name for path in request.paths()))
+    facts = {"files": files, "options": imported.schema.model_dump()}
     version = save_imported(name, imported.dataset, replace, **facts)
-    dataset = dataclasses.replace(imported.dataset, version=version)
-    return dataclasses.replace(imported, dataset=dataset)
+    return imported._replace(dataset=dataclasses.replace(imported.dataset, version=version))
 
 
 def preview_import(name: str, request: Request, replace: bool = False) -> dict[str, Any]:
@@ -66,128 +54,77 @@ def preview_import(name: str, request: Request, replace: bool = False) -> dict[s
     `columns` has the use of each column. Then there is the `error` that would stop the import, or
     else the graph's description and the `notes`. Before an error, an undecided use is None.
     """
-    encoder, request = request.encoder, dataclasses.replace(request, encoder=None)
+    imported = None
+    if request.encoder:
+        note = f"This preview hashes the text. The import embeds it with {request.encoder}."
+        request = dataclasses.replace(request, encoder=None, notes=[note])
     try:
-        imported = _read(request)
-        if encoder:
-            imported.notes.append(
-                f"This preview hashes the text. The import embeds it with {encoder}."
-            )
-    except EngineError as error:
-        return {
-            "name": name,
-            "columns": request.uses.described(None, Schema()),
-            "error": str(error),
-        }
-    try:
+        imported = read_graph(request)
         check_name(name, replace)
-    except UsageError as error:
-        return {"name": name, "columns": imported.columns, "error": str(error)}
+    except EngineError as error:
+        columns = imported.columns if imported else request.uses.described(None, {})
+        return {"name": name, "columns": columns, "error": str(error)}
     return imported.described(name) | {"error": None}
 
 
 def read_graph(request: Request) -> ImportResult:
     """Read the files of `request` into a data set, without storing it."""
-    # The copy starts with no record of which options were used.
-    return _read(dataclasses.replace(request))
-
-
-def _read(request: Request) -> ImportResult:
-    notes: list[str] = []
-    if request.knn is not None and request.files("edges"):
+    if request.knn is not None and request.edges:
         raise UsageError("--knn makes the edges of a table that has none. Drop it, or --edges.")
-    tables = read_tables(request, notes)
+    tables = read_tables(request)
     for role, each in (("nodes", tables.nodes), ("edges", tables.edges)):
         if each:
             request.uses.note(role, each[0], {})
-    if tables.nodes:
-        ends = [column for table in tables.edges for column in table.columns]
-        nodes = find_columns(tables.nodes, request, ends, notes)
-        del ends
-    else:
-        nodes = nodes_in_edges(tables.edges, request, notes)
-    labels, class_names = read_labels(nodes.table, nodes.label, request, notes)
-    edges = read_edges(tables.edges, nodes.ids, request, notes)
+    nodes = find_nodes(tables, request)
+    edges = read_edges(tables.edges, nodes.ids, request)
     tables.edges.clear()
     if request.knn is not None:
         check_nearest(request.knn, len(edges.ids))
-
-    own, file = read_sources(nodes, edges.ids, tables.matrix, request, notes)
-    meanings = read_meanings([each for each in (own, file) if isinstance(each, NodeRows)], request)
-    labels = np.pad(labels, (0, len(edges.ids) - len(labels)), constant_values=UNLABELLED)
-    block, prepared = Chooser(nodes, labels, request, notes).features(own, file)
-    graph = _linked(edges, block, meanings.get("time"), request, notes)
-    meanings |= _with_edge_times(graph, edges.ends, edges.times, meanings.get("time"), notes)
-    dataset = Dataset(
-        graph,
-        labels,
-        class_names,
-        node_ids=edges.ids.to_pylist(),
-        feature_names=block.names or None,
-        listed_features=block.listed,
-        reviewed=labels != UNLABELLED if nodes.table.is_reviewed else None,
-        **meanings,
-        **prepared,
-    )
-    if not block.matrix.shape[1]:
-        notes.append(f"No features: each task computes {structural.WIDTH} structural ones.")
-    notes += cautions(graph.features, block.title) + _time_notes(dataset) + _class_notes(dataset)
+    dataset = _timed(_linked(read_rows(nodes, edges.ids, request), edges, request), edges, request)
+    if not dataset.graph.feature_count:
+        request.notes.append(f"No features: each task computes {structural.WIDTH} structural ones.")
+    request.notes.extend(_class_notes(dataset))
     schema = request.schema()
     schema.usual = usual_in(dataset, request.fill)
-    columns = request.uses.described(UNUSED, schema)
-    return ImportResult(dataset, notes + request.unused_notes(), schema, columns)
+    columns = request.uses.described(UNUSED, schema.usual)
+    return ImportResult(dataset, request.all_notes(), schema, columns)
 
 
-def _linked(
-    edges: Edges, block: NamedMatrix, times: Times | None, request: Request, notes: list[str]
-) -> Graph:
-    if request.knn is not None:
-        notes.append(f"The edges are derived: each node is linked to the {request.knn} most alike.")
-        return nearest_graph(block.matrix, request.knn, times)
-    graph = Graph.from_edges(edges.ends[0], edges.ends[1], block.matrix)
-    if request.files("edges"):
-        notes += _edge_notes(edges.ends, graph)
-    elif not graph.feature_count:
+def _linked(nodes: Dataset, edges: Edges, request: Request) -> Dataset:
+    """Return `nodes` with `edges`, or with those of `--knn`."""
+    features, (sources, targets) = nodes.graph.features, edges.ends
+    if (k := request.knn) is not None:
+        request.notes.append(f"The edges are derived: each node is linked to the {k} most alike.")
+        return dataclasses.replace(nodes, graph=nearest_graph(features, k, nodes.time))
+    if not (request.edges or features.shape[1]):
         raise UsageError("The table gives no features and no edges. Add --prepare or --edges FILE.")
-    return graph
-
-
-def _with_edge_times(
-    graph: Graph, ends: Any, times: Times | None, own: Times | None, notes: list[str]
-) -> dict[str, Any]:
-    """Return the `edge_time` of `graph`, and the nodes' `own` `time`, which may be all gaps.
-
-    `ends`, of shape [2, edges], are the edges as the files list them, and `times` are theirs.
-    """
-    if times is None:
-        return {}
-    edge_time = graph.earliest(ends[0], ends[1], as_seconds(times))
-    both = times if own is None else joined_times([times, own], "--time and --edge-time")
-    seconds = np.full(graph.size, np.nan) if own is None else as_seconds(own)
-    if undated := np.count_nonzero(np.isnan(edge_time)) // 2:
-        notes.append(f"Edges without a time: {undated:,}. Each arrives with its later end.")
-    time = from_seconds(seconds, both.dtype.kind == "M")
-    return {"time": time, "edge_time": edge_time}
-
-
-def _time_notes(dataset: Dataset) -> list[str]:
-    if (times := node_times(dataset)) is None or not (undated := np.isnan(times).sum()):
-        return []
-    if undated == len(times):
-        raise DataError("The column holds no time in any row. Check --time and --edge-time.")
-    return [f"Nodes without a time: {undated:,}, never scored under --protocol time."]
-
-
-def _edge_notes(ends: Ends, graph: Graph) -> list[str]:
-    loops = np.count_nonzero(ends[0] == ends[1])
+    graph, loops = Graph.from_edges(sources, targets, features), np.sum(sources == targets)
+    repeats = len(sources) - loops - graph.edge_count
     counts = {
         "Self-loops: {:,}, dropped.": loops,
-        "Duplicate edges, in either direction: {:,}, merged.": (
-            ends.shape[1] - loops - graph.edge_count
-        ),
-        "Nodes without an edge: {:,}, kept.": np.count_nonzero(graph.degrees == 0),
+        "Duplicate edges, in either direction: {:,}, merged.": repeats,
+        "Nodes without an edge: {:,}, kept.": np.sum(graph.degrees == 0) if request.edges else 0,
     }
-    return [note.format(count) for note, count in counts.items() if count]
+    request.notes.extend(note.format(count) for note, count in counts.items() if count)
+    return dataclasses.replace(nodes, graph=graph)
+
+
+def _timed(dataset: Dataset, edges: Edges, request: Request) -> Dataset:
+    """Return `dataset` with the times of `edges`. The nodes' own may then be all gaps."""
+    graph, own, notes = dataset.graph, dataset.time, request.notes
+    if edges.times is not None:
+        edge_time = graph.earliest(edges.ends[0], edges.ends[1], as_seconds(edges.times))
+        own = np.full(graph.size, np.nan) if own is None else own
+        is_dated = joined_times([edges.times, own], "--time and --edge-time").dtype.kind == "M"
+        time = from_seconds(as_seconds(own), is_dated)
+        dataset = dataclasses.replace(dataset, time=time, edge_time=edge_time)
+        if undated := np.count_nonzero(np.isnan(edge_time)) // 2:
+            notes.append(f"Edges without a time: {undated:,}. Each arrives with its later end.")
+    if (times := node_times(dataset)) is not None and (undated := np.isnan(times).sum()):
+        if undated == len(times):
+            raise DataError("The column holds no time in any row. Check --time and --edge-time.")
+        notes.append(f"Nodes without a time: {undated:,}, never scored under --protocol time.")
+    return dataset
 
 
 def _class_notes(dataset: Dataset) -> list[str]:

@@ -1,4 +1,4 @@
-"""Make the edges of an import: look up those of a table, or link the nodes that are most alike."""
+"""Read tables of edges, and look their ends up among the nodes."""
 
 import re
 import unicodedata
@@ -11,20 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from engine.data.graph import Features, Graph, Times, as_seconds, dense
-from engine.data.importing.cells import (
+from engine.data.graph import Times
+from engine.data.importing.numbers import has_word_above_numbers
+from engine.data.importing.request import Request
+from engine.data.importing.table import Table, is_position, name_key, name_keys
+from engine.data.importing.times import joined_times, read_times
+from engine.data.preparation.cells import (
     Texts,
     is_empty,
     is_missing,
     matches,
     positions,
     positions_of_many,
+    preview,
+    quoted,
     without_point_zero,
 )
-from engine.data.importing.meanings import joined_times, read_times
-from engine.data.importing.numbers import has_word_above_numbers
-from engine.data.importing.request import Request
-from engine.data.importing.table import Table, is_position, name_key, name_keys, preview, quoted
 from engine.errors import DataError, UsageError
 
 Ends = NDArray[np.int32]
@@ -43,8 +45,6 @@ _SAME_KIND = "friend|follow|manager|parent|cite|ref|neighbo|reply|contact|relate
 _GROUPED = r"[0-9]{1,3}([,. '][0-9]{3})+"
 _MAX_HEADER_ROWS = 5
 _UNKNOWN_ADVICE = "or pass --unknown drop to skip such edges, or --unknown add to keep them"
-MAX_NODES, MAX_NEIGHBOURS = 200_000, 100
-_SIMILARITIES_AT_ONCE = 2**24
 
 
 def is_edge_header(request: Request, ids: Texts, row: list[str]) -> bool:
@@ -84,21 +84,25 @@ class Edges(NamedTuple):
     times: Times | None
 
 
-def read_edges(tables: Sequence[Table], ids: Texts, request: Request, notes: list[str]) -> Edges:
+def read_edges(tables: Sequence[Table], ids: Texts, request: Request) -> Edges:
     """Return the edges of all `tables` among the nodes `ids`.
 
     With `--unknown add`, the returned ids are `ids` followed by those that only the edges name.
     """
     parts, times = [np.zeros((2, 0), np.int32)], []
+    if request.may_lack("edge_time", *tables):
+        request = replace(request, edge_time=None)
     for each in tables:
-        table, columns = edge_rows(each, ids, request, notes)
+        table, columns = edge_rows(each, ids, request)
         lacking = np.any([is_empty(table.columns[column]) for column in columns], axis=0)
         if lacking.any():
             found = f"{lacking.sum():,}, first on {table.where(int(lacking.argmax()))}"
-            notes.append(f"Rows of {table.path.name} that lack an end: {found}. They are dropped.")
+            request.notes.append(
+                f"Rows of {table.path.name} that lack an end: {found}. They are dropped."
+            )
             table = table.filter(~lacking)
         uses = dict(zip(columns, ("source", "target"), strict=True))
-        ends, ids = _look_up(table, columns, ids, request, notes)
+        ends, ids = _look_up(table, columns, ids, request)
         kept = (ends >= 0).all(axis=0)
         parts.append(ends if kept.all() else ends[:, kept])
         if wanted := request.use("edge_time"):
@@ -106,7 +110,7 @@ def read_edges(tables: Sequence[Table], ids: Texts, request: Request, notes: lis
             times.append(read_times(table, time, request)[kept])
         request.uses.note("edges", table, uses)
         if len(table.columns) > len(uses):
-            notes.append(
+            request.notes.append(
                 f"{table.path.name}: edges go from {table.title(columns[0])} to "
                 f"{table.title(columns[1])}. The other columns, weights too, are not used."
             )
@@ -114,7 +118,7 @@ def read_edges(tables: Sequence[Table], ids: Texts, request: Request, notes: lis
     return Edges(ends, ids, joined_times(times, "--edge-time") if times else None)
 
 
-def edge_rows(table: Table, ids: Texts, request: Request, notes: list[str]) -> tuple[Table, Pair]:
+def edge_rows(table: Table, ids: Texts, request: Request) -> tuple[Table, Pair]:
     """Return `table` with a row for each edge, and the columns of the ends. A missing end is "".
 
     `ids` are those of the nodes, if they are known. A cell that is one of them is never changed.
@@ -122,13 +126,13 @@ def edge_rows(table: Table, ids: Texts, request: Request, notes: list[str]) -> t
     _refuse_matrix(table)
     columns = _end_columns(table, request)
     if table.names is None:
-        table = _below_unknown_header(table, columns, ids, notes)
+        table = _below_unknown_header(table, columns, ids, request.notes)
     table = replace(table, columns=list(table.columns))
     for column in columns:
-        table = _one_id_a_cell(table, column, columns, ids, request, notes)
+        table = _one_id_a_cell(table, column, columns, ids, request)
         table.columns[column] = _blank_if_missing(table, column, ids, request)
     if request.use("end_ids") == "separate":
-        _prefix_other_kind(table, columns, request, notes)
+        _prefix_other_kind(table, columns, request)
     elif request.end_ids is None:
         _refuse_two_kinds(table, columns)
     return table, columns
@@ -180,17 +184,10 @@ def _below_unknown_header(table: Table, columns: Pair, ids: Texts, notes: list[s
     row = int(is_edge.argmax()) - 1
     if not (len(ids) and is_edge.any()):
         row = 0 if has_word_above_numbers(table.columns[columns[0]]) else -1
-    if row < 0:
-        return table
-    notes.append(
-        f"{table.path.name}: took {preview(table.row(row))} on {table.where(row)} as the header."
-    )
-    return table.below_header(row)
+    return table if row < 0 else table.below_header(row, notes)
 
 
-def _one_id_a_cell(
-    table: Table, column: int, ends: Pair, ids: Texts, request: Request, notes: list[str]
-) -> Table:
+def _one_id_a_cell(table: Table, column: int, ends: Pair, ids: Texts, request: Request) -> Table:
     """Return `table` with a row for each id, if `column` lists several as in `a;b` or `[a, b]`."""
     texts = table.columns[column]
     if not (is_list := matches(texts, r"(?s)\[.*\]|.*[;|,\s].*")).any():
@@ -208,7 +205,9 @@ def _one_id_a_cell(
     ):
         return table
     request.detected["links"] = mark
-    notes.append(f"{table.path.name}: each id that {table.title(column)} lists makes an edge.")
+    request.notes.append(
+        f"{table.path.name}: each id that {table.title(column)} lists makes an edge."
+    )
     counts = np.ones(len(table), np.int64)
     counts[is_list] = pc.list_value_length(lists)
     rows = np.arange(len(table)).repeat(counts)
@@ -226,9 +225,8 @@ def _blank_if_missing(table: Table, column: int, ids: Texts, request: Request) -
     words = missing & matches(texts, r"\pL+")
     if not len(ids) and words.any() and not matches(texts, r"[\d.]+")[~missing].all():
         if request.use("unknown") is None:
-            row = int(words.argmax())
-            problem = f"{quoted(table.cell(row, column))} may be an id, or a missing end"
-            raise table.error_at(row, f"{problem}. Give --nodes, {_UNKNOWN_ADVICE}")
+            problem = "may be an id, or a missing end"
+            table.refuse(words, column, f"{problem}. Give --nodes, {_UNKNOWN_ADVICE}")
         missing &= ~words if request.unknown == "add" else True
     return pc.if_else(missing, "", texts)
 
@@ -249,22 +247,22 @@ def _refuse_two_kinds(table: Table, columns: Pair) -> None:
         )
 
 
-def _prefix_other_kind(table: Table, columns: Pair, request: Request, notes: list[str]) -> None:
+def _prefix_other_kind(table: Table, columns: Pair, request: Request) -> None:
     """Write the ids as `item:3` at the end whose nodes the node table lacks."""
     keys = [name_key(table.name(column)) for column in columns]
-    is_reversed = keys[1] in map(name_key, request.schema().named("nodes", "id"))
+    is_reversed = keys[1] == name_key(request.uses.named("nodes", "id") or "")
     end = int(request.detected.setdefault("other_end", "0" if is_reversed else "1"))
     kind = request.detected.setdefault("other_kind", table.name(columns[end]))
     column = columns[keys.index(name_key(kind)) if name_key(kind) in keys else end]
-    notes.append(f"{table.path.name}: the ids in {table.title(column)} get the prefix {kind}:")
+    request.notes.append(
+        f"{table.path.name}: the ids in {table.title(column)} get the prefix {kind}:"
+    )
     texts = table.columns[column]
     named = pc.binary_join_element_wise(kind, without_point_zero(texts), ":")
     table.columns[column] = pc.if_else(is_empty(texts), "", named)
 
 
-def _look_up(
-    table: Table, columns: Pair, ids: Texts, request: Request, notes: list[str]
-) -> tuple[Ends, Texts]:
+def _look_up(table: Table, columns: Pair, ids: Texts, request: Request) -> tuple[Ends, Texts]:
     """Return the edges, in which an end that is no node is -1, and the ids that they index."""
     texts = pa.chunked_array([table.columns[column] for column in columns])
     ends = np.concatenate([positions_of_many(table.columns[column], ids) for column in columns])
@@ -283,7 +281,7 @@ def _look_up(
     if unknown == "add":
         ends[lost] = len(ids) + positions(missing_ids, distinct)
         ids, result = pa.concat_arrays([ids, distinct]), "Added as unlabelled nodes"
-    notes.append(
+    request.notes.append(
         f"Unknown ids in {table.path.name}: {len(distinct):,}, first {quoted(distinct[0].as_py())} "
         f"on {table.where(rows[0])}. {result}."
     )
@@ -317,41 +315,3 @@ def normalised_id(text: str) -> str:
     if re.fullmatch(f"{_GROUPED}|[0-9]+", text):
         return re.sub(r"\D", "", text).lstrip("0")
     return re.sub(r"^([0-9]+)[.,]0+$", lambda number: number[1].lstrip("0"), text)
-
-
-def check_nearest(k: int, nodes: int) -> None:
-    """Raise a `UsageError` if `k` or `nodes` is past its limit."""
-    if not 1 <= k <= MAX_NEIGHBOURS:
-        raise UsageError(f"--knn must be from 1 to {MAX_NEIGHBOURS}, and is {k}.")
-    if nodes > MAX_NODES:
-        raise UsageError(
-            f"--knn compares all pairs, for up to {MAX_NODES:,} nodes, and there are {nodes:,}. "
-            "Import them without edges, or give --edges."
-        )
-
-
-def nearest_graph(features: Features, k: int, times: Times | None = None) -> Graph:
-    """Link each node to the `k` with the largest positive cosine. Ties go to the earlier node.
-
-    With `times`, a node chooses none that comes later, so that later nodes decide no earlier edge.
-    """
-    from sklearn.preprocessing import normalize
-
-    size = features.shape[0]
-    check_nearest(k, size)
-    if not features.shape[1]:
-        raise UsageError("--knn needs features, and the table gives none. Add --prepare.")
-    unit, step = normalize(features), max(1, _SIMILARITIES_AT_ONCE // max(features.shape))
-    seconds = None if times is None else np.nan_to_num(as_seconds(times), nan=np.inf)
-    pairs = []
-    for start in range(0, size, step):
-        cosines = (unit @ dense(unit[start : start + step]).T).T
-        cosines[np.arange(len(cosines)), start + np.arange(len(cosines))] = 0
-        if seconds is not None:
-            cosines[seconds[start : start + step, None] < seconds] = 0
-        least = np.partition(cosines, -min(k, size), axis=1)[:, [-min(k, size)]]
-        above, tied = cosines > least, cosines == least
-        chosen = above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
-        pairs.append(np.argwhere(chosen & (cosines > 0)) + np.array([start, 0]))
-    sources, targets = np.concatenate(pairs).T
-    return Graph.from_edges(sources, targets, features)

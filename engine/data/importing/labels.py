@@ -9,9 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from engine.data.graph import UNLABELLED, Ids
-from engine.data.importing.cells import NO_VALUE, Texts, is_empty, positions, spelling_key
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, preview, quoted
+from engine.data.importing.table import Table
+from engine.data.preparation.cells import (
+    NO_VALUE,
+    Texts,
+    is_empty,
+    positions,
+    preview,
+    quoted,
+    spelling_key,
+)
 from engine.errors import DataError, UsageError, abbreviated, unknown
 
 MAX_CLASSES = 10_000
@@ -21,12 +29,13 @@ _WHOLE, _POINT_ZERO = r"-?[0-9]{1,18}", r"\.0+|,00?"
 
 
 def read_labels(
-    table: Table, column: int | None, request: Request, notes: list[str], known: Sequence[str] = ()
+    table: Table, column: int | None, request: Request, known: Sequence[str] = ()
 ) -> tuple[Ids, list[str]]:
     """Return each row's class index or `UNLABELLED`, of shape [rows], and the class names.
 
     The `known` classes of an earlier version come first, whether or not a row has them.
     """
+    notes = request.notes
     if column is None or request.no_labels or is_empty(table.columns[column]).all():
         notes += [] if known else ["No node has a label, so the graph is only for `ngil predict`."]
         return np.full(len(table), UNLABELLED, np.int64), list(known)
@@ -69,13 +78,13 @@ def read_labels(
             value = shlex.quote(",".join([*(request.unlabelled or ()), text]))
             raise refuse(text, f"is a spreadsheet's error. Correct it, or add --unlabelled={value}")
     counts = np.bincount(rows).tolist()
-    written = _spelt_alike(written, counts, first, absent, notes)
+    written = _spelt_alike(written, counts, first, absent, request)
     sizes = Counter[str]()
     for text, count in zip(written, counts, strict=True):
         sizes[text] += count
     least = request.use("min_class_size") or 0
     absent |= {text for text, size in sizes.items() if size < least and text not in known}
-    names = in_order({*written, *known} - absent, first)
+    names = _in_order({*written, *known} - absent, first)
     if not 0 < len(names) <= MAX_CLASSES:
         raise DataError(
             f"{table.path} has {len(names):,} different labels in {table.title(column)}, and a "
@@ -104,7 +113,7 @@ def _with_several(written: list[str], classes: Sequence[str]) -> str | None:
 
 
 def _spelt_alike(
-    written: list[str], counts: list[int], first: Sequence[str], absent: set[str], notes: list[str]
+    written: list[str], counts: list[int], first: Sequence[str], absent: set[str], request: Request
 ) -> list[str]:
     """Give labels that differ only in case or spacing the spelling in `first`, or the commonest."""
     commonest = [text for _, text in sorted(zip(np.negative(counts), written, strict=True))]
@@ -113,10 +122,10 @@ def _spelt_alike(
     }
     exact = {*first, *absent}
     alike = [text if text in exact else spelling[spelling_key(text)] for text in written]
-    if merged := [
-        f"{quoted(a)} as {quoted(b)}" for a, b in zip(written, alike, strict=True) if a != b
-    ]:
-        notes.append(f"Read the label {abbreviated(merged)}. --class-order keeps two apart.")
+    pairs = zip(written, alike, strict=True)
+    if merged := [f"{quoted(a)} as {quoted(b)}" for a, b in pairs if a != b]:
+        advice = request.for_import(" --class-order keeps two apart.")
+        request.notes.append(f"Read the label {abbreviated(merged)}.{advice}")
     return alike
 
 
@@ -146,15 +155,13 @@ def _missing_marks(written: list[str]) -> tuple[set[str], set[str]]:
     return absent | {"-1"}, {"-1"} if others <= {"0", "1"} else set()
 
 
-def in_order(names: set[str], first: Sequence[str]) -> list[str]:
+def _in_order(names: set[str], first: Sequence[str]) -> list[str]:
     for name, count in Counter(first).items():
         if name not in names:
             choices = f"The classes are {preview(sorted(names), 20)}"
             raise UsageError(unknown("class in --class-order", name, names, choices))
         if count > 1:
             raise UsageError(f"--class-order names {name!r} twice. List each class once.")
-    if all(re.fullmatch(_WHOLE, name) for name in names):
-        rest = sorted(names - set(first), key=lambda name: (int(name), name))
-    else:
-        rest = sorted(names - set(first), key=lambda name: (name.casefold(), name))
+    are_numbers = all(re.fullmatch(_WHOLE, name) for name in names)
+    rest = sorted(names - set(first), key=lambda n: (int(n) if are_numbers else n.casefold(), n))
     return [*first, *rest]

@@ -1,7 +1,6 @@
 """Features that are listed: in one cell, in a row for each value, or in JSON."""
 
 import json
-import re
 from collections import Counter
 from itertools import chain
 from pathlib import Path
@@ -12,20 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from engine.data.importing.cells import (
+from engine.data.importing.numbers import is_numeric, read_numbers
+from engine.data.importing.request import Request
+from engine.data.importing.schema import LONG_FORM
+from engine.data.importing.table import NamedMatrix, Table, name_key
+from engine.data.npz import MAX_FEATURES
+from engine.data.preparation.amounts import NUMBER, amounts, fits_float32
+from engine.data.preparation.cells import (
     Texts,
     is_empty,
     is_missing,
     matches,
     positions,
+    quoted,
     trimmed,
     without_point_zero,
 )
-from engine.data.importing.numbers import NUMBER, fits_float32, is_numeric, read_numbers
-from engine.data.importing.request import Request
-from engine.data.importing.schema import LONG_FORM
-from engine.data.importing.table import NamedMatrix, Table, name_key, quoted
-from engine.data.npz import MAX_FEATURES
 from engine.errors import DataError
 
 _ENTRY, _BETWEEN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", r"\s*[,;|]\s*|\s+"
@@ -52,26 +53,18 @@ def holds_lists(cells: Texts, is_named: bool = False) -> bool:
     )
 
 
-def read_lists(
-    table: Table, column: int, request: Request, notes: list[str], listed: bool | None = None
-) -> NamedMatrix:
+def read_lists(table: Table, column: int, request: Request, listed: bool | None) -> NamedMatrix:
     """Return the features in a column of vectors or, if `listed`, of the features that are 1.
 
-    By default the cells decide which of the two it is.
+    If that is None, the cells decide which of the two it is.
     """
     cells, name = table.columns[column], table.name(column)
     bare = pc.replace_substring_regex(cells, f"^({_OPEN})|({_CLOSE})$", "")
     is_gap = is_missing(bare)
-    if (wrong := ~is_gap & ~matches(bare, _ENTRIES)).any():
-        row = int(wrong.argmax())
-        cause = (
-            "was cut short with ... when it was saved"
-            if "..." in table.cell(row, column)
-            else "is not a list of numbers"
-        )
-        raise table.error_at(
-            row, f"{quoted(table.cell(row, column))} in {table.title(column)} {cause}. Correct it"
-        )
+    wrong = ~is_gap & ~matches(bare, _ENTRIES)
+    is_cut = wrong & matches(cells, r"(?s).*\.\.\..*")
+    table.refuse(is_cut, column, "was cut short with ... when it was saved. Correct it")
+    table.refuse(wrong, column, "is not a list of numbers. Correct it")
     spaced = pc.replace_substring_regex(bare.filter(pa.array(~is_gap)), "[,;|]", " ")
     lists, filled = pc.ascii_split_whitespace(spaced), np.flatnonzero(~is_gap)
     values, lengths = pc.cast(lists.values, pa.float64()).to_numpy(), np.diff(lists.offsets)
@@ -81,28 +74,37 @@ def read_lists(
     rises = (np.diff(values) > 0)[np.diff(rows) == 0].all()
     seems_listed = rises or not is_even if listed is None else listed
     if seems_listed and is_whole and values.max(initial=0) < MAX_FEATURES:
-        notes.append(f"Each cell of {table.title(column)} lists the numbers of a node's features.")
-        marks = sp.csr_array(
-            (np.ones(len(rows), bool), (rows.astype(np.int32), values.astype(np.int32))),
-            (len(table), int(values.max(initial=0)) + 1),
-        )
-        return NamedMatrix(marks.astype(np.float32), None, listed=True)
+        note = f"Each cell of {table.title(column)} lists the numbers of a node's features."
+        request.notes.extend([note] if listed is None else [])
+        return _marked(rows, values, len(table))
 
     width = int(np.bincount(lengths, minlength=2).argmax()) or 1
     is_wrong = is_gap & (request.fill is None and not request.prepare)
     is_wrong[filled] = lengths != width
     is_wrong[rows[~fits_float32(values)]] = True
-    if is_wrong.any():
-        raise table.error_at(
-            row := int(is_wrong.argmax()),
-            f"{quoted(table.cell(row, column))} in {table.title(column)} is not a vector of "
-            f"{width:,} finite numbers, as the others are. Correct it, or add --fill 0 for gaps",
-        )
-    matrix = np.full(
-        (len(table), width), (request.use("fill") or 0) if is_gap.any() else 0, np.float32
-    )
+    problem = f"is not a vector of {width:,} finite numbers, as the others are"
+    table.refuse(is_wrong, column, f"{problem}. Correct it, or add --fill 0 for gaps")
+    fill = request.use("fill") if is_gap.any() else 0
+    matrix = np.full((len(table), width), fill or 0, np.float32)
     matrix[filled] = values.reshape(-1, width)
     return NamedMatrix(matrix, [f"{name}[{entry}]" for entry in range(width)])
+
+
+def _marked(rows: Any, columns: Any, count: int, names: list[str] | None = None) -> NamedMatrix:
+    """Return `count` rows of features that are 1 in the places given, however often each is."""
+    places = rows.astype(np.int32), columns.astype(np.int32)
+    marks = sp.csr_array((np.ones(len(rows), bool), places), (count, places[1].max(initial=0) + 1))
+    return NamedMatrix(marks.astype(np.float32), names, listed=True)
+
+
+def _columns_of(features: Texts) -> tuple[Any, list[str] | None]:
+    """Return the column that each of `features` is the number of or, if they are names, those."""
+    if matches(numbers := without_point_zero(features), _INDEX).all():
+        columns = pc.cast(numbers, pa.int32()).to_numpy()
+        if columns.max(initial=0) < MAX_FEATURES:
+            return columns, None
+    names = sorted(pc.unique(features).to_pylist())
+    return positions(features, pa.array(names)), names
 
 
 def is_long_form(table: Table, id_: int) -> bool:
@@ -124,30 +126,14 @@ def read_long_form(table: Table, id_: int, request: Request) -> tuple[Texts, Nam
         raise table.error_at(0, "the long form has the columns node, feature and, if needed, value")
     request.uses.note("features", table, dict(zip(others, (LONG_FORM, "value"), strict=False)))
     keys, features = pc.unique(table.columns[id_]), without_point_zero(table.columns[others[0]])
-    values = np.ones(len(table))
-    if len(others) == 2:
-        [values] = read_numbers(table, others[1:], request, "Correct it")
-    if (wrong := is_empty(features) | ~fits_float32(values)).any():
-        raise table.error_at(
-            int(wrong.argmax()), "the feature or its value is missing. Delete the row"
-        )
-    names = None
-    if (
-        matches(features, _INDEX).all()
-        and (numbers := pc.cast(features, pa.int32()).to_numpy()).max() < MAX_FEATURES
-    ):
-        columns = numbers
-    else:
-        names = sorted(pc.unique(features).to_pylist())
-        columns = positions(features, pa.array(names))
-    rows = positions(table.columns[id_], keys)
+    [values] = read_numbers(table, others[1:], request) or [np.ones(len(table))]
+    table.refuse(is_empty(features), others[0], "is no feature. Delete the row")
+    table.refuse(np.isnan(values), others[-1], "is no value. Delete the row")
+    rows, (columns, names) = positions(table.columns[id_], keys), _columns_of(features)
     _, first, pair = np.unique(rows.astype(np.int64) << 32 | columns, True, True)
     if (differs := values[first][pair] != values).any():
-        row = int(differs.argmax())
-        raise table.error_at(
-            row,
-            f"this feature has another value on {table.where(first[pair[row]])}. Keep one",
-        )
+        other = table.where(first[pair[differs.argmax()]])
+        table.refuse(differs, others[0], f"has another value on {other}. Keep one")
     entries = values[first].astype(np.float32), (rows[first], columns[first])
     return keys, NamedMatrix(sp.csr_array(entries), names, listed=True)
 
@@ -179,32 +165,21 @@ def read_json(path: Path, text: str) -> tuple[Texts, NamedMatrix]:
         if not all(abs(value) <= float(np.finfo(np.float32).max) for value in values):
             raise invalid("it holds NaN, or values too large for float32. Fill or scale them")
         return keys, NamedMatrix(np.array(values, np.float32).reshape(len(keys), -1), None)
-    names, numbers = None, [_feature_number(value) for value in values]
-    if kinds == {str} and None in numbers:
-        names = sorted(set(values))
-        numbers = list(map({name: column for column, name in enumerate(names)}.get, values))
-    elif None in numbers:
-        place = numbers.index(None)
-        node = list(entries)[np.searchsorted(np.cumsum(lengths), place, "right")]
+    rows = np.repeat(np.arange(len(keys)), lengths)
+    columns, names = _columns_of(texts := pa.array(map(str, values), pa.string()))
+    if names and kinds != {str}:
+        is_number = matches(without_point_zero(texts), _INDEX)
+        place = int(is_number.argmin() if not is_number.all() else amounts(texts).argmax())
+        node = list(entries)[rows[place]]
         raise invalid(
             f"node {quoted(node)} has {json.dumps(values[place])[:60]}. The lists must all hold "
             f"feature numbers from 0 to {MAX_FEATURES - 1:,}, or words, or floats in lists of "
             "one length"
         )
-    elif even and 2 * sum(len(set(each)) < len(each) for each in entries.values()) > len(keys):
+    repeating = sum(len(set(each)) < len(each) for each in entries.values())
+    if even and not names and 2 * repeating > len(keys):
         raise invalid(
             "its lists have one length and repeat numbers, so they may be vectors and not feature "
             "numbers. Write a vector's values as floats, as in 1.0, or drop the repeats"
         )
-    rows, columns = np.repeat(np.arange(len(keys)), lengths), np.array(numbers, np.int32)
-    entered = np.ones(len(values), bool), (rows.astype(np.int32), columns)
-    present = sp.csr_array(entered, (len(keys), columns.max(initial=-1) + 1))
-    return keys, NamedMatrix(present.astype(np.float32), names, listed=True)
-
-
-def _feature_number(value: Any) -> int | None:
-    """Return the column that a list entry names, or None. 3, 3.0 and "3" all name column 3."""
-    if type(value) is str and re.fullmatch(_INDEX, value):
-        value = int(value)
-    is_number = type(value) in (int, float) and 0 <= value < MAX_FEATURES and value % 1 == 0
-    return int(value) if is_number else None
+    return keys, _marked(rows, columns, len(keys), names)

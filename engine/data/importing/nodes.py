@@ -1,26 +1,33 @@
 """Find the nodes of an import, with their id and label columns: in a node table, or in edges."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.data.graph import Ids
-from engine.data.importing.cells import Texts, as_mask, is_empty, matches, positions
 from engine.data.importing.edges import edge_rows
-from engine.data.importing.meanings import meaning_columns
-from engine.data.importing.numbers import NUMBER, has_word_above_numbers
+from engine.data.importing.numbers import has_word_above_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.table import (
     GRAPH_NODE,
+    NamedMatrix,
     Table,
     is_position,
     joined,
     name_key,
     name_keys,
+    no_features,
+)
+from engine.data.preparation.amounts import NUMBER
+from engine.data.preparation.cells import (
+    Texts,
+    as_mask,
+    is_empty,
+    matches,
+    positions,
     preview,
     quoted,
 )
@@ -33,15 +40,13 @@ _LABEL_NAMES = ("label", "class", "target", "category")
 
 @dataclass(frozen=True)
 class NodeTable:
-    """A table with one row per node, and the indices of the columns that are not features."""
+    """A table with one row per node, and the indices of its columns of ids and labels."""
 
     table: Table
     id: int
     label: int | None
-    meanings: dict[int, str] = field(default_factory=dict)
-    """The columns that hold the "times", the "domains" or the "split"."""
-    is_numbered: bool = False
-    """Whether the rows had no ids, and were numbered."""
+    matrix: NamedMatrix | None = None
+    """The features, if they are not in the table's columns but came with it."""
     is_from_edges: bool = False
     """Whether the table was made from the edges' ends, so that it has no other column."""
 
@@ -49,23 +54,6 @@ class NodeTable:
     def ids(self) -> Texts:
         """The id of each node."""
         return self.table.columns[self.id]
-
-    @property
-    def roles(self) -> dict[int, str]:
-        """The columns that hold the "ids" and the "labels", and those in `meanings`."""
-        label = {} if self.label is None else {self.label: "labels"}
-        return self.meanings | label | {self.id: "ids"}
-
-    def rows_of(self, ids: Texts) -> Ids:
-        """Return the row of each of `ids`, which begin with this table's, or -1 for the others."""
-        return np.pad(
-            np.arange(len(self.table)), (0, len(ids) - len(self.table)), constant_values=-1
-        )
-
-    def key(self, column: int) -> str:
-        """Return the `name_key` of `column`, or "" if it has no name other than a number."""
-        key = name_key(self.table.names[column]) if self.table.names else ""
-        return "" if key.isdigit() else key
 
 
 def is_node_header(request: Request, cells: list[str]) -> bool:
@@ -78,9 +66,11 @@ def is_node_header(request: Request, cells: list[str]) -> bool:
     if named:
         is_wide = sum(map(bool, cells)) > 1 or len(cells) == 1
         return is_wide and any(name_key(name) in keys for name in named)
-    has_label = request.no_labels or not keys.isdisjoint(_LABEL_NAMES)
+    has_label = request.lacks_labels or not keys.isdisjoint(_LABEL_NAMES)
     has_id = not keys.isdisjoint(ID_NAMES) or any(map(_is_neo4j_id, cells))
-    return has_label and (has_id or request.no_ids or (len(cells) == 1 and not request.no_labels))
+    return has_label and (
+        has_id or request.no_ids or (len(cells) == 1 and not request.lacks_labels)
+    )
 
 
 def _is_neo4j_id(name: str) -> bool:
@@ -88,52 +78,57 @@ def _is_neo4j_id(name: str) -> bool:
 
 
 def find_columns(
-    tables: Sequence[Table], request: Request, edge_ends: Sequence[Texts], notes: list[str]
+    tables: Sequence[Table],
+    request: Request,
+    edge_ends: Sequence[Texts],
+    first_number: Callable[[], int],
 ) -> NodeTable:
     """Return the rows of all `tables`, one per node, with the id and label columns identified.
 
     `edge_ends` are the edge tables' columns. A first row whose id occurs there is not a header.
+    Rows without ids are numbered from `first_number()`.
     """
     if request.no_ids and request.id:
         raise UsageError("Give --id or --no-ids, not both.")
-    is_labels_only = len(tables[0].columns) == 1 and not (request.no_labels or request.id)
+    if request.may_lack("label", *tables):
+        request = replace(request, label=None)
+    is_labels_only = len(tables[0].columns) == 1 and not (request.lacks_labels or request.id)
     has_ids = not (request.no_ids or is_labels_only)
-    table = joined([_below_header(each, request, edge_ends, has_ids, notes) for each in tables])
+    table = joined([_below_header(each, request, edge_ends, has_ids) for each in tables])
     width, id_ = len(table.columns), id_column(table, request) if has_ids else len(table.columns)
     request.uses.note("nodes", table, {id_: "id"} if has_ids else {})
-    if request.label is None and width != (2 if has_ids else 1) and not request.no_labels:
+    if request.label is None and width != (2 if has_ids else 1) and not request.lacks_labels:
         known = f" Its columns are {preview(table.names, 12)}." if table.names else ""
         raise UsageError(
             f"Name the column of {table.path} that holds the class: --label.{known} If none does, "
             "add --no-labels."
         )
-    unnamed = None if request.no_labels else 1 - id_
+    unnamed = None if request.lacks_labels else 1 - id_
     label = unnamed if request.label is None else table.find(request.label, "--label")
     if label == id_:
+        advice = request.for_import(", or add --no-ids if the rows have none")
         raise UsageError(
             f"In {table.path}, {table.title(id_)} cannot hold both the ids and the labels. Columns "
-            "count from 1; check --label and --id, or add --no-ids if the rows have none."
+            f"count from 1; check --label and --id{advice}."
         )
-    request.uses.change("nodes", {} if label is None else {label: "class"})
-    meanings = meaning_columns("nodes", table, request, {id_: "ids", label: "labels"})
+    request.uses.change("nodes", [] if label is None else [label], "class")
     if not has_ids:
-        notes.append(f"The rows of {table.path.name} have no ids, so they are numbered from 0.")
-        return NodeTable(table.with_row_numbers(), id_, label, meanings, is_numbered=True)
+        note = f"The rows of {table.path.name} have no ids, so they are numbered from 0."
+        request.notes.extend([] if request.first else [note])
+        return NodeTable(table.with_row_numbers(first_number()), id_, label)
     if (empty := is_empty(table.columns[id_])).any():
-        raise table.error_at(
-            int(empty.argmax()), f"{table.title(id_)} has no id. Fill it or check --id"
-        )
-    return NodeTable(without_repeats(table, id_, request, notes), id_, label, meanings)
+        problem = f"{table.title(id_)} has no id. Fill it or check --id"
+        raise table.error_at(int(empty.argmax()), problem)
+    return NodeTable(without_repeats(table, id_, request), id_, label)
 
 
 def _below_header(
-    table: Table, request: Request, edge_ends: Sequence[Texts], has_ids: bool, notes: list[str]
+    table: Table, request: Request, edge_ends: Sequence[Texts], has_ids: bool
 ) -> Table:
     if table.separator:
         request.use("header")
     if table.names is None and _begins_with_header(table, request, edge_ends, has_ids):
-        notes.append(f"{table.path.name}: took {table.where(0)} as the header.")
-        table = table.below_header(0)
+        table = table.below_header(0, request.notes)
     # Without the label's name, no header was found. `Table.find` reports this later.
     if has_ids and (not request.label or table.has(request.label)):
         _refuse_stray_rows(table, id_column(table, request), edge_ends)
@@ -203,12 +198,10 @@ def _refuse_stray_rows(table: Table, id_: int, edge_ends: Sequence[Texts]) -> No
     }
     for what, rows in suspects.items():
         if rows.any() and not _is_named_in(edge_ends, table.filter(rows).columns[id_]):
-            row = int(rows.argmax())
-            first = quoted(table.cell(row, 0))
-            raise table.error_at(row, f"{first} has no edge, and may begin {what}")
+            table.refuse(rows, 0, f"has no edge, and may begin {what}")
 
 
-def without_repeats(table: Table, id_: int, request: Request, notes: list[str]) -> Table:
+def without_repeats(table: Table, id_: int, request: Request) -> Table:
     """Return `table` without duplicate rows. Refuse two different rows that have one id."""
     ignored = {table.find(each, "--ignore") for each in request.ignore if table.has(each)}
     ignored -= {table.find(c, "--label") for c in [request.label] if c and table.has(c)}
@@ -225,44 +218,42 @@ def without_repeats(table: Table, id_: int, request: Request, notes: list[str]) 
                 f"the id {quoted(table.cell(row, id_))} is also on {table.where(first[row])}, with "
                 f"another value in {table.title(index)}. Keep one row per node, or check --id",
             )
-    notes.append(f"Repeated rows in {table.path.name}: {len(later):,}, dropped.")
+    request.notes.append(f"Repeated rows in {table.path.name}: {len(later):,}, dropped.")
     return table.filter(is_new)
 
 
-def nodes_in_edges(tables: Sequence[Table], request: Request, notes: list[str]) -> NodeTable:
+def nodes_in_edges(tables: Sequence[Table], request: Request) -> NodeTable:
     """Return the nodes at the ends of the edges, in order of their first row, with their labels."""
     if not tables:
         raise UsageError("Give a table of nodes as --nodes FILE, or a graph as --edges FILE.")
     first = (request.label or "").partition(",")[0]
-    if not (
-        request.no_labels or any(each and tables[0].has(each) for each in (request.label, first))
-    ):
+    has_labels = any(each and tables[0].has(each) for each in (request.label, first))
+    if not (has_labels or request.no_labels):
         raise UsageError(
             f"{tables[0].path} holds only edges. Give the nodes' labels: --nodes FILE, or --label "
             "A,B if two of its columns hold the classes of the two ends."
         )
-    both = joined([_ends_as_rows(table, request, notes) for table in tables])
+    both = joined([_ends_as_rows(table, request) for table in tables])
     both = both.filter(~is_empty(both.columns[0]))
     ids, labels = both.columns
     # A node's label may stand in only some of its rows.
-    labelled = without_repeats(both.filter(~is_empty(labels)), 0, Request(), [])
+    labelled = without_repeats(both.filter(~is_empty(labels)), 0, Request())
     table = both.filter(positions(ids, ids) == np.arange(len(both)))
     found = labelled.columns[1].take(pc.index_in(table.columns[0], labelled.columns[0]))
     table = replace(table, columns=[table.columns[0], found.fill_null("")])
-    return NodeTable(table, 0, 1, is_from_edges=True)
+    return NodeTable(table, 0, 1, no_features(len(table)), is_from_edges=True)
 
 
-def _ends_as_rows(table: Table, request: Request, notes: list[str]) -> Table:
-    table, ends = edge_rows(table, pa.array([], pa.string()), request, [])
+def _ends_as_rows(table: Table, request: Request) -> Table:
+    table, ends = edge_rows(table, pa.array([], pa.string()), replace(request, notes=[]))
     if request.id and (own := table.find(request.id, "--id")) != ends[0]:
         if own != ends[1]:
             raise UsageError(f"--id must name an end of the edges in {table.path}, or be left out.")
         ends = ends[1], ends[0]
     columns = _label_columns(table, ends, request) if request.label else []
     for end, column in zip(ends, columns, strict=False):
-        notes.append(
-            f"{table.path.name}: {table.title(column)} has the class of {table.title(end)}."
-        )
+        found = f"{table.title(column)} has the class of {table.title(end)}"
+        request.notes.append(f"{table.path.name}: {found}.")
     request.uses.note("edges", table, dict.fromkeys(columns, "class"))
     labels = [*(table.columns[column] for column in columns), *[pa.repeat("", len(table))] * 2]
     order = np.arange(2 * len(table)).reshape(2, -1).T.ravel()

@@ -1,18 +1,18 @@
-"""The options of an import or an update."""
+"""The options of an import or an update, and what reading its files has shown."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from engine.data.importing.schema import LONG_FORM, ColumnUses, Schema
+from engine.data.importing.table import Table
 from engine.data.paths import typed_path
 from engine.errors import UsageError, unknown
 
 FILES = ("nodes", "edges", "features")
 REMOVALS = ("remove_nodes", "remove_edges", "clear_labels")
 """The files of an update that name what goes."""
-MEANINGS = ("time", "domain", "split")
 _OVERRULES = {"id": "no_ids", "no_labels": "label"}
 _NO_LABELS, _NO_EDGES = "no labels were read", "there is no table of edges"
 
@@ -23,15 +23,15 @@ def _option(default: Any = None, idle: str = "", *, fixed: bool = False) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Options:
     """The files and options of an import. Each field is the `ngil data import` flag of its name.
 
     A column is given by its name, by its number from 1, or as `last`. An option that is None is
     detected from the files.
     """
 
-    edges: Path | Sequence[Path] | None = None
-    nodes: Path | Sequence[Path] | None = None
+    edges: Sequence[Path] = ()
+    nodes: Sequence[Path] = ()
     features: Path | None = None
     label: str | None = None
     no_labels: bool = False
@@ -66,102 +66,119 @@ class Request:
     date_format: str | None = _option(None, "no time was read as a date")
     encoding: str = _option("utf-8-sig", "only text files and GML need it")
     accept: Sequence[str] = _option((), "those columns are as they were")
-    _used: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
-    detected: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
-    """What the files, or those of the graph's first import, showed an option to be."""
-    uses: ColumnUses = field(default_factory=ColumnUses, init=False, repr=False, compare=False)
+
+
+_OPTIONS = {each.name: each for each in fields(Options)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Options):
+    """One reading of some files. A copy with other options shares what it has found."""
+
+    first: Schema | None = None
+    """For an update, what the graph's import decided."""
+    given: Collection[str] = ()
+    """The options that an update was given. It has the others from the import."""
+    is_kept: bool = True
+    """Whether the rows will be stored. Those that are only to be labelled may lack ids."""
+    notes: list[str] = field(default_factory=list)
+    """What the user is told was dropped, merged or assumed."""
+    detected: dict[str, str] = field(default_factory=dict)
+    """What the files, or those of the graph's import, showed an option to be."""
+    uses: ColumnUses = field(default_factory=ColumnUses)
+    _used: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Request":
         """Return the request with the options `given`, which may hold paths as text, and None."""
-        known = {each.name: each for each in fields(cls) if each.init}
         values = {key: value for key, value in given.items() if value is not None}
         for key, value in values.items():
-            if key not in known:
-                raise UsageError(unknown("option of an import", key, known))
-            several = list(value) if isinstance(value, list | tuple) else [value]
-            if key in ("nodes", "edges", "features"):
+            if key not in _OPTIONS:
+                raise UsageError(unknown("option of an import", key, _OPTIONS))
+            several, kind = (
+                value if isinstance(value, list | tuple) else [value],
+                _OPTIONS[key].type,
+            )
+            if key in FILES:
                 paths = [typed_path(each) for each in several]
                 values[key] = paths[0] if key == "features" else paths
-            elif "Sequence" in str(known[key].type):
+            elif "Sequence" in str(kind):
                 values[key] = list(map(str, several))
-            elif choices := [c for t in get_args(known[key].type) for c in get_args(t)]:
+            elif choices := [choice for each in get_args(kind) for choice in get_args(each)]:
                 if value not in choices:
                     raise UsageError(unknown(f"value of {key}", value, choices))
-            elif str in get_args(known[key].type):
+            elif str in get_args(kind):
                 values[key] = str(value)
         return cls(**values)
 
     @classmethod
-    def of_update(cls, given: Mapping[str, Any], schema: Schema) -> "Request":
+    def of_update(cls, given: Mapping[str, Any], first: Schema, is_kept: bool = True) -> "Request":
         """Return the request of an update that was `given` some files and options."""
-        allowed = [
-            each.name for each in fields(cls) if each.init and not each.metadata.get("fixed")
-        ]
+        allowed = [name for name, each in _OPTIONS.items() if not each.metadata.get("fixed")]
         for key in given.keys() - allowed:
             raise UsageError(unknown("option of an update", key, [*allowed, *REMOVALS]))
         dropped = [_OVERRULES[key] for key in given if key in _OVERRULES]
-        kept = {key: value for key, value in schema.options.items() if key not in dropped}
+        kept = {key: value for key, value in first.options.items() if key not in dropped}
         request = cls.of({"end_ids": "shared"} | kept | dict(given))
-        request.detected.update(schema.detected)
-        return request
+        request.detected.update(first.detected)
+        return replace(request, first=first, given={*given}, is_kept=is_kept)
 
     def schema(self) -> Schema:
         """Return what was decided about the files that have just been read with this request."""
-        uses, nodes = self.uses, self.uses.table("nodes")
-        passing = (*FILES, "no_labels", "class_order", "accept")
-        options = {
-            f.name: getattr(self, f.name) for f in fields(self) if f.init and f.name not in passing
-        }
-        columns = uses.columns()
-        first = {(each.table, each.use): each.column for each in reversed(columns)}
+        passing, nodes = (
+            (*FILES, "no_labels", "class_order", "accept"),
+            self.uses.tables.get("nodes"),
+        )
+        options = {name: getattr(self, name) for name in _OPTIONS if name not in passing}
         if nodes is not None:
-            options["id"] = first.get(("nodes", "id"), self.id)
-            options |= {"label": first.get(("nodes", "class")), "no_ids": not options["id"]}
-        if ("features", LONG_FORM) in first:
+            options["id"] = self.uses.named("nodes", "id") or self.id
+            options |= {"label": self.uses.named("nodes", "class"), "no_ids": not options["id"]}
+        if self.uses.named("features", LONG_FORM):
             options["feature_rows"] = "long"
         return Schema(
             options=options,
-            columns=columns,
+            columns=[*self.uses.columns.values()],
             feature_table="features" if self.features else "nodes",
             width=len(nodes.columns) if nodes is not None and nodes.names is None else None,
             labels_in_edges=nodes is None and self.label is not None,
             detected=self.detected,
         )
 
-    def changed(self, **options: Any) -> "Request":
-        """Return the request with other `options`. Their use counts for this one too."""
-        changed = replace(self, **options)
-        object.__setattr__(changed, "_used", self._used)
-        object.__setattr__(changed, "detected", self.detected)
-        return changed
+    @property
+    def lacks_labels(self) -> bool:
+        """Whether no column has the class. An update need not say so."""
+        return self.no_labels or (self.first is not None and not self.label)
 
-    def files(self, role: Literal["nodes", "edges"]) -> list[Path]:
-        """Return the files that were given for `role`."""
-        given = getattr(self, role)
-        return [given] if isinstance(given, Path) else list(given or ())
+    def columns_in(self, option: str) -> list[str]:
+        """Return the columns that `option` names."""
+        wanted = getattr(self, option) or ()
+        return [wanted] if isinstance(wanted, str) else list(wanted)
+
+    def may_lack(self, option: str, *tables: Table) -> bool:
+        """Return whether `tables` lack a column that the import named, and this update did not."""
+        is_inherited = self.first is not None and option not in self.given
+        return is_inherited and not any(all(map(t.has, self.columns_in(option))) for t in tables)
+
+    def for_import(self, advice: str) -> str:
+        """Return `advice` about a flag that only an import has, or "" in an update."""
+        return "" if self.first else advice
 
     def paths(self) -> list[Path]:
         """Return all files that were given."""
-        return [*self.files("nodes"), *self.files("edges"), *filter(None, [self.features])]
-
-    def file_names(self) -> list[str]:
-        """Return the names of all files, for the log."""
-        return list(dict.fromkeys(path.name for path in self.paths()))
+        return [*self.nodes, *self.edges, *filter(None, [self.features])]
 
     def use(self, option: str) -> Any:
         """Return the value of `option`, and record that it applies to the files."""
         self._used.add(option)
         return getattr(self, option)
 
-    def unused_notes(self, among: Container[str] | None = None) -> list[str]:
-        """Return a note on each option, or each `among` these, that was given but had no use."""
-        return [
-            f"{self._flag(each.name)} had no effect: {each.metadata['idle']}."
-            for each in fields(self)
-            if each.metadata.get("idle") and (among is None or each.name in among)
-            if getattr(self, each.name) != each.default and each.name not in self._used
-        ]
-
-    def _flag(self, option: str) -> str:
-        return ("--no-" if getattr(self, option) is False else "--") + option.replace("_", "-")
+    def all_notes(self) -> list[str]:
+        """Return the `notes`, and one on each option that was given but had no use."""
+        notes = list(self.notes)
+        for name, each in _OPTIONS.items():
+            value, why = getattr(self, name), each.metadata.get("idle")
+            is_given = name in self.given if self.first else value != each.default
+            if why and is_given and name not in self._used:
+                flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+                notes.append(f"{flag} had no effect: {why}.")
+        return notes

@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,13 +15,21 @@ import pyarrow.compute as pc
 
 from engine.data.feature_checks import Caution
 from engine.data.guesses import recall
-from engine.data.importing.cells import Mask, Texts, as_mask, is_missing, matches, positions
 from engine.data.importing.edges import normalised_id
 from engine.data.importing.formats.files import read_bytes
 from engine.data.importing.formats.tabular import read_table
 from engine.data.importing.nodes import id_column
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, is_position, name_key, preview, quoted
+from engine.data.importing.table import Table, is_position, name_key
+from engine.data.preparation.cells import (
+    Mask,
+    Texts,
+    as_mask,
+    is_missing,
+    matches,
+    positions,
+    preview,
+)
 from engine.data.prepared import UNREADABLE
 from engine.errors import DataError, UsageError
 
@@ -51,29 +59,30 @@ def heading_in_sheet(name: str) -> str:
     return name + _OWN if is_taken or name.endswith(_OWN) else name
 
 
-def holds_predictions(names: Sequence[str], own: Collection[str] | None = None) -> bool:
+def holds_predictions(names: Sequence[str], request: Request) -> bool:
     """Return whether `names` are those that `ngil predict` writes, of which some may be deleted.
 
-    If the graph's `own` columns are known, one that it never had is sign enough.
+    In an update, a column that the graph never had is sign enough.
     """
     is_all_ours = all(name in ("id", "label") or _OF_PREDICTIONS.fullmatch(name) for name in names)
     signs = {"confidence"} if is_all_ours else set()
-    if own is not None and "id" in names:
-        signs |= {"confidence", CHECKED} - {*own}
+    if request.first and request.is_kept and "id" in names:
+        signs |= {"confidence", CHECKED} - {each.column for each in request.first.columns}
     is_guessed = "label" in names and bool(signs & {*names})
     return is_guessed or any(telling <= {*names} for telling in _TELLING)
 
 
-def read_predictions(path: Path, request: Request, own: Collection[str] | None) -> Table | None:
+def read_predictions(path: Path, request: Request) -> Table | None:
     """Return the table in `path` if `ngil predict` wrote it, however the graph's files were."""
     if not re.search(rb"confidence|checked|ngil_guess|true_label", _start_of(path)):
         return None
-    content, is_header = read_bytes(path), partial(holds_predictions, own=own)
+    content, is_header = read_bytes(path), partial(holds_predictions, request=request)
     with suppress(UnicodeDecodeError):
         content.decode()
-        request = request.changed(encoding="utf-8-sig")
+        request = replace(request, encoding="utf-8-sig")
     with suppress(DataError):
-        table = read_table(path, content, "nodes", request.changed(separator=None), is_header, [])
+        quiet = replace(request, separator=None, notes=[])
+        table = read_table(path, content, "nodes", quiet, is_header)
         return table if table.names and is_header(table.names) else None
     return None
 
@@ -90,21 +99,15 @@ def _start_of(path: Path) -> bytes:
     return b""
 
 
-def reviewed(
-    table: Table,
-    request: Request,
-    ids: Sequence[str],
-    classes: Sequence[str],
-    notes: list[str],
-    own: Collection[str] | None = None,
-) -> Table:
+def reviewed(table: Table, request: Request, ids: Sequence[str], classes: Sequence[str]) -> Table:
     """Return a table from `ngil predict` with only a person's labels, and any other as it is.
 
     Its other columns go, as a graph may have a `split` or a `task` of its own. Ids and labels get
     the spelling that they have in the graph's `ids` and `classes`.
     """
-    if not holds_predictions(names := table.names or [], own):
+    if not holds_predictions(names := table.names or [], request):
         return table
+    notes = request.notes
     table, id_, label = replace(table, columns=list(table.columns), is_reviewed=True), None, None
     if request.id is None or table.has(request.id):
         id_ = id_column(table, request)
@@ -176,13 +179,10 @@ def _confirmed(
 def _marks(table: Table) -> Mask:
     if not table.has(CHECKED):
         return np.zeros(len(table), bool)
-    cells = table.columns[table.find(CHECKED, "--nodes")]
+    cells = table.columns[column := table.find(CHECKED, "--nodes")]
     is_checked = matches(cells, _YES)
-    if (unclear := ~(is_checked | matches(cells, _NO) | is_missing(cells))).any():
-        row = int(unclear.argmax())
-        raise table.error_at(
-            row, f"{CHECKED} is {quoted(cells[row].as_py())}. Write x, or leave it empty"
-        )
+    is_unclear = ~(is_checked | matches(cells, _NO) | is_missing(cells))
+    table.refuse(is_unclear, column, "is no mark. Write x, or leave it empty")
     return is_checked
 
 

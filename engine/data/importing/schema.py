@@ -1,6 +1,6 @@
 """What the first import decides about each column, and what later rows are checked against."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from engine.data.columns import Columns, cells_of
 from engine.data.graph import Dataset, Ids
 from engine.data.history import take_rows
-from engine.data.importing.cells import Texts, is_missing
-from engine.data.importing.numbers import amounts, units_in
-from engine.data.importing.table import Table, preview
+from engine.data.importing.table import Table
+from engine.data.preparation.amounts import amounts, change_of_unit, units_in
+from engine.data.preparation.cells import Texts, is_missing
 
 FEATURE, LISTS, UNUSED, LONG_FORM = "feature", "features", "not used", "feature name"
 LEEWAY, LEEWAY_OF_NEW_CLASSES = 2, 20
@@ -43,11 +43,8 @@ class Usual(BaseModel):
     def change_in(self, cells: Texts, leeway: float = LEEWAY) -> str | None:
         """Return how the new `cells` are unlike the usual ones, if that would spoil a model."""
         gaps = int(is_missing(cells).sum())
-        # Spreadsheets drop a currency or a unit, but 12 may mean 12% or 1,200%.
-        fitting = {*self.units, *([] if "%" in self.units else [""])}
-        if other := [unit for unit in units_in(cells) if self.units and unit not in fitting]:
-            before, after = (preview(u).replace("''", "no unit") for u in (self.units, other))
-            return f"had {before}, and now has {after}"
+        if self.units and (change := change_of_unit(self.units, cells)):
+            return change
         if gaps >= _FEWEST_ROWS and (empty := gaps / len(cells)) > self.empty + 0.5:
             return f"was empty in {self.empty:.0%} of the rows, and now is in {empty:.0%}"
         if self.range and len(cells) - gaps >= _FEWEST_ROWS:
@@ -93,7 +90,7 @@ class Column(BaseModel):
 
     table: str
     column: str
-    """Its name if that is unique, and else its number."""
+    """Its name, or else its number."""
     use: str
     why: str = ""
     """For a column that is not used, the reason and the way to include it."""
@@ -115,49 +112,47 @@ class Schema(BaseModel):
     detected: dict[str, str] = {}
     """What the cells showed the decimal mark and the order of dates to be."""
 
-    def named(self, table: str | None, use: str) -> list[str]:
-        """Return the columns of `table` that have `use`."""
-        return [each.column for each in self.columns if (each.table, each.use) == (table, use)]
+    def named(self, use: str, table: str | None = None) -> list[str]:
+        """Return the columns that have `use`, in `table` or in any."""
+        return [c.column for c in self.columns if c.use == use and table in (None, c.table)]
 
 
 class ColumnUses:
     """What each column becomes. It is noted while reading, so it is known after an error too."""
 
     def __init__(self) -> None:
-        self._tables: dict[str, Table] = {}
-        self._uses: dict[tuple[str, int], tuple[str, str]] = {}
+        self.tables: dict[str, Table] = {}
+        self.columns: dict[tuple[str, int], Column] = {}
 
     def note(self, role: str, table: Table, uses: Mapping[int, str]) -> None:
         """Record the table of "nodes", "edges" or "features", and the `uses` of some columns."""
-        self._tables[role] = table.head(_EXAMPLES)
-        self.change(role, uses)
+        self.tables[role] = table.head(_EXAMPLES)
+        for column, use in uses.items():
+            self.change(role, [column], use)
 
-    def change(self, role: str, uses: Mapping[int, str], why: str = "") -> None:
-        """Set the `uses` of some columns, if there is a table for `role`. They move to the end."""
-        for column, use in uses.items() if role in self._tables else ():
-            self._uses.pop((role, column), None)
-            self._uses[role, column] = use, why
+    def change(self, role: str, columns: Iterable[int], use: str, why: str = "") -> None:
+        """Set the `use` of some columns, if there is a table for `role`."""
+        for place in columns if role in self.tables else ():
+            name = self.tables[role].name(place)
+            self.columns[role, place] = Column(table=role, column=name, use=use, why=why)
 
-    def table(self, role: str) -> Table | None:
-        """Return the first rows of the table of `role`, if there is one."""
-        return self._tables.get(role)
+    def named(self, role: str, use: str) -> str | None:
+        """Return the column of the table of `role` that has `use`, by number if its name recurs."""
+        for (table, place), each in self.columns.items():
+            if (table, each.use) == (role, use):
+                is_unique = (self.tables[role].names or []).count(each.column) == 1
+                return each.column if is_unique else str(place + 1)
+        return None
 
-    def columns(self) -> list[Column]:
-        """Return the columns whose use is decided."""
-        return [
-            Column(table=role, column=self._tables[role].reference(place), use=use, why=why)
-            for (role, place), (use, why) in self._uses.items()
-            if place < len(self._tables[role].columns)
-        ]
-
-    def described(self, otherwise: str | None, schema: Schema) -> list[dict[str, Any]]:
+    def described(self, otherwise: str | None, usual: Mapping[str, Usual]) -> list[dict[str, Any]]:
         """Return every column with its first values, and its use or else `otherwise`."""
         found = []
-        for role, table in self._tables.items():
+        for role, table in self.tables.items():
             for place, cells in enumerate(table.columns):
-                use, why = self._uses.get((role, place), (otherwise, ""))
-                usual = None if role == "edges" or why else schema.usual.get(table.name(place))
+                column = self.columns.get((role, place))
+                use, why = (column.use, column.why) if column else (otherwise, "")
+                own = None if role == "edges" or why else usual.get(table.name(place))
                 names = {"table": role, "file": table.path.name, "column": table.name(place)}
-                facts = {"use": use, "why": why, "usual": usual and usual.model_dump(mode="json")}
+                facts = {"use": use, "why": why, "usual": own and own.model_dump(mode="json")}
                 found.append(names | {"values": cells.to_pylist()} | facts)
         return found

@@ -1,10 +1,8 @@
 """What a file of any format is read into: a table of text cells, or a matrix of features."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from engine.data.graph import Features, Ids, side_by_side, stacked
-from engine.data.importing.cells import Mask, Texts, counted
-from engine.errors import DataError, UsageError, abbreviated
+from engine.data.preparation.cells import Mask, Texts, counted, preview, quoted
+from engine.errors import DataError, UsageError
 
 GRAPH_NODE = "node"
 """The `unit` of a node table from a graph file."""
-_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,8 @@ class Table:
     """The columns that are features only if `--columns` names them, each with the reason."""
     is_reviewed: bool = False
     """Whether its labels are those that a person gave in a review of a model's guesses."""
+    is_numbered: bool = False
+    """Whether its rows had no ids, and a last column was added that counts them."""
 
     def __len__(self) -> int:
         return len(self.locations)
@@ -57,6 +56,12 @@ class Table:
         """Return an error that reports `problem` with the file and the location of `row`."""
         place = f"On {self.where(row)}" if self.files else f"{self.path}, {self.where(row)}"
         return DataError(f"{place}: {problem}.")
+
+    def refuse(self, wrong: Mask, column: int, problem: str) -> None:
+        """Raise an error that quotes the first cell of `column` that is `wrong`, if any is."""
+        if wrong.any():
+            cell = quoted(self.cell(row := int(wrong.argmax()), column))
+            raise self.error_at(row, f"{cell} in {self.title(column)} {problem}")
 
     def cell(self, row: int, column: int) -> str:
         """Return the text of one cell."""
@@ -75,14 +80,6 @@ class Table:
         """Return the name of `column`, or else its number from 1."""
         return (self.names[column] if self.names else "") or str(column + 1)
 
-    def reference(self, column: int) -> str:
-        """Return what `find` needs for `column`: its name if that is unique, or else its number."""
-        return self.name(column) if self._uses_of[self.name(column)] == 1 else str(column + 1)
-
-    @cached_property
-    def _uses_of(self) -> Counter[str]:
-        return Counter(self.names)
-
     def has(self, wanted: str) -> bool:
         """Return whether `find` would find the column `wanted`, or several of that name."""
         if is_position(wanted):
@@ -93,8 +90,8 @@ class Table:
         key = form(wanted)
         return [index for index, name in enumerate(self.names or []) if key and form(name) == key]
 
-    def with_row_numbers(self) -> "Table":
-        """Return the table with a last column that counts its rows from 0."""
+    def with_row_numbers(self, first: int = 0) -> "Table":
+        """Return the table with a last column that counts its rows from `first`."""
         if self.separator and len(self.columns) == 1 and (np.diff(self.locations) > 1).any():
             raise self.error_at(
                 int((np.diff(self.locations) > 1).argmax()) + 1,
@@ -102,14 +99,14 @@ class Table:
                 "lines, or write NA for a node that has no value",
             )
         names = self.names and [*self.names, "(row)"]
-        return replace(self, names=names, columns=[*self.columns, counted(len(self))])
+        columns = [*self.columns, counted(len(self), first)]
+        return replace(self, names=names, columns=columns, is_numbered=True)
 
     def filter(self, kept: Mask) -> "Table":
         """Return the table with only the rows where `kept`, of shape [rows], is true."""
         if kept.all():
             return self
-        chosen = pa.array(kept)
-        columns = [column.filter(chosen) for column in self.columns]
+        columns = [column.filter(kept) for column in self.columns]
         return replace(self, columns=columns, locations=self.locations[kept])
 
     def head(self, rows: int) -> "Table":
@@ -117,8 +114,10 @@ class Table:
         columns = [pa.array(column[:rows].to_pylist(), pa.string()) for column in self.columns]
         return replace(self, columns=columns, locations=self.locations[:rows].copy())
 
-    def below_header(self, row: int) -> "Table":
+    def below_header(self, row: int, notes: list[str]) -> "Table":
         """Return the rows below `row`, with the cells of `row` as the column names."""
+        found = f"{preview(self.row(row))} on {self.where(row)}"
+        notes.append(f"{self.path.name}: took {found} as the header.")
         columns = [column[row + 1 :] for column in self.columns]
         # A row that is mostly blank is a title, which a spreadsheet padded to the table's width.
         names = self.row(row) if self.row(row).count("") <= 1 else None
@@ -130,7 +129,7 @@ class Table:
         An exact name is tried first, then a number or `last`, then a name in another case or
         spacing.
         """
-        names, width = self.names or [], len(self.columns)
+        names, width = self.names or [], len(self.columns) - self.is_numbered
         for form in _FORMS:
             found = self._named(wanted, form)
             if len(found) > 1:
@@ -143,14 +142,11 @@ class Table:
         number = -1 if wanted.lower() == "last" else int(wanted) if is_position(wanted) else 0
         if 0 < abs(number) <= width:
             return number - 1 if number > 0 else width + number
-        begins = f"Its columns are {preview(names, 12)}" if names else self._first_row()
+        begins = "Its columns are" if names else f"Its {self.where(0)} holds"
         raise UsageError(
-            f"{self.path} has no column {wanted!r}. {begins}. Give {flag} a name, a number from "
-            f"1 to {width}, or last."
+            f"{self.path} has no column {wanted!r}. {begins} {preview(names or self.row(0), 12)}. "
+            f"Give {flag} a name, a number from 1 to {width}, or last."
         )
-
-    def _first_row(self) -> str:
-        return f"Its {self.where(0)} holds {preview(self.row(0), 12)}"
 
 
 def is_position(wanted: str) -> bool:
@@ -180,18 +176,16 @@ def joined(tables: Sequence[Table]) -> Table:
     """Return the rows of all `tables`. Columns are matched by name, and absent ones are empty."""
     if len(tables) == 1:
         return tables[0]
-    keyed = [{_key_in(each, c): c for c in range(len(each.columns))} for each in tables]
-    for table, keys in zip(tables, keyed, strict=True):
+    keyed = [{name_key(t.name(c)) or t.name(c): c for c in range(len(t.columns))} for t in tables]
+    pairs, names = list(zip(tables, keyed, strict=True)), dict[str, str]()
+    for table, keys in pairs:
         is_alike = table.names and tables[0].names if table.names else keys == keyed[0]
         if len(keys) < len(table.columns) or not is_alike:
             raise DataError(
                 f"The columns of {table.path} cannot be matched with those of {tables[0].path}. "
                 "Give each file a header with distinct names, or the same columns."
             )
-    names: dict[str, str] = {}
-    for table, keys in zip(tables, keyed, strict=True):
         names |= {key: table.name(column) for key, column in keys.items() if key not in names}
-    pairs = list(zip(tables, keyed, strict=True))
     columns = [
         pa.concat_arrays(
             [t.columns[own[key]] if key in own else pa.repeat("", len(t)) for t, own in pairs]
@@ -212,20 +206,6 @@ def joined(tables: Sequence[Table]) -> Table:
     )
 
 
-def _key_in(table: Table, column: int) -> str:
-    return name_key(table.name(column)) or table.name(column)
-
-
-def quoted(text: str) -> str:
-    """Return `text` in quotes for a message, shortened if it is long."""
-    return repr(text if len(text) <= 60 else text[:60] + "…")
-
-
-def preview(texts: Sequence[str], most: int = _MAX_LISTED) -> str:
-    """Return the first `most` of `texts` in quotes for a message, and a count of the rest."""
-    return abbreviated(map(quoted, texts), most)
-
-
 class NamedMatrix(NamedTuple):
     """A [rows, features] matrix, and its column names if known.
 
@@ -238,20 +218,26 @@ class NamedMatrix(NamedTuple):
     numbers: Ids | None = None
     """Each column's number in its file, counted from 1, if columns were left out."""
 
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return self.matrix.shape[1]
+
     def title(self, column: int) -> str:
         """Return how messages refer to `column`: by its name, or else by its number in the file."""
         number = column + 1 if self.numbers is None else self.numbers[column]
         return f"column {quoted(self.names[column]) if self.names else number}"
 
-    def select(self, columns: Ids) -> "NamedMatrix":
+    def select(self, columns: Sequence[int]) -> "NamedMatrix":
         """Return the matrix with only `columns`, in that order."""
         names = self.names and [self.names[column] for column in columns]
-        numbers = columns + 1 if self.numbers is None else self.numbers[columns]
-        return NamedMatrix(self.matrix[:, columns], names, self.listed, numbers)
+        places = np.array(columns, np.int64)
+        numbers = places + 1 if self.numbers is None else self.numbers[places]
+        return NamedMatrix(self.matrix[:, places], names, self.listed, numbers)
 
     def without(self, columns: Sequence[int]) -> "NamedMatrix":
         """Return the matrix without `columns`."""
-        return self.select(np.delete(np.arange(self.matrix.shape[1]), columns)) if columns else self
+        return self.select(sorted({*range(self.width)} - {*columns})) if columns else self
 
     def rows(self, rows: Ids) -> "NamedMatrix":
         """Return the matrix with only `rows`, in that order. Row -1 is zeros."""
@@ -262,8 +248,8 @@ class NamedMatrix(NamedTuple):
 
     def beside(self, other: "NamedMatrix") -> "NamedMatrix":
         """Return these columns, followed by those of `other`."""
-        if not (self.matrix.shape[1] and other.matrix.shape[1]):
-            return self if self.matrix.shape[1] else other
+        if not (self.width and other.width):
+            return self if self.width else other
         names = self.names and other.names and [*self.names, *other.names]
         matrix = side_by_side([self.matrix, other.matrix])
         return NamedMatrix(matrix, names, self.listed or other.listed)

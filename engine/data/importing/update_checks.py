@@ -1,5 +1,11 @@
 """Find what in an update is more likely a mistake than meant. A `Caution` makes it ask first."""
 
+import codecs
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,29 +13,103 @@ import scipy.sparse as sp
 
 from engine.data.feature_checks import Caution
 from engine.data.graph import Dataset
-from engine.data.importing.cells import Mask, Texts, matches, positions
 from engine.data.importing.edges import normalised_id
-from engine.data.importing.table import preview, quoted
+from engine.data.importing.formats.files import read_bytes
+from engine.data.importing.request import Request
+from engine.data.importing.schema import LEEWAY, LEEWAY_OF_NEW_CLASSES, checked_cells
+from engine.data.importing.sources import Source
+from engine.data.importing.table import Table, name_key, name_keys
+from engine.data.preparation.cells import (
+    Mask,
+    Texts,
+    as_mask,
+    is_missing,
+    matches,
+    positions,
+    preview,
+    quoted,
+)
 from engine.errors import DataError
 
 _MOST_MISSING, _MOST_REMOVED, _MOST_CORRECTED = 0.1, 0.5, 0.1
 
 
+def refuse_other_encoding(paths: Iterable[Path], request: Request) -> None:
+    """Refuse UTF-8 files that the first import's encoding would read as other letters."""
+    if "encoding" in request.given or codecs.lookup(request.encoding).name.startswith("utf-8"):
+        return
+    for path in paths:
+        with suppress(UnicodeDecodeError):
+            if not read_bytes(path).decode().isascii():
+                raise DataError(
+                    f"{path} seems to be UTF-8, and the graph's first files were "
+                    f"{request.encoding}. Say which it is, as in --encoding utf-8-sig."
+                )
+
+
+def refuse_other_columns(tables: list[Table], width: int | None, request: Request) -> None:
+    """Refuse node tables in which a column's number, or an empty cell, may not mean what it did.
+
+    `width` is that of the import's table, if it had no header.
+    """
+    if len({frozenset(name_keys(table.names or ())) for table in tables}) > 1:
+        raise DataError("The files in --nodes have different columns. Use an update for each.")
+    count = len(tables[0].columns)
+    lacks_only_label = request.label == str(width) == str(count + 1)
+    if width and count != width and "id" not in request.given and not lacks_only_label:
+        raise DataError(
+            f"{tables[0].path} has {count:,} columns. The first table had {width:,} and no header, "
+            "so an update needs the same ones, or --id and --label."
+        )
+
+
+def refuse_unusual_cells(
+    before: Dataset, now: Dataset, is_new: Mask, sources: list[Source], request: Request
+) -> None:
+    """Refuse cells that are unlike their column's usual ones. Accepted ones become usual."""
+    usual, fill = request.first.usual if request.first else {}, request.fill
+    plain = {s.table.name(c): s.table.columns[c] for s in sources for c in s.of_kind("plain")}
+
+    def check(name: str, cells: Texts, leeway: float) -> None:
+        # In a column without gaps, what looks like one is a true value that equals --fill.
+        if fill is not None and name in plain and not is_missing(plain[name]).any():
+            cells = cells.filter(~is_missing(cells))
+        if name in usual and len(cells) and (change := usual[name].change_in(cells, leeway)):
+            if name_key(name) not in map(name_key, request.use("accept")):
+                raise DataError(
+                    f"In {sources[-1].table.path}, the column {quoted(name)} {change}. Correct it, "
+                    f"or add --accept {shlex.quote(name)} to take it as it is."
+                )
+            usual[name] = usual[name].widened(cells)
+
+    if len(new := np.flatnonzero(is_new)):
+        are_of_new_classes = np.mean(now.labels[new] >= len(before.class_names)) > 0.5
+        for name, (cells, _) in checked_cells(now, new, fill).items():
+            check(name, cells, LEEWAY_OF_NEW_CLASSES if are_of_new_classes else LEEWAY)
+    if len(old := np.flatnonzero(~is_new)):
+        was = checked_cells(before, old, fill)
+        for name, (cells, _) in checked_cells(now, old, fill).items():
+            is_changed = as_mask(pc.not_equal(cells, was[name][0]))
+            # A few cells that were emptied, among many rows, do not make an empty column.
+            is_changed &= ~is_missing(cells) | (is_changed.mean() > 0.5)
+            check(name, cells.filter(is_changed), LEEWAY)
+
+
 def notes_on_ids(known: Texts, listed: Texts, removed: Texts) -> list[str]:
     """Compare the ids of an update's nodes with the graph's. Refuse them if most are misspelt."""
     is_new = positions(listed, known) < 0
-    absent = known.filter(pa.array(positions(known, listed) < 0))
+    absent = known.filter(positions(known, listed) < 0)
     notes: list[str] = []
     if is_new.any():
         spelling = {normalised_id(each): each for each in absent.to_pylist()}
-        new = listed.filter(pa.array(is_new)).to_pylist()
+        new = listed.filter(is_new).to_pylist()
         if alike := [each for each in new if normalised_id(each) in spelling]:
             pair = f"{quoted(alike[0])} and {quoted(spelling[normalised_id(alike[0])])}"
             text = f"New ids that resemble the graph's own: {len(alike):,}, such as {pair}."
             if len(new) > 2 and 2 * len(alike) > len(new):
                 raise DataError(f"{text} A spreadsheet may have altered them. Spell them alike.")
             notes.append(Caution(f"{text} They are taken as other nodes."))
-    staying = absent.filter(pa.array(positions(absent, removed) < 0))
+    staying = absent.filter(positions(absent, removed) < 0)
     if len(staying) and 2 * len(absent) < len(known):
         notes.append(
             f"The rows have most of the graph's nodes, but not {preview(staying.to_pylist(), 3)}. "

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,22 +31,24 @@ from engine.data.imported import (
     require_imported,
     restore_version,
 )
-from engine.data.importing.cells import Mask, Texts, as_mask, is_empty, positions
-from engine.data.importing.edges import Edges, nearest_graph, read_edges
-from engine.data.importing.formats.frames import is_in_memory, read_rows
-from engine.data.importing.inputs import Tables
-from engine.data.importing.meanings import joined_times
+from engine.data.importing import update_checks as checks
+from engine.data.importing.edges import Edges, read_edges
+from engine.data.importing.fitting import with_related_columns
+from engine.data.importing.formats.frames import is_in_memory, read_frame
+from engine.data.importing.inputs import Tables, find_nodes, read_tables
 from engine.data.importing.nodes import NodeTable, column_named_id
-from engine.data.importing.preparation import Preparation
+from engine.data.importing.removals import edges_in, ids_in
 from engine.data.importing.request import FILES, REMOVALS, Request
 from engine.data.importing.reviewed import holds_predictions, read_predictions, reviewed
+from engine.data.importing.rows import Before, read_rows
 from engine.data.importing.schema import Schema, Usual, usual_in
-from engine.data.importing.table import Table, is_position, preview, quoted
-from engine.data.importing.update_checks import notes_on_ids, notes_on_removals, notes_on_reuse
-from engine.data.importing.update_files import UpdateFiles, refuse_other_encoding
-from engine.data.importing.update_rows import RowReader
+from engine.data.importing.table import Table, is_position
+from engine.data.importing.times import joined_times
 from engine.data.info import describe_dataset
+from engine.data.nearest import nearest_graph
 from engine.data.paths import typed_path
+from engine.data.preparation.cells import Mask, Texts, as_mask, is_empty, positions, preview, quoted
+from engine.data.preparation.steps import Preparation
 from engine.data.prepared import Entry, log_entry
 from engine.errors import DataError, EngineError, UsageError
 
@@ -78,14 +79,22 @@ def update_graph(
         had = history.class_names
         classes = [each for each in dataset.class_names if each not in had]
         changes = update.counts | ({"new_classes": classes} if classes else {})
-        notes = update.notes
+        request, whole, origin = update.request, dataset, log[-1]["origin"]
+        # Other columns change every node's features, so the version is stored as an import is.
+        if classes and (dataset := with_related_columns(whole, request)) is not whole:
+            schema.usual = usual_in(dataset, request.fill) | schema.usual
+            origin = version
+        notes = request.all_notes()
         warnings = [note for note in notes if isinstance(note, Caution)]
         if folder and changes:
             if warnings:
                 confirm(" ".join(warnings))
             entry = log_entry(version, dataset) | {"files": update.files, "changes": changes}
-            entry["options"] = None if schema.usual == usual else schema.model_dump()
-            add_version(folder, update.change, entry | {"origin": log[-1]["origin"]})
+            entry |= {
+                "origin": origin,
+                "options": None if schema.usual == usual else schema.model_dump(),
+            }
+            add_version(folder, update.change if dataset is whole else dataset, entry)
     return {
         "name": name,
         **describe_dataset(dataset),
@@ -150,7 +159,7 @@ def with_new_nodes(
     The graph is as `History.neighbourhood` cuts it. Nothing is stored.
     """
     update = _read_update(history, schema.model_copy(deep=True), files, is_kept=False)
-    notes += update.notes
+    notes += update.request.all_notes()
     if old := np.count_nonzero(update.listed < history.next_slot):
         notes.append(f"Rows of nodes that the graph has: {old:,}, labelled with their new values.")
     history = history.after(update.change)
@@ -163,11 +172,11 @@ def with_new_nodes(
 
 @dataclass(frozen=True, eq=False)
 class _Update:
-    """A `change`, with the `counts` of what it does and the `notes` on how its files were read."""
+    """A `change`, with the `counts` of what it does and the `request` that read its files."""
 
     change: Change
     counts: dict[str, int]
-    notes: list[str]
+    request: Request
     listed: Ids
     """The slot of each row of the node table."""
     files: list[str]
@@ -188,28 +197,26 @@ def _read_update(
         raise UsageError(
             "Give some files: --nodes, --edges, --remove-nodes, --remove-edges or --clear-labels."
         )
-    notes, names = list[str](), [path.name for path in removals.values()]
-    files, tables = _open(history, schema, given, notes, is_kept)
-    request = files.request
+    request, tables = _open(history, schema, given, is_kept)
     if request.knn is not None and ("edges" in given or "remove_edges" in removals):
         raise UsageError("The graph's edges come from --knn, and follow its nodes. Give no edges.")
-    if "encoding" not in given:
-        refuse_other_encoding(removals.values(), request.encoding)
-    names = [*(t.path.name for t in (*tables.edges, *tables.nodes)), *request.file_names(), *names]
-    first_number = None if is_kept else partial(getattr, history, "next_number")
+    checks.refuse_other_encoding(removals.values(), request)
+    paths = *(t.path for t in (*tables.edges, *tables.nodes)), *request.paths(), *removals.values()
+    whole, notes = history, request.notes
     if not is_kept and request.knn is None:
-        history = files.history = _named_part(history, tables, request)
-    known, nodes = pa.array(history.ids, pa.string()), files.nodes(tables, first_number)
+        history = _named_part(history, tables, request)
+    known = pa.array(history.ids, pa.string())
+    nodes = _nodes(tables, request, known, whole)
     listed = known[:0] if nodes is None else nodes.ids
-    gone = files.ids_in(path) if (path := removals.get("remove_nodes")) else known[:0]
+    gone = ids_in(removals.get("remove_nodes"), history, request)
     missing = known[:0]
     if removes_missing:
         if nodes is None or nodes.is_from_edges:
             raise UsageError("--remove-missing needs --nodes, with a row for each node that stays.")
-        missing = known.filter(pa.array(positions(known, pa.concat_arrays([listed, gone])) < 0))
+        missing = known.filter(positions(known, pa.concat_arrays([listed, gone])) < 0)
         gone = pa.concat_arrays([gone, missing])
     if is_kept and nodes is not None:
-        notes += notes_on_ids(known, listed, gone)
+        notes += checks.notes_on_ids(known, listed, gone)
     if (both := np.flatnonzero(positions(gone, listed) >= 0)).size and nodes:
         if not nodes.is_from_edges:
             raise DataError(
@@ -220,7 +227,7 @@ def _read_update(
         listed = nodes.ids
 
     # Ids to remove count as known, so that their edges are dropped alike when the files come twice.
-    edges = files.edges(tables.edges, pc.unique(pa.concat_arrays([known, listed, gone])))
+    edges = read_edges(tables.edges, pc.unique(pa.concat_arrays([known, listed, gone])), request)
     is_gone = positions(edges.ids, gone) >= 0
     is_new = ~is_gone & (np.arange(len(edges.ids)) >= len(known))
     slot_of = np.pad(history.slots, (0, len(edges.ids) - len(known)), constant_values=ABSENT)
@@ -230,12 +237,12 @@ def _read_update(
         notes.append(f"Not in the graph, so not removed: {preview(absent)}.")
     if 0 < len(removed) == len(known) and not is_new.any():
         raise DataError("The update would remove every node. `ngil data rm` deletes a graph.")
-    notes += notes_on_removals(len(known), len(removed), len(missing))
+    notes += checks.notes_on_removals(len(known), len(removed), len(missing))
     slot_of[is_gone] = ABSENT
 
     of_listed = positions(listed, edges.ids)
     only_in_edges = np.setdiff1d(np.flatnonzero(is_new), of_listed)
-    cleared = files.ids_in(path) if (path := removals.get("clear_labels")) else known[:0]
+    cleared = ids_in(removals.get("clear_labels"), history, request)
     of_cleared = np.flatnonzero((positions(edges.ids, cleared) >= 0) & ~is_gone)
     order = np.concatenate(
         [of_listed, np.setdiff1d(np.append(only_in_edges, of_cleared), of_listed)]
@@ -243,19 +250,14 @@ def _read_update(
     before = now = _as_before(history, slot_of[order], edges.ids.take(order))
     if nodes is not None:
         own, count = take_rows(before, np.arange(len(listed))), len(listed)
-        expects_labels = is_kept and "no_labels" not in given
-        reader = RowReader(
-            nodes, own, is_new[of_listed], schema, files.request, notes, is_kept, expects_labels
-        )
-        now = join_rows(
-            [reader.read(tables.matrix), take_rows(before, np.arange(count, len(order)))]
-        )
+        rows = read_rows(nodes, listed, request, Before(own, is_new[of_listed], schema))
+        now = join_rows([rows, take_rows(before, np.arange(count, len(order)))])
     now = _without_labels(now, before, np.isin(order, of_cleared))
     is_review = any(table.is_reviewed for table in tables.nodes)
     now = _with_reviews(now, before, nodes if is_review else None)
     differs = _differences(before, now, ~is_new[order])
     is_listed_again = ~is_new[order] & (np.arange(len(order)) < len(listed))
-    reused = notes_on_reuse(before, now, is_listed_again, differs["corrected_labels"])
+    reused = checks.notes_on_reuse(before, now, is_listed_again, differs["corrected_labels"])
     if reused and not is_kept:
         raise DataError(reused[0])
     notes += [] if is_review else reused
@@ -274,68 +276,74 @@ def _read_update(
     else:
         wanted, unwanted = _by_key(edges, slot_of, history.base, notes), _NONE
         if path := removals.get("remove_edges"):
-            dropped = files.edges_to_remove(path, edges.ids)
+            dropped = edges_in(path, edges.ids, history, request)
             unwanted = _by_key(dropped, slot_of, history.base, [])[0]
     change, of_edges = _with_edges(change, after, wanted, unwanted, notes)
     keys = history.edges_of(np.sort(removed))[0]
     of_edges["removed_edges"] += len(np.unique(_undirected(*edge_ends_of(keys))))
     counts = {"new_nodes": is_new.sum(), "removed_nodes": len(removed), **of_edges}
     counts |= {kind: mask.sum() for kind, mask in differs.items()}
-    notes += files.request.unused_notes(given)
-    return _Update(
-        change,
-        {kind: int(count) for kind, count in counts.items() if count},
-        notes,
-        slot_of[of_listed],
-        list(dict.fromkeys(names)),
-    )
+    counts = {kind: int(count) for kind, count in counts.items() if count}
+    names = list(dict.fromkeys(path.name for path in paths))
+    return _Update(change, counts, request, slot_of[of_listed], names)
 
 
 def _open(
-    history: History, schema: Schema, given: Mapping[str, Any], notes: list[str], is_kept: bool
-) -> tuple[UpdateFiles, Tables]:
+    history: History, schema: Schema, given: Mapping[str, Any], is_kept: bool
+) -> tuple[Request, Tables]:
     """Read the tables. Rows in memory and tables of predictions have a form of their own."""
-    roles = (role for role in ("nodes", "edges") if is_in_memory(given.get(role)))
-    held = {role: read_rows(given[role], role, notes) for role in roles}
-    request = Request.of_update({k: v for k, v in given.items() if k not in held}, schema)
-    own, named = [each.column for each in schema.columns] if is_kept else None, {*given}
-    found = [read_predictions(path, request, own) for path in request.files("nodes")]
+    roles = [role for role in ("nodes", "edges") if is_in_memory(given.get(role))]
+    request = Request.of_update({k: v for k, v in given.items() if k not in roles}, schema, is_kept)
+    held = {role: read_frame(given[role], role, request.notes) for role in roles}
+    found = [read_predictions(path, request) for path in request.nodes]
     if predictions := [table for table in found if table is not None]:
         if len(predictions) < len(found):
             raise DataError("Only some files in --nodes hold predictions. Use an update for each.")
-        held["nodes"], request = predictions, request.changed(nodes=None)
-    if "encoding" not in given:
-        refuse_other_encoding(request.paths(), request.encoding)
-    files = UpdateFiles(history, schema, request, named, notes)
-    tables = files.tables()._replace(**held)
+        held["nodes"], request = predictions, replace(request, nodes=())
+    checks.refuse_other_encoding(request.paths(), request)
+    tables = read_tables(request, history.ids, history.class_names)._replace(**held)
     if not (tables.nodes and (first := tables.nodes[0]).names):
-        return files, tables
-    if "nodes" in held and holds_predictions(first.names, own):
+        return request, tables
+    if "nodes" in held and holds_predictions(first.names, request):
         # A person may have added the graph's own column, or renamed ours to it.
         open_ = {"id"} if request.no_labels else {"id", "label"}
-        for key in open_.intersection(first.names) - named:
+        for key in open_.intersection(first.names).difference(given):
             if not (name := getattr(request, key)) or is_position(name) or not first.has(name):
-                request = request.changed(**{key: key})
-        request, files.given = request.changed(no_ids=False), {*named, "id", "label"}
+                request = replace(request, **dict[str, Any]({key: key}))
+        request = replace(request, no_ids=False, given={*given, "id", "label"})
         known = history.ids, history.class_names
-        tables.nodes[:] = [reviewed(each, request, *known, notes, own) for each in tables.nodes]
-    elif not (is_kept or "id" in named or request.no_ids):
+        tables.nodes[:] = [reviewed(each, request, *known) for each in tables.nodes]
+    elif not (is_kept or "id" in given or request.no_ids):
         request = _with_id_column(request, first, history.base, "nodes" in held)
-    files.request = request
-    return files, tables
+    return request, tables
+
+
+def _nodes(tables: Tables, request: Request, known: Texts, history: History) -> NodeTable | None:
+    """Return the nodes that the files describe, if any. Rows without ids get free numbers."""
+    assert request.first
+    if not tables.nodes:
+        if tables.edges and (request.first.labels_in_edges or "label" in request.given):
+            return find_nodes(tables, request)
+        if request.features and not request.nodes:
+            raise UsageError("--features needs --nodes too. A file of their ids is enough.")
+        return None
+    checks.refuse_other_columns(tables.nodes, request.first.width, request)
+    nodes = find_nodes(tables, request, [known], lambda: history.next_number)
+    if nodes.table.is_numbered and request.is_kept:
+        raise UsageError(
+            "The rows have no ids, or the graph was imported without any and numbers its nodes "
+            "from 0. Give the rows of the update an id column, and name it with --id."
+        )
+    return nodes
 
 
 def _with_id_column(request: Request, table: Table, base: Dataset, is_held: bool) -> Request:
     """Return the request for rows that are only to be labelled, and so may lack ids."""
     if request.id and (table.has(request.id) or not is_held):
         return request
-    features = [
-        *(base.feature_names or ()),
-        *(() if base.cells is None else base.cells.column_names),
-    ]
-    if column_named_id(table) is not None or not (request.id or table.name(0) in features):
-        return request.changed(id=None)
-    return request.changed(id=None, no_ids=True)
+    features = [*(base.feature_names or ()), *(base.cells.column_names if base.preparation else ())]
+    has_ids = column_named_id(table) is not None or not (request.id or table.name(0) in features)
+    return replace(request, id=None, no_ids=not has_ids)
 
 
 def _named_part(history: History, tables: Tables, request: Request) -> History:
@@ -348,9 +356,8 @@ def _named_part(history: History, tables: Tables, request: Request) -> History:
     ids = pc.unique(pa.concat_arrays([pa.array(part.ids, pa.string()), *cells]))
     # An end that is not written just as an id is, such as 7.0 or a list, needs all ids.
     with suppress(EngineError):
-        trial = replace(request, unknown="add")
-        trial.detected.update(request.detected)
-        if len(read_edges(tables.edges, ids, trial, []).ids) == len(ids):
+        trial = replace(request, unknown="add", notes=[], detected=dict(request.detected))
+        if len(read_edges(tables.edges, ids, trial).ids) == len(ids):
             return part
     return history
 

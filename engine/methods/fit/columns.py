@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from engine.data.graph import Dataset, Graph
-from engine.data.importing.preparation import Preparation, fit_phrases
+from engine.data.preparation.steps import Preparation, fit_phrases
 from engine.methods.fit.linear import Table
 
 _MOST_WEIGHTS, _MOST_PLAIN_COLUMNS = 32, 256

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from torch_geometric.data import Data
 
-from engine.data.importing import encoder
+from engine.data.preparation import encoder
 from engine.data.sources import load_dataset
 from ngil_tui import api
 from tests.support.catalogue import CATEGORIES, as_files, catalogue

@@ -19,9 +19,9 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from engine.data.graph import Ids
-from engine.data.importing.cells import as_mask, is_empty, matches, trimmed
 from engine.data.importing.formats.files import MAX_BYTES
-from engine.data.importing.table import Table, quoted
+from engine.data.importing.table import Table
+from engine.data.preparation.cells import as_mask, is_empty, matches, quoted, trimmed
 from engine.errors import DataError, NoRowsError, UsageError
 
 IsHeader = Callable[[list[str]], bool]
@@ -54,20 +54,15 @@ class _Dialect(NamedTuple):
 
 
 def read_delimited(
-    path: Path,
-    text: str,
-    separator: str | None,
-    is_header: IsHeader,
-    notes: list[str],
-    allow_one_column: bool = False,
+    path: Path, text: str, separator: str | None, is_header: IsHeader, notes: list[str], fewest: int
 ) -> Table:
     """Return the table in `text`. Its header is the first row that `is_header` accepts.
 
-    If it accepts none, the table has no column names.
+    If it accepts none, the table has no column names. It must have the `fewest` columns or more.
     """
     # Python's reader, which samples the rows, must accept cells as long as Arrow does.
     csv.field_size_limit(MAX_BYTES)
-    dialect = _dialect(path, text, _separator(separator), is_header, allow_one_column)
+    dialect = _dialect(path, text, _separator(separator), is_header, fewest)
     start = _first_row(dialect) if dialect.header is None else dialect.header
     offset, cells = dialect.rows[start]
     if start:
@@ -121,7 +116,7 @@ def _first_line(text: str, rows: list[_Row]) -> str:
 
 
 def _dialect(
-    path: Path, text: str, separators: list[str], is_header: IsHeader, allow_one_column: bool
+    path: Path, text: str, separators: list[str], is_header: IsHeader, fewest: int
 ) -> _Dialect:
     """Choose the separator that reveals a header, or else gives the most rows of one width."""
     ranked = []
@@ -137,7 +132,7 @@ def _dialect(
         rank = (header is not None, separator != " ", count / len(rows)) if width > 1 else ()
         ranked.append((rank, _Dialect(separator, width, rows, header)))
     dialect = max(ranked, key=lambda pair: pair[0])[1]
-    if dialect.width == 1 and not allow_one_column:
+    if dialect.width < fewest:
         raise DataError(
             f"{path} seems to have one column: it begins with {quoted(_first_line(text, rows))}. "
             "Separate the columns with commas, tabs or spaces, or name the character with "

@@ -20,7 +20,7 @@ def is_in_memory(given: Any) -> bool:
     return not all(isinstance(each, str | os.PathLike | None) for each in items) or not items
 
 
-def read_rows(rows: Any, role: str, notes: list[str]) -> list[Table]:
+def read_frame(rows: Any, role: str, notes: list[str]) -> list[Table]:
     """Return the table of "nodes" or "edges" in `rows`, or none if there is no row.
 
     A DataFrame's index is a column too, if it has a name or holds text.

@@ -17,11 +17,11 @@ import scipy.sparse as sp
 
 from engine.data.arrays import finite
 from engine.data.graph import Features, canonical, dense
-from engine.data.importing.cells import trimmed
 from engine.data.importing.formats import files
 from engine.data.importing.formats.tabular import typed_table
 from engine.data.importing.request import Request
-from engine.data.importing.table import GRAPH_NODE, Table, name_key, preview
+from engine.data.importing.table import GRAPH_NODE, Table, name_key
+from engine.data.preparation.cells import preview, trimmed
 from engine.errors import DataError
 
 Record = dict[str, Any]
@@ -54,14 +54,14 @@ def graph_format(content: bytes) -> str | None:
 
 
 def read_graph_file(
-    path: Path, content: bytes, form: str, request: Request, notes: list[str]
+    path: Path, content: bytes, form: str, request: Request
 ) -> tuple[Table, Table, Features | None]:
     """Return the node table, the edge table and any feature matrix in a file of that `form`."""
     with files.reading(path, form):
         size = _unpacked_size(content) if form == "MATLAB" else len(content)
         files.check_size(path, size, files.MAX_PARSED_BYTES, form)
         if form == "MATLAB":
-            return _read_matlab(path, content, request, notes)
+            return _read_matlab(path, content, request)
         if form in ("GraphML", "GEXF"):
             root = fromstring(content)
             if root.find("*/{*}hyperedge") is not None:
@@ -167,7 +167,7 @@ def _json_records(graph: Record) -> tuple[list[Record], list[Record]]:
 
 
 def _read_matlab(
-    path: Path, content: bytes, request: Request, notes: list[str]
+    path: Path, content: bytes, request: Request
 ) -> tuple[Table, Table, Features | None]:
     """Find the adjacency, the features and the nodes' columns among the file's variables."""
     variables = _matlab_variables(content)
@@ -192,6 +192,7 @@ def _read_matlab(
         elif name != features and matrix.shape[1] <= _MOST_COLUMNS:
             for number, values in enumerate(dense(matrix).T, 1):
                 columns[name if matrix.shape[1] == 1 else f"{name}({number})"] = values
+    notes = request.notes
     also = f", and the features {features}" if features else ""
     notes.append(f"{path.name}: the edges are {chosen}{also}.")
     nodes = typed_table(path, ((n, pa.array(v)) for n, v in columns.items()), GRAPH_NODE, notes)

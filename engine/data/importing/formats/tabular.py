@@ -16,11 +16,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.data.importing.cells import Texts, trimmed
 from engine.data.importing.formats import files
 from engine.data.importing.formats.delimited import MAX_COLUMNS, IsHeader, read_delimited
 from engine.data.importing.request import Request
-from engine.data.importing.table import Table, name_key, preview
+from engine.data.importing.table import Table, name_key
+from engine.data.preparation.cells import Texts, preview, trimmed
 from engine.errors import DataError, NoRowsError, UsageError
 
 MAX_PARQUET_CELLS = 500_000_000
@@ -33,23 +33,19 @@ _SHEET_XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 
 
 def read_table(
-    path: Path,
-    content: bytes,
-    role: str,
-    request: Request,
-    is_header: IsHeader,
-    notes: list[str],
-    allow_one_column: bool = False,
+    path: Path, content: bytes, role: str, request: Request, is_header: IsHeader, fewest: int = 2
 ) -> Table:
     """Return the table in `content`, which is Parquet, a workbook or delimited text.
 
     `role` says whether it holds nodes, edges or features. `is_header` recognises its header row.
+    It must have the `fewest` columns or more.
     """
+    notes = request.notes
     if content.startswith(b"PAR1"):
         return _read_parquet(path, content, notes)
     if is_workbook(content):
         text = _read_sheet(path, content, role, is_header)
-        table = read_delimited(path, text, "tab", is_header, notes, allow_one_column)
+        table = read_delimited(path, text, "tab", is_header, notes, fewest)
         return replace(table, unit="row")
     try:
         text = files.decode(path, content, request.use("encoding"))
@@ -58,7 +54,7 @@ def read_table(
     # Their lines could pass for rows.
     if re.match(r'\s*((\[\s*)?\{\s*"|<(\?xml|!|html))', text):
         raise DataError(f"{path} is JSON or markup, and not a table. {_FORMATS}")
-    return read_delimited(path, text, request.use("separator"), is_header, notes, allow_one_column)
+    return read_delimited(path, text, request.use("separator"), is_header, notes, fewest)
 
 
 def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:

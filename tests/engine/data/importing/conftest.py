@@ -13,6 +13,6 @@ def read(tmp_path):
             if content is not None:
                 paths[role] = tmp_path / f"{role}.csv"
                 paths[role].write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_graph(Request(label=label, **paths, **options))
+        return read_graph(Request.of({"label": label, **paths, **options}))
 
     return from_contents

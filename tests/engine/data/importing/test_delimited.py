@@ -24,7 +24,7 @@ def test_what_a_csv_writer_wrote_is_read_back(pairs, separator):
     csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(
         [["id", "a", "b"], *rows]
     )
-    table = read_delimited(Path("t.csv"), text.getvalue(), None, lambda row: row[0] == "id", [])
+    table = read_delimited(Path("t.csv"), text.getvalue(), None, lambda row: row[0] == "id", [], 2)
     assert [table.row(row) for row in range(len(table))] == [
         [cell.strip() for cell in row] for row in rows
     ]

@@ -11,7 +11,7 @@ from engine.data.importing.request import Request
 from engine.data.importing.schema import Schema
 from engine.data.importing.updating import update_graph
 from engine.errors import DataError
-from tests.support.importing import CLEAN, content_of
+from tests.support.importing import CLEAN, content_of, request
 
 CASES = Path(__file__).parent / "cases"
 ABC, NUMBERED = "id,label\na,x\nb,y\nc,x\n", "user_id,label\n1,x\n2,y\n3,x\n"
@@ -23,7 +23,7 @@ def links_of(imported):
 
 
 def request_for(case, edges="edges.csv", **options):
-    return Request(nodes=CASES / case / "nodes.csv", edges=CASES / case / edges, **options)
+    return request(nodes=CASES / case / "nodes.csv", edges=CASES / case / edges, **options)
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_name_or_a_grouped_number_is_not_a_list(read):
 def test_the_column_of_links_is_no_feature(tmp_path):
     (path := tmp_path / "staff.csv").write_text("id,age,manager,label\n1,30,2,x\n2,50,3,y\n3,9,,x")
     files = {"nodes": path, "edges": path, "source": "id", "target": "manager"}
-    imported = read_graph(Request(**files, label="label"))
+    imported = read_graph(request(**files, label="label"))
     assert (imported.dataset.feature_names, links_of(imported)) == (["age"], ["1 2", "2 3"])
 
 
@@ -122,7 +122,7 @@ def test_a_missing_end_is_no_node(read, mark):
 
 def test_na_among_words_needs_a_choice_without_a_node_table(read):
     given = {"nodes": None, "edges": "from,to\nZA,NA\nZA,BW", "label": None, "no_labels": True}
-    with pytest.raises(DataError, match="line 2: 'NA' may be an id"):
+    with pytest.raises(DataError, match="line 2: 'NA' in column 'to' may be an id"):
         read(**given)
     assert links_of(read(**given, unknown="add")) == ["BW ZA", "NA ZA"]
     assert links_of(read(**given, unknown="drop")) == ["BW ZA"]

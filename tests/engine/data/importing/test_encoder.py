@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from engine.data.importing import encoder
-from engine.data.importing.preparation import Embedding
+from engine.data.preparation import encoder
+from engine.data.preparation.steps import Embedding
 from engine.errors import DataError
 
 

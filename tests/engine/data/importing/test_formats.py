@@ -11,9 +11,8 @@ import scipy.sparse as sp
 
 from engine.data.importing.assemble import read_graph
 from engine.data.importing.formats import files, tabular
-from engine.data.importing.request import Request
 from engine.errors import DataError, UsageError
-from tests.support.importing import CLEAN, IDS, X, content_of, dense, labels_of, saved
+from tests.support.importing import CLEAN, IDS, X, content_of, dense, labels_of, request, saved
 
 NODE_ROWS = [["id", "x", "y", "label"], *([i, *x, c] for i, c, x in zip(*CLEAN[:3], strict=True))]
 EDGE_ROWS = [["source", "target"], *([IDS[a], IDS[b]] for a, b in CLEAN[3])]
@@ -51,12 +50,12 @@ def test_a_sheet_with_a_title_and_a_margin_gives_the_clean_graph(read):
 def test_the_sheets_of_one_workbook_are_chosen_by_name(tmp_path):
     path = tmp_path / "shop.xlsx"
     path.write_bytes(workbook(Edges=EDGE_ROWS, Nodes=NODE_ROWS))
-    assert content_of(read_graph(Request(edges=path, nodes=path, label="label"))) == CLEAN
+    assert content_of(read_graph(request(edges=path, nodes=path, label="label"))) == CLEAN
     path.write_bytes(workbook(Edges=EDGE_ROWS, Items=NODE_ROWS))
     with pytest.raises(UsageError, match=r"'Edges', 'Items'.*shop\.xlsx#"):
-        read_graph(Request(edges=path, nodes=path, label="label"))
+        read_graph(request(edges=path, nodes=path, label="label"))
     sheet = tmp_path / "shop.xlsx#items"
-    assert content_of(read_graph(Request(edges=path, nodes=sheet, label="label"))) == CLEAN
+    assert content_of(read_graph(request(edges=path, nodes=sheet, label="label"))) == CLEAN
 
 
 def test_a_stray_cell_far_from_the_table_is_refused(read, monkeypatch):

@@ -163,5 +163,5 @@ def test_a_formula_gives_its_stored_value(read, stored, label):
 
 def test_error_cells_reach_the_table_as_their_text():
     content = workbook(["id", "n"], ["#REF!", "#DIV/0!"], ["#N/A"])
-    table = read_table(Path("t.xlsx"), content, "nodes", Request(), lambda row: "id" in row, [])
+    table = read_table(Path("t.xlsx"), content, "nodes", Request(), lambda row: "id" in row)
     assert [table.row(0), table.row(1)] == [["#REF!", "#DIV/0!"], ["#N/A", ""]]

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from engine.data.importing import cells
 from engine.data.importing.formats import delimited, files, tabular
+from engine.data.preparation import cells
 from engine.errors import DataError, EngineError, UsageError
 from tests.support.graphs import seeded
 from tests.support.importing import CLEAN, EDGES, IDS, NODES, X, content_of, dense, parquet, saved
@@ -105,7 +105,7 @@ def test_edge_columns(read, edges, options):
         ({"edges": b""}, "no rows"),
         ({"nodes": NODES + "7,1,1,Go"}, r"line 6: the id '7' is also on line 3"),
         ({"nodes": NODES + ",1,1,Go"}, r"line 6: column 'id' has no id"),
-        ({"nodes": NODES + "#8,1,1,Go"}, r"line 6: '#8' has no edge, and may begin a comment"),
+        ({"nodes": NODES + "#8,1,1,Go"}, r"line 6: '#8' .* has no edge, and may begin a comment"),
         ({"nodes": NODES + "Total,1002.75,5,"}, r"line 6: 'Total' .*a total"),
         ({"nodes": NODES + "8,,1,Go"}, r"line 6: '' in column 'x' is missing.*--fill"),
         ({"nodes": NODES + "8,nan,1,Go"}, r"line 6: 'nan' in column 'x'"),
@@ -258,7 +258,7 @@ DAYS = pd.to_datetime(["2020-03-04", "2020-12-25", "1999-01-02", "2021-11-11"])
     [
         *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y %H:%M"),
         *("%d %B %Y", "%b %d, %Y", "%d-%b-%Y", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y 12:00 AM"),
-        "%Y-%m-%d 02:00+02:00",
+        *("%Y-%m-%d 02:00+02:00", "%d. %m. %Y", "%m/%d/%Y 12:00:00 am", "%d/%m/%Y 01:00 +0100"),
     ],
 )
 def test_spellings_of_dates(read, form):
@@ -281,6 +281,7 @@ def test_years_months_gaps_and_named_formats(read):
         ("13/02/20", "year of four digits"),
         ("2020-02-30", "is not a date"),
         ("2020-13-01", "is not a date"),
+        ("2020/13/01", "is not a date"),
         ("today", "is not a date with a year"),
     ],
 )
@@ -290,7 +291,7 @@ def test_doubtful_dates(read, third, message):
 
 
 def test_day_first_and_month_first_in_one_column(read):
-    with pytest.raises(DataError, match="line 3: '02/13/2020' has the month first"):
+    with pytest.raises(DataError, match=r"line 3: '02/13/2020' .* has the month first"):
         read_times(read, ["13/02/2020", "02/13/2020", "", ""])
 
 

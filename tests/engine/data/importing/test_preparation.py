@@ -33,7 +33,7 @@ def test_prepare_chooses_for_each_column_and_says_so(shop):
     more = NODES.assign(
         sku=[f"AB-{n}" for n in range(120)],
         added="2024-03-01",
-        shelf_id=np.arange(120) % 7,
+        shelf_id=NODES.brand.factorize()[0],
         note=None,
         is_test=1,
     )
@@ -42,11 +42,10 @@ def test_prepare_chooses_for_each_column_and_says_so(shop):
         "title": "words",
         "brand": "category",
         "price": "number",
-        "discount": "number",
         "weight": "number",
         "shelf_id": "category",
     }
-    assert [*left_out(imported)] == ["sku", "added", "note", "is_test"]
+    assert [*left_out(imported)] == ["discount", "sku", "added", "note", "is_test"]
     assert not warnings_of(imported)
 
 
@@ -142,7 +141,7 @@ def test_spellings_of_one_category_are_merged(shop, typed):
 def test_new_words_and_categories_get_features_that_can_be_named(shop):
     batch = shop(NODES[:2].assign(title="Zither 東京", brand=["Novel", "NOVEL"]), prepare=True)
     fitted = Columns.of(shop(prepare=True).dataset).fit(batch.dataset, "next", [])
-    first, second = (fitted.graph.features[[row]].indices[:-3].tolist() for row in (0, 1))
+    first, second = (fitted.graph.features[[row]].indices[:-2].tolist() for row in (0, 1))
     names = {"title: zither", "title: 東", "title: 京", "title: …zit…", "brand='Novel'"}
     assert first[:10] == second[:10] and set(feature_names_of(fitted, 0, first)) > names
 
@@ -159,6 +158,19 @@ def test_a_model_reads_its_columns_whether_or_not_another_import_scaled_them(sho
         assert (sp.csr_array(fitted)[:5] != sp.csr_array(ours.graph.features)[:5]).nnz == 0
     with pytest.raises(DataError, match="lacks the columns 'title'"):
         Columns.of(shop(prepare=True).dataset).fit(scaled, "next", [])
+
+
+def test_without_a_header_a_scaled_column_is_matched_by_its_place(read):
+    def imported(rows, header=False):
+        text = rows[["id", "a", "weight", "b", "category"]].to_csv(index=False, header=header)
+        return read(text, None, label="last", header=header).dataset
+
+    scaled, plain, named = imported(MIXED), imported(MIXED[:5]), imported(MIXED, header=True)
+    assert scaled.preparation and not plain.preparation
+    for ours, theirs in ((plain, scaled), (scaled, plain), (named, plain), (named, scaled)):
+        fitted = Columns.of(ours).fit(theirs, "next", []).graph.features
+        expected = sp.csr_array(ours.graph.features)[:5].toarray()
+        np.testing.assert_allclose(sp.csr_array(fitted)[:5].toarray(), expected, rtol=1e-6)
 
 
 def test_text_joins_the_features_of_a_file(read):

@@ -47,6 +47,7 @@ def test_each_column_is_read_as_what_it_holds(case):
         (["USD 12.50", "USD 3", "USD 7"], "number, scaled"),
         (["1 day", "2 days", "14 days"], "number, scaled"),
         (["1 inch", "2 inches", "3 inches"], "number, scaled"),
+        (["R$ 12.50", "R$ 3", "-R$ 7"], "number, scaled"),
         (["$5", "7", "$9"], "number, scaled"),
         (["12A", "3B", "7C"], "3 categories"),
         (["01234", "98765", "10115"], "3 categories"),
@@ -95,6 +96,37 @@ def test_unrelated_columns_are_found_among_classes_of_very_different_sizes(read)
     assert left_out(read, rows, prepare=True) == {*noise}
 
 
+def test_unrelated_columns_are_left_out_of_a_small_table(read):
+    rng = np.random.default_rng(0)
+    noise = {f"noise{number}": rng.normal(size=300) for number in range(4)}
+    labels = rng.integers(4, size=300)
+    rows = pd.DataFrame({"label": labels, "real": labels + 2 * rng.normal(size=300), **noise})
+    assert left_out(read, rows, prepare=True) == {*noise}
+
+
+@pytest.mark.parametrize("written", [lambda x: x, lambda x: np.where(x > 0, "up", "down")])
+def test_two_columns_that_matter_only_together_are_kept(read, written):
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 300))
+    rows = pd.DataFrame({"label": 2 * (c > 0) + (a * b > 0), "a": written(a), "b": written(b)})
+    rows = rows.assign(c=c + noise[::-1] / 2, noise=noise)
+    assert left_out(read, rows, prepare=True) == {"noise"}
+
+
+def test_a_column_that_was_left_out_comes_back_with_the_classes_that_it_tells_apart():
+    labels, rng = np.arange(400) // 100, np.random.default_rng(1)
+    rows = pd.DataFrame({"id": range(400), "label": labels})
+    for name, centres in {"first": [0, 3, 6, 6], "later": [0, 0, 0, 4], "noise": [0] * 4}.items():
+        rows[name] = np.take(centres, labels) + rng.normal(size=400)
+    api.import_graph("g", **as_files(Path(), "a", nodes=rows[:200]), label="label", prepare=True)
+    run = api.run("g", "prototypes", threads=1)
+    notes = api.update_graph("g", **as_files(Path(), "b", nodes=rows[200:390]))["notes"]
+    assert "'later' said nothing of the earlier classes" in " ".join(notes)
+    assert api.update_graph("g", **as_files(Path(), "c", nodes=rows[390:]))["stored"]
+    assert [load_dataset(f"g@{n}").feature_names for n in (1, 3)] == [["first"], ["first", "later"]]
+    assert np.corrcoef(load_dataset("g").graph.features[:, 1], rows.later)[0, 1] > 0.99
+    assert len(api.load_model(api.continue_run(run)).predict()) == 400
+
+
 def test_a_table_without_labels_may_have_a_text_that_is_mostly_empty(read):
     rows = pd.DataFrame({"label": "", "remark": ["", "", "it came in a box"]})
     assert left_out(read, rows, prepare=True) == set()
@@ -124,6 +156,13 @@ def test_unix_times_become_dates(case, ngil):
 def test_other_dates_that_are_stored_as_numbers(read, form, cell):
     imported = read(f"id,label,x,day\na,k,1,{cell}\n", None, time="day", date_format=form)
     assert str(imported.dataset.time[0]) == "2024-03-03T12:00:00"
+
+
+def test_numbers_that_may_be_a_spreadsheets_days_need_a_choice(read):
+    nodes = "id,label,x,day\na,k,1,45354\n"
+    with pytest.raises(DataError, match=r"line 2: '45354'.*--date-format excel.*number"):
+        read(nodes, None, time="day")
+    assert read(nodes, None, time="day", date_format="number").dataset.time.tolist() == [45354]
 
 
 def test_an_update_keeps_the_order_of_day_and_month(case):
@@ -218,6 +257,15 @@ def test_a_few_cells_may_be_emptied_in_a_whole_table():
 def test_a_value_that_equals_the_fill_is_no_gap():
     rows = PRICES.assign(flag=[0, 1, 1] * 10 + [0] * 10, price=[None, *PRICES.price[1:]])
     assert updated(rows[:30], rows[30:], fill=0) == {"new_nodes": 10}
+
+
+@pytest.mark.parametrize(
+    ("price", "prepare"), [(None, False), ("$5", False), ("ask", True), (["$5", "€6"] * 20, True)]
+)
+def test_an_update_advises_no_flag_of_an_import(price, prepare):
+    with pytest.raises(DataError, match="line") as refused:
+        updated(PRICES, PRICES.assign(price=price), prepare=prepare)
+    assert {*re.findall(r"--\w+", str(refused.value))} <= {"--fill"}
 
 
 def test_a_column_that_gives_no_feature_stops_no_update():

@@ -2,10 +2,9 @@ import pandas as pd
 import pytest
 
 from engine.data.importing.assemble import read_graph
-from engine.data.importing.request import Request
 from engine.errors import DataError, UsageError
 from tests.support.graphs import edges_of
-from tests.support.importing import CLEAN, content_of, dense, labels_of
+from tests.support.importing import CLEAN, content_of, dense, labels_of, request
 
 AB, LABELS = "source,target\na,b\n", "id,label\na,x\nb,y\n"
 
@@ -81,10 +80,10 @@ def test_several_files_are_joined_by_column_name(tmp_path):
     for name, text in contents.items():
         (tmp_path / name).write_text(text)
     n1, n2, *edges = (tmp_path / name for name in contents)
-    assert content_of(read_graph(Request(nodes=[n1, n2], edges=edges, label="label"))) == CLEAN
+    assert content_of(read_graph(request(nodes=[n1, n2], edges=edges, label="label"))) == CLEAN
     n2.write_text("id,x,y,label\nNA,1,1,Go\n7,9,0,Go\n")
     with pytest.raises(DataError, match=r"line 3 of n2.*also on line 3 of n1"):
-        read_graph(Request(nodes=[n1, n2], edges=edges, label="label"))
+        read_graph(request(nodes=[n1, n2], edges=edges, label="label"))
 
 
 def test_a_table_without_edges_may_be_linked_to_the_most_alike(read):

@@ -15,17 +15,23 @@ import scipy.sparse as sp
 from pydantic import BaseModel, ConfigDict, Field
 
 from engine.data.graph import Features, Ids, side_by_side, stacked
-from engine.data.importing.cells import (
+from engine.data.preparation.amounts import (
+    amounts,
+    fits_float32,
+    parse_numbers,
+    split_amounts,
+    units_in,
+)
+from engine.data.preparation.cells import (
     Texts,
     is_missing,
     positions,
+    quoted,
     spelling_key,
     spread,
     without_point_zero,
 )
-from engine.data.importing.encoder import embed, identify
-from engine.data.importing.numbers import fits_float32, parse_numbers, without_units
-from engine.data.importing.table import quoted
+from engine.data.preparation.encoder import embed, identify
 from engine.errors import DataError
 
 WORD_COLUMNS, TRIGRAM_COLUMNS, SPARE_COLUMNS = 4096, 2048, 64
@@ -79,7 +85,7 @@ class Number(_Step):
         return [self.column, f"{self.column} is missing"] if self.marks_gaps else [self.column]
 
     def apply(self, cells: Texts) -> Features:
-        values, wrong = parse_numbers(without_units(cells), "point")
+        values, wrong = parse_numbers(split_amounts(cells)[0], "point")
         if self.fill is not None:
             values = np.where(gaps := np.isnan(values), self.fill, values)
         if (wrong := wrong | ~fits_float32(values)).any():
@@ -225,6 +231,20 @@ class Preparation(BaseModel):
     steps: list[Step]
     spare: dict[str, str] = {}
     """The kind of each column that gives no feature, and is kept for models of other graphs."""
+    places: list[int] = []
+    """If the steps only scale a table's large columns: where each stood among its features."""
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Whether each column in the cells holds a "number", a "category" or a "text"."""
+        kinds = {"number": "number", "category": "category"}
+        return {step.column: kinds.get(step.kind, "text") for step in self.steps} | self.spare
+
+    @property
+    def order(self) -> Ids:
+        """The place in the table of each leading feature, and then of each that was scaled."""
+        leading = np.delete(np.arange(self.given + len(self.places)), self.places)
+        return np.append(leading, self.places).astype(np.int64)
 
     @property
     def columns(self) -> list[str]:
@@ -321,15 +341,17 @@ def _blank_if_missing(cells: Texts) -> Texts:
     return pc.if_else(pa.array(is_missing(cells)), "", cells)
 
 
-def fit_number(column: str, values: Any, fill: float | None) -> Number:
-    """Return the step that scales `values`. NaN is a gap, which gets `fill` or the median."""
+def fit_number(column: str, cells: Texts, fill: float | None) -> Number:
+    """Return the step that scales the amounts in `cells`. A gap gets `fill` or the median."""
+    values = amounts(cells)
     known = values[~np.isnan(values)]
     # The median and the maximum are rounded, as models are passed on and should hold no cell.
     median = round(float(np.median(known)), 2 - int(np.floor(np.log10(known.std() or 1))))
-    common = {
+    common: dict[str, Any] = {
         "column": column,
         "fill": median if fill is None else fill,
         "marks_gaps": len(known) < len(values),
+        "unit": max(units_in(spread(cells)), default=""),
     }
     # Flags and counts that are mostly zero stay zero, so that wide tables stay sparse.
     if np.isin(known, (0, 1)).all():

@@ -1,0 +1,1 @@
+"""Turn cells of text into features. Imports, updates and stored models all do that here."""
