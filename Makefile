@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 LOWEST ?= $(HOME)/.cache/ngil-lowest
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test test-all test-lowest install lint bench bench-large screenshots
+.PHONY: run test test-all test-lowest install lint bench bench-large bench-gpu screenshots
 
 run: $(INSTALLED)
 	$(BIN)/ngil run --method regnn
@@ -48,6 +48,9 @@ bench-large: $(INSTALLED)
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/stream.py
 	$(BIN)/python -m benchmarks.cluster
+
+bench-gpu: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu.py $(GPU)
 
 docs/cli.md: $(INSTALLED) docs/cli.py $(wildcard ngil_tui/cli/*.py)
 	$(BIN)/python docs/cli.py

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby, repeat
+from operator import is_
 from typing import Any
 
 from sqlalchemy import Connection, inspect
@@ -44,32 +45,33 @@ def insert_runs(session: Session, runs: Sequence[Run]) -> None:
 
 
 def _insert_rows(connection: Connection, runs: Sequence[Run]) -> None:
-    """Insert into `run`. The runs of a grid share most values, so each is converted once."""
     columns, rows, by_column = inspect(Run).columns, list(map(vars, runs)), []
     for name, column in columns.items():
-        values = [row[name] for row in rows]
-        if convert := column.type.bind_processor(connection.dialect):
-            distinct = {id(value): value for value in values}
-            converted = {key: convert(value) for key, value in distinct.items()}
-            values = [converted[id(value)] for value in values]
-        by_column.append(values)
+        values, convert = (
+            [row[name] for row in rows],
+            column.type.bind_processor(connection.dialect),
+        )
+        by_column.append(_converted(values, convert) if convert else values)
     names, marks = ", ".join(columns.keys()), ", ".join("?" * len(columns))
     statement = f"INSERT INTO run ({names}) VALUES ({marks})"
     connection.exec_driver_sql(statement, list(zip(*by_column, strict=True)))
 
 
 def _insert_options(connection: Connection, runs: Sequence[Run]) -> None:
-    """Insert into `run_value` what the trigger would, one value of one option at a time."""
-    having: dict[tuple[str, int], list[Any]] = defaultdict(list)
-    for row in map(vars, runs):
-        for key, value in row["config"].items():
-            having[key, id(value)].append(row)
+    """Insert into `run_value` what the trigger would, an option at a time. The ids have no gap."""
     encode = json.JSONEncoder(separators=(",", ":")).encode
-    parameters = [
-        (key, encode(rows[0]["config"][key]), str([row["id"] for row in rows]))
-        for (key, _), rows in having.items()
-        if _FILTERABLE.fullmatch(key)
-    ]
-    statement = "INSERT INTO run_value SELECT 0, ?, value, ? FROM json_each(?)"
-    if parameters:
-        connection.exec_driver_sql(statement, parameters)
+    statement = "INSERT INTO run_value SELECT 0, ?, ? + key, value FROM json_each(?)"
+    for keys, group in groupby(runs, lambda run: tuple(run.config)):
+        alike = list(group)
+        by_key = zip(*(run.config.values() for run in alike), strict=True)
+        for key, values in zip(keys, by_key, strict=True):
+            if _FILTERABLE.fullmatch(key):
+                texts = encode(_converted(values, encode))
+                connection.exec_driver_sql(statement, (key, alike[0].id, texts))
+
+
+def _converted(values: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
+    """Convert each of `values`. The runs of a grid share most of them, and those are done once."""
+    if all(map(is_, values, repeat(values[0]))):
+        return [convert(values[0])] * len(values)
+    return list(map(convert, values))

@@ -1,13 +1,14 @@
 """The work of `ngil run --method bare --protocol cat`, in plain PyG."""
 
 import torch
-from shared import Graph, gcn_operator, percent, report
+from shared import Graph, gcn_operator, percent
 from torch.nn.functional import cross_entropy
 from torch_geometric.nn import GCN
 
 graph = Graph()
 tasks = graph.classes // 2
 model = GCN(graph.width, 256, num_layers=2, out_channels=2 * tasks, normalize=False)
+model.to(graph.device)
 parts = []
 for task in range(tasks):
     data = graph.part(graph.labels // 2 == task)
@@ -22,4 +23,4 @@ for task in range(tasks):
         optimiser.step()
     with torch.no_grad():
         row = [percent((model(p.x, p.operator)[:, :seen].argmax(1) == p.y)[p.test]) for p in parts]
-report(row)
+graph.report(row)

@@ -3,9 +3,9 @@
 import copy
 
 import torch
-from shared import Graph, percent, report
+from shared import Graph, percent
 from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from torch_geometric.nn import SimpleConv
 from torch_geometric.utils import degree, to_torch_csr_tensor
 
@@ -19,7 +19,7 @@ def rows_of(data):
 
 
 def prior(labels):
-    return 16 * one_hot(labels, LATENT).float()
+    return 16 * CODES[labels]
 
 
 class ReGNN(nn.Module):
@@ -50,7 +50,7 @@ class ReGNN(nn.Module):
 
     @torch.no_grad()
     def generate(self, labels, degrees):
-        z = prior(labels) + torch.randn(len(labels), LATENT)
+        z = prior(labels) + torch.randn(len(labels), LATENT, device=device)
         chances = self.decoder(self.expand(z).relu()).sigmoid().unflatten(1, (2, -1))
         draws = torch.stack([torch.ones_like(degrees), degrees], 1)[..., None]
         hits = torch.rand_like(chances) < chances * draws
@@ -58,31 +58,36 @@ class ReGNN(nn.Module):
 
 
 graph = Graph()
-tasks = graph.classes // 2
+tasks, device = graph.classes // 2, graph.device
+CODES = torch.cat([torch.eye(LATENT), -torch.eye(LATENT)]).to(device)
 task_of = (graph.labels // 2).clamp(max=tasks - 1)
-model, known = ReGNN(graph.width, graph.classes), 0
+model, known = ReGNN(graph.width, graph.classes).to(device), 0
 for task in range(tasks):
     data = graph.part((task_of == task) & graph.train)
-    rows, degrees, seen = rows_of(data), degree(data.edge_index[0], len(data.y)), data.y.max() + 1
+    rows, degrees = rows_of(data), degree(data.edge_index[0], len(data.y))
+    seen = int(data.y.max()) + 1
     if not task:
         model.decoder.bias.data = rows.mean(0).logit(1e-3)
     generator, balance = copy.deepcopy(model), 1 / data.y.bincount()[data.y]
     optimiser = torch.optim.Adam(model.parameters(), 0.003, fused=True)
     for _ in range(graph.epochs * STEPS):
-        chosen = torch.randperm(len(rows))[:BATCH]
+        chosen = torch.randperm(len(rows), device=device)[:BATCH]
         batch, labels, weights = rows[chosen], data.y[chosen], balance[chosen]
         weights = weights / weights.sum()
         if known:
-            old, share = (torch.arange(BATCH) + torch.randint(known, ())) % known, known / seen
-            replayed = generator.generate(old, degrees[torch.randint(len(rows), [BATCH])])
+            old = (torch.arange(BATCH, device=device) + int(torch.randint(known, ()))) % known
+            share = known / seen
+            replayed = generator.generate(
+                old, degrees[torch.randint(len(rows), [BATCH], device=device)]
+            )
             batch, labels = torch.cat([batch, replayed]), torch.cat([labels, old])
-            weights = torch.cat([weights * (1 - share), torch.ones(BATCH) * share / BATCH])
+            weights = torch.cat([weights * (1 - share), weights.new_ones(BATCH) * share / BATCH])
         optimiser.zero_grad()
         (model.losses(batch, labels, seen) @ weights).backward()
         optimiser.step()
-    known = int(seen)
+    known = seen
     with torch.no_grad():
         test = graph.part((task_of <= task) & graph.test)
         right = model.classifier(sum(model.encode(rows_of(test))))[:, :seen].argmax(1) == test.y
-        row = [percent(right[task_of[test.ids] == old]) for old in range(task + 1)]
-report(row)
+        row = [percent(right[task_of.to(device)[test.ids] == old]) for old in range(task + 1)]
+graph.report(row)

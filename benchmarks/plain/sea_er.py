@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.optimize import Bounds, minimize
 from scipy.sparse.csgraph import dijkstra
-from shared import Graph, gcn_operator, percent, report
+from shared import Graph, gcn_operator, percent
 from torch.nn.functional import cross_entropy
 from torch_geometric.nn import GCN
 from torch_geometric.utils import to_scipy_sparse_matrix
@@ -71,4 +71,4 @@ for task in range(tasks):
         before = embed(data)[torch.searchsorted(data.ids, buffer)]
         right = own_logits(data).argmax(1) == data.y % 2
         row = [percent(right[data.test & (data.y // 2 == t)]) for t in range(task + 1)]
-report(row)
+graph.report(row)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import time
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,6 +19,7 @@ class Graph:
         parser = argparse.ArgumentParser()
         parser.add_argument("graph")
         parser.add_argument("--epochs", type=int, required=True)
+        parser.add_argument("--device", default="cpu")
         arguments = parser.parse_args()
         torch.set_num_threads(1)
         torch.manual_seed(0)
@@ -38,6 +40,7 @@ class Graph:
         self.edges = to_undirected(remove_self_loops(edges)[0])
         place = torch.rand(len(self.labels))
         self.train, self.test = place < 0.6, place >= 0.8
+        self.device, self.loaded_at = torch.device(arguments.device), time.perf_counter()
 
     def part(self, chosen: torch.Tensor) -> Data:
         return Data(
@@ -47,7 +50,11 @@ class Graph:
             train=self.train[chosen],
             test=self.test[chosen],
             ids=chosen.nonzero()[:, 0],
-        )
+        ).to(self.device)
+
+    def report(self, last_row: list[float]) -> None:
+        seconds = time.perf_counter() - self.loaded_at
+        print(json.dumps({"fap": sum(last_row) / len(last_row), "seconds": seconds}))
 
 
 def gcn_operator(data: Data) -> torch.Tensor:
@@ -57,7 +64,3 @@ def gcn_operator(data: Data) -> torch.Tensor:
 
 def percent(right: torch.Tensor) -> float:
     return 100 * right.float().mean().item()
-
-
-def report(last_row: list[float]) -> None:
-    print(json.dumps({"fap": sum(last_row) / len(last_row)}))

@@ -14,7 +14,8 @@ ODD |= {"a.b": 1, "9": 2, "big": 2**70, "args": {"heads": 4}}
 
 def runs(count):
     first = Run(config={}, tags=["grid"], metrics={"fap": 50.0})
-    return [first.cloned(config=ODD | {"seed": seed, "epochs": seed % 3}) for seed in range(count)]
+    configs = (ODD | {"seed": seed, f"key{seed // 50}": seed % 3} for seed in range(count))
+    return [first.cloned(config=config) for config in configs]
 
 
 def content(store):

@@ -17,6 +17,7 @@ from ngil_tui.jobs import control
 from store import checkpoints, lifecycle, queue
 from tests.support.batches import named, part
 from tests.support.runs import eventually, fetch
+from tests.support.trackers import assert_mirrors
 
 pytest.importorskip("distributed", reason="needs Dask: install ngil with its cluster extra")
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("idle_at_the_end")]
@@ -103,6 +104,13 @@ def test_a_sweep_gives_the_local_matrices_and_checkpoints(ngil, store, cluster, 
     assert checkpoints.read(store, 1, 3) == checkpoints.read(store, 5, 3)
     assert {run["worker"] for run in there} <= {"one", "two"}
     assert fetch(store, 5).worker is None
+
+
+def test_a_run_on_a_worker_is_tracked_beside_the_store(ngil, store, cluster, quick):
+    pytest.importorskip("tensorboard", reason="needs the extra ngil[tensorboard]")
+    send(ngil, cluster, "-m", "bare", *quick, "--track", "tensorboard")
+    ngil("queue", "wait")
+    assert_mirrors(ngil, store, "tensorboard")
 
 
 def test_an_imported_graph_and_a_plugin_reach_each_worker_once(
