@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from engine.data.graph import Features, Floats, Graph, Ids, dense
+from engine.methods.fit.minimising import minimised
 from engine.methods.fit.neighbours import Hops
 from engine.methods.fixed_rows import CPU
 from engine.nn.sparse import Matrix, as_matrix
 
 HOPS = 2
-_SEARCH_ROWS, _SEARCH_STEPS, _SKETCH = 800, 10, 8192
-_PRIOR_SPREAD = 1.0
-"""The standard deviation of a weight's logarithm around its start, before any label is read."""
+_SEARCH_ROWS, _SEARCH_STEPS, _SKETCH = 800, 6, 8192
+_PRIOR = 0.25
+"""How firmly a weight's logarithm is held near its start, against the evidence of one row."""
 _VALUES_AT_ONCE, _CLASSES_AT_ONCE = 2**24, 32
 _MOST_ITERATIONS, _TOLERANCE = 25, 0.02
 
@@ -107,30 +108,24 @@ class Design:
         `targets` are the centred one-hot labels, [nodes, classes].
         """
         kept = known[self._sample].nonzero()[:, 0]
-        wanted, sizes = targets[self._sample][kept], [len(self._start), self.hops, 1]
-        logs = torch.zeros(sum(sizes), requires_grad=True)
+        wanted = targets[self._sample][kept]
 
-        def weights() -> Weights:
-            columns, hops, penalty = logs.clamp(-6, 6).exp().split(sizes)
+        def weights(*logs: Tensor) -> Weights:
+            columns, hops, penalty = (each.clamp(-6, 6).exp() for each in logs)
             columns = columns * self._start
             return Weights(columns / columns.sum(), torch.cat([torch.ones(1), hops]), penalty)
 
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            own = weights()
-            kernel = torch.tensordot(own.columns[:, None] * own.hops, self._kernels)[kept][:, kept]
+        def loss(*logs: Tensor) -> Tensor:
+            own = weights(*logs)
+            kernel = torch.tensordot(own.columns[:, None] * own.hops, self._kernels)
+            kernel = kernel.index_select(0, kept).index_select(1, kept)
             inverse = torch.linalg.inv(kernel + own.penalty * torch.eye(len(kept)))
             # A row's residual without itself, in closed form (Rifkin and Lippert 2007).
             error = ((inverse @ wanted) / inverse.diagonal()[:, None]).square().sum()
-            total = (error + 1e-6).log() + (logs / _PRIOR_SPREAD).square().sum() / len(kept) / 4
-            total.backward()
-            return total
+            return len(kept) * (error + 1e-6).log() + _PRIOR * torch.cat(logs).square().sum()
 
-        optimiser = torch.optim.LBFGS([logs], max_eval=_SEARCH_STEPS, line_search_fn="strong_wolfe")
-        if len(kept) > 1:
-            with torch.enable_grad():
-                optimiser.step(loss)
-        return Weights(*(each.detach() for each in weights()))
+        start = [torch.zeros(size) for size in (len(self._start), self.hops, 1)]
+        return weights(*minimised(loss, start, _SEARCH_STEPS))
 
     def solve(self, targets: Tensor, known: Tensor, weights: Weights) -> Ridge:
         """Return the regression of `targets` [nodes, classes] on the `known` rows."""

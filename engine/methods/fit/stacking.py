@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from engine.methods.fit.minimising import minimised
+
 CANDIDATES = 16
 _HIDDEN, _PENALTY, _STEPS, _MOST_ROWS = 8, 4.0, 50, 10_000
 _OTHERS = 1e-3
@@ -100,22 +102,15 @@ class Stack(NamedTuple):
             0.1 * torch.randn(_HIDDEN, generator=draws),
             torch.tensor(others if classes > CANDIDATES else 0.0),
         )
-        learnt, own = [each.requires_grad_() for each in stack[1:-1]], evidence.take(rows)
-        inputs = stack._inputs(own)
+        own = evidence.take(rows)
+        inputs, candidates = stack._inputs(own), own.candidates.long()
 
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            logits = stack._logits(inputs, own.candidates)
+        def loss(*learnt: Tensor) -> Tensor:
+            logits = cls(stack.log_sizes, *learnt, stack.others)._logits(inputs, candidates)
             total = torch.nn.functional.cross_entropy(logits, wanted, reduction="sum")
-            total = (total + _PENALTY * sum(each.square().sum() for each in learnt)) / len(rows)
-            total.backward()
-            return total
+            return total + _PENALTY * sum(each.square().sum() for each in learnt)
 
-        optimiser = torch.optim.LBFGS(learnt, 1, _STEPS, None, 1e-4, 1e-6, 20, "strong_wolfe")
-        if len(rows):
-            with torch.enable_grad():
-                optimiser.step(loss)
-        return cls(*(each.detach() for each in stack))
+        return cls(stack.log_sizes, *minimised(loss, stack[1:-1], _STEPS), stack.others)
 
     def _inputs(self, evidence: Evidence) -> Tensor:
         sizes = self.log_sizes[evidence.candidates.long()]
