@@ -6,7 +6,7 @@ table, so a row's features depend on that row alone. No step is given a label.
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -157,7 +157,11 @@ class Words(_Step):
     """The inverse document frequency of each hashed word."""
     trigrams: list[float] = []
     """The same for the trigrams, which only a column of short texts has."""
-    terms: ClassVar[_Terms] = _Terms(1, 3, 0.25)
+
+    @property
+    def terms(self) -> _Terms:
+        """How its texts are cut."""
+        return _Terms(1, 3, 0.25)
 
     def names(self) -> list[str]:
         return [f"{self.column} #{number}" for number in range(len(self.weights + self.trigrams))]
@@ -190,7 +194,12 @@ class Phrases(Words):
     """Words, pairs of words and runs of four letters, hashed so widely that few of them collide."""
 
     kind: Literal["phrases"] = "phrases"  # type: ignore[assignment]
-    terms: ClassVar[_Terms] = _Terms(2, 4, 0.5)
+    is_short: bool
+
+    @property
+    def terms(self) -> _Terms:
+        # Pairs of words helped titles, and those of abstracts only crowded the columns.
+        return _Terms(2, 4, 0.5) if self.is_short else _Terms(1, 4, 0.25)
 
 
 class Embedding(_Step):
@@ -377,19 +386,25 @@ def fit_text(column: str, cells: Texts, encoder: str | None) -> Words | Embeddin
     """Return the step that embeds texts with `encoder`, or else weights their hashed words."""
     if encoder:
         return Embedding(column=column, **identify(encoder))
-    words = _count_words(cells := spread(cells, _ROWS_FOR_WORDS), WORD_COLUMNS, Words.terms)
+    cells = spread(cells, _ROWS_FOR_WORDS)
     # On validation nodes, trigrams helped titles and not abstracts. Text without spaces needs them.
-    is_short = pc.mean(pc.count_substring(cells, " ")).as_py() < _WORDS_OF_A_TITLE
-    letters = _count_letters(cells, TRIGRAM_COLUMNS, Words.terms) if is_short else None
-    trigrams = _inverse_frequencies(letters) if is_short else []
-    return Words(column=column, weights=_inverse_frequencies(words), trigrams=trigrams)
+    widths = WORD_COLUMNS, TRIGRAM_COLUMNS if _is_short(cells) else 0
+    return _weighted(Words(column=column, weights=[]), cells, *widths)
 
 
-def fit_phrases(column: str, cells: Texts) -> Phrases:
+def fit_phrases(column: str, cells: Texts) -> Words:
     """Return the step that `ngil fit` puts in the place of `Words`."""
     cells = spread(cells, _ROWS_FOR_WORDS)
-    words, letters = (
-        _inverse_frequencies(count(cells, _PHRASE_COLUMNS, Phrases.terms))
-        for count in (_count_words, _count_letters)
-    )
-    return Phrases(column=column, weights=words, trigrams=letters)
+    step = Phrases(column=column, weights=[], is_short=_is_short(cells))
+    return _weighted(step, cells, _PHRASE_COLUMNS, _PHRASE_COLUMNS)
+
+
+def _is_short(cells: Texts) -> bool:
+    return pc.mean(pc.count_substring(cells, " ")).as_py() < _WORDS_OF_A_TITLE
+
+
+def _weighted(step: Words, cells: Texts, words: int, letters: int) -> Words:
+    """Return `step` with the weights of so many columns of words and of letters."""
+    weights = _inverse_frequencies(_count_words(cells, words, step.terms))
+    runs = _inverse_frequencies(_count_letters(cells, letters, step.terms)) if letters else []
+    return step.model_copy(update={"weights": weights, "trigrams": runs})

@@ -125,7 +125,9 @@ class Design:
             return len(kept) * (error + 1e-6).log() + _PRIOR * torch.cat(logs).square().sum()
 
         start = [torch.zeros(size) for size in (len(self._start), self.hops, 1)]
-        return weights(*minimised(loss, start, _SEARCH_STEPS))
+        found = weights(*minimised(loss, start, _SEARCH_STEPS))
+        # Linked rows are not independent, so all rows want a larger penalty than a sample does.
+        return found._replace(penalty=found.penalty * (known.sum() / len(kept)) ** 0.4)
 
     def solve(self, targets: Tensor, known: Tensor, weights: Weights) -> Ridge:
         """Return the regression of `targets` [nodes, classes] on the `known` rows."""
