@@ -98,6 +98,12 @@ def ids(session: Session, *conditions: Any) -> list[int]:
     return list(session.exec(select(Run.id).where(KEPT, *conditions).order_by(col(Run.id))))
 
 
+def plugin_sources(session: Session, fingerprints: set[Any]) -> list[str]:
+    """Return the distinct plugin texts of the runs that have one of `fingerprints`."""
+    query = select(Run.plugin_source).where(KEPT, among(Run.fingerprint, fingerprints)).distinct()
+    return list(filter(None, session.exec(query))) if fingerprints else []
+
+
 def _is_stale(stamp: str) -> Any:
     # SQLite can answer these ranges from the index, whereas != would scan all of it.
     own = col(Run.metric_set)

@@ -48,21 +48,25 @@ def equivalents(
     *,
     queued: bool = False,
     also: Callable[[Run], bool] = lambda _: False,
+    aliases: Callable[[Run], Sequence[str]] = lambda _: (),
 ) -> list[Run | None]:
     """Return for each of `runs` one with the same result: done if possible, or else active.
 
     With `queued`, each of `runs` that has none counts as queued for those after it. A stopped run
-    counts too if `also` holds for it, though any other is preferred.
+    counts too if `also` holds for it, though any other is preferred. `aliases` gives the further
+    identities that a run may be stored under.
     """
-    query = select(Run).where(KEPT, queries.among(Run.identity, {run.identity for run in runs}))
+    identities = [dict.fromkeys([run.identity, *aliases(run)]) for run in runs]
+    query = select(Run).where(KEPT, queries.among(Run.identity, set[str]().union(*identities)))
     by_identity = defaultdict(list)
     for stored in session.exec(query.order_by(col(Run.id))):
         by_identity[stored.identity].append(stored)
     found = []
-    for run in runs:
+    for run, own in zip(runs, identities, strict=True):
         matches = [
             other
-            for other in by_identity[run.identity][::-1]
+            for identity in own
+            for other in by_identity[identity][::-1]
             if (_gives_a_result(other) or also(other)) and _is_equal(other, run)
         ]
         found.append(min(matches, key=_preference, default=None))

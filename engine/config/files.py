@@ -16,6 +16,7 @@ from engine.data.paths import typed_path
 from engine.errors import UsageError
 from engine.options.added import is_complete, upgraded
 from engine.scenario.protocol import Protocol
+from engine.user_code.stored import FILE_KEYS
 
 _MOST_CONFIG_BYTES = 2**20
 
@@ -94,7 +95,7 @@ def _search_in(path: Path, search: Any) -> Grid:
 
 
 def _with_paths(path: Path, grid: Grid) -> Grid:
-    names = grid.keys() & {"dataset", "method"}
+    names = grid.keys() & FILE_KEYS
     return grid | {key: [beside(path, value) for value in grid[key]] for key in names}
 
 

@@ -39,7 +39,7 @@ class RunOptions(Options):
     """The options that every run has, whatever its method."""
 
     method: str = Field(description="The learner; `ngil methods` lists them.")
-    dataset: str = Field("digits", description="A name from `ngil datasets`, or an npz file.")
+    dataset: str = Field("digits", description="A name from `ngil datasets`, or an npz or py file.")
     protocol: str = Field("default", description="A preset; `ngil protocols` lists them.")
     recipe: str | None = Field(
         None,

@@ -16,12 +16,12 @@ from engine.errors import Cancelled, EngineError, MemoryBudgetError, UsageError
 from engine.events import Event, Logged, TaskFinished
 from engine.methods.base import Method, size_in_bytes
 from engine.methods.catalog import load_method
-from engine.methods.plugins import own_traceback
 from engine.scenario.cuts import CUTS
 from engine.scenario.plan import Mask, Plan, Role
 from engine.scenario.protocol import SETTINGS, Protocol
 from engine.training import checkpoint
 from engine.training.runner import Runner
+from engine.user_code.loading import own_traceback
 
 Values = Mapping[str, Any]
 Results = Iterator[tuple[str, str | None]]

@@ -64,7 +64,7 @@ DATA_KEYS = {key for model in GENERATOR_OPTIONS.values() for key in model.model_
 
 def is_file_name(dataset: str) -> bool:
     """Return whether a `--dataset` value is the path of a file rather than a name."""
-    return "/" in dataset or dataset.lower().endswith(".npz")
+    return "/" in dataset or dataset.lower().endswith(".npz") or dataset.endswith(".py")
 
 
 def split_version(dataset: str) -> tuple[str, int | None]:

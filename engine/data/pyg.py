@@ -1,5 +1,6 @@
 """Conversion to and from PyTorch Geometric's `Data`."""
 
+import random
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from engine.data.arrays import (
 )
 from engine.data.graph import UNLABELLED, Dataset, Features, Graph, Ids
 from engine.errors import DataError
+from engine.user_code.loading import function_in
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -55,6 +57,22 @@ def from_data(data: "Data") -> Dataset:
         return _read(data)
     except BadArray as problem:
         raise DataError(f"Cannot use this Data: {problem}.") from None
+
+
+def from_plugin(name: str) -> Dataset:
+    """Return the graph of a file that defines `dataset()`. It is seeded, so that workers agree."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            build = function_in(name, "dataset()")
+            for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+                seed(0)
+            return from_data(build())
+    except DataError as error:
+        raise DataError(f"In {name}: {error}") from None
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 def _read(data: "Data") -> Dataset:

@@ -5,6 +5,7 @@ import os
 import re
 import zipfile
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 from engine.data import prepared
@@ -18,6 +19,8 @@ from engine.data.npz import read_npz
 from engine.data.options import data_options, is_file_name, split_version
 from engine.errors import DataError, EngineError, UsageError, unknown
 from engine.options import Options
+from engine.user_code.loading import text_of
+from engine.user_code.stored import is_plugin
 
 # These are generated faster than they are read from disk, and are run with many different options.
 _NEVER_CACHED = ("csbm",)
@@ -42,11 +45,18 @@ def parts_of(name: str) -> set[str]:
     with suppress(EngineError, *prepared.UNREADABLE):
         if is_imported(name):
             return {*contents_of(name)["parts"]}
+        if is_plugin(name):
+            return {*_parts_of_plugin(name, text_of(name))}
         if is_file_name(name):
             with zipfile.ZipFile(name) as archive:
                 arrays = {member.removesuffix(".npy") for member in archive.namelist()}
             return {"masks"} if arrays & ARRAY_NAMES - {"domain"} else set()
     return set()
+
+
+@cache
+def _parts_of_plugin(name: str, text: str) -> set[str]:
+    return set() if load_dataset(name).masks is None else {"masks"}
 
 
 def prepared_folder(name: str, options: Options | None = None) -> Path:
@@ -66,7 +76,7 @@ def is_quick_to_load(name: str, options: Options | None = None) -> bool:
 def load_dataset(
     name: str, notify: Notify = lambda _: None, options: Options | None = None
 ) -> Dataset:
-    """Return the named data set, imported graph or npz file that `name` refers to.
+    """Return the named data set, imported graph, npz file or plugin that `name` refers to.
 
     A named data set is downloaded or generated on first use, and `notify` receives progress
     messages. `options` are those of a generator.
@@ -80,6 +90,10 @@ def load_dataset(
             f"{name} is not a data set yet. Import it first, with `ngil data import NAME --edges "
             "FILE --nodes FILE`, or with I in the dashboard, and then use that name."
         )
+    if is_plugin(name):
+        from engine.data.pyg import from_plugin
+
+        return from_plugin(name)
     if is_file_name(name):
         return read_npz(Path(name))
     return _prepared(name, options, notify, must_save=False)

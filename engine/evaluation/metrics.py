@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import pairwise
+from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import Any, Literal, NotRequired, Protocol
 
@@ -17,6 +18,7 @@ from typing import Any, Literal, NotRequired, Protocol
 from typing_extensions import TypedDict
 
 from engine.evaluation.evidence import Confusion
+from engine.user_code.stored import is_plugin
 
 Score = float | None
 Matrix = list[list[Score]]
@@ -439,10 +441,22 @@ EFFICIENCY = (PARAMETER_COUNT, MEMORY_BYTES, PEAK_MEMORY, TRAIN_SECONDS, INFEREN
 
 
 def expanded_names(names: Iterable[str]) -> list[str]:
-    """Return names of metrics in lower case, with those of `EFFICIENCY` in place of that word."""
+    """Return names of metrics in lower case, with those of `EFFICIENCY` in place of that word.
+
+    The path of a plugin keeps its case.
+    """
     sets = {"efficiency": [metric.name for metric in EFFICIENCY]}
-    typed = (name.strip().lower() for name in names)
+    typed = (name if is_plugin(name) else name.lower() for name in map(str.strip, names))
     return [name for each in typed for name in sets.get(each, [each])]
+
+
+def found_metrics(names: Iterable[str], known: Mapping[str, Metric]) -> list[Metric]:
+    """Return the metric of each of `names` that is `known`, or is the path of a plugin."""
+    return [
+        known.get(name) or resolve_name("engine.evaluation.metric_file:load_metric")(name)
+        for name in names
+        if name in known or is_plugin(name)
+    ]
 
 
 def score_metrics() -> list[Metric]:

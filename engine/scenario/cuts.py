@@ -1,4 +1,4 @@
-"""The ways to cut a graph into tasks: by class, by domain and by time."""
+"""The ways to cut a graph into tasks: by class, by domain, by time and by a plugin."""
 
 import math
 import re
@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,8 @@ from engine.scenario.plan import DROPPED, Mask, Plan, task_of_nearest
 from engine.scenario.protocol import MOST_PERIODS, Protocol
 from engine.scenario.splits import split, split_each_task
 from engine.seeding import random_stream
+from engine.user_code.loading import function_in, text_of
+from engine.user_code.stored import PluginError, code_digest
 
 _MOST_DOMAINS = 1000
 
@@ -322,6 +325,44 @@ def _as_time(boundary: int | float | str, times: Times) -> Any:
         f"Cannot use {boundary!r} in periods: this graph's times are {span_text(times)}. "
         f"Write each boundary as {'a date, as in 2020-06-30' if dated else 'a number'}."
     )
+
+
+class ByPlugin(Cut):
+    """Gives each node the task that a user's function `tasks(dataset, rng)` names."""
+
+    def plan(self, dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
+        cut, labelled = function_in(protocol.setting, "tasks(dataset, rng)"), dataset.labels >= 0
+        given = np.asarray(
+            cut(replace(dataset, labels=dataset.labels.copy()), random_stream(seed, "tasks"))
+        )
+        if given.shape != labelled.shape or given.dtype.kind not in "biu":
+            raise PluginError(
+                f"tasks in {protocol.setting} must return a whole number for each of "
+                f"{len(labelled):,} nodes, and gave {given.dtype} of shape {list(given.shape)}."
+            )
+        numbers = np.unique(given[labelled & (given >= 0)])
+        if not 1 <= len(numbers) <= MOST_PERIODS:
+            raise PluginError(
+                f"{protocol.setting} makes {len(numbers):,} tasks with labelled nodes. Make 1 to "
+                f"{MOST_PERIODS:,}."
+            )
+        has_task = np.isin(given, numbers)
+        task_of = np.where(has_task, np.searchsorted(numbers, given), DROPPED)
+        members = {task: labelled & (task_of == task) for task in range(len(numbers))}
+        classes, roles = split_each_task(dataset, members, protocol, seed)
+        dropped = np.count_nonzero(labelled & ~has_task)
+        notes = [f"Labelled nodes in no task ({dropped:,}) are left out."] if dropped else []
+        task_of = task_of_nearest(dataset.graph, task_of, ~labelled & ~has_task)
+        return Plan(classes, [], task_of, roles, notes=notes)
+
+    def axes(self, protocol: Protocol, plan: Plan) -> dict[str, Any]:
+        path = protocol.setting
+        return {"setting": f"{Path(path).name} {code_digest(text_of(path))}"}
+
+
+def cut_of(protocol: Protocol) -> Cut:
+    """Return the cut of the protocol's setting."""
+    return CUTS.get(protocol.setting) or ByPlugin()
 
 
 CUTS: dict[str, Cut] = {

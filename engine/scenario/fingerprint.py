@@ -9,7 +9,7 @@ import numpy as np
 from engine.data.copies import copy_groups
 from engine.data.graph import Dataset
 from engine.options.added import ADDED, has_old_value
-from engine.scenario.cuts import CUTS
+from engine.scenario.cuts import cut_of
 from engine.scenario.plan import Plan
 from engine.scenario.protocol import Protocol, view_axes
 
@@ -29,7 +29,7 @@ def comparable_axes(dataset: Dataset, protocol: Protocol, plan: Plan) -> dict[st
         "setting": protocol.setting,
         "graph": protocol.graph,
         **view_axes(protocol.view, protocol.view_walks),
-        **CUTS[protocol.setting].axes(protocol, plan.before_stream or plan),
+        **cut_of(protocol).axes(protocol, plan.before_stream or plan),
         "split": protocol.split,
         "average": protocol.average,
         **{part: dataset.content[part] for part in protocol.parts_used},

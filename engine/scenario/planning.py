@@ -8,7 +8,7 @@ import numpy as np
 from engine.data.graph import UNLABELLED, Dataset, Ids, Times
 from engine.errors import UsageError
 from engine.scenario.checks import tasks_text
-from engine.scenario.cuts import CUTS
+from engine.scenario.cuts import cut_of
 from engine.scenario.plan import DROPPED, Mask, Plan, Role
 from engine.scenario.protocol import FOLDS, PUBLIC, Protocol
 from engine.scenario.splits import (
@@ -33,7 +33,7 @@ def plan_tasks(dataset: Dataset, protocol: Protocol, seed: int) -> Plan:
     if protocol.split == FOLDS:
         return _cross_validated(dataset)
     dataset = _visible(dataset, protocol, seed)
-    plan = CUTS[protocol.setting].plan(dataset, protocol, seed)
+    plan = cut_of(protocol).plan(dataset, protocol, seed)
     if protocol.keeps_copies_together and not protocol.reads("sizes"):
         # Such tasks are split one by one.
         plan = replace(plan, role_of=like_first_copy(dataset, plan.role_of, plan.task_of))
@@ -65,7 +65,7 @@ def plan_new_tasks(
     `old_roles` are those that the model's nodes have. A node that is learnt again keeps its own.
     """
     visible = _visible(dataset, protocol, seed)
-    own, plan = CUTS[protocol.setting].plan_new_nodes(visible, is_old, protocol, seed)
+    own, plan = cut_of(protocol).plan_new_nodes(visible, is_old, protocol, seed)
     had_role, is_scored = old_roles != Role.UNSCORED, plan.role_of != Role.UNSCORED
     roles = np.where(had_role, old_roles, plan.role_of)
     if protocol.keeps_copies_together:
@@ -117,7 +117,7 @@ def _completed(
     if protocol.shots:
         plan = with_few_labels(dataset, plan, protocol.shots, first_few_shot, seed)
     if protocol.stream_batch:
-        times = CUTS[protocol.setting].times(dataset)
+        times = cut_of(protocol).times(dataset)
         plan = _as_stream(dataset, plan, times, protocol.stream_batch, seed)
     elif protocol.split == PUBLIC:
         _require_training_nodes(plan)

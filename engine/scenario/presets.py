@@ -6,7 +6,7 @@ from typing import Any
 
 from engine.options import Options
 from engine.options.training import owner_of, preset_may_set
-from engine.scenario.protocol import SETTINGS, Protocol, foreign_options
+from engine.scenario.protocol import Protocol, foreign_options, setting_named
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Preset:
     def axes_for(self, dataset: str, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Return the protocol's defaults on a data set, for the setting that `values` choose."""
         setting = self.setting_for(values or {})
-        sizing = SETTINGS.get(setting, SETTINGS["class"]).sizing
+        sizing = setting_named(setting).sizing
         axes = {k: v for k, v in self.axes.items() if k not in foreign_options(setting)}
         # The block model is generated in exactly two stages.
         own = {"sizes": self.published_sizes.get(dataset), "periods": {"csbm": 2}.get(dataset)}

@@ -18,7 +18,9 @@ from pydantic import (
     model_validator,
 )
 
+from engine.data.paths import typed_path
 from engine.options import Options
+from engine.user_code.stored import is_plugin
 
 _ALWAYS_SCORED = ("full", "detached")
 MOST_PERIODS = 1000
@@ -67,9 +69,14 @@ _BUILT_IN = tuple(SETTINGS)
 SIZING_OPTIONS = tuple(dict.fromkeys(key for each in SETTINGS.values() for key in each.sizing))
 
 
+def setting_named(name: str) -> Setting:
+    """Return a setting of `SETTINGS`, or that of a plugin, which reads no options."""
+    return SETTINGS.get(name) or Setting("those of its file")
+
+
 def foreign_options(setting: str) -> set[str]:
     """Return the options of the protocol that other settings read and `setting` does not."""
-    own = SETTINGS[setting].options if setting in SETTINGS else set()
+    own = setting_named(setting).options
     return {key for each in SETTINGS.values() for key in each.options} - own
 
 
@@ -93,7 +100,7 @@ def view_axes(view: str, walks: int) -> dict[str, Any]:
 
 def parts_used(setting: str, split: object) -> set[str]:
     """Return which of a data set's `masks` and `domain` a run reads. Its digest covers neither."""
-    part = SETTINGS[setting].part if setting in SETTINGS else None
+    part = setting_named(setting).part
     return ({part} if part else set()) | ({"masks"} if split == PUBLIC else set())
 
 
@@ -112,7 +119,8 @@ class Protocol(Options):
     setting: str = Field(
         "class",
         description="class predicts among all classes seen, and task among those of the node's "
-        "task. With time or domain, tasks are periods or domains, and classes recur.",
+        "task. With time or domain, tasks are periods or domains, and classes recur. A .py "
+        "file can cut them too.",
         examples=list(SETTINGS),
     )
     graph: Literal["evolving", "constant", "isolated", "strict"] = Field(
@@ -208,8 +216,10 @@ class Protocol(Options):
     @field_validator("setting")
     @classmethod
     def _check_setting(cls, setting: str) -> str:
+        if is_plugin(setting):
+            return str(typed_path(setting).resolve())
         if setting not in SETTINGS:
-            raise ValueError(f"it must be one of {', '.join(SETTINGS)}")
+            raise ValueError(f"it must be one of {', '.join(SETTINGS)}, or a .py file")
         return setting
 
     @field_validator("periods", mode="before")
@@ -276,7 +286,7 @@ class Protocol(Options):
 
     @model_validator(mode="after")
     def _fit_the_setting(self) -> Self:
-        own = SETTINGS[self.setting]
+        own = setting_named(self.setting)
         if self.split == FOLDS:
             return self._without_tasks()
         for key in sorted(foreign_options(self.setting)):
@@ -313,7 +323,7 @@ class Protocol(Options):
     @property
     def has_heads(self) -> bool:
         """Whether a node is classified among the classes of its own task only."""
-        return SETTINGS[self.setting].has_heads
+        return setting_named(self.setting).has_heads
 
     @property
     def tasks_are_classes(self) -> bool:

@@ -9,12 +9,13 @@ from typing import Any
 from engine.config.grid import Grid, expand
 from engine.config.run import RunConfig
 from engine.errors import UsageError
-from engine.evaluation.metrics import FAF, FAP, FinishedTask, all_metrics
+from engine.evaluation.metrics import FAF, FAP, FinishedTask, all_metrics, found_metrics
 from engine.evaluation.seeds import TASK_GIVEN, UPPER_BOUND, SeedGroup
 from engine.methods.catalog import load_method
-from engine.studies.file_format import RowSettings, Settings, listed, metric_names
+from engine.studies.file_format import RowSettings, Settings, listed, metric_names, with_metrics
 from engine.studies.findings import Findings, Rows, Sheet
 from engine.studies.search_space import Point, SearchSpace
+from engine.user_code.stored import is_plugin
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,14 @@ class Experiment:
         return list(dict.fromkeys(cell.label for cell in self.cells))
 
     @property
+    def plugins(self) -> list[str]:
+        """The paths of the files that give its methods, tasks and metrics."""
+        configs = [config for cell in self.cells for config in cell.configs]
+        names = [c.run.method for c in configs] + [c.protocol.setting for c in configs]
+        with_metrics(self.settings.model_dump(), names.append)
+        return list(dict.fromkeys(filter(is_plugin, names)))
+
+    @property
     def table_labels(self) -> dict[Cell, str]:
         """The cells of the main table, each with its label."""
         return {cell: cell.label for cell in self.cells if cell.row.in_table}
@@ -135,7 +144,7 @@ class Experiment:
         """
         known = all_metrics([t for g in outcomes.values() for run in g.runs for t in run.results])
         asked = metric_names(self.settings.metrics)
-        metrics = [known[name] for name in asked if name in known] or [FAP, FAF]
+        metrics = found_metrics(asked, known) or [FAP, FAF]
         parts = [(m, view) for m in metrics for view in self.settings.published_views or [""]]
         shown = {cell: group for cell, group in outcomes.items() if cell.row.in_table}
         names = _short_names([cell.dataset for cell in shown])

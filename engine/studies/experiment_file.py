@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,9 +29,11 @@ from engine.studies.file_format import (
     metric_name,
     metric_names,
     seeds_of,
+    with_metrics,
 )
 from engine.studies.inheritance import inheriting, require_a_choice
 from engine.studies.search_space import SearchSpace, usual_search
+from engine.user_code.stored import FILE_KEYS
 
 DEFAULTS: Grid = {"dataset": ["digits"], "seed": [0, 1, 2, 3, 4]}
 _CONDITIONS = ("dataset", "method")
@@ -61,7 +64,7 @@ class ExperimentFile(Experiment):
                 "`ngil experiment --new FILE` writes an example."
             )
         with self.naming():
-            self.settings = Settings.pick(content)
+            self.settings = Settings.pick(with_metrics(content, partial(beside, path.absolute())))
             self.tables = [
                 _request(TableRequest, {"name": t, "metrics": t} if isinstance(t, str) else t)
                 for t in self.settings.tables
@@ -253,7 +256,7 @@ class ExperimentFile(Experiment):
             values = {key: value for layer in (*layers, own) for key, value in layer.items()}
             if not (entry.seeds and values.get("method") and values.get("dataset")):
                 raise UsageError("Each of its runs needs a method, a dataset and seeds.")
-            values |= {key: beside(self.path, values[key]) for key in ("method", "dataset")}
+            values |= {key: beside(self.path, values[key]) for key in FILE_KEYS if key in values}
             seeds, swept = seeds_of(entry.seeds), (*of_row.swept, *entry.swept)
             point = {key: values[key] for key in swept if key in values}
             cell = cells.setdefault(repr([point, values["dataset"]]), Cell(label, row, point, []))

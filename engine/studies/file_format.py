@@ -1,6 +1,6 @@
 """The keys of an experiment file, and how its options give one value or several."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -10,10 +10,11 @@ from engine.config.files import beside
 from engine.config.grid import Grid, parse_seeds, parse_values
 from engine.data.options import split_version
 from engine.errors import UsageError, unknown
-from engine.evaluation.metrics import OWN_NAME, all_metrics, expanded_names
+from engine.evaluation.metrics import OWN_NAME, all_metrics, expanded_names, found_metrics
 from engine.methods.catalog import load_method
 from engine.options import Options
 from engine.scenario.protocol import Protocol
+from engine.user_code.stored import FILE_KEYS, is_plugin
 
 Names = str | list[str]
 _Figure = Annotated[str, Field(pattern=r"^-?[0-9]+(\.[0-9]+)?( ± [0-9]+(\.[0-9]+)?)?$")]
@@ -150,12 +151,28 @@ def metric_names(given: Names) -> list[str]:
 
 
 def metric_name(given: str) -> str:
-    """Return the name of a metric or of a method's own number, in lower case. Refuse any other."""
+    """Return a plugin's path, or in lower case the name of a metric or a method's own number."""
+    if is_plugin(given):
+        found_metrics([given], {})
+        return given
     name, known = given.strip().lower(), all_metrics()
     if name not in known and not OWN_NAME.fullmatch(name):
         choices = f"Choose a method's own number, as in my_loss, or one of {', '.join(known)}"
         raise UsageError(unknown("metric", name, known, choices))
     return name
+
+
+def with_metrics(settings: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """Return a file's `settings`, with `change` applied to each name of a metric in them."""
+
+    def changed(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(key, each) for each in value]
+        if isinstance(value, dict) and key in ("tables", "figures"):
+            return with_metrics(value, change)
+        return change(value) if key in ("metrics", "tune_metric") else value
+
+    return {key: changed(key, value) for key, value in settings.items()}
 
 
 def known_as(name: str) -> str:
@@ -192,7 +209,7 @@ def as_grid(path: Path, given: Mapping[str, Any], method: str | None = None) -> 
         own = (
             seeds_of(values)
             if key == "seed"
-            else [beside(path, v) if key in _NAMES else v for v in values]
+            else [beside(path, v) if key in FILE_KEYS else v for v in values]
         )
         grid[key] = list({repr(value): value for value in own}.values())
     return grid

@@ -14,7 +14,7 @@ from engine.data.imported import is_update_of
 from engine.data.options import DATA_KEYS, split_version
 from engine.errors import EngineError, NothingToLearnError, UsageError
 from engine.methods.catalog import FIT
-from engine.scenario.cuts import CUTS
+from engine.scenario.cuts import cut_of
 from engine.scenario.protocol import SIZING_OPTIONS
 from engine.trained.merge_graphs import MatchedGraph
 from engine.trained.new_nodes import NewNodes
@@ -83,7 +83,7 @@ def child_config(
         return config
 
     classes = NewNodes.find(metadata, dataset, config).class_count
-    return resolve(values | CUTS[parent.protocol.setting].one_task(classes)) if classes else config
+    return resolve(values | cut_of(parent.protocol).one_task(classes)) if classes else config
 
 
 def _fit_again(parent: RunConfig, name: str, changes: dict[str, Any]) -> RunConfig:

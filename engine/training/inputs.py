@@ -14,6 +14,8 @@ from engine.data.options import is_file_name
 from engine.data.sources import is_imported, load_dataset
 from engine.errors import DataError, EngineError, UsageError
 from engine.options import Options, environment
+from engine.user_code.loading import text_of
+from engine.user_code.stored import is_plugin
 
 _WAY_ON = (
     "The run needs the graph that it was created with. Put that back and `ngil resume` the run, or "
@@ -115,6 +117,8 @@ def _at(source: Source, version: int) -> Source:
 
 def stamp_of(dataset: str) -> object:
     """Return a value that changes when the file is saved, or the graph is imported or updated."""
+    if is_plugin(dataset):
+        return text_of(dataset)
     try:
         stat = (Path(dataset) if is_file_name(dataset) else imported_folder(dataset)).stat()
     except (OSError, ValueError):

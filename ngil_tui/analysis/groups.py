@@ -1,6 +1,5 @@
 """Groups, which are the runs that differ only in their seed: how to find them and name them."""
 
-import hashlib
 import json
 import statistics
 from collections import Counter, defaultdict
@@ -15,6 +14,7 @@ from engine.evaluation.metrics import Metric
 from engine.evaluation.seeds import Sample, Seed, SeedGroup
 from engine.options.added import has_old_value
 from engine.scenario.protocol import view_axes
+from engine.user_code.stored import FILE_KEYS, method_digest
 from ngil_tui.analysis import coverage
 from ngil_tui.analysis.report import Report
 from ngil_tui.common.text import counted, short_name, value_text
@@ -86,14 +86,14 @@ def distinguishing(config: dict[str, Any]) -> dict[str, Any]:
 
     Files count by their names, because their folders differ from one machine to the next.
     """
-    files = {key: short_name(config[key]) for key in ("method", "dataset")}
+    files = {key: short_name(config[key]) for key in FILE_KEYS if key in config}
     return {key: value for key, value in config.items() if key not in _NOT_DISTINGUISHING} | files
 
 
 def plugin_text(run: Run) -> dict[str, str]:
-    """Return a short hash of the run's plugin under the key `plugin_text`, if it has a plugin."""
-    text = untrusted_code.as_written(run.plugin_source)
-    return {"plugin_text": hashlib.sha256(text.encode()).hexdigest()[:8]} if text else {}
+    """Return a short hash of the code of a user's method under the key `plugin_text`, if any."""
+    digest = method_digest(untrusted_code.as_written(run.plugin_source))
+    return {"plugin_text": digest[:8]} if digest else {}
 
 
 def differing(mappings: Sequence[dict[str, Any]], *, absent_differs: bool = True) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def _options_key(config_json: str) -> str:
 def experiment_keys(runs: Sequence[Summary | Run]) -> dict[int, Hashable]:
     """Return a key by run id, which is equal for runs that differ only in their seed.
 
-    It includes the fingerprint and the plugin's text, because a file can change between runs, and
+    It includes the fingerprint and the plugin's code, because a file can change between runs, and
     the test nodes that the scores cover.
     """
     covered = coverage.coverage_keys(runs)
@@ -128,7 +128,8 @@ def experiment_keys(runs: Sequence[Summary | Run]) -> dict[int, Hashable]:
 
 def _inputs(run: Summary | Run) -> Hashable:
     config_json = run.config_json if isinstance(run, Summary) else json.dumps(run.config)
-    return _options_key(config_json), run.fingerprint, untrusted_code.as_written(run.plugin_source)
+    method = method_digest(untrusted_code.as_written(run.plugin_source))
+    return _options_key(config_json), run.fingerprint, method
 
 
 def averaging_key(run: Run, over: str) -> Hashable:

@@ -15,6 +15,7 @@ from engine.evaluation.metrics import Estimate, Metric, Metrics, Row, Score, all
 from engine.events import OWN_LOOP
 from engine.scenario.checks import outdated_note, score_warnings
 from engine.scenario.protocol import view_axes
+from engine.user_code.stored import is_plugin
 from ngil_tui.analysis import coverage, estimate, marks
 from ngil_tui.analysis.diagnosis import (
     Diagnosis,
@@ -344,12 +345,12 @@ def metrics_of(reports: Iterable[Report]) -> dict[str, Metric]:
 def named_metrics(
     names: Iterable[str], reports: Iterable[Report], *, costs: bool = False
 ) -> list[Metric]:
-    """Return the metrics of `reports` that have these names. Costs need `costs`."""
+    """Return the metrics of `reports` that have these names or plugins. Costs need `costs`."""
     known = {name: m for name, m in metrics_of(reports).items() if costs or not m.is_cost}
     keys = dict.fromkeys(filter(None, registry.expanded_names(names)))
-    if wrong := keys.keys() - known.keys():
+    if wrong := [key for key in keys if key not in known and not is_plugin(key)]:
         raise UsageError(unknown("metric", min(wrong), known))
-    return [known[key] for key in keys]
+    return registry.found_metrics(keys, known)
 
 
 def _iso(moment: float | None) -> str | None:

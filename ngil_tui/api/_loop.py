@@ -35,7 +35,7 @@ from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import Result, RunError, report_of
 from ngil_tui.api._training import InScript, values_of
-from ngil_tui.jobs.planning import labelled
+from ngil_tui.jobs.planning import labelled, plugins_text
 from ngil_tui.jobs.recorder import Recorder
 from ngil_tui.jobs.tracking import tracked_by
 from store import lifecycle
@@ -167,6 +167,7 @@ def stream(
     with tracked_by(track):
         [planned] = labelled([flat], labels_of(name, tags, note))
     planned.changes, planned.graphs = overrides(config) | own, [asdict(Pin.of(dataset))]
+    planned.plugin_source = plugins_text(flat)
 
     with opened(home) as store, lifecycle.ownership(store) as owner:
         run_id = InScript(store, owner, datasets).begin(planned).id

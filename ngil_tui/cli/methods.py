@@ -25,7 +25,7 @@ def methods(
     ] = None,
     assignments: Annotated[list[str] | None, flags.set_option("An option for --check.")] = None,
     source: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Print the plugin that a run trained.")
+        str | None, typer.Option(metavar="RUN", help="Print the plugins that a run stored.")
     ] = None,
     new: Annotated[
         Path | None, flags.option("FILE", "Write a working method to start your own from.")
@@ -75,7 +75,7 @@ def _start(path: Path, parent: str, as_json: bool) -> None:
 
 def _list(as_json: bool) -> None:
     from engine.methods.catalog import FAMILIES, METHODS, describe_method
-    from engine.methods.plugins import PluginError
+    from engine.user_code.stored import PluginError
 
     described, listed = [], {name for family in FAMILIES.values() for name in family}
     for name in (name for name in METHODS if as_json or name not in listed):
@@ -117,14 +117,17 @@ def _check(method: str, assignments: list[str], as_json: bool) -> None:
 
 
 def _print_source(reference: str, home: Path | None, as_json: bool) -> None:
-    from engine.methods.plugin_modules import split
+    from engine.user_code.stored import Plugin, by_role
     from store.untrusted_code import as_written
 
     report = common.find_report(common.open_store(home), reference)
-    source, method = as_written(report.run.plugin_source), report.run.config["method"]
-    if source is None:
+    texts, method = by_role(as_written(report.run.plugin_source)), report.run.config["method"]
+    if not texts:
         raise UsageError(f"{report.label} trained {method}, which is built in, and has no source.")
-    source, modules = split(source)
+    source, own, _ = Plugin.from_text(texts.pop("method", ""))
+    modules = dict(own)
+    for role, other in zip(texts, map(Plugin.from_text, texts.values()), strict=True):
+        modules |= {role: other.source} | {f"{role}: {n}": t for n, t in other.modules.items()}
     if as_json:
         print_json({"id": report.label, "method": method, "source": source, "modules": modules})
     else:

@@ -11,12 +11,15 @@ from typing import Any
 import tomli_w
 
 from engine.data.options import is_file_name
-from engine.methods import plugin_modules
-from engine.studies.experiment import Cell
+from engine.studies.experiment import Cell, Experiment
+from engine.studies.file_format import with_metrics
+from engine.user_code.data_files import files_in
+from engine.user_code.stored import Plugin, by_role, code_digest
 from ngil_tui import __version__
 from ngil_tui.analysis.repeating import repeating_config
 from ngil_tui.analysis.report import load_reports
 from ngil_tui.experiments.runner import ExperimentRuns, digests_of
+from store.untrusted_code import as_written
 
 CHOSEN = "chosen.toml"
 HEAD = """\
@@ -42,37 +45,51 @@ class _Entry:
     seeds: list[int]
 
 
-def plugin_copies(cells: Sequence[Cell]) -> dict[str, str]:
-    """Return the path in the folder of the copy of each plugin file."""
-    methods = dict.fromkeys(config.run.method for cell in cells for config in cell.configs)
-    files = (method for method in methods if method.endswith(".py"))
-    return {file: f"methods/{number}/{Path(file).name}" for number, file in enumerate(files, 1)}
+def plugin_copies(experiment: Experiment) -> dict[str, str]:
+    """Return the path in the folder of the copy of each plugin."""
+    files = enumerate(experiment.plugins, 1)
+    return {file: f"methods/{number}/{Path(file).name}" for number, file in files}
 
 
-def plugin_texts(copy: str, source: str | None) -> dict[str, str]:
-    """Return the texts of a plugin and of its modules, by their paths in the folder."""
-    text, modules = plugin_modules.split(source or "")
-    return {copy: text} | {str(Path(copy).parent / name): each for name, each in modules.items()}
+def plugin_contents(path: str, copy: str, text: str) -> dict[str, bytes]:
+    """Return a plugin, its modules and the data files in its folder, by their copies' paths."""
+    source, modules, data = Plugin.from_text(text)
+    contents = {Path(copy).name: source.encode()} | {n: t.encode() for n, t in modules.items()}
+    folder = Path(path).resolve().parent
+    for file in (file for name in data for file in files_in(folder / name)):
+        if file.is_file() and Path(os.path.normpath(file)).is_relative_to(folder):
+            contents[os.path.relpath(file, folder)] = file.read_bytes()
+    return {str(Path(copy).parent / name): content for name, content in contents.items()}
 
 
-def chosen_files(runs: ExperimentRuns, folder: Path) -> dict[str, str]:
-    """Return the texts of `chosen.toml` and of the plugins that it names, by path in `folder`."""
-    texts, digests = dict[str, str](), dict[str, dict[str, str]]()
-    copies, entries = plugin_copies(runs.cells), dict[object, _Entry]()
+def chosen_files(runs: ExperimentRuns, folder: Path) -> dict[str, bytes]:
+    """Return `chosen.toml` and the plugins that it names, by their paths in `folder`."""
+    digests, entries = dict[str, dict[str, str]](), dict[object, _Entry]()
+    copies, texts = plugin_copies(runs.experiment), dict(runs.plugin_texts)
     for cell in runs.cells:
         stored = (report.run for report in load_reports(runs.store, runs.run_ids[cell]))
         for run in sorted(stored, key=lambda run: run.config["seed"]):
             options = dict(repeating_config(run))
+            for role, text in by_role(as_written(run.plugin_source)).items():
+                if role != "dataset" and (path := options[role]) in copies:
+                    options[role] = copies[path]
+                    # The file may have been edited since the experiment began.
+                    if code_digest(text) != code_digest(texts[path]):
+                        texts[path] = text
+                elif role == "method":
+                    digests[options[role]] = {"code": code_digest(text)}
             method, dataset, seed = map(options.pop, ("method", "dataset", "seed"))
-            if method in copies:
-                method = copies[method]
-                texts |= plugin_texts(method, run.plugin_source)
             if is_file_name(dataset):
                 dataset = os.path.relpath(dataset, folder.resolve())
-            digests |= digests_of(run, method, dataset)
+            digests |= digests_of(run, dataset)
             entry = _Entry(cell, method, dataset, options, [])
             entries.setdefault((cell, dataset, repr(options)), entry).seeds.append(seed)
+    files = dict[str, bytes]()
+    for path, text in texts.items():
+        files |= plugin_contents(path, copies[path], text)
+        digests[copies[path]] = {"code": code_digest(text)}
     settings = runs.experiment.settings.model_dump(include=_KEPT_SETTINGS, exclude_defaults=True)
+    settings = with_metrics(settings, lambda name: copies.get(name, name))
     for figure in (each for each in settings.get("figures", ()) if isinstance(each, dict)):
         if (style := Path(runs.experiment.source).parent / figure.get("style", "")).is_file():
             figure["style"] = os.path.relpath(style.resolve(), folder.resolve())
@@ -90,7 +107,7 @@ def chosen_files(runs: ExperimentRuns, folder: Path) -> dict[str, str]:
         lambda found: f"[{' '.join(map(str.strip, found[1].splitlines()))[:-1]}]",
         tomli_w.dumps(content),
     )
-    return texts | {CHOSEN: HEAD + text}
+    return files | {CHOSEN: (HEAD + text).encode()}
 
 
 def _rows(entries: Sequence[_Entry]) -> dict[str, Any]:

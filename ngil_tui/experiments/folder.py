@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from engine.data.paths import typed_path
 from engine.errors import EngineError, UsageError
-from engine.methods import plugins
-from engine.methods.catalog import load_method
+from engine.evaluation.metrics import found_metrics
 from engine.studies.experiment import Cell
 from engine.studies.experiment_file import ExperimentFile
 from engine.studies.file_format import FigureRequest, TableRequest, listed, metric_names
 from engine.studies.findings import Findings, Sheet
+from engine.user_code.loading import text_of
 from ngil_tui.analysis.report import metrics_of
-from ngil_tui.experiments.chosen import CHOSEN, HEAD, chosen_files, plugin_copies, plugin_texts
+from ngil_tui.experiments.chosen import CHOSEN, HEAD, chosen_files, plugin_contents, plugin_copies
 from ngil_tui.experiments.own_files import OwnFiles
 from ngil_tui.experiments.runner import ExperimentRuns
 from ngil_tui.export.document import Document, caption_file
@@ -103,8 +103,8 @@ class Folder:
         if (self.path / CHOSEN).resolve() == self.file.path.resolve():
             raise UsageError(f"The output would replace {self.file.path}. Change output.")
         names = [*self._outputs, *(_PUBLISHED if self._has_published else ()), CHOSEN]
-        for method, copy in plugin_copies(self.file.cells).items():
-            names += plugin_texts(copy, plugins.source_of(load_method(method)))
+        for path, copy in plugin_copies(self.file).items():
+            names += plugin_contents(path, copy, text_of(path))
         if (foreign := self._files.foreign(names)) and not self._lacks_record():
             raise UsageError(
                 f"The output would replace {', '.join(foreign)} in {self.path}, which ngil has no "
@@ -125,7 +125,7 @@ class Folder:
         if not (done := [report for report in runs.reports() if report.run.status == Status.DONE]):
             return []
         settings, known = self.file.settings, metrics_of(done)
-        metrics = [known[name] for name in metric_names(settings.metrics) if name in known]
+        metrics = found_metrics(metric_names(settings.metrics), known)
         has_key = any(settings.across in report.run.config for report in done)
         so_far = Document("markdown", across=settings.across if has_key else None, pooled=True)
         tested = any(row.get("is_baseline") for report in done for row in report.run.table_rows)
@@ -135,7 +135,7 @@ class Folder:
         self, runs: ExperimentRuns, warn: Callable[[str], None]
     ) -> tuple[list[Path], list[str]]:
         """Write the files. Return their paths, and why each of the others could not be made."""
-        contents = {name: text.encode() for name, text in chosen_files(runs, self.path).items()}
+        contents = chosen_files(runs, self.path)
         if self._has_published:
             findings, caption = runs.findings(), f"{self.file.name}, mean ± sd over the seeds"
             for name in _PUBLISHED:

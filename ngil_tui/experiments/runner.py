@@ -19,6 +19,8 @@ from engine.studies.findings import Findings
 from engine.studies.inheritance import check_held_out
 from engine.studies.tuning import count_splits, tunings_of
 from engine.training.inputs import Datasets
+from engine.user_code.loading import text_of
+from engine.user_code.stored import by_role, code_digest
 from ngil_tui.analysis.marks import caveats
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.common.text import counted, short_name
@@ -56,6 +58,7 @@ class ExperimentRuns:
                 self.searches += self._searches_of(cell)
                 if cell.source:
                     check_held_out(cell, datasets)
+        self.plugin_texts = {path: text_of(path) for path in experiment.plugins}
         self._check_inputs()
         self.run_ids: dict[Cell, list[int]] = {cell: [] for cell in self.cells}
         self.queued: set[int] = set()
@@ -75,14 +78,21 @@ class ExperimentRuns:
         """Raise a `UsageError` if an input differs from the digest that the file gives for it."""
         expected, source = self.experiment.settings.digests, self.experiment.source
         folder, changed = Path(source).parent.resolve(), dict[str, None]()
-        for run, *_ in self.planned.values() if expected else ():
-            names = run.config["method"], run.config["dataset"]
-            method, dataset = (
-                os.path.relpath(n, folder) if Path(n).is_absolute() else n for n in names
+
+        def as_written(name: str) -> str:
+            return (
+                os.path.relpath(Path(name).resolve(), folder) if Path(name).is_absolute() else name
             )
-            for name, found in digests_of(run, method, dataset).items():
-                if parts := [k for k, v in expected.get(name, {}).items() if found.get(k, v) != v]:
-                    changed[f"{name} ({', '.join(parts)})"] = None
+
+        inputs = {as_written(path): _digests_of_code(t) for path, t in self.plugin_texts.items()}
+        for run, *_ in self.planned.values() if expected else ():
+            inputs |= digests_of(run, as_written(run.config["dataset"]))
+            # An installed package's method has no file.
+            if text := by_role(run.plugin_source).get("method"):
+                inputs[as_written(run.config["method"])] = _digests_of_code(text)
+        for name, found in inputs.items():
+            if parts := [k for k, v in expected.get(name, {}).items() if found.get(k, v) != v]:
+                changed[f"{name} ({', '.join(parts)})"] = None
         if changed:
             raise UsageError(
                 f"These are not the inputs that {source} was written with: "
@@ -316,13 +326,16 @@ class ExperimentRuns:
         return f"{note} {settings.tuning_note}".strip()
 
 
-def digests_of(run: Run, method: str, dataset: str) -> dict[str, dict[str, str]]:
-    """Return the hashes of a run's inputs by name. A generator's options are part of its name."""
+def digests_of(run: Run, dataset: str) -> dict[str, dict[str, str]]:
+    """Return the hashes of a run's graph by name. A generator's options are part of its name."""
     options = sources_of(run.config)[0].options.model_dump()
     name = " ".join([dataset, *(f"{key}={value}" for key, value in options.items())])
-    text = hashlib.sha256((run.plugin_source or "").encode()).hexdigest()[:16]
-    of_plugin = {method: {"text": text}} if run.plugin_source else {}
-    return {name: dict(run.graphs[0]["content"]) if run.graphs else {}} | of_plugin
+    return {name: dict(run.graphs[0]["content"]) if run.graphs else {}}
+
+
+def _digests_of_code(text: str) -> dict[str, str]:
+    """Return the hash of a plugin's code, and that of its whole text, which 0.2.0 wrote."""
+    return {"code": code_digest(text), "text": hashlib.sha256(text.encode()).hexdigest()[:16]}
 
 
 def seeds_text(seeds: Sequence[int]) -> str:

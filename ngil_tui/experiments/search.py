@@ -18,7 +18,7 @@ import optuna
 
 from engine.config.run import RunConfig
 from engine.errors import UsageError
-from engine.evaluation.metrics import FAP, Metric, Score, all_metrics, own_metric
+from engine.evaluation.metrics import FAP, Metric, Score, all_metrics, found_metrics, own_metric
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.planning import plan_tasks
 from engine.studies.experiment import Cell
@@ -64,8 +64,8 @@ class Search:
         self.cell, self.tuning, self.space = cell, tuning, tuning.space
         # A test score becomes its validation twin. For a method's own number, the first finished
         # trial tells whether higher is better.
-        name, known = metric_name(settings.tune_metric), all_metrics()
-        self.metric = known[name].validation if name in known else own_metric(name, True)
+        found = found_metrics([name := metric_name(settings.tune_metric)], all_metrics())
+        self.metric = found[0].validation if found else own_metric(name, True)
         self._check_validation(datasets)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with warnings.catch_warnings():

@@ -17,10 +17,10 @@ from engine.config.resolution import resolve_stored
 from engine.config.run import RunConfig
 from engine.data.graph import Dataset
 from engine.errors import DataError, EngineError, NothingToLearnError, UsageError
-from engine.methods import plugins
 from engine.scenario.planning import plan_tasks
 from engine.trained.child_config import child_config, with_next_data
 from engine.training.inputs import ChangedGraphError, Datasets
+from engine.user_code.loading import as_stored
 from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.jobs.inputs import pins_by_graph, pins_of
 from ngil_tui.jobs.planning import Labels, check, labelled
@@ -46,7 +46,7 @@ def plan_children(
     for parent in parents:
         name = label(parent.id)
         try:
-            with _method_of(parent):
+            with _plugins_of(parent, changes.get("dataset")):
                 config, model = resolve_stored(parent.config), _final_model(store, parent)
                 own = with_next_data(config, pins_of(parent)[0], model[1], changes, datasets)
                 config = child_config(config, name, model, own, datasets)
@@ -74,7 +74,7 @@ def plan_again(store: Store, child: Report, datasets: Datasets) -> Run:
             f"{child.label} continues a model that is not this store's {name}. Name its parent "
             "in `ngil continue`."
         )
-    with _method_of(parent.run):
+    with as_stored(child.run.config, child.run.plugin_source):
         config = resolve_stored(child.run.config)
         [run] = labelled([config.flat()], Labels())
         _check_child(store, run, config, parent.run, datasets)
@@ -138,9 +138,14 @@ def _check_class_names(run: Run, dataset: Dataset) -> None:
     raise ChangedGraphError(f"{config.run.dataset} has changed in its class names.")
 
 
-def _method_of(run: Run) -> AbstractContextManager[None]:
-    """Load a plugin from its stored text, because the file may no longer fit the weights."""
-    return plugins.as_stored(run.config["method"], run.plugin_source)
+def _plugins_of(run: Run, dataset: str | None) -> AbstractContextManager[None]:
+    """Load the plugins from their stored text, as the files may no longer fit the weights.
+
+    The next data set is read anew, unless only a bundle names it.
+    """
+    anew = dataset or (None if run.from_bundle else run.config["dataset"])
+    is_also_other = anew in (run.config["method"], run.config["setting"])
+    return as_stored(run.config, run.plugin_source, [anew] if anew and not is_also_other else [])
 
 
 def _final_model(store: Store, run: Run, session: Session | None = None) -> tuple[int, bytes]:

@@ -10,6 +10,7 @@ from functools import partial
 from sqlmodel import Session
 
 from ngil_tui.jobs.cluster import SlurmOptions
+from ngil_tui.jobs.identity import equivalents
 from ngil_tui.jobs.inputs import reopen
 from ngil_tui.jobs.recorder import Recorder
 from ngil_tui.jobs.tracking import Tracking, add_trackers
@@ -42,7 +43,7 @@ def add(store: Store, runs: Sequence[Run], *, again: bool = False) -> list[Added
     """
     if again:
         return _enqueue_missing(store, runs, lambda _: [None] * len(runs))
-    return _enqueue_missing(store, runs, partial(queue.equivalents, runs=runs, queued=True))
+    return _enqueue_missing(store, runs, partial(equivalents, runs=runs, queued=True))
 
 
 def complete(
@@ -92,7 +93,7 @@ def reusable(
             return not run.from_bundle and _can_resume(session, run)
         return run.status == Status.FAILED and is_final(run.error or "")
 
-    return queue.equivalents(session, runs, queued=queued, also=also)
+    return equivalents(session, runs, queued=queued, also=also)
 
 
 def _can_resume(session: Session, run: Run) -> bool:

@@ -13,6 +13,8 @@ from engine.methods import plugins
 from engine.options import environment
 from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
+from engine.user_code.loading import as_stored, own_traceback
+from engine.user_code.stored import method_digest
 from ngil_tui.jobs.inputs import pins_of
 from store.errors import StoreError
 from store.tables import Run, Status
@@ -53,7 +55,7 @@ def execute(
             stored(event)
 
     try:
-        with environment.using(run.environment):
+        with environment.using(run.environment), as_stored(run.config, run.plugin_source):
             _train(recorder, run, datasets, emit)
     except Cancelled:
         recorder.end(Status.CANCELLED)
@@ -70,10 +72,9 @@ def execute(
 
 
 def _train(recorder: RunSink, run: Run, datasets: Datasets, emit: Emit) -> None:
-    with plugins.as_stored(run.config["method"], run.plugin_source):
-        config = resolve_stored(run.config)
-        runner = runner_for(config, datasets.load_pinned(config, pins_of(run)))
-    if plugins.source_of(runner.method_class) != run.plugin_source:
+    config = resolve_stored(run.config)
+    runner = runner_for(config, datasets.load_pinned(config, pins_of(run)))
+    if method_digest(plugins.source_of(runner.method_class)) != method_digest(run.plugin_source):
         raise EngineError(
             f"The package that gives {config.run.method} has changed since this run was "
             "asked for. Install the old version, or start over with `ngil rerun`."
@@ -87,7 +88,7 @@ def _describe(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"
     if isinstance(error, MemoryError) or "allocate memory" in text or "out of memory" in text:
         return f"Out of memory. Lower --hidden, or run fewer at once. ({text})"
-    return plugins.own_traceback(error) or text
+    return own_traceback(error) or text
 
 
 @contextmanager

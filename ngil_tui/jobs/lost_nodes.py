@@ -10,6 +10,7 @@ from engine.data.graph import Dataset
 from engine.data.info import describe_nodes, features_of
 from engine.errors import EngineError, UsageError, unknown
 from engine.training.inputs import Datasets
+from engine.user_code.loading import as_stored
 from ngil_tui.analysis.diagnosis import Record, first_tasks
 from ngil_tui.analysis.report import Report
 from ngil_tui.jobs.inputs import pins_of
@@ -55,7 +56,8 @@ def _graphs(report: Report, datasets: Datasets, notes: list[str]) -> list[Datase
     for source, pin in zip(sources_of(report.run.config), pins_of(report.run), strict=True):
         dataset: Dataset | None = None
         try:
-            dataset = datasets.find(source, pin, is_ancestor=bool(found))[0]
+            with as_stored(report.run.config, report.run.plugin_source):
+                dataset = datasets.find(source, pin, is_ancestor=bool(found))[0]
         except EngineError as error:
             notes.append(f"{error} So its features and neighbours cannot be shown.")
         if dataset and not dataset.node_ids and "parent" in report.run.config:

@@ -1,9 +1,7 @@
 """Turn configs into runs that are checked and ready to be stored."""
 
-import hashlib
-import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
@@ -14,26 +12,25 @@ import torch
 from engine.config.pins import Pin
 from engine.config.resolution import overrides
 from engine.config.run import RunConfig
-from engine.data.options import split_version
 from engine.evaluation.views import check_view_cost
 from engine.methods import plugins
-from engine.options.added import has_old_value
 from engine.scenario.checks import require_rival_classes, require_test_nodes
 from engine.scenario.fingerprint import comparable_axes, fingerprint
 from engine.trained.continuation import runner_for
 from engine.training.devices import check_gpu
 from engine.training.inputs import Datasets
 from engine.training.runner import Resume, Runner
-from ngil_tui import __version__
+from engine.user_code.loading import text_of
+from engine.user_code.stored import files_of, joined
 from ngil_tui.analysis.upgrade import stamp
 from ngil_tui.common.text import short_name, value_text
+from ngil_tui.jobs.identity import identities
 from ngil_tui.jobs.inputs import present_environment
 from store import editing, queue
 from store.database import Store
 from store.tables import Run
 
 Planned = tuple[Run, RunConfig]
-_NOT_IDENTIFYING = ("threads", "device")
 _may_train_elsewhere = ContextVar("may_train_elsewhere", default=False)
 
 
@@ -52,12 +49,12 @@ def plan_runs(configs: Sequence[RunConfig], datasets: Datasets, labels: Labels) 
     for key, config in zip(keys, configs, strict=True):
         firsts.setdefault(key, config)
     checked = dict(zip(firsts, _checked([*firsts.values()], datasets, labels), strict=True))
-    identities = {key: _identities(firsts[key], run.plugin_source) for key, run in checked.items()}
+    hashes = {key: identities(run.config, run.plugin_source) for key, run in checked.items()}
 
     seeds = [config.run.seed for config in configs]
     flats = [checked[key].config | {"seed": seed} for key, seed in zip(keys, seeds, strict=True)]
     return [
-        checked[key].cloned(config=flat, name=name, identity=identities[key](flat["seed"]))
+        checked[key].cloned(config=flat, name=name, identity=hashes[key](flat["seed"]))
         for key, flat, name in zip(keys, flats, _names(labels.name, flats), strict=True)
     ]
 
@@ -160,8 +157,8 @@ def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None
     config = runner.config
     run.graphs = list(map(asdict, pins))
     run.upper_bound = runner.method_class.needs_history
-    run.plugin_source = plugins.source_of(runner.method_class)
-    run.identity = _identities(config, run.plugin_source)(config.run.seed)
+    run.plugin_source = plugins_text(run.config, plugins.source_of(runner.method_class))
+    run.identity = identities(run.config, run.plugin_source)(config.run.seed)
     run.changes = overrides(config)
     if config.lineage:
         setup = runner.setup(start)
@@ -182,25 +179,10 @@ def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None
         runner.checked_extent(dataset, plan)
 
 
-def _identities(config: RunConfig, plugin_source: str | None) -> Callable[[int], str]:
-    """Return what hashes a seed with the other options, ngil's version and the plugin's text.
-
-    An option that was added later is left out if it has its old value, so that adding one changes
-    no hash.
-    """
-    options = {
-        key: value
-        for key, value in config.flat().items()
-        if key not in _NOT_IDENTIFYING and not has_old_value(key, value)
-    }
-    # The run's pins tell versions apart, so `shop@1` finds a run that `shop` made at the time.
-    options["dataset"] = split_version(config.run.dataset)[0]
-
-    def identity(seed: int) -> str:
-        parts = [options | {"seed": seed}, __version__, plugin_source]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-    return identity
+def plugins_text(config: Mapping[str, Any], method: str | None = None) -> str | None:
+    """Return the text that a new run stores of its plugins, given that of its method."""
+    others = {role: text_of(path) for role, path in files_of(config).items() if role != "method"}
+    return joined(others | {"method": method})
 
 
 def _names(name: str | None, configs: list[dict[str, Any]]) -> list[str | None]:

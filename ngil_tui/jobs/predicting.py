@@ -18,11 +18,12 @@ from engine.data.prepared import Entry
 from engine.data.sources import is_imported, load_dataset
 from engine.errors import DataError, EngineError, UsageError
 from engine.evaluation.calibration import DEFAULT_FALSE_ALARMS, FEW_EDGES, Calibration
-from engine.methods import plugins
 from engine.trained.matching import Way
 from engine.trained.predictions import Predictions
 from engine.trained.stored_model import StoredModel
 from engine.training.inputs import ChangedGraphError, Datasets, stamp_of
+from engine.user_code.loading import as_stored
+from engine.user_code.stored import PluginError
 from ngil_tui.jobs.inputs import pins_of
 from store import checkpoints
 from store.database import Store
@@ -111,7 +112,8 @@ class Predictor:
         self.label, self._created_at = label(run.id), run.created_at
         self._pins = pins_of(run)
         self._kept: dict[object, _Setting] = {}
-        with plugins.as_stored(run.config["method"], run.plugin_source):
+        self._plugins = run.config, run.plugin_source
+        with as_stored(*self._plugins):
             config, tasks = resolve_stored(run.config), self._tasks(store, run, after)
             self.model = StoredModel(config, tasks, checkpoints.read(store, run.id, tasks))
 
@@ -287,12 +289,18 @@ class Predictor:
 
         One of theirs may be missing, unless the nodes are to be shown `as_scored`.
         """
-        datasets, config = Datasets(notify), self.model.config
+        with as_stored(*self._plugins):
+            return self._find_graphs(Datasets(notify), as_scored)
+
+    def _find_graphs(self, datasets: Datasets, as_scored: bool) -> Dataset:
+        config = self.model.config
         way_on = "Put it back, or name the graph to label with --dataset."
         try:
             own = datasets.find(config.sources[0], self._pins[0], is_ancestor=False)[0]
         except ChangedGraphError as error:
             raise DataError(f"{error} {self.label} learnt from it as it was. {way_on}") from None
+        except PluginError:
+            raise
         except EngineError as error:
             name = config.run.dataset
             if not (isinstance(error, UsageError) or (is_file_name(name) and not stamp_of(name))):

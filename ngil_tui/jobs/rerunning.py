@@ -7,15 +7,16 @@ from engine.config.resolution import resolve_stored
 from engine.config.run import sources_of
 from engine.errors import UsageError
 from engine.evaluation.metrics import Metric
-from engine.methods import plugins
 from engine.training.inputs import Datasets
+from engine.user_code.loading import as_stored
+from engine.user_code.stored import FROM_A_CLASS, by_role, code_digest, files_of
 from ngil_tui.analysis.comparison import Comparison
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.common.text import short_name
 from ngil_tui.jobs.continuing import plan_again
+from ngil_tui.jobs.identity import equivalents
 from ngil_tui.jobs.inputs import pins_of
 from ngil_tui.jobs.planning import Labels, plan_runs
-from store import queue
 from store.database import Store
 from store.references import label
 from store.tables import Run
@@ -34,18 +35,27 @@ def plan_reruns(
     for report in sorted(reports, key=lambda report: report.run.config["dataset"]):
         old, pins = report.run, pins_of(report.run)
         old.config = old.config | dict(changes)
-        with datasets.at_version(sources_of(old.config)[0], pins[0]):
+        with (
+            as_stored(old.config, old.plugin_source, _read_anew(old)),
+            datasets.at_version(sources_of(old.config)[0], pins[0]),
+        ):
             if "parent" in old.config:
                 new = plan_again(store, report, datasets)
             else:
-                source = old.plugin_source if old.from_bundle else None
-                with plugins.as_stored(old.config["method"], source):
-                    [new] = plan_runs([resolve_stored(old.config)], datasets, Labels())
+                [new] = plan_runs([resolve_stored(old.config)], datasets, Labels())
                 new.from_bundle = old.from_bundle
         for change in _changes(old, pins, new):
             datasets.notify(f"{change} since {report.label}, so the scores may differ.")
         runs[old.id] = new
     return [runs[report.run.id] for report in reports]
+
+
+def _read_anew(run: Run) -> list[str]:
+    files = {} if run.from_bundle else files_of(run.config)
+    texts = by_role(run.plugin_source)
+    return [
+        path for role, path in files.items() if not texts.get(role, "").startswith(FROM_A_CLASS)
+    ]
 
 
 def plan_seeds(store: Store, missing: Mapping[int, Sequence[int]], datasets: Datasets) -> list[Run]:
@@ -58,7 +68,7 @@ def plan_seeds(store: Store, missing: Mapping[int, Sequence[int]], datasets: Dat
         pins = pins_of(old)
         with (
             datasets.at_version(sources_of(old.config)[0], pins[0]),
-            plugins.as_stored(old.config["method"], old.plugin_source),
+            as_stored(old.config, old.plugin_source),
         ):
             configs = [resolve_stored(old.config | {"seed": seed}) for seed in missing[old.id]]
             runs = plan_runs(configs, datasets, Labels(tags=old.tags))
@@ -81,15 +91,18 @@ def filled(
     if not (planned := plan_seeds(store, comparison.missing_seeds(metric), datasets)):
         datasets.notify("No seed is added: the ranking is clear, or its groups can take no more.")
     with store.reading() as session:
-        stored = queue.equivalents(session, planned)
+        stored = equivalents(session, planned)
     new = [run for run, equal in zip(planned, stored, strict=True) if equal is None]
     run_ids = [report.run.id for report in comparison.reports] + [run.id for run in stored if run]
     return load_reports(store, list(dict.fromkeys(run_ids))) + (train(new) if new else [])
 
 
 def _changes(old: Run, pins: list[Pin], new: Run) -> Iterator[str]:
-    if new.plugin_source != old.plugin_source:
-        yield f"{short_name(old.config['method'])} has been edited"
+    texts = by_role(old.plugin_source)
+    for role, text in by_role(new.plugin_source).items():
+        # The pins tell what has changed in a data set.
+        if role in ("method", "setting") and code_digest(text) != code_digest(texts.get(role, "")):
+            yield f"{short_name(old.config[role])} has been edited"
     for source, before, now in zip(sources_of(new.config), pins, new.graphs, strict=False):
         if before.used not in (None, now["used"]):
             yield f"{source.name} has {'come back' if now['used'] else 'gone'}"

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from engine.data.options import GENERATOR_OPTIONS
-from engine.evaluation.metrics import FAP
+from engine.evaluation.metrics import FAP, found_metrics
 from engine.evaluation.seeds import Sample
 from engine.studies.file_format import metric_names
 from engine.studies.findings import Findings, Sheet
@@ -77,7 +77,7 @@ def findings_report(console: Console, findings: Findings, seeds: int) -> Group:
 def conclusion(findings: Findings, reports: Sequence[Report], asked: Sequence[str]) -> Group:
     """Return the sentences that end a table: the best on each graph, and the published figures."""
     known = metrics_of(reports)
-    named = (known[name] for name in metric_names([*asked]) if name in known)
+    named = found_metrics(metric_names([*asked]), known)
     metric, sections = next((m for m in named if not m.is_cost), FAP), in_sections(reports).sections
     # More would push the table off the screen.
     said = [

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from sqlmodel import Session, col, delete, insert, select
 
 from engine.errors import DataError, UsageError
+from engine.user_code.stored import files_of
 from ngil_tui.analysis.upgrade import cached_columns, upgrade_run
 from ngil_tui.common.text import counted, size
 from ngil_tui.export.bundles import layout
@@ -262,7 +263,7 @@ def _add_or_update(session: Session, record: Record, trust_code: bool) -> Import
             # The parent's id is from the other store, and could name a different run in this one.
             _set_parent(run, _ABSENT_PARENT)
         # An installed package's source is only ever compared with what is installed.
-        if given.plugin_source is not None and given.config["method"].endswith(".py"):
+        if given.plugin_source is not None and files_of(given.config):
             run.plugin_source = untrusted_code.disabled(given.plugin_source)
         lifecycle.insert(session, run)
         _store_results(session, run, record)

@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from engine.evaluation.evidence import Confusion, NodePredictions, Outcomes
 from engine.evaluation.metrics import LARGEST_OWN_NUMBER, OWN_NAME, OwnNumber, Row
+from engine.user_code.stored import files_of
 from store.editing import LONGEST_NOTE
 from store.references import LONGEST_NAME
 from store.table_rows import TableRow
@@ -147,7 +148,7 @@ class Record(_Strict):
         for key, kind in _NEEDED_OPTIONS.items():
             if type(run.config.get(key)) is not kind:
                 raise ValueError(f"the option {key} is missing or of the wrong type")
-        if run.config["method"].endswith(".py") and run.plugin_source is None:
+        if files_of(run.config) and run.plugin_source is None:
             raise ValueError("its method is a file, whose source is missing")
         if done > len(run.tasks) or (run.status == "done" and not 0 < done == len(run.tasks)):
             raise ValueError(f"it is {run.status} with {done} of {len(run.tasks)} tasks")

@@ -38,7 +38,7 @@ class Contents:
             f"class names, and {models}."
         ]
         if self.plugins:
-            said.append(f"It has the method's source code for {counted(self.plugins, 'run')}.")
+            said.append(f"It has the plugins' source code for {counted(self.plugins, 'run')}.")
         if self.with_own_nodes:
             said.append(
                 f"It has node data of your own graphs, for {counted(self.with_own_nodes, 'run')}: "

@@ -18,6 +18,7 @@ from engine.data.sources import load_dataset, prepared_folder
 from engine.errors import DataError, EngineError
 from engine.events import Event, Started
 from engine.options import Options, environment
+from engine.user_code.stored import FILE_KEYS, is_plugin
 from ngil_tui.common.text import size
 from ngil_tui.jobs.cluster import wire, worker_agent
 from ngil_tui.jobs.cluster.link import Dropped, Link, Worker, WorkerLost
@@ -145,7 +146,7 @@ class RemoteRun:
                         raise Dropped(f"On {self.worker.name}: {cause}")
                     case Started(config=config):
                         # Store the paths as this machine has them, not as the worker does.
-                        paths = {key: self.run.config[key] for key in ("method", "dataset")}
+                        paths = {key: self.run.config[key] for key in FILE_KEYS}
                         events.append(replace(message, config=config | paths))
                     case _:
                         events.append(message)
@@ -191,6 +192,8 @@ def _path_of(name: str, options: Options) -> Path:
 
 def _graph_files(name: str, options: Options, notify: Notify) -> FileSet | None:
     """Return a graph's files, or None for an uncached one that the worker can generate."""
+    if is_plugin(name):
+        return None
     path = _path_of(name, options)
     data_path = None if is_file_name(name) else str(path.relative_to(data_dir()))
     try:

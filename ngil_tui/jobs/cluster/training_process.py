@@ -23,6 +23,7 @@ from engine.errors import DataError
 from engine.events import Logged
 from engine.options import Options
 from engine.training.inputs import Datasets
+from engine.user_code.stored import is_plugin
 from ngil_tui.jobs.cluster import wire
 from ngil_tui.jobs.execute import execute
 from store.tables import Run, Status
@@ -69,7 +70,7 @@ class _SentDatasets(Datasets):
     def read(self, name: str, options: Options) -> Dataset:
         """Return the sent graph of this name and options, or generate one that needs no files."""
         if not (folder := self._folders.get(Source(name, options).graph)):
-            if name in SOURCES and not SOURCES[name].remote:
+            if is_plugin(name) or (name in SOURCES and not SOURCES[name].remote):
                 return super().read(name, options)
             raise DataError(f"{name} could not be sent. See `ngil data info {name}`.")
         if is_file_name(name):

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from engine.config.grid import expand
 from engine.contract import suite
 from engine.methods.catalog import BUILT_IN, METHODS, describe_method, installed, load_method
-from engine.training.inputs import Datasets
+from ngil_tui import api
 from ngil_tui.jobs.planner import Planner
-from ngil_tui.jobs.planning import Labels, plan_runs
 
 DOCS = Path(__file__).parents[3] / "docs"
 EXAMPLE = re.findall(r"```python\n(.*?)```", (DOCS / "plugins.md").read_text(), re.DOTALL)[0]
@@ -57,12 +55,16 @@ def test_its_options_appear_in_set_in_the_listing_and_in_the_form(ngil, write, q
     assert "built in" in ngil("methods", "--source", "run3", code=2).err
 
 
-def test_an_edit_is_noticed_and_is_new_work(write, small_npz):
-    def identity(source):
-        configs = expand({"method": [write(source)], "dataset": [str(small_npz)]})
-        return plan_runs(configs, Datasets(), Labels())[0].identity
+def test_an_edit_is_new_work_unless_it_is_to_comments(ngil, write, quick, inline_queue):
+    commented = "# A note.\n" + EXAMPLE.replace("surest of", "most sure of").replace(" * ", "*")
+    for seeds, source in [("0", EXAMPLE), ("0-1", commented), ("0-1", EXAMPLE)]:
+        ngil("queue", "add", "-m", write(source), "--seeds", seeds, *quick)
+    assert len(ngil("list", "--json").json) == 2
+    assert api.compare("status=done").n.tolist() == [2]
+    assert "edited" not in ngil("rerun", "run2").err
 
-    assert identity(EXAMPLE) == identity(EXAMPLE) != identity(EXAMPLE + "# edited\n")
+    ngil("queue", "add", "-m", write(EXAMPLE.replace("square", "abs")), *quick)
+    assert api.compare("status=done").n.sort_values().tolist() == [1, 2]
     edited = describe_method(write(EXAMPLE.replace("0.01", "0.02")))
     assert edited["options"]["shrink"]["default"] == 0.02
 
@@ -171,7 +173,7 @@ def test_a_package_adds_methods_through_its_entry_points(ngil, package, quick, m
     monkeypatch.setenv("BREAK", "1")
     assert "return 1 / 0" in ngil("run", "-m", "lab", *quick, code=1).err
     assert ngil("methods", "--source", "last").out == FAILS_ONCE
-    package.write_text(FAILS_ONCE + "# a new version\n")
+    package.write_text(FAILS_ONCE + "VERSION = 2\n")
     del sys.modules["lab_method"]
     assert "has changed" in ngil("resume", "last", code=1).err
 

@@ -12,6 +12,7 @@ _MOVED_IN_ENGINE = {
     "grid": "config.grid",
     "metrics": "evaluation.metrics",
     "plugins": "methods.plugins",
+    "methods.plugins.own_traceback": "user_code.loading.own_traceback",
     "runner": "training.runner",
     "config.keys_of": "config.resolution.keys_of",
     "config.resolve": "config.resolution.resolve",

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from engine.contract.suite import check_method
-from engine.methods import plugin_modules, plugins
 from engine.methods.catalog import load_method
 from engine.methods.templates import PARENTS, write_method
+from engine.user_code import loading
+from engine.user_code.stored import Plugin, PluginError
 from tests.support.graphs import Outcome
 
 MAIN = """
@@ -61,7 +62,7 @@ def test_a_bundles_modules_stay_sealed_until_they_are_trusted(files, ngil, quick
     ngil("run", "-m", "lab/mine.py", *quick)
     ngil("export", "run1", "-o", "runs.ngil")
     Path("ran").unlink()
-    plugins._load_source.cache_clear()
+    loading._run.cache_clear()
     other = ["--home", tmp_path / "other"]
     ngil("import", "runs.ngil", *other)
     assert "--trust-code" in ngil("rerun", "run1", *other, code=2).err
@@ -72,13 +73,13 @@ def test_a_bundles_modules_stay_sealed_until_they_are_trusted(files, ngil, quick
 
 def test_a_fault_in_a_module_is_shown_with_its_line(files):
     Path("lab/weights.py").write_text("ONE = 1 / 0\n")
-    with pytest.raises(plugins.PluginError, match=r'weights.py", line 1.*\n +ONE = 1 / 0'):
+    with pytest.raises(PluginError, match=r'weights.py", line 1.*\n +ONE = 1 / 0'):
         load_method("lab/mine.py")
 
 
 def test_a_stored_text_cannot_name_a_file_outside_its_folder():
     text = 'pass\n# ngil: the modules beside this file: {"../x.py": ""}'
-    assert plugin_modules.split(text) == (text, {})
+    assert Plugin.from_text(text) == (text, {}, {})
 
 
 @pytest.mark.parametrize("parent", PARENTS)

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 import pytest
 
 from engine.evaluation.metrics import FAP
-from engine.methods.plugin_upgrade import MOVED, present_path, upgraded
+from engine.user_code.upgrade import MOVED, present_path, upgraded
 
 OLD = """\
 from engine.methods.bare import Bare

@@ -1,15 +1,13 @@
 """The modules that a plugin imports from its own folder.
 
-Their texts are appended to the plugin's as one comment. So whatever stores, hashes or sends a
-plugin's text covers them too, and they are imported from that text and never from the disk.
+They are stored with the plugin, and are imported from that text and never from the disk.
 """
 
 import ast
 import builtins
-import json
 import linecache
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -20,21 +18,17 @@ from typing import Any
 
 import psutil
 
-from engine.errors import UsageError
-from engine.methods.plugin_upgrade import upgraded
+from engine.user_code.data_files import PINS
+from engine.user_code.stored import PluginError
+from engine.user_code.upgrade import upgraded
 
-# This text is a stored format, and must not change.
-_MARK = "\n# ngil: the modules beside this file: "
 _MOST_MODULES = 200
 _OWN_PACKAGES = ("engine", "store", "ngil_tui")
 
-Modules = dict[str, str]
-"""Each module's text, by its path from the plugin's folder, as in `nets/gcn.py`."""
 
-
-def with_modules(path: Path, source: str, read: Callable[[Path], str]) -> str:
-    """Return `source`, the text of `path`, with all that it imports from its folder appended."""
-    modules: Modules = {}
+def imported_by(path: Path, source: str, read: Callable[[Path], str]) -> dict[str, str]:
+    """Return the texts that `source`, of the file `path`, imports from its folder, by path."""
+    modules: dict[str, str] = {}
     waiting = [(source, list[str]())]
     while waiting:
         for file in _imported_files(path.parent, *waiting.pop()):
@@ -42,28 +36,11 @@ def with_modules(path: Path, source: str, read: Callable[[Path], str]) -> str:
                 modules[name] = read(file)
                 waiting.append((modules[name], name.split("/")[:-1]))
         if len(modules) > _MOST_MODULES:
-            raise UsageError(
+            raise PluginError(
                 f"{path} imports over {_MOST_MODULES} modules from its folder, which is the "
                 "limit. Install them as a package."
             )
-    return source + _MARK + json.dumps(modules, sort_keys=True) if modules else source
-
-
-def split(stored: str) -> tuple[str, Modules]:
-    """Return the plugin's own text and its modules, given a result of `with_modules`."""
-    source, mark, listed = stored.rpartition(_MARK)
-    try:
-        modules = json.loads(listed) if mark else None
-    except ValueError:
-        modules = None
-    is_valid = isinstance(modules, dict) and all(
-        isinstance(text, str) and _is_module_path(name) for name, text in modules.items()
-    )
-    return (source, dict(modules or {})) if is_valid else (stored, {})
-
-
-def _is_module_path(name: str) -> bool:
-    return name.endswith(".py") and all(part.isidentifier() for part in name[:-3].split("/"))
+    return modules
 
 
 def _imported_files(folder: Path, source: str, package: list[str]) -> Iterator[Path]:
@@ -117,11 +94,12 @@ def _is_beside(folder: Path, name: str) -> bool:
 class Importer(MetaPathFinder, Loader):
     """Imports `modules` as parts of the plugin's module `root`, so that they hide no other."""
 
-    def __init__(self, root: ModuleType, folder: Path, modules: Modules) -> None:
+    def __init__(self, root: ModuleType, folder: Path, modules: Mapping[str, str]) -> None:
         self._root, self._folder, self._modules = root.__name__, folder, modules
         self._tops = {name.split("/")[0].removesuffix(".py") for name in modules}
         self._builtins = vars(builtins) | {"__import__": self._import}
         vars(root).update(__builtins__=self._builtins, __package__=self._root, __path__=[])
+        self._pins = vars(root)[PINS]
         sys.meta_path.insert(0, self)
 
     def _import(
@@ -140,7 +118,8 @@ class Importer(MetaPathFinder, Loader):
     def _is_loaded(self, top: str) -> bool:
         """Return whether the user's script has imported these very texts, and so shares them."""
         loaded = getattr(sys.modules.get(top), "__file__", None)
-        if not loaded or Path(loaded).resolve() != _file_of(self._folder / top):
+        # The script's copy would read data files without checking them.
+        if self._pins[1] or not loaded or Path(loaded).resolve() != _file_of(self._folder / top):
             return False
         began = psutil.Process().create_time()
         files = ((self._folder / name, text) for name, text in self._modules.items())
@@ -166,7 +145,7 @@ class Importer(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         """Run the stored text of `module`."""
         if module.__spec__ and (name := module.__spec__.origin):
-            vars(module)["__builtins__"] = self._builtins
+            vars(module).update({"__builtins__": self._builtins, PINS: self._pins})
             run(self._modules[name], str(self._folder / name), module)
 
 
