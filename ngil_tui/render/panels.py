@@ -91,7 +91,8 @@ def difference_panel(title: str, first: Panel, second: Panel) -> Panel:
         [difference(new, old) for old, new in zip(*rows, strict=True)]
         for rows in zip(first.matrix, second.matrix, strict=False)
     ]
-    return Panel(title, change, min(first.tasks, second.tasks), Scale.centred([change]))
+    names = first.task_names if first.task_names == second.task_names else ()
+    return Panel(title, change, min(first.tasks, second.tasks), Scale.centred([change]), "", names)
 
 
 def panel_rows(

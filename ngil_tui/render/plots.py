@@ -24,24 +24,22 @@ _ROUND_STEPS = (1, 2, 2.5, 3, 4, 5, 10, 15, 20, 25, 30, 40, 50, 100)
 Point = tuple[float, float]
 
 
-def even_axis(low: float, high: float, rows: int) -> dict[int, float]:
-    """Return round ticks by row, equally far apart, on the tightest axis from `low` to `high`.
+def _even_axis(low: float, high: float, rows: int) -> tuple[Point, list[float]]:
+    """Return the tightest limits around `low` and `high` whose round ticks are evenly spaced.
 
-    Row 0 is the lowest. The first and the last tick may lie outside the rows.
+    Each tick is in the middle of one of the `rows`, and none lies beyond the values.
     """
-    rows = max(rows, 3)
     power, options = 10.0 ** math.floor(math.log10((high - low) / rows)), []
-    for step, apart in product(_ROUND_STEPS, range(2, max(rows // 3, 3) + 1)):
+    for step, apart in product(_ROUND_STEPS, range(1 if rows < 6 else 2, max(rows // 3, 3) + 1)):
         row = step * power / apart
-        # A value is drawn in the row that is nearest to it.
         bottom, top = round(low / row), round(high / row)
-        if top - bottom < rows:
+        ticks = [round(n * row, 9) for n in range(bottom, top + 1) if n % apart == 0]
+        if (spare := rows - 1 - (top - bottom)) >= 0:
             # One row more is not worth a step that is less round.
             cost = row * (1 if step in (1, 2, 5, 10, 20, 50, 100) else 1.15)
-            options.append((cost, row, apart, bottom - (rows - 1 - top + bottom) // 2))
-    _, row, apart, bottom = min(options)
-    first = bottom // apart * apart
-    return {n - bottom: round(n * row, 9) for n in range(first, bottom + rows + apart, apart)}
+            edge = (bottom - spare // 2 - 0.5) * row
+            options.append((len(ticks) < 2, cost, (edge, edge + rows * row), ticks))
+    return min(options)[2:]
 
 
 def line_plot(
@@ -60,13 +58,10 @@ def line_plot(
     import plotext
 
     values = [y for _, points in curves for _, y in points]
-    margin = max(least_range - (max(values) - min(values)), 0) / 2
-    rows = max(size[1] - _FRAME_LINES, 3)
-    ticks = even_axis(min(values) - margin, max(values) + margin, rows)
-    (first, low), *_, (last, high) = ticks.items()
-    per_row = (high - low) / (last - first)
-    bottom = low - (first + 0.5) * per_row
-    levels = [level for row, level in ticks.items() if 0 <= row < rows]
+    low, high, rows = min(values), max(values), max(size[1] - _FRAME_LINES, 3)
+    # A narrow range grows downwards, so that a score's axis ends at 100, but not past 0.
+    low = min(low, high - least_range if low < 0 else max(high - least_range, 0))
+    y_limits, levels = _even_axis(low, max(high, low + least_range), rows)
 
     figure = plotext.figure
     figure.clear()
@@ -77,7 +72,7 @@ def line_plot(
     figure.plot_size(size[0], rows + _FRAME_LINES)
     figure.ruler("x").ticks(list(x_ticks), list(x_ticks.values())).lim(*x_limits)
     y_axis = figure.ruler("y").ticks(levels, [f"{y_text(level)} " for level in levels])
-    y_axis.lim(bottom, bottom + rows * per_row).alignment(lim="edge")
+    y_axis.lim(*y_limits).alignment(lim="edge")
     # Markers are drawn over all lines, and the first curve last, so that none hides it.
     for is_line in (True, False):
         for place, (marker, points) in reversed(list(enumerate(curves))):
