@@ -133,7 +133,7 @@ def key_times(runs: int) -> dict[str, Sequence[float]]:
             marks = [terminal.press(" ", f"{count} marked")[0] for count in range(1, 21)]
             terminal.press("\x1b")
             terminal.drain(1)
-            sorts = [terminal.press("S", arrow)[0] for arrow in "▲▼" * 10]
+            sorts = [terminal.press("S", first)[0] for first in ("run▲", "▶ running") * 10]
             terminal.press("j")
             opened = []
             for _ in range(10):

@@ -262,16 +262,16 @@ class CompareScreen(LiveScreen):
 
     def _draw_scores(self, title: Text, notes: list[str]) -> None:
         box = self.query_one("#ranking", Lines)
-        tests = " · d shows the tests" if self.pooled and not self._shows_tests else ""
+        key = " · d shows the tests" if self.pooled and not self._shows_tests else ""
         baseline = "the baseline" if self.ranking.against else "row a"
-        box.border_subtitle = f"Δ is {self.ranking.metric.label} minus that of {baseline}{tests}"
-        below = [render.differences_table(self.ranking)] if self._shows_tests else []
-        below = below if self.pooled else [render.options_table(self.section)]
+        box.border_subtitle = f"Δ is {self.ranking.metric.label} minus that of {baseline}{key}"
+        tests = [render.differences_table(self.ranking), ""] if self._shows_tests else []
+        options = [] if self.pooled else [render.options_table(self.section)]
         # The line above the panes is cut where the protocol's description is long.
         above = [title] if title.cell_len + 2 > self.app.size.width else []
         ranked, plots = render.RankingTable(self.ranking), render.option_plots(self.ranking)
         said = (plain(note, "dim") for note in notes)
-        box.show([*above, ranked, *said, "", *below, *plots])
+        box.show([*above, ranked, *said, "", *tests, *plots, *options])
 
     def _draw_heatmaps(self, groups: list[Group]) -> None:
         """Draw as many of `groups` as fit, and the second minus the first."""

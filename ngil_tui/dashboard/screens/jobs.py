@@ -96,7 +96,9 @@ class JobForm(FormScreen):
             plain(name, "bold" if name == chosen else "") + plain(f" {about}", "not bold dim")
             for name, about in self.job.named.items()
         )
-        self.preview.update(Text("\n").join([*map(plain, paragraphs), *named]))
+        self.preview.remove_class("-stale").update(
+            Text("\n").join([*map(plain, paragraphs), *named])
+        )
 
     @work(exclusive=True, group="preview")
     async def dry_run(self, values: dict[str, str]) -> None:
@@ -108,10 +110,11 @@ class JobForm(FormScreen):
             self.show_verdict(plain(str(error)), failed=True)
             return
         self.show_verdict(Text("Reading…", "dim"))
+        self.preview.add_class("-stale")
         process = CommandProcess(words, self.app.store.home, self.preview.size.width - 1)
         await process.run()
         self.show_verdict(Text())
-        self.preview.update(Text("\n").join(process.lines))
+        self.preview.remove_class("-stale").update(Text("\n").join(process.lines))
 
     def submit(self) -> None:
         try:

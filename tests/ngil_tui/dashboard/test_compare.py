@@ -18,8 +18,11 @@ async def test_marked_seeds_compare_as_groups(dashboard, store):
         await user.sees("64.0 ± 4.2", "against stored bytes and time", "Mean FAP")
         means = [view.panel.matrix[1][0] for view in user.app.screen.query(HeatmapView)[:3]]
         assert means == [64, 32.5, -31.5]
-        await user.press("o", "m")
-        await user.sees("bare against lwf:  FAF -16.0", "lwf is best, with FAF -18.0")
+        assert "95% interval" not in user.text
+        await user.press("d", "o", "m")
+        await user.sees(
+            "bare against lwf:  FAF -16.0", "lwf is best, with FAF -18.0", "95% interval"
+        )
         await user.press("b", "m", "m", "v")
         await user.sees("bare against ewc:  FAP -0.2", "unclear", "detached view")
         await user.press("p", "o", "b", "f")
