@@ -81,10 +81,10 @@ def source_of(commit: str, scratch: Path) -> Path:
     return scratch / "earlier"
 
 
-def ngil(source: Path, home: Path, *flags: object) -> Measured:
+def ngil(source: Path, home: Path, *flags: object, threads: object = 1) -> Measured:
     """Measure `ngil run` as the code in `source` has it."""
     settings = f"PYTHONPATH={source}", f"NGIL_HOME={home}"
-    command = sys.executable, "-P", "-m", "ngil_tui", "run", "--threads", 1, "--json"
+    command = sys.executable, "-P", "-m", "ngil_tui", "run", "--threads", threads, "--json"
     return measure("env", *settings, *command, *flags)
 
 

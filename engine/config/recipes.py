@@ -124,6 +124,7 @@ RECIPES = {
                     "encoders": 100,
                     "encoder_width": 4096,
                     "updates": 10,
+                    "label_held_out": True,
                     "feature_lr": 0.001,
                 },
                 **{"hidden": 512, "layers": 3, "lr": 0.001, "keep_optimiser": False},

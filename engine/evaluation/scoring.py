@@ -25,7 +25,7 @@ NO_TASK = -1
 Predict = Callable[[Graph, Ids], Floats]
 
 
-def mask_heads(logits: Tensor, heads: Ids | None, tasks: Ids | Tensor) -> Tensor:
+def mask_heads(logits: Tensor, heads: Ids | Tensor | None, tasks: Ids | Tensor) -> Tensor:
     """Return `logits` [nodes, classes] with −∞ for the classes outside each node's task.
 
     `heads` is the task of each class, or None if all classes compete. `tasks` is the task of

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from engine.methods.bare import Bare, Batch
 from engine.methods.context import Context
-from engine.methods.gradient import mask_other_heads
+from engine.methods.gradient import mask_other_heads, other_classes
 from engine.nn.gradients import gradients, trainable
 from engine.nn.layers import padded
 from engine.nn.network import Network
@@ -52,9 +52,7 @@ class OwnClassesFirst(Bare):
     def competing(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
         """Return `logits` [nodes, classes seen] with −∞ for the classes left out of the loss."""
         if self.options.own_classes:
-            others = torch.ones(task.seen, dtype=torch.bool, device=self.device)
-            others[task.classes] = False
-            logits = logits.masked_fill(others, -math.inf)
+            logits = logits.masked_fill(other_classes(task, logits), -math.inf)
         return mask_other_heads(logits, labels, task)
 
     def node_losses(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
@@ -88,6 +86,21 @@ def at_most(nodes: Labelled, count: int, rng: np.random.Generator) -> Labelled:
     return nodes.take(rng.permutation(len(nodes))[:count])
 
 
+class _Quadratic(torch.autograd.Function):
+    """Σ importance × (weight − centre)², in half of autograd's passes over the weights."""
+
+    @staticmethod
+    def forward(ctx: Any, importance: Tensor, weight: Tensor, centre: Tensor) -> Tensor:
+        ctx.save_for_backward(importance, weight, centre)
+        change = weight - centre
+        return change.square_().flatten() @ importance.flatten().to(change.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
+        importance, weight, centre = ctx.saved_tensors
+        return None, (weight - centre).mul_(importance).mul_(2 * gradient), None
+
+
 class Anchor:
     """The penalty Σ importance × (θ − centre)² on a model's weights θ. Call it for its value.
 
@@ -102,7 +115,7 @@ class Anchor:
 
     def __call__(self) -> Tensor:
         parts = zip(self.importance, self.parameters, self.centres, strict=True)
-        return torch.stack([(w * (p - centre).square()).sum() for w, p, centre in parts]).sum()
+        return torch.stack([_Quadratic.apply(*part) for part in parts]).sum()
 
     def joined(self, importance: list[Tensor]) -> dict[str, list[Tensor]]:
         """Merge this penalty with one of the given `importance`, centred on the current weights.

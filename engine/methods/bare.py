@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from engine.data.graph import Floats, Graph, Ids
 from engine.methods.context import Context
 from engine.methods.gradient import GradientMethod, node_losses
 from engine.nn.backbone import Backbone, inference_bytes, step_bytes, weight_bytes
+from engine.nn.dense import on_device
 from engine.nn.imported import build_backbone, ignored_by_class, problem_with
 from engine.nn.operators import Sampler
 from engine.nn.sparse import as_dense
@@ -53,6 +55,11 @@ class Batch:
     positions: Ids
     """Each node's index among the concatenated nodes of all terms, [nodes]."""
 
+    @cached_property
+    def places(self) -> Tensor:
+        """`positions` on the device."""
+        return on_device(self.positions, self.labels.device)
+
 
 class Batches:
     """Mini-batches of at most `size` nodes, drawn from all `terms` together.
@@ -91,9 +98,9 @@ class Batches:
         scale = len(self._nodes) / len(chosen)
         return Batch(
             self._inputs(chosen.graph, chosen.nodes),
-            torch.as_tensor(chosen.labels, device=self._device),
+            on_device(chosen.labels, self._device),
             {
-                name: torch.as_tensor(weights[positions] * scale, device=self._device).float()
+                name: on_device(weights[positions] * scale, self._device).float()
                 for name, weights in self._weights.items()
             },
             positions,

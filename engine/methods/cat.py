@@ -1,6 +1,7 @@
 """CaT (condense and train): replay of synthetic nodes made by graph condensation."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -14,10 +15,10 @@ from engine.methods.bare import Term
 from engine.methods.context import Context
 from engine.methods.replay import memory
 from engine.methods.replay.condensing import CONDENSING, Condensing
+from engine.nn.dense import Uniform
 from engine.nn.field import Hop, receptive_field
-from engine.nn.layers import Linear
 from engine.nn.operators import SYMMETRIC
-from engine.nn.sparse import Matrix, as_dense
+from engine.nn.sparse import Matrix, as_dense, project
 from engine.options import BACKBONES
 from engine.options.needs import Needs
 from engine.scenario.protocol import Protocol
@@ -102,11 +103,10 @@ class Cat(Condensing):
 
         optimiser = self.feature_optimiser(synthetic)
         widths = [real.graph.feature_count, *[options.encoder_width] * depth]
+        bounds = {sizes: math.sqrt(6 / sum(sizes)) for sizes in itertools.pairwise(widths)}
+        draws = {sizes: Uniform(*sizes, -bound, bound, device) for sizes, bound in bounds.items()}
         for _ in context.steps(options.encoders):
-            encoder = [
-                Linear(*sizes, bias=False, glorot=True).requires_grad_(False).to(device)
-                for sizes in itertools.pairwise(widths)
-            ]
+            encoder = [draws[sizes]() for sizes in itertools.pairwise(widths)]
             target = real_mean @ self._encode(encoder, field.features, field.hops)
             for _ in range(self.updates):
                 reached = synthetic_mean @ self._encode(encoder, synthetic, [None] * depth)
@@ -116,11 +116,11 @@ class Cat(Condensing):
             context.record({"condensation": loss.item()})
         return memory.edgeless(synthetic.detach().cpu().numpy(), start.labels)
 
-    def _encode(self, encoder: list[Linear], x: Matrix, hops: Sequence[Hop | None]) -> Tensor:
+    def _encode(self, encoder: list[Tensor], x: Matrix, hops: Sequence[Hop | None]) -> Tensor:
         """Return the output of `encoder` for `x`, with rows of unit length."""
-        h = encoder[0](x, hops[0])
-        for layer, hop in zip(encoder[1:], hops[1:], strict=True):
-            h = layer(h.relu(), hop)
+        for weight, hop in zip(encoder, hops, strict=True):
+            h = hop.aggregate(x, weight) if hop else project(x, weight)
+            x = h.relu()
         return torch.nn.functional.normalize(h.relu() if self.options.encoder_relu else h, dim=1)
 
 

@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from engine.data.graph import Graph, Ids
 from engine.methods.bare import Batch, DecoupledOptions, Term
 from engine.methods.context import Context
 from engine.methods.replay import memory
 from engine.methods.replay.condensing import Condensing, Encoders, FeatureRate
-from engine.nn.layers import Linear
+from engine.nn.dense import Uniform, product
+from engine.nn.field import receptive_field
 from engine.nn.operators import SYMMETRIC
-from engine.nn.sparse import Matrix, as_dense, as_matrix, transposed
+from engine.nn.sparse import Matrix, as_dense, as_matrix, project, transposed
 from engine.scenario.task import Labelled, Task
 
 
@@ -60,37 +63,62 @@ class Delome(Condensing):
     def condense(self, real: Labelled, start: Labelled, context: Context) -> Labelled:
         options, device = self.options, self.device
         classes, outputs = np.unique(start.labels).tolist(), int(real.labels.max()) + 1
-        propagated = SYMMETRIC.propagated(real.graph, real.nodes, options.layers)
-        rows = {c: as_matrix(propagated[real.labels == c], device) for c in classes}
-        places = {c: torch.tensor(start.labels == c, device=device) for c in classes}
-        synthetic = as_dense(start.graph.features[start.nodes], device).requires_grad_()
+        members = [real.nodes[real.labels == c] for c in classes]
+        factors = [_propagated(real.graph, nodes, options.layers, device) for nodes in members]
+        order = np.argsort(start.labels, kind="stable")
+        counts = np.unique(start.labels, return_counts=True)[1].tolist()
+        synthetic = as_dense(start.graph.features[start.nodes[order]], device).requires_grad_()
         optimiser = self.feature_optimiser(synthetic)
         sizes = (real.graph.feature_count, options.hidden), (options.hidden, max(outputs, 2))
+        draws = [Uniform(n, m, -(n**-0.5), n**-0.5, device) for n, m in sizes]
         for _ in context.steps(options.encoders):
-            weights = [Linear(*size).weight.detach().to(device) for size in sizes]
-            distances = [
-                (ours - theirs).square().sum()
-                for c in classes
-                for ours, theirs in zip(
-                    mlp_gradients(synthetic[places[c]], c, *weights),
-                    mlp_gradients(rows[c], c, *weights),
-                    strict=True,
-                )
-            ]
-            loss = torch.stack(distances).sum()
+            weights = [draw() for draw in draws]
+            parts = zip(synthetic.split(counts), factors, classes, strict=True)
+            loss = torch.stack([gradient_distance(*part, *weights) for part in parts]).sum()
             (synthetic.grad,) = torch.autograd.grad(loss, synthetic)
             optimiser.step()
             context.record({"condensation": loss.item()})
-        return memory.edgeless(synthetic.detach().cpu().numpy(), start.labels)
+        return memory.edgeless(synthetic.detach().cpu().numpy()[order.argsort()], start.labels)
 
 
-def mlp_gradients(x: Matrix, label: int, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the gradients for the weights `first` and `second` of relu(x·first)·second.
+def _propagated(graph: Graph, nodes: Ids, hops: int, device: torch.device) -> list[Matrix]:
+    """Return factors, the rightmost first, whose product is the propagated features of `nodes`.
 
-    The loss is the mean cross-entropy of the rows of `x`, which all have the class `label`.
-    Writing the gradients out is faster than differentiating through autograd's own.
+    Sparse features would fill in, so their factors are kept apart.
     """
-    hidden = (x @ first).relu()
+    if not sp.issparse(graph.features):
+        return [as_matrix(SYMMETRIC.propagated(graph, nodes, hops), device)]
+    field = receptive_field(graph, nodes, hops, SYMMETRIC, device)
+    return [field.features, *(hop.operator for hop in field.hops)]
+
+
+def gradient_distance(
+    x: Tensor, real: list[Matrix], label: int, first: Tensor, second: Tensor
+) -> Tensor:
+    """Return ‖∇loss(x) − ∇loss(real)‖² for the weights of the network relu(x·first)·second.
+
+    The loss is the mean cross-entropy of rows that all have the class `label`. `real` has the
+    factors of such rows, as `_propagated` gives them.
+    """
+    projected = first
+    for factor in real:
+        projected = project(factor, projected)
+    of_first, of_second = _backward(projected, label, second)
+    for factor in reversed(real):
+        of_first = project(transposed(factor), of_first)
+    errors, ours = _backward(product(x, first), label, second)
+    # The gradient xᵀ·errors is as large as the weights, and the expanded square does without it.
+    spread = product(x, x.T) @ errors if len(x) < x.shape[1] else product(x, product(x.T, errors))
+    square = (errors * (spread - 2 * product(x, of_first))).sum()
+    return square + of_first.flatten() @ of_first.flatten() + (ours - of_second).square().sum()
+
+
+def _backward(projected: Tensor, label: int, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the gradients of the mean cross-entropy of relu(projected)·second, for both.
+
+    Writing them out is faster than differentiating through autograd's own.
+    """
+    hidden = projected.relu()
     truth = torch.arange(second.shape[1], device=second.device) == label
-    errors = ((hidden @ second).softmax(1) - truth.float()) / x.shape[0]
-    return transposed(x) @ (errors @ second.T * (hidden > 0)), hidden.T @ errors
+    errors = ((hidden @ second).softmax(1) - truth.float()) / len(hidden)
+    return errors @ second.T * hidden.detach().sign(), hidden.T @ errors

@@ -50,7 +50,7 @@ class Der(RandomReplay):
     def losses_from(self, logits: Tensor, batch: Batch, task: Task) -> dict[str, Tensor]:
         losses = super().losses_from(logits, batch, task)
         if self.stored is not None:
-            then = self.stored[batch.positions]
+            then = self.stored[batch.places]
             is_known = ~then.isnan()
             change = (logits[:, : then.shape[1]] - then.nan_to_num()) * is_known
             mean = change.square().sum() / is_known.sum().clamp(min=1)

@@ -16,6 +16,7 @@ from engine.methods.bare import Term
 from engine.methods.context import Context
 from engine.methods.replay.base import OldMargin, Replay
 from engine.methods.replay.selection import best_by_class
+from engine.nn.edges import selection
 from engine.options.needs import Needs
 from engine.scenario.protocol import Protocol
 from engine.scenario.task import Labelled, Task
@@ -114,7 +115,7 @@ class Dslr(Replay):
         truth = (torch.arange(2 * count, device=self.device) < count).float()
         for _ in context.steps(self.options.link_epochs):
             pairs = [rng.choice(edges, count, axis=1), rng.integers(graph.size, size=(2, count))]
-            ends = torch.as_tensor(np.hstack(pairs), device=self.device)
+            ends = np.hstack(pairs)
             link = binary_cross_entropy(_scores(self.model.represent(inputs), ends), truth)
             self.model.zero_grad()
             torch.autograd.backward([link, *self.losses(next(iter(batches)), task).values()])
@@ -122,9 +123,10 @@ class Dslr(Replay):
             context.record({"links": link.item()})
 
 
-def _scores(vectors: Tensor, ends: Tensor) -> Tensor:
+def _scores(vectors: Tensor, ends: Ids) -> Tensor:
     """Return the score of each pair of nodes in `ends` [2, pairs], strictly between 0 and 1."""
-    cosines = cosine_similarity(vectors.index_select(0, ends[0]), vectors.index_select(0, ends[1]))
+    left, right = (selection(end, len(vectors), vectors.device) @ vectors for end in ends)
+    cosines = cosine_similarity(left, right)
     return ((1 + cosines) / 2).clamp(1e-6, 1 - 1e-6)
 
 

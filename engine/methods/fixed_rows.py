@@ -19,6 +19,7 @@ from torch.nn.functional import normalize, one_hot, pad
 from engine.data.graph import Csr, Features, Graph, Ids
 from engine.methods.base import Method
 from engine.methods.context import Context
+from engine.nn.dense import product
 from engine.nn.field import with_columns
 from engine.nn.sparse import SparseMatrix, as_matrix
 from engine.scenario.extent import Extent
@@ -127,6 +128,8 @@ class Rows:
 
         is_wide = spread + own == self.width and spread > _LEAST_SAVING * sketch
         self.sketch = sketch if is_wide else 0
+        self.moving = spread if spread + own == self.width else self.width
+        """How many of a row's first entries depend on the edges."""
         signs = 2 * rng.randint(2, size=(spread, self.sketch)) - 1
         self._signs = self._tensor(signs / math.sqrt(self.sketch or 1))
 
@@ -164,7 +167,7 @@ class Rows:
             parts = (nodes[start : start + held] for start in range(0, len(nodes), held))
             products = [self._sketched_product(graph, inputs, part, weights) for part in parts]
         else:
-            products = [rows @ weights for rows in self.batches(graph, nodes)]
+            products = [product(rows, weights) for rows in self.batches(graph, nodes)]
         return torch.cat(products) if products else weights[:0]
 
     def _inputs(self, features: Features) -> Features:
@@ -253,7 +256,7 @@ class Rows:
     def _expanded(self, linear: Tensor) -> Tensor:
         if not len(self._phases):
             return linear
-        cosines = normalize(torch.addmm(self._phases, linear, self._directions).cos_())
+        cosines = normalize(product(linear, self._directions).add_(self._phases).cos_())
         return normalize(torch.cat([linear, _EXPANSION_WEIGHT * cosines], 1))
 
     def _tensor(self, array: Any) -> Tensor:

@@ -1,8 +1,10 @@
 """GEM: gradient episodic memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -11,8 +13,12 @@ from engine.methods.bare import Batch
 from engine.methods.context import Context
 from engine.methods.er_random import RandomReplay
 from engine.methods.replay.base import OldMargin
-from engine.nn.gradients import flat_gradient, flatten, trainable
+from engine.nn.backbone import Stack
+from engine.nn.dense import on_device
+from engine.nn.edges import Edges, selection
+from engine.nn.gradients import gradients, trainable
 from engine.nn.optimiser import Optimiser
+from engine.nn.sparse import SparseMatrix, UsedColumns
 from engine.scenario.task import Task
 
 _RIDGE = 1e-6
@@ -54,6 +60,9 @@ class Gem(RandomReplay):
         """Return batches of the new nodes only. The buffers serve as constraints in `step`."""
         new, *old = self.terms(task, context)
         self.episodes = [self.epoch_of([term], context) for term in old]
+        if isinstance(self.model, Stack) and not self.in_mini_batches:
+            self.episodes = [[*map(_with_sparse_gradient, each)] for each in self.episodes]
+        self._slopes = Slopes()
         self._classes_then = [int(term.nodes.labels.max()) + 1 for term in old]
         return self.epoch_of([new], context)
 
@@ -65,14 +74,18 @@ class Gem(RandomReplay):
         parameters = trainable(self.model)
         buffers = zip(self.episodes, self._classes_then, strict=True)
         losses = (self._buffer_loss(next(iter(each)), seen, task) for each, seen in buffers)
-        slopes = torch.stack([flat_gradient(loss, parameters) for loss in losses])
+        of_buffers = [gradients(loss, parameters) for loss in losses]
         with torch.no_grad():
-            gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-            _assign(gradients, project(flatten(gradients), slopes, self.options.margin))
-            before = flatten(parameters)
+            self._slopes.set(of_buffers)
+            descent = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+            if change := self._slopes.correction(descent, self.options.margin):
+                torch._foreach_add_(descent, change)
+            before = [p.clone() for p in parameters if self.options.project_update]
             super().step(optimisers, task)
-            if self.options.project_update:
-                _assign(parameters, before - project(before - flatten(parameters), slopes, 0.0))
+            if before:
+                torch._foreach_sub_(before, parameters)
+                if change := self._slopes.correction(before, 0.0):
+                    torch._foreach_sub_(parameters, change)
 
     def _buffer_loss(self, batch: Batch, classes: int, task: Task) -> Tensor:
         """Return the loss on a `batch` of one buffer, whose labels are below `classes`."""
@@ -83,29 +96,100 @@ class Gem(RandomReplay):
         return self.losses_from(logits, batch, task)["replay"]
 
 
-def _assign(tensors: list[Tensor], flat: Tensor) -> None:
-    """Copy consecutive slices of the vector `flat` into `tensors`."""
-    for tensor, values in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-        tensor.copy_(values.view_as(tensor))
+def _with_sparse_gradient(batch: Batch) -> Batch:
+    """Return `batch`, whose gradient will have rows only for the features that its nodes have."""
+    if not isinstance(features := batch.inputs.features, SparseMatrix):
+        return batch
+    used = UsedColumns(features.csr, features.device)
+    return replace(batch, inputs=replace(batch.inputs, features=used))
 
 
-def project(descent: Tensor, slopes: Tensor, margin: float) -> Tensor:
-    """Project the gradient `descent` so that it conflicts with no row of `slopes`.
+class Slopes:
+    """The matrix G [buffers, weights] of the buffers' gradients, as a block for each parameter."""
 
-    `descent` is g, [weights], and `slopes` is G, [old tasks, weights]. If Gg ≥ 0, return g.
-    Otherwise solve the paper's dual, min ½vᵀGGᵀv + (Gg)ᵀv over v ≥ margin, and return g + Gᵀv.
-    """
-    from scipy.optimize import nnls
+    def __init__(self) -> None:
+        self._blocks: list[_Dense | _Sparse] = []
 
-    # Rows of unit length keep the QP well scaled, however small a buffer's loss has become.
-    lengths = slopes.norm(dim=1, keepdim=True).clamp(min=1e-20)
-    units = slopes / lengths
-    products = (units @ descent).double().cpu().numpy()
-    if (products >= 0).all() or not np.isfinite(products).all():
-        return descent
-    gram = (units @ units.T).double().cpu().numpy()
-    values, vectors = np.linalg.eigh(gram)
-    roots = np.sqrt(values.clip(0) + _RIDGE)
-    least = margin * lengths.flatten().double().cpu().numpy()
-    extra, _ = nnls(roots[:, None] * vectors.T, -(products + gram @ least) @ vectors / roots)
-    return descent + torch.as_tensor(least + extra).to(descent) @ units
+    def set(self, of_buffers: Sequence[Sequence[Tensor]]) -> None:
+        """Take each buffer's gradient for each parameter. Sparse ones must keep their rows."""
+        by_parameter = [*zip(*of_buffers, strict=True)]
+        self._blocks = self._blocks or [
+            _Sparse(parts) if all(part.is_sparse for part in parts) else _Dense()
+            for parts in by_parameter
+        ]
+        for block, parts in zip(self._blocks, by_parameter, strict=True):
+            block.set(parts)
+        self._gram: Tensor | None = None
+
+    def correction(self, descent: list[Tensor], margin: float) -> list[Tensor]:
+        """Return what must be added to the gradient g = `descent` so that Gg ≥ 0, or [] if it is.
+
+        That is Gᵀv, for the v ≥ margin that solves the paper's dual, min ½vᵀGGᵀv + (Gg)ᵀv. Its
+        active-set solver branches at every step, so it runs on the host.
+        """
+        from scipy.optimize import nnls
+
+        each = [block.times(part) for block, part in zip(self._blocks, descent, strict=True)]
+        products = torch.stack(each).sum(0).cpu().double().numpy()
+        if (products >= 0).all() or not np.isfinite(products).all():
+            return []
+        if self._gram is None:
+            self._gram = torch.stack([block.gram() for block in self._blocks]).sum(0).cpu()
+        # Rows of unit length keep the QP well scaled, however small a buffer's loss has become.
+        gram = self._gram.double().numpy()
+        lengths = np.sqrt(gram.diagonal()).clip(1e-15)
+        gram, least = gram / lengths / lengths[:, None], margin * lengths
+        values, vectors = np.linalg.eigh(gram)
+        roots = np.sqrt(values.clip(0) + _RIDGE)
+        sides = -(products / lengths + gram @ least) @ vectors / roots
+        extra, _ = nnls(roots[:, None] * vectors.T, sides)
+        weights = on_device((margin + extra / lengths).astype(np.float32), descent[0].device)
+        return [block.sum(weights) for block in self._blocks]
+
+
+class _Dense:
+    """A block of G with all its entries."""
+
+    def set(self, parts: Sequence[Tensor]) -> None:
+        self._shape = parts[0].shape
+        self._rows = torch.stack([part.to_dense().flatten() for part in parts])
+
+    def times(self, vector: Tensor) -> Tensor:
+        return self._rows @ vector.flatten()
+
+    def gram(self) -> Tensor:
+        return self._rows @ self._rows.T
+
+    def sum(self, weights: Tensor) -> Tensor:
+        return (weights @ self._rows).view(self._shape)
+
+
+class _Sparse:
+    """A block of G with only some rows of a weight matrix for each buffer, one after another."""
+
+    def __init__(self, parts: Sequence[Tensor]) -> None:
+        self._buffers, device = len(parts), parts[0].device
+        used = [part._indices()[0].cpu().numpy() for part in parts]
+        owners = np.arange(len(parts)).repeat([*map(len, used)])
+        places = selection(np.concatenate(used), len(parts[0]), device)
+        self._places, self._owners = Edges(places), selection(owners, len(parts), device)
+        # Only rows at the same place add to GGᵀ. Half of them suffice, as it is symmetric.
+        pairs = sp.triu(places.csr @ places.csr.T, format="csr")
+        self._pairs, (left, right) = Edges(SparseMatrix(pairs, device)), pairs.tocoo().coords
+        cells = selection(owners[left] * len(parts) + owners[right], len(parts) ** 2, device)
+        self._cells = cells.transposed
+        self._shares = on_device(np.where(left == right, 0.5, 1).astype(np.float32), device)
+
+    def set(self, parts: Sequence[Tensor]) -> None:
+        self._rows = torch.cat([part._values() for part in parts])
+
+    def times(self, vector: Tensor) -> Tensor:
+        return (self._owners.transposed @ self._places.dots(self._rows, vector)[:, None])[:, 0]
+
+    def gram(self) -> Tensor:
+        half = self._cells @ (self._shares * self._pairs.dots(self._rows, self._rows))[:, None]
+        half = half.view(self._buffers, self._buffers)
+        return half + half.T
+
+    def sum(self, weights: Tensor) -> Tensor:
+        return self._places.sums(weights[self._owners.columns], self._rows, to_sources=True)

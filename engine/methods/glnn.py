@@ -11,14 +11,14 @@ from torch import Tensor
 from engine.data.graph import Graph, Ids, extend
 from engine.methods.bare import Bare
 from engine.methods.context import Context
-from engine.methods.gradient import Temperature, distillation
+from engine.methods.gradient import Temperature, distillation, read
 from engine.nn.backbone import Backbone, Stack
 from engine.nn.field import Field as Inputs
 from engine.options.needs import Needs
 from engine.scenario.task import Task
 
-Lesson = Callable[[], dict[str, Tensor]]
-"""A function that computes the student's named losses for one epoch."""
+Lesson = Callable[[Inputs], dict[str, Tensor]]
+"""A function that computes the student's named losses for one epoch, from its input."""
 
 
 class Glnn(Bare):
@@ -73,29 +73,29 @@ class Glnn(Bare):
         """Train the student on the outputs of the teacher, which has just learnt `task`."""
         self.student.grow(task.seen)
         nodes = extend(task.train.nodes, np.arange(task.graph.size), task.graph.size)
-        compute_losses = self.lesson(task, nodes, self.student_inputs(task.graph, nodes))
+        inputs, compute_losses = self.student_inputs(task.graph, nodes), self.lesson(task, nodes)
         optimisers = self.optimisers(self.student, task)
         self.student.train()
         for _ in context.steps(self.options.epochs):
-            losses = compute_losses()
+            losses = compute_losses(inputs)
             self.student.zero_grad()
             torch.autograd.backward(list(losses.values()))
             for optimiser in optimisers:
                 optimiser.step()
-            context.record({name: loss.item() for name, loss in losses.items()})
+            context.record(read(losses))
         self.student.zero_grad()
         self.student.eval()
 
-    def lesson(self, task: Task, nodes: Ids, inputs: Inputs) -> Lesson:
+    def lesson(self, task: Task, nodes: Ids) -> Lesson:
         """Return a function that computes the student's losses on `nodes`.
 
-        `nodes` starts with the task's training nodes, and `inputs` is the student's input for them.
+        `nodes` starts with the task's training nodes.
         """
         options, targets = self.options, super().predict(task.graph, nodes)
         labels = torch.as_tensor(task.train.labels, device=self.device)
         weights = torch.as_tensor(self.mean_weights(task.train.labels), device=self.device)
 
-        def losses() -> dict[str, Tensor]:
+        def losses(inputs: Inputs) -> dict[str, Tensor]:
             logits = self.student(inputs)
             hard = self.node_losses(logits[: len(labels)], labels, task) @ weights
             soft = distillation(logits, targets, options.temperature, task)

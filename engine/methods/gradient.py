@@ -16,6 +16,7 @@ from engine.data.graph import Floats, Graph, Ids
 from engine.evaluation.scoring import mask_heads
 from engine.methods.base import Method
 from engine.methods.context import Context
+from engine.nn.dense import constant, keep_freed_memory
 from engine.nn.network import Network
 from engine.nn.optimiser import Optimiser
 from engine.options import TrainingOptions
@@ -39,7 +40,14 @@ def mask_other_heads(logits: Tensor, labels: Tensor, task: Task) -> Tensor:
     """Return `logits` [nodes, classes] with −∞ outside the head of each node's label, if any."""
     if task.heads is None:
         return logits
-    return mask_heads(logits, task.heads, torch.as_tensor(task.heads, device=labels.device)[labels])
+    heads = constant(tuple(task.heads.tolist()), labels.device)
+    return mask_heads(logits, heads, heads[labels])
+
+
+def other_classes(task: Task, logits: Tensor) -> Tensor:
+    """Return which columns of `logits` [nodes, classes] are not among the classes of `task`."""
+    own = constant(tuple(task.classes), logits.device)
+    return (torch.arange(logits.shape[1], device=logits.device)[:, None] != own).all(1)
 
 
 def node_losses(logits: Tensor, labels: Tensor, task: Task) -> Tensor:
@@ -59,8 +67,13 @@ def with_old_margin(logits: Tensor, margin: float, task: Task) -> Tensor:
     """
     if not margin or task.heads is not None:
         return logits
-    is_old = np.isin(np.arange(logits.shape[1]), task.classes, invert=True)
-    return torch.where(torch.as_tensor(is_old, device=logits.device), logits - margin, logits)
+    return torch.where(other_classes(task, logits), logits - margin, logits)
+
+
+def read(losses: dict[str, Tensor]) -> dict[str, float]:
+    """Return the scalar `losses` as numbers. All of them take one wait for the device."""
+    values = torch.stack([*losses.values()]).tolist() if losses else []
+    return dict(zip(losses, values, strict=True))
 
 
 def distillation(student: Tensor, teacher: Tensor, temperature: float, task: Task) -> Tensor:
@@ -198,6 +211,7 @@ class GradientMethod(Method):
 
     def learn(self, task: Task, context: Context) -> None:
         """Train on `task` with the loop that the class docstring describes."""
+        keep_freed_memory()
         self.model.eval()
         self.prepare(task, context)
         self.model.grow(task.seen)
@@ -261,8 +275,8 @@ class GradientMethod(Method):
             torch.autograd.backward(list(losses.values()))
             self.step(optimisers, task)
             for name, loss in losses.items():
-                values[name].append(loss.item())
-        return {name: sum(curve) / len(curve) for name, curve in values.items()}
+                values[name].append(loss.detach().reshape(()))
+        return read({name: torch.stack(curve).mean() for name, curve in values.items()})
 
     @torch.no_grad()
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:

@@ -43,7 +43,7 @@ class Lwf(OwnClassesFirst):
         losses, options = super().losses_from(logits, batch, task), self.options
         if self.old_logits is not None:
             distance = distillation(
-                logits, self.old_logits[batch.positions], options.temperature, task
+                logits, self.old_logits[batch.places], options.temperature, task
             )
             losses["distillation"] = options.strength * distance
         return losses

@@ -12,9 +12,11 @@ from torch import Tensor
 
 from engine.data.graph import Floats, Graph, Ids
 from engine.methods.glnn import Glnn, Lesson
+from engine.nn.dense import product
 from engine.nn.field import Field as Inputs
+from engine.nn.layers import MLPLayer
 from engine.nn.operators import NEIGHBOUR_MEAN
-from engine.nn.sparse import SparseMatrix, as_dense
+from engine.nn.sparse import WithProduct, project
 from engine.options.needs import Needs
 from engine.scenario.task import Task
 from engine.seeding import random_stream
@@ -69,36 +71,38 @@ class Nosmog(Glnn):
         no_ids = np.zeros(0, np.int64)
         return self.student.inputs(Graph.from_edges(no_ids, no_ids, rows), np.arange(len(nodes)))
 
-    def lesson(self, task: Task, nodes: Ids, inputs: Inputs) -> Lesson:
-        options, as_glnn = self.options, super().lesson(task, nodes, inputs)
+    def lesson(self, task: Task, nodes: Ids) -> Lesson:
+        options, as_glnn = self.options, super().lesson(task, nodes)
         embeddings = torch.as_tensor(self.represent(task.graph, nodes), device=self.device)
         labels = torch.as_tensor(task.train.labels, device=self.device)
 
-        def sample(count: int) -> tuple[Tensor, Tensor]:
-            drawn, rows = torch.randperm(count)[:_SAMPLED_NODES], inputs.features
-            if isinstance(rows, SparseMatrix):
-                return drawn, as_dense(rows.csr[drawn.numpy()], self.device)
-            return drawn, rows[drawn]
+        first = self.student.first_layer
+        assert isinstance(first, MLPLayer)
+        weight = first.root.weight
 
-        def as_inputs(rows: Tensor) -> Inputs:
-            return replace(inputs, features=rows, targets=len(rows))
+        def sample(count: int) -> Tensor:
+            return torch.randperm(count, device=self.device)[:_SAMPLED_NODES]
 
-        def losses() -> dict[str, Tensor]:
-            named = as_glnn()
+        def losses(inputs: Inputs) -> dict[str, Tensor]:
+            def given(product: Tensor) -> Inputs:
+                features = WithProduct(inputs.features, weight, product)
+                return replace(inputs, features=features, targets=len(product))
+
+            # The first layer is linear, so all the losses can share its product with the features.
+            projected = project(inputs.features, weight)
+            named = as_glnn(given(projected))
             if options.similarity:
-                drawn, rows = sample(len(nodes))
-                hidden = self.student.represent(as_inputs(rows))
+                hidden = self.student.represent(given(projected[drawn := sample(len(nodes))]))
                 gaps = _cosines(hidden) - _cosines(embeddings[drawn])
                 named["similarity"] = options.similarity * gaps.square().mean()
             if options.adversarial:
-                drawn, rows = sample(len(labels))
+                clean = projected[drawn := sample(len(labels))]
 
-                def loss(noise: Tensor) -> Tensor:
-                    logits = self.student(as_inputs(rows + noise))
-                    return self.node_losses(logits, labels[drawn], task).mean()
+                def loss(rows: Tensor) -> Tensor:
+                    return self.node_losses(self.student(given(rows)), labels[drawn], task).mean()
 
-                noise = worst_noise(loss, rows, options.noise_bound, options.noise_steps)
-                named["adversarial"] = options.adversarial * loss(noise)
+                noise = worst_noise(loss, clean, weight, options.noise_bound, options.noise_steps)
+                named["adversarial"] = options.adversarial * loss(clean + product(noise, weight))
             return named
 
         return losses
@@ -110,15 +114,21 @@ def _cosines(rows: Tensor) -> Tensor:
     return units @ units.T
 
 
-def worst_noise(loss: Callable[[Tensor], Tensor], like: Tensor, bound: float, steps: int) -> Tensor:
-    """Return noise shaped as `like` that maximises `loss`, with every entry within ±`bound`.
+def worst_noise(
+    loss: Callable[[Tensor], Tensor], clean: Tensor, weight: Tensor, bound: float, steps: int
+) -> Tensor:
+    """Return the noise [rows, inputs] within ±`bound` that maximises loss(clean + noise·weight).
 
     It is found by `steps` steps of projected ascent along the gradient's sign.
     """
-    noise = torch.zeros_like(like)
-    for _ in range(steps):
-        (grad,) = torch.autograd.grad(loss(noise.requires_grad_()), noise)
-        noise = (noise.detach() + 1.5 * bound / steps * grad.sign()).clamp(-bound, bound)
+    clean, weight = clean.detach(), weight.detach()
+    noise = clean.new_zeros(len(clean), len(weight))
+    for step in range(steps):
+        rows = clean + (product(noise, weight) if step else 0)
+        (slope,) = torch.autograd.grad(loss(rows.requires_grad_()), rows)
+        noise.add_(product(slope, weight.T).sign_(), alpha=1.5 * bound / steps).clamp_(
+            -bound, bound
+        )
     return noise
 
 

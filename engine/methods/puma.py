@@ -18,8 +18,8 @@ class Puma(Cat):
     """Condenses each task with its pseudo-labelled nodes, and retrains on the condensed nodes.
 
     It condenses as `cat` does, with wide encoders of one hop. A model that is trained on that
-    memory labels the task's other nodes, and the task is condensed again with them (Liu et al.
-    2023).
+    memory labels the task's unlabelled nodes, and the task is condensed again with them (Liu et
+    al. 2023).
     """
 
     class Options(Cat.Options):
@@ -33,6 +33,11 @@ class Puma(Cat):
             4, ge=1, description="Condensation steps with each encoder."
         )
         pseudo_labels: bool = Field(True, description="Condense unlabelled nodes too.")
+        label_held_out: Annotated[bool, Needs.true("pseudo_labels")] = Field(
+            False,
+            description="Pseudo-label validation and test nodes too, as the authors' code does. "
+            "That tells the model which task they came with.",
+        )
         confidence: Annotated[float, Needs.true("pseudo_labels")] = Field(
             0.0, ge=0, le=1, description="Least probability of a pseudo-label."
         )
@@ -40,9 +45,11 @@ class Puma(Cat):
     options: Options
     paper = "Liu et al. 2023, PUMA: Efficient Continual Graph Learning with Graph Condensation"
     readings = (
-        "Pseudo-labels go to the task's nodes that are not for training, test nodes among them, "
-        "if they are predicted as one of the task's classes. No true label of theirs is read. "
-        "With `graph=strict` there are no such nodes.",
+        "Pseudo-labels go to the task's nodes that have no label and are never scored, if they are "
+        "predicted as one of the task's classes. Without such nodes, as on a fully labelled graph "
+        "or with `graph=strict`, the task is condensed once.",
+        "The authors' code pseudo-labels the test nodes, which teaches the model which task each "
+        "came with. `label_held_out=true`, which `--recipe cat` sets, does so too.",
         "Each training starts from new weights. The synthetic nodes have no edges, so the backbone "
         "trains as an MLP, and uses the edges only to predict. With `sage`, which has separate "
         "weights for neighbours, each node has a copy of itself as its neighbour (`twins`).",
@@ -54,11 +61,11 @@ class Puma(Cat):
         return self.options.updates
 
     def learn(self, task: Task, context: Context) -> None:
-        self.real, arrived = task.train, task.previous_graph.size if task.previous_graph else 0
-        # A constant graph does not say which nodes are new, so all of them are candidates.
-        others = np.setdiff1d(
-            np.arange(arrived % task.graph.size, task.graph.size), task.train.nodes
-        )
+        self.real, others = task.train, task.unlabelled
+        if self.options.label_held_out:
+            # A constant graph does not say which nodes are new, so all of them are candidates.
+            arrived = task.previous_graph.size % task.graph.size if task.previous_graph else 0
+            others = np.setdiff1d(np.arange(arrived, task.graph.size), task.train.nodes)
         if self.options.pseudo_labels and len(others):
             before = deepcopy(self.memory)
             super().learn(task, context)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pydantic import Field, field_validator
 from torch import Tensor
+from torch.linalg import solve_triangular
 from torch.nn.functional import normalize, one_hot, pad
 
 from engine.data.graph import Graph, Ids
@@ -23,6 +24,7 @@ from engine.methods.fixed_rows import (
     Rows,
     class_sum_bytes,
 )
+from engine.nn.dense import product
 from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.task import MemoryBudget, Task
@@ -87,7 +89,7 @@ class Sums:
     @staticmethod
     def working_bytes(width: int) -> tuple[int, int]:
         """Return the bytes of the strips with their checkpoint, and the extra bytes of a solve."""
-        return 4 * width * (width + _STRIP), 4 * width**2
+        return 4 * width * (width + _STRIP), 2 * width * (width + 4 * _STRIP)
 
     @staticmethod
     def state_bytes(width: int, classes: int) -> int:
@@ -105,15 +107,13 @@ class Sums:
         roots = weights.sqrt()[:, None]
         scaled = rows * roots
         self.penalise(scaled)
-        self.class_sums += scaled.T @ (one_hot(labels, self.class_sums.shape[1]) * roots)
+        self.class_sums += product(scaled.T, one_hot(labels, self.class_sums.shape[1]) * roots)
         self.rows += len(rows)
         self.mass += float(weights.double().sum())
 
     def penalise(self, rows: Tensor) -> None:
-        """Add ‖rows·W‖² to the loss, for `rows` [n, width] and the coefficients W."""
-        for index, strip in enumerate(self.gram):
-            rest = rows[:, index * _STRIP :]
-            strip.addmm_(rest[:, :_STRIP].T, rest)
+        """Add ‖rows·W‖² to the loss, for the coefficients W and `rows` [n, width or fewer]."""
+        _add_gram(self.gram, rows.T.contiguous(), 1)
 
     def solve(self, penalty: float) -> Fit:
         """Solve (ZᵀΩZ + λI) W = ZᵀΩY, where λ is `penalty` times the mean row weight.
@@ -125,32 +125,71 @@ class Sums:
             return Fit(torch.zeros_like(self.class_sums), penalty, 0.0, 1.0)
         mean_weight = self.mass / self.rows
         penalty = max(penalty, _MIN_PENALTY * self.rows)
-        while (factor := self._factor(penalty * mean_weight)) is None:
+        while (factor := _Cholesky.of(self.gram, penalty * mean_weight)) is None:
             penalty *= 10
         ridge = penalty * mean_weight
 
         # Hutchinson's estimate of the trace of the inverse costs a few more right-hand sides.
         signs = 2 * np.random.RandomState(0).randint(2, size=(width, _PROBES)) - 1
-        sides = torch.cat([self.class_sums, torch.from_numpy(signs).to(factor)], 1)
-        halfway = torch.linalg.solve_triangular(factor, sides, upper=False)
-        weights = torch.linalg.solve_triangular(factor.T, halfway[:, :classes], upper=True)
+        sides = torch.cat([self.class_sums, torch.from_numpy(signs).to(self.class_sums)], 1)
+        halfway = factor.forward(sides)
+        weights = factor.backward(halfway[:, :classes])
         squares = halfway.double().square().sum(0)
         freedom = min(max(width - ridge * float(squares[classes:].mean()), 1), self.rows)
         error = self.mass - float(squares[:classes].sum()) - ridge * float(weights.square().sum())
         noise = max(error / mean_weight, 0) / max(self.rows - freedom, 1)
         return Fit(weights.contiguous(), penalty, freedom, noise)
 
-    def _factor(self, ridge: float) -> Tensor | None:
-        """Return the Cholesky factor of ZᵀΩZ + ridge·I, or None if it is numerically singular."""
-        width = len(self.class_sums)
-        matrix = self.class_sums.new_empty(width, width)
-        for start, strip in zip(range(0, width, _STRIP), self.gram, strict=True):
-            matrix[start : start + _STRIP, start:] = strip
-        matrix.diagonal().add_(ridge)
-        # In LAPACK's layout these are the lower triangle, which alone is read, and is overwritten.
-        factor, failed = matrix.T, matrix.new_zeros((), dtype=torch.int32)
-        torch.linalg.cholesky_ex(factor, out=(factor, failed))
-        return None if failed else factor
+
+def _add_gram(strips: list[Tensor], columns: Tensor, sign: int) -> None:
+    """Add ±columns·columnsᵀ to a matrix's `strips`. `columns` may lack the last rows."""
+    for strip, start in zip(strips, range(0, len(columns), _STRIP), strict=False):
+        rest = columns[start:]
+        strip[: len(rest), : len(rest)].add_(product(rest[:_STRIP], rest.T), alpha=sign)
+
+
+@dataclass(frozen=True)
+class _Cholesky:
+    """The factor L of a matrix LLᵀ, by strips. Nearly all of its work is in fast `product`s."""
+
+    corners: list[Tensor]
+    """Each strip's triangle on the diagonal."""
+    panels: list[Tensor]
+    """The part of L below each corner."""
+
+    @classmethod
+    def of(cls, gram: list[Tensor], ridge: float) -> "_Cholesky | None":
+        """Factorise the strips `gram` + ridge·I. Return None if that is numerically singular."""
+        left, corners, panels, failures = [strip.clone() for strip in gram], [], [], []
+        while left:
+            size = len(strip := left.pop(0))
+            strip.diagonal().add_(ridge)
+            corner, failed = torch.linalg.cholesky_ex(strip[:, :size])
+            panel = solve_triangular(
+                corner.T, strip[:, size:].T, upper=True, left=False
+            ).contiguous()
+            _add_gram(left, panel, -1)
+            corners.append(corner)
+            panels.append(panel)
+            failures.append(failed)
+        return None if torch.stack(failures).any() else cls(corners, panels)
+
+    def forward(self, sides: Tensor) -> Tensor:
+        """Return L⁻¹·sides."""
+        solved = sides.clone()
+        for index, (corner, panel) in enumerate(zip(self.corners, self.panels, strict=True)):
+            own, later = solved[index * _STRIP :].tensor_split([_STRIP])
+            later -= product(panel, own.copy_(solve_triangular(corner, own, upper=False)))
+        return solved
+
+    def backward(self, sides: Tensor) -> Tensor:
+        """Return L⁻ᵀ·sides."""
+        solved = sides.clone()
+        for index in reversed(range(len(self.corners))):
+            own, later = solved[index * _STRIP :].tensor_split([_STRIP])
+            own -= product(later.T, self.panels[index]).T
+            own.copy_(solve_triangular(self.corners[index].T, own, upper=True))
+        return solved
 
 
 def main_directions(rows: Tensor, rank: int) -> Tensor:
@@ -333,7 +372,7 @@ class Ridge(FixedRows):
         count = min(before.size, _DRIFT_SAMPLE, 2 * self.rows.sketch or _DRIFT_SAMPLE)
         nodes = context.rng("drift").choice(before.size, count, False)
         old, new = (self.rows.of_sample(g, nodes) for g in (before, task.graph))
-        moved = (new - old)[:, : len(sums.class_sums)]
+        moved = (new - old)[:, : min(len(sums.class_sums), self.rows.moving)]
         sums.penalise(moved * math.sqrt(options.drift * sums.mass / len(nodes)))
 
     def _fit(self, sums: Sums) -> Fit:

@@ -1,5 +1,6 @@
 """TWP: topology-aware weight preserving."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import torch
@@ -11,12 +12,14 @@ from engine.methods.anchoring import OWN_CLASSES_READING, BenchmarkAnchored, Str
 from engine.methods.bare import Batch
 from engine.methods.context import Context
 from engine.nn.backbone import Stack
-from engine.nn.gradients import gradients, trainable
+from engine.nn.gradients import flatten, gradients, trainable
+from engine.nn.sparse import SparseMatrix, WithProduct
 from engine.options import BACKBONES
 from engine.options.needs import Needs
 from engine.scenario.protocol import Protocol
 from engine.scenario.task import Task
 
+Slopes = tuple[Tensor, ...]
 _OWN_FORMULA = Needs("squared_batch_gradient=false", lambda o, _: not o.squared_batch_gradient)
 
 
@@ -63,39 +66,48 @@ class Twp(BenchmarkAnchored):
         return super().refusal(options, protocol)
 
     def losses(self, batch: Batch, task: Task) -> dict[str, Tensor]:
+        features, weight = batch.inputs.features, self.model.first_layer.neighbours.weight
+        if self.options.sparsity and isinstance(features, SparseMatrix):
+            # The loss and the attention begin with the same product.
+            features = WithProduct(features, weight, features @ weight)
+            batch = replace(batch, inputs=replace(batch.inputs, features=features))
         losses = super().losses(batch, task)
         if self.options.sparsity:
-            parts = self._importance(losses["task"], batch, differentiable=True)
-            losses["l1"] = self.options.sparsity * torch.stack([p.sum() for p in parts]).sum()
+            pairs = self._slopes(losses["task"], batch, differentiable=True)
+            norms = [torch.stack([self._size(g).sum() for g in of]).sum() for of in pairs]
+            scales = self._scales(norms, losses["task"].detach())
+            losses["l1"] = self.options.sparsity * (scales[0] * norms[0] + scales[1] * norms[1])
         return losses
 
     def importance(self, task: Task, context: Context) -> list[Tensor]:
         def of_batch(batch: Batch) -> list[Tensor]:
-            return self._importance(self.task_loss(batch, task), batch, differentiable=False)
+            pairs = self._slopes(self.task_loss(batch, task), batch, differentiable=False)
+            sizes = [[*map(self._size, of)] for of in pairs]
+            first, second = self._scales([flatten(of).sum() for of in sizes], 1.0)
+            return [first * a + second * b for a, b in zip(*sizes, strict=True)]
 
         return self.batch_mean(task, context, of_batch)
 
-    def _importance(self, loss: Tensor, batch: Batch, *, differentiable: bool) -> list[Tensor]:
+    def _size(self, slope: Tensor) -> Tensor:
+        return slope.square() if self.options.squared_batch_gradient else slope.abs()
+
+    def _slopes(self, loss: Tensor, batch: Batch, *, differentiable: bool) -> list[Slopes]:
+        """Return the gradients of `loss`, and those of the attention."""
         options, scores = self.options, self.model.attention(batch.inputs)
         if options.squared_batch_gradient:
             # The benchmarks' code takes the norm of the attention after its softmax.
             scores = scores if options.backbone == "gat" else leaky_relu(scores, 0.2)
-            attention = options.topology**0.5 * batch.inputs.hops[0].softmax(scores).norm()
+            attention = options.topology**0.5 * batch.inputs.hops[0].entries.softmax(scores).norm()
         else:
             attention = options.topology * (scores.square().sum() / max(scores.numel(), 1))
-        size = torch.square if options.squared_batch_gradient else torch.abs
-        of_loss, of_attention = (
-            [*map(size, gradients(value, trainable(self.model), differentiable=differentiable))]
-            for value in (loss, attention)
-        )
-        if options.relative and not options.squared_batch_gradient:
-            total = loss.item() if differentiable else 1.0
-            of_loss = _with_sum(of_loss, total)
-            of_attention = _with_sum(of_attention, options.topology * total)
-        return [a + b for a, b in zip(of_loss, of_attention, strict=True)]
+        parameters = trainable(self.model)
+        return [
+            gradients(of, parameters, differentiable=differentiable) for of in (loss, attention)
+        ]
 
-
-def _with_sum(parts: list[Tensor], total: float) -> list[Tensor]:
-    """Scale `parts` by a constant so that their entries sum to `total`, unless all are 0."""
-    scale = total / max(sum(part.sum().item() for part in parts), 1e-20)
-    return [scale * part for part in parts]
+    def _scales(self, norms: list[Tensor], total: Tensor | float) -> list[Tensor | float]:
+        """Return the constants that bring the two `norms` to `total` and to topology × `total`."""
+        if not self.options.relative or self.options.squared_batch_gradient:
+            return [1.0, 1.0]
+        shares = zip((1, self.options.topology), norms, strict=True)
+        return [share * total / norm.detach().clamp(min=1e-20) for share, norm in shares]

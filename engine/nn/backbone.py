@@ -5,7 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -63,6 +64,9 @@ class Stack(Backbone):
     SGC (Wu et al. 2019) is built as a single GCN layer that aggregates over all hops at once.
     """
 
+    _kept: WeakKeyDictionary[Graph, tuple[int, list[Tensor], Tensor]] | None = None
+    """For a graph: a number of stages, the hidden layers' weights, and every node's output."""
+
     def __init__(self, features: int, options: NetworkOptions) -> None:
         super().__init__()
         self.options, self.kind = options, LAYERS[options.backbone]
@@ -72,6 +76,13 @@ class Stack(Backbone):
         widths = [features, *[options.hidden] * hidden_layers]
         self.hidden = nn.ModuleList(self.kind(*io, options) for io in itertools.pairwise(widths))
         self.output = Linear(widths[-1], 0) if has_readout else self.kind(widths[-1], 0, options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_kept": None}
+
+    def train(self, mode: bool = True) -> Self:
+        self._kept = None if mode else self._kept
+        return super().train(mode)
 
     @property
     def output_layer(self) -> nn.Module:
@@ -87,6 +98,13 @@ class Stack(Backbone):
         for depth, (layer, hop) in enumerate(zip(self.hidden, field.hops, strict=False), 1):
             x = self.activate(layer(x, hop), last=depth == len(self.hidden))
         return x
+
+    @property
+    def first_layer(self) -> Layer:
+        """The layer that reads the features."""
+        first = self.hidden[0] if self.hidden else self.output
+        assert isinstance(first, Layer)
+        return first
 
     def embed(self, field: Field) -> Tensor:
         """Return the last hidden layer of the field's targets, [targets, width].
@@ -116,9 +134,7 @@ class Stack(Backbone):
 
     def attention(self, field: Field) -> Tensor:
         """Return the first layer's score for each edge, [edges], or [edges, heads] for GAT."""
-        first = self.hidden[0] if self.hidden else self.output
-        assert isinstance(first, Layer)
-        return first.attention(field.features, field.hops[0])
+        return self.first_layer.attention(field.features, field.hops[0])
 
     def forward(self, field: Field) -> Tensor:
         """Return the logits of the field's targets, [targets, classes]."""
@@ -136,12 +152,36 @@ class Stack(Backbone):
             stages = (
                 _compose(stages, self.output) if is_linear else stages + self._stages(self.output)
             )
-        hidden, operator = self.options.hidden, self.kind.operator
-        width = hidden if sp.issparse(graph.features) else max(hidden, graph.feature_count)
-        edge_width = hidden if self.kind.has_edge_vectors else 0
-        return infer(
-            graph, nodes, stages, operator, self.device, width=width, edge_width=edge_width
-        )
+        is_wide = self.kind.operator.edges and 2 * graph.degrees[nodes].sum() > graph.size
+        if self.training or not (is_wide and self.hidden and stages[:-1]):
+            return self._infer(graph, nodes, stages)
+        return self._infer(graph, nodes, stages[-1:], self._of_all_nodes(graph, stages[:-1]))
+
+    def _of_all_nodes(self, graph: Graph, stages: list[Stage]) -> Tensor:
+        """Return the output of the first `stages` for every node, [graph.size, width].
+
+        It is kept while the graph and the weights last. The scores after a task and before the
+        next, the look ahead and re-weighting all start from it.
+        """
+        self._kept, weights = self._kept or WeakKeyDictionary(), [*self.hidden.parameters()]
+        count, then, output = self._kept.pop(graph, (0, [], weights[0]))
+        is_known = count == len(stages) and output.device == self.device
+        if not (is_known and all(map(torch.equal, then, weights))):
+            del output
+            output = self._infer(graph, np.arange(graph.size), stages)
+        self._kept[graph] = len(stages), [weight.detach().clone() for weight in weights], output
+        return output
+
+    def _infer(
+        self, graph: Graph, nodes: Ids, stages: list[Stage], start: Tensor | None = None
+    ) -> Tensor:
+        o = self.options
+        is_narrow = start is not None or sp.issparse(graph.features)
+        sizes = {
+            "width": o.hidden if is_narrow else max(o.hidden, graph.feature_count),
+            "edge_width": 4 * o.attention_heads if o.backbone == "gat" else 0,
+        }
+        return infer(graph, nodes, stages, self.kind.operator, self.device, start=start, **sizes)
 
     def _stages(self, layer: Any) -> list[Stage]:
         """Split `layer` into one stage for each hop. Only SGC has more than one."""
@@ -190,17 +230,24 @@ def infer(
     *,
     width: int,
     edge_width: int = 0,
+    start: Tensor | None = None,
 ) -> Tensor:
     """Apply `stages` in order and return the last one's output, [nodes, outputs].
 
     At most two stages' outputs are in memory at once. `width` and `edge_width` are the most values
     that a stage holds for each node and for each edge. They determine the size of the chunks.
+    `start` has a row for every node, which a single stage reads in place of the features.
     """
     needed = [nodes]
-    for _ in stages:
-        needed.append(_sources(graph, needed[-1]) if operator.edges else np.unique(nodes))
-    sources = needed.pop()
-    x = as_matrix(graph.features if len(sources) == graph.size else graph.features[sources], device)
+    x: Matrix
+    if start is None:
+        for _ in stages:
+            needed.append(_sources(graph, needed[-1]) if operator.edges else np.unique(nodes))
+        sources = needed.pop()
+        features = graph.features if len(sources) == graph.size else graph.features[sources]
+        x = as_matrix(features, device)
+    else:
+        x, sources = start, np.arange(graph.size)
 
     per_edge = _VALUES_PER_ENTRY + edge_width if operator.edges else 0
     costs = width + graph.degrees * per_edge
@@ -242,12 +289,14 @@ def step_bytes(options: BackboneOptions, extent: Extent, batch: int | None = Non
         size = Size(min(size.nodes, reached), min(size.entries, reached))
     inputs = 3 * extent.row_bytes if built_in else 2 * _FLOAT_BYTES * extent.features
     per_entry = 2 * _ENTRY_BYTES
-    if options.backbone == "gat" or not built_in:
+    if not built_in:
         per_entry += 2 * _FLOAT_BYTES * hidden
+    elif options.backbone == "gat":
+        per_entry += 8 * _ENTRY_BYTES + 8 * _FLOAT_BYTES * options.attention_heads
     per_node = inputs + 3 * _FLOAT_BYTES * hidden * options.layers
     return size.nodes * per_node + size.entries * per_entry * options.hops
 
 
 def inference_bytes(options: BackboneOptions, extent: Extent) -> int:
-    """Estimate the bytes of inference, which holds two hidden layers and the logits at once."""
-    return extent.whole.nodes * _FLOAT_BYTES * (2 * options.hidden + extent.classes)
+    """Estimate the bytes of inference, which holds three hidden layers and the logits at once."""
+    return extent.whole.nodes * _FLOAT_BYTES * (3 * options.hidden + extent.classes)

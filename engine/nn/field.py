@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from engine.data.graph import Csr, Graph, Ids, extend
+from engine.nn.edges import Edges
 from engine.nn.operators import Operator, Sampler
 from engine.nn.sparse import Matrix, SparseMatrix, as_matrix, first_rows, project
 
@@ -49,7 +50,7 @@ class Hop:
             return project(self._fixed_aggregate, weight)
         if isinstance(x, SparseMatrix) or weight.shape[1] < weight.shape[0]:
             return self.operator @ self.once(weight, lambda: project(x, weight))
-        return (self.operator @ x) @ weight
+        return project(self.operator @ x, weight)
 
     @cached_property
     def edges(self) -> Tensor:
@@ -57,14 +58,10 @@ class Hop:
         pairs = self.operator.csr.tocoo().coords
         return torch.as_tensor(np.array(pairs, np.int64), device=self.operator.device)
 
-    def softmax(self, scores: Tensor) -> Tensor:
-        """Return the softmax of `scores`, [edges] or [edges, heads], over each target's edges."""
-        targets, scores = self.edges[0], scores if scores.dim() > 1 else scores[:, None]
-        zeros = scores.new_zeros(self.operator.shape[0], scores.shape[1])
-        rows = targets[:, None].expand_as(scores)
-        highest = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
-        weights = (scores - highest.index_select(0, targets)).exp()
-        return weights / zeros.index_add(0, targets, weights).index_select(0, targets)
+    @cached_property
+    def entries(self) -> Edges:
+        """The same entries, for computing with a value on each."""
+        return Edges(self.operator)
 
 
 class Chain(Hop):

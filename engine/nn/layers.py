@@ -65,8 +65,6 @@ class Layer(nn.Module):
 
     operator = SYMMETRIC
     """The matrix that the layer aggregates with."""
-    has_edge_vectors = False
-    """Whether the forward pass holds a hidden vector for every edge."""
     neighbours: Linear
 
     def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
@@ -82,9 +80,8 @@ class Layer(nn.Module):
 
         The default is TWP's non-parametric attention, (x_i W)ᵀ tanh(x_j W) (Liu et al. 2021).
         """
-        projected, (targets, sources) = x @ self.neighbours.weight, hop.edges
-        pairs = projected.index_select(0, targets) * projected.tanh().index_select(0, sources)
-        return pairs.sum(1)
+        projected = project(x, self.neighbours.weight)
+        return hop.entries.dots(projected[: hop.operator.shape[0]], projected.tanh())
 
 
 class GCNLayer(Layer):
@@ -134,7 +131,6 @@ class GATLayer(Layer):
     """
 
     operator = SUM
-    has_edge_vectors = True
 
     def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
@@ -149,22 +145,21 @@ class GATLayer(Layer):
     def head(self) -> nn.Module:
         return self.neighbours
 
-    def _project(self, x: Matrix) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the messages [nodes, heads, width], and the two score terms [nodes, heads].
+    def _project(self, x: Matrix) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+        """Return each head's messages [nodes, width], and the two score terms [nodes, heads].
 
         The first term applies where the node is an edge's target, the second where it is the
         source.
         """
-        projected = (x @ self.neighbours.weight).unflatten(1, (self.heads, -1))
+        projected = project(x, self.neighbours.weight).unflatten(1, (self.heads, -1))
         if self.is_output:
             own, other = (x @ vector.T for vector in self.scorer)
         else:
             own, other = ((projected * vector).sum(2) for vector in self.scorer)
-        return projected, own, other
+        return projected.transpose(0, 1).contiguous().unbind(), own, other
 
     def _scores(self, own: Tensor, other: Tensor, hop: Hop) -> Tensor:
-        targets, sources = hop.edges
-        summed = hop.own(own).index_select(0, targets) + other.index_select(0, sources)
+        summed = hop.entries.of_targets @ hop.own(own) + hop.entries.of_sources @ other
         return nn.functional.leaky_relu(summed, 0.2)
 
     def attention(self, x: Matrix, hop: Hop) -> Tensor:
@@ -172,18 +167,9 @@ class GATLayer(Layer):
 
     def forward(self, x: Matrix, hop: Hop) -> Tensor:
         projected, own, other = hop.once(self, lambda: self._project(x))
-        scores, (targets, sources) = self._scores(own, other, hop), hop.edges
-        zeros = scores.new_zeros(hop.targets, self.heads)
-        rows = targets[:, None].expand_as(scores)
-        highest = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
-        weights = (scores - highest.index_select(0, targets)).exp()
-        messages = weights[..., None] * projected.index_select(0, sources)
-        totals = messages.new_zeros(hop.targets, *messages.shape[1:])
-        mean = (
-            totals.index_add(0, targets, messages) / zeros.index_add(0, targets, weights)[..., None]
-        )
-        assert self.neighbours.bias is not None
-        return mean.flatten(1) + self.neighbours.bias
+        weights = hop.entries.softmax(self._scores(own, other, hop))
+        means = map(hop.entries.sums, weights.unbind(1), projected)
+        return self.neighbours.add_bias(torch.cat([*means], 1))
 
 
 class GINLayer(Layer):

@@ -7,14 +7,14 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding, embedding_bag
 
 from engine.data.graph import Csr, Features
+from engine.nn.dense import on_device, product
 
 _DENSE_FROM = 0.15
 """A dense product is faster once this share of the entries is nonzero."""
 _DENSITY_SAMPLE_ROWS = 2048
-_FEW_OUTPUTS, _MANY_ROWS = 16, 128
 
 
 class SparseMatrix:
@@ -23,9 +23,9 @@ class SparseMatrix:
     def __init__(self, csr: Csr, device: torch.device) -> None:
         self.csr, self.device = csr, device
         self.shape: tuple[int, int] = csr.shape
-        self._columns = _as_tensor(csr.indices, device)
-        self._offsets = _as_tensor(csr.indptr, device).to(self._columns.dtype)
-        self._values = _as_tensor(csr.data, device)
+        self.columns = on_device(csr.indices, device)
+        self.offsets = on_device(csr.indptr, device).to(self.columns.dtype)
+        self._values = on_device(csr.data, device)
         self._heads: dict[int, SparseMatrix] = {}
 
     @cached_property
@@ -38,20 +38,22 @@ class SparseMatrix:
         if rows == self.shape[0]:
             return self
         if rows not in self._heads:
-            self._heads[rows] = SparseMatrix(self.csr[:rows], self.device)
+            self._heads[rows] = type(self)(self.csr[:rows], self.device)
         return self._heads[rows]
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(dense, self)
 
-    def _times(self, dense: Tensor) -> Tensor:
+    def times(self, dense: Tensor, values: Tensor | None = None) -> Tensor:
+        """Return `self @ dense` without a gradient. `values` may replace the matrix's entries."""
         # Detached, or embedding_bag also builds what its own backward pass would need.
+        values = self._values.to(dense.dtype) if values is None else values.detach().contiguous()
         return embedding_bag(
-            self._columns,
+            self.columns,
             dense.detach().contiguous(),
-            self._offsets,
+            self.offsets,
             mode="sum",
-            per_sample_weights=self._values.to(dense.dtype),
+            per_sample_weights=values,
             include_last_offset=True,
         )
 
@@ -60,7 +62,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, dense: Tensor, matrix: SparseMatrix) -> Tensor:
         ctx.matrix = matrix
-        return matrix._times(dense)
+        return matrix.times(dense)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -81,14 +83,43 @@ class _ScaledRows(SparseMatrix):
         return self.scales[:, None] * (self.matrix @ dense)
 
 
+class WithProduct(SparseMatrix):
+    """Stands for a `matrix` whose `product` with one `weight` is known, so passes can share it."""
+
+    def __init__(self, matrix: "Matrix", weight: Tensor, product: Tensor) -> None:
+        self.matrix, self.weight, self.product = matrix, weight, product
+        self.shape = len(product), len(weight)
+
+    def head(self, rows: int) -> Any:
+        return self if rows >= self.shape[0] else first_rows(self.matrix, rows)
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        # A copy, as layers add their bias in place.
+        return self.product.clone() if dense is self.weight else project(self.matrix, dense)
+
+
+class UsedColumns(SparseMatrix):
+    """A matrix whose product gives a weight a sparse gradient: a row for each used column."""
+
+    def __init__(self, csr: Csr, device: torch.device) -> None:
+        super().__init__(csr, device)
+        used, places = np.unique(csr.indices, return_inverse=True)
+        parts = csr.data, places.astype(csr.indices.dtype), csr.indptr
+        self._used = on_device(used.astype(np.int64), device)
+        self._narrow = SparseMatrix(sp.csr_array(parts, (csr.shape[0], len(used))), device)
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        if not (dense.is_leaf and len(self._used)):
+            return super().__matmul__(dense)
+        return self._narrow @ embedding(self._used, dense, sparse=True)
+
+
 Matrix = Tensor | SparseMatrix
 
 
 def project(x: Matrix, weight: Tensor) -> Tensor:
-    """Return `x @ weight`. With few outputs it uses the transposes, up to four times faster."""
-    if isinstance(x, Tensor) and weight.shape[1] <= _FEW_OUTPUTS and len(x) >= _MANY_ROWS:
-        return (weight.T.contiguous() @ x.T).T.contiguous()
-    return x @ weight
+    """Return `x @ weight`, for a sparse or dense `x`."""
+    return product(x, weight) if isinstance(x, Tensor) else x @ weight
 
 
 def transposed(matrix: Matrix) -> Matrix:
@@ -114,18 +145,13 @@ def as_matrix(features: Features, device: torch.device) -> Matrix:
     sample = features[:: len(features) // _DENSITY_SAMPLE_ROWS + 1]
     if np.count_nonzero(sample) < _DENSE_FROM * sample.size:
         return SparseMatrix(sp.csr_array(features), device)
-    return _as_tensor(features, device)
-
-
-def _as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    """Return `array` as a tensor, copying it only if it is read-only or not contiguous."""
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+    return on_device(features, device)
 
 
 def as_dense(features: Features, device: torch.device) -> Tensor:
     """Return a dense copy of `features` on `device`."""
     array = features.toarray() if sp.issparse(features) else np.array(features)
-    return torch.from_numpy(array).to(device)
+    return on_device(array, device)
 
 
 def first_rows(matrix: Matrix, rows: int) -> Matrix:

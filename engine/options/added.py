@@ -82,6 +82,7 @@ ADDED: dict[str, Added] = {
     "old_margin": Added(0.0, beside=_OF_REPLAY, also=_is_of_tem),
     "unit_mean": Added(False, beside=_OF_REPLAY),
     "relative": Added(False, beside=("topology", "sparsity")),
+    "label_held_out": Added(True, beside=("pseudo_labels", "confidence", "encoders")),
     "twins": Added(False, beside=("encoders", "feature_lr", "encoder_layers")),
     "low_rank": Added(False, beside=("class_balance", "expansion", "drift")),
 }

@@ -157,8 +157,10 @@ class Stream:
         # An update can give an old node a class that only a later task brings.
         validation = validation[self.labels[validation] < self.seen(index)]
         previous = self.graph_so_far(index - 1) if keeps_old_nodes and index else None
+        unlabelled = self.nodes(first, index, Role.UNSCORED)
 
         if self.protocol.graph == "strict":
+            unlabelled = unlabelled[:0]
             parts = [
                 Labelled(self.within_tasks(nodes), np.arange(len(nodes)), self._given_labels(nodes))
                 for nodes in (train, validation)
@@ -167,6 +169,7 @@ class Stream:
             members = self.nodes(first, index)
             graph = self.graph_so_far(index) if keeps_old_nodes else self.within_tasks(members)
             offset = 0 if keeps_old_nodes else members[0]
+            unlabelled = unlabelled - offset
             parts = [
                 Labelled(graph, nodes - offset, self._given_labels(nodes))
                 for nodes in (train, validation)
@@ -181,6 +184,7 @@ class Stream:
             heads=self.heads(index),
             keeps_old_nodes=keeps_old_nodes,
             previous_graph=previous,
+            unlabelled=unlabelled,
             memory_budget=self._budget,
             total_classes=len(self.task_of_class),
         )

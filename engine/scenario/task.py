@@ -1,7 +1,7 @@
 """A task, which is all that a method is given to learn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -96,6 +96,8 @@ class Task:
     memory_budget: MemoryBudget | None = None
     total_classes: int = 0
     """The number of classes at the end of the run, for a network whose outputs cannot grow."""
+    unlabelled: Ids = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The nodes of `graph` that came with the task, and are neither trained on nor ever scored."""
 
     @property
     def graph(self) -> Graph:

@@ -20,9 +20,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from engine.nn.sparse import Matrix, transposed
+from engine.nn.dense import product
+from engine.nn.sparse import Matrix, project, transposed
 
-_BLOCK_OUTPUTS = 1000
+_BLOCK_OUTPUTS = 2048
 """A batch's logits for this many outputs fit in the CPU cache."""
 MIN_LOGIT = -60.0
 """Logits are clamped here: softplus and its derivative are about 0, and σ would soon underflow."""
@@ -47,6 +48,9 @@ class Decoder(nn.Linear):
         super().__init__(inputs, outputs)
         nn.init.zeros_(self.bias)
 
+    def forward(self, hidden: Tensor) -> Tensor:
+        return product(hidden, self.weight.T).add_(self.bias)
+
     def cross_entropy(self, hidden: Tensor, target: Target) -> Tensor:
         """Return the binary cross-entropy of the decoded `hidden` [nodes, inputs], a scalar.
 
@@ -55,7 +59,9 @@ class Decoder(nn.Linear):
         reads only their nonzeros.
         """
         rows, first = target.rows, slice(target.rows.shape[0])
-        linear = (rows @ self.weight * hidden[first]).sum(1) + (rows @ self.bias[:, None])[:, 0]
+        linear = (project(rows, self.weight) * hidden[first]).sum(1) + (rows @ self.bias[:, None])[
+            :, 0
+        ]
         dense = _DenseTerms.apply(hidden, self.weight, self.bias, target)
         return dense - linear @ target.weights[first]
 
@@ -74,11 +80,11 @@ class _DenseTerms(torch.autograd.Function):
         weighted, sums = hidden * weights[:, None], torch.zeros_like(weights)
         for start in range(0, len(weight), _BLOCK_OUTPUTS):
             block = slice(start, start + _BLOCK_OUTPUTS)
-            logits = torch.addmm(bias[block], hidden, weight[block].T)
+            logits = product(hidden, weight[block].T).add_(bias[block])
             losses, slopes = _losses_and_slopes(logits, target.means[:, block])
             sums += losses.sum(1)
-            d_hidden.addmm_(slopes, weight[block])
-            torch.mm(slopes.T, weighted, out=d_weight[block])
+            d_hidden += product(slopes, weight[block])
+            d_weight[block] = product(slopes.T, weighted)
             torch.mv(slopes.T, weights, out=d_bias[block])
         ctx.gradients = d_hidden * weights[:, None], d_weight, d_bias
         return sums @ weights
@@ -124,9 +130,12 @@ def sampled_cross_entropy(
 
 def _systematic_sample(sizes: Tensor, count: int) -> Tensor:
     """Draw `count` positions. A position's expected number of draws is proportional to its size."""
-    ends = sizes.cumsum(0, dtype=torch.float64)
-    points = (torch.arange(count, dtype=torch.float64) + torch.rand(())).to(ends.device)
-    return torch.searchsorted(ends, points * (ends[-1] / count)).clamp_(max=len(sizes) - 1)
+    # Integers, as a GPU's running sums of floats differ from one run to the next.
+    ends = (sizes * (2**40 / sizes.sum())).ceil().long().cumsum(0)
+    points = torch.arange(count, dtype=torch.float64, device=sizes.device)
+    points += torch.rand((), device=sizes.device)
+    places = torch.searchsorted(ends, (points * ends[-1] / count).long(), right=True)
+    return places.clamp_(max=len(sizes) - 1)
 
 
 class _SampledCrossEntropy(torch.autograd.Function):
@@ -144,14 +153,14 @@ class _SampledCrossEntropy(torch.autograd.Function):
         rows, means, weights = target
         first = rows.shape[0]
         few = hidden[:, nodes].flatten(0, 1)
-        slopes = torch.addmm(bias, few, weight.T).clamp_(min=MIN_LOGIT).sigmoid_()
+        slopes = product(few, weight.T).add_(bias).clamp_(min=MIN_LOGIT).sigmoid_()
         frequencies = (transposed(rows) @ weights[:first, None])[:, 0]
 
         # Outputs are drawn by how often they are predicted or present, since those matter most.
         sizes = torch.addmv(frequencies, slopes.T, shares.repeat(len(hidden)) / len(hidden))
         sizes.addmv_(means.T, weights[first:])
-        outputs, draws = _systematic_sample(sizes, count).unique_consecutive(return_counts=True)
-        scales = draws * (sizes.sum() / count) / sizes[outputs]
+        outputs = _systematic_sample(sizes, count)
+        scales = sizes.sum() / count / sizes[outputs]
         sampled = weight.index_select(0, outputs)
         logits = torch.nn.functional.linear(hidden, sampled, bias[outputs])
         losses, errors = _losses_and_slopes(logits, means.index_select(1, outputs))
@@ -160,9 +169,10 @@ class _SampledCrossEntropy(torch.autograd.Function):
         observed = rows @ weight
         sums[:, :first] -= (hidden[:, :first] * observed).sum(2)
         errors[:, :first] -= observed
-        for place, node in enumerate(nodes.tolist()):
-            if node >= first:
-                slopes[place :: len(nodes)] -= means[node - first]
+        if len(means):
+            targets = means.index_select(0, (nodes - first).clamp(min=0))
+            is_generated = (nodes >= first).to(means.dtype)[:, None]
+            slopes.view(len(hidden), *targets.shape).addcmul_(targets, is_generated, value=-1)
         ctx.save_for_backward(hidden, few, shares, slopes, frequencies, errors)
         ctx.target = target
         return sums @ weights - frequencies @ bias
@@ -175,6 +185,6 @@ class _SampledCrossEntropy(torch.autograd.Function):
         each = (gradient[:, None] * weights)[:, :, None]
         shares = gradient.outer(shares).flatten()
         d_weight = transposed(rows) @ -(each * hidden).sum(0)[: rows.shape[0]]
-        d_weight.addmm_(slopes.T, few * shares[:, None])
+        d_weight += product(slopes.T, few * shares[:, None])
         d_bias = shares @ slopes - gradient.sum() * frequencies
         return each * errors, d_weight, d_bias, None, None, None, None

@@ -1,6 +1,8 @@
 """ReGNN's model (Qi et al., Fig. 4): the likelihood, the classifier, GraphCVAE and NodeAE."""
 
 from enum import IntEnum
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,17 +11,16 @@ from torch import Tensor, nn
 
 from engine.data.graph import Csr, Features, Graph, Ids, chunks
 from engine.methods.regnn.decoder import MIN_LOGIT, Decoder, Target
+from engine.nn.dense import Uniform, on_device
 from engine.nn.field import with_columns
 from engine.nn.layers import Linear
 from engine.nn.network import Network
 from engine.nn.operators import NEIGHBOUR_MEAN, Sampler
-from engine.nn.sparse import Matrix, SparseMatrix, as_dense, as_matrix
+from engine.nn.sparse import Matrix, SparseMatrix, as_dense, as_matrix, project
 from engine.seeding import random_stream
 
 _BAG_OF_WORDS_BELOW = 0.2
 """Positive features with a smaller share of nonzeros are treated as word counts."""
-_SAMPLED_AT_ONCE = 2**15
-"""The temporary arrays for this many outputs fit in the CPU cache."""
 _CHUNK_VALUES = 2**23
 
 
@@ -55,10 +56,14 @@ class Likelihood(nn.Module):
         """Whether `fit` has been called."""
         return int(self.kind) != Kind.UNSET
 
-    @property
+    @cached_property
     def is_bernoulli(self) -> bool:
-        """Whether the features are modelled as Bernoulli variables."""
+        """Whether the features are Bernoulli variables. It is cached, as every step asks."""
         return int(self.kind) == Kind.BERNOULLI
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        vars(self).pop("is_bernoulli", None)
+        super()._load_from_state_dict(*arguments)
 
     def fit(self, features: Features, choice: str) -> None:
         """Choose the distribution, and fit a Gaussian's centre and scale to [nodes, features].
@@ -66,6 +71,7 @@ class Likelihood(nn.Module):
         `choice` is bernoulli, gaussian or auto. Auto takes Bernoulli for binary features and for
         sparse counts, and Gaussian otherwise.
         """
+        vars(self).pop("is_bernoulli", None)
         rows = sp.csr_array(features)
         sparse = rows.nnz < _BAG_OF_WORDS_BELOW * np.prod(rows.shape)
         is_counts = (rows.data == 1).all() or (sparse and (rows.data > 0).all())
@@ -97,8 +103,8 @@ class Likelihood(nn.Module):
     def read_product(self, features: Features, weight: Tensor) -> Tensor:
         """Return `read(features) @ weight`, without making a dense copy of the features."""
         if self.is_bernoulli:
-            return as_matrix(self.read(features), weight.device) @ weight
-        product = as_matrix(features, weight.device) @ weight
+            return project(as_matrix(self.read(features), weight.device), weight)
+        product = project(as_matrix(features, weight.device), weight)
         return product.sub_(self.centre @ weight).div_(self.scale)
 
     def output_for(self, mean: Tensor) -> Tensor:
@@ -118,42 +124,41 @@ class Likelihood(nn.Module):
         errors = decoder(hidden) - torch.cat([rows, means])
         return errors.square().sum(1) @ weights / (2 * self.noise**2)
 
-    def means(self, output: Tensor) -> Tensor:
-        """Return the expected rows for the decoder's `output`, which is overwritten."""
-        return output.clamp_(min=MIN_LOGIT).sigmoid_() if self.is_bernoulli else output
+    def means(self, output: Tensor, out: Tensor) -> None:
+        """Write the expected rows for the decoder's `output`, which is overwritten, to `out`."""
+        if self.is_bernoulli:
+            torch.sigmoid(output.clamp_(min=MIN_LOGIT), out=out)
+        else:
+            out.copy_(output)
 
-    def sample(self, means: Tensor, degrees: Ids, rng: np.random.Generator) -> Features:
+    def sample(self, means: Tensor, degrees: Ids, uniform: Uniform) -> Features:
         """Sample rows [x_v ; mean of neighbours] around the decoder's `means`, [rows, 2·features].
 
-        `degrees` [rows] gives each sampled node's number of neighbours. The decoder's means are not
-        used directly: they are so much smoother than real rows that the classifier would use the
-        smoothness to tell old classes from new ones.
+        `degrees` [rows] gives each sampled node's number of neighbours, and `uniform` draws from −1
+        to 0 for some rows at a time. The decoder's means are not used directly: they are so much
+        smoother than real rows that the classifier would tell old classes from new ones by that.
         """
         count, width = len(degrees), means.shape[1] // 2
+        draws = np.column_stack([np.ones(count), degrees]).astype(np.float32)
+        halves, counts = means.unflatten(1, (2, width)), on_device(draws, means.device)[..., None]
         if not self.is_bernoulli:
-            rows = means.cpu().numpy().copy()
-            rows[:, :width] += self.noise * rng.standard_normal((count, width), np.float32)
-            if self.neighbour_noise:
-                spread = self.noise / np.sqrt(degrees.clip(min=1))[:, None]
-                rows[:, width:] += spread * rng.standard_normal((count, width), np.float32)
-            rows[degrees == 0, width:] = 0
-            return rows
+            spread = self.noise / counts.clamp(min=1).sqrt()
+            spread[:, 1] *= self.neighbour_noise
+            rows = torch.addcmul(halves, spread, torch.randn_like(halves)) * (counts > 0)
+            return rows.flatten(1).cpu().numpy()
         # A mean of k draws is 0 or at least 1/k. One scaled draw has the same expectation.
-        draws = np.column_stack([np.ones(count), degrees]).astype(np.float32).reshape(-1, 1)
-        probs = means.cpu().numpy().reshape(-1, width)
-        is_hit = np.empty(probs.shape, bool)
-        step = 2 * max(1, _SAMPLED_AT_ONCE // means.shape[1])
-        for start in range(0, len(probs), step):
-            part = slice(start, start + step)
-            limits = probs[part] * (draws[part] * 2**32)
-            # Raw bits are several times cheaper than uniform floats.
-            bits = rng.bit_generator.random_raw(limits.size // 2).view(np.uint32)
-            np.less(bits.reshape(limits.shape).astype(np.float32), limits, out=is_hit[part])
-        hits = np.flatnonzero(is_hit)
-        values = np.maximum(probs.ravel()[hits], 1 / draws[hits // width, 0])
+        is_hit = torch.empty_like(halves, dtype=torch.bool)
+        for parts in zip(
+            *(t.split(uniform.shape[0]) for t in (halves, counts, is_hit)), strict=True
+        ):
+            probs, trials, out = parts
+            out.copy_(torch.addcmul(uniform()[: len(probs)].view_as(probs), probs, trials).relu_())
+        hits = np.flatnonzero(is_hit.cpu().numpy())
+        found = means.flatten()[on_device(hits, means.device)].cpu().numpy()
+        values = np.maximum(found, 1 / draws.ravel()[hits // width])
         indptr = np.searchsorted(hits, np.arange(count + 1) * 2 * width)
-        parts = values, (hits % (2 * width)).astype(np.int32), indptr.astype(np.int32)
-        return sp.csr_array(parts, means.shape)
+        entries = values, (hits % (2 * width)).astype(np.int32), indptr.astype(np.int32)
+        return sp.csr_array(entries, means.shape)
 
 
 def class_codes(classes: int, latent: int) -> Tensor:

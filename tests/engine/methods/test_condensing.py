@@ -99,5 +99,6 @@ def test_nosmogs_extra_losses_are_trained(small, loss):
 
 
 def test_the_worst_noise_climbs_the_loss_to_its_bound():
-    noise = worst_noise(lambda n: n @ torch.tensor([2.0, -1.0, 0.0]), torch.zeros(3), 0.1, 3)
-    assert noise.tolist() == pytest.approx([0.1, -0.1, 0])
+    weight = torch.tensor([[2.0, 0.0], [1.0, -2.0], [0.0, 0.0]])
+    noise = worst_noise(torch.sum, torch.zeros(1, 2), weight, 0.1, 3)
+    assert noise[0].tolist() == pytest.approx([0.1, -0.1, 0])

@@ -11,11 +11,12 @@ from torch.testing import assert_close
 
 from engine.methods.anchoring import Anchor
 from engine.methods.context import Context
-from engine.methods.gem import Gem, project
+from engine.methods.gem import Gem, Slopes
 from engine.methods.gradient import GradientMethod, ShiftPenalty, distillation, squared_mmd
 from engine.methods.replay.base import kernel
-from engine.nn.gradients import flat_gradient, flatten, trainable
-from tests.support.graphs import Outcome, state_of, stream_of
+from engine.nn.gradients import flat_gradient, flatten, gradients, trainable
+from engine.nn.sparse import SparseMatrix, UsedColumns
+from tests.support.graphs import Outcome, state_of, stream_of, synthetic
 
 LONGER = {"epochs": 30, "lr": 0.02}
 
@@ -165,6 +166,23 @@ def test_lwf_keeps_the_old_models_outputs_on_the_new_nodes(small):
     assert drift() < drift(strength=0.0) / 5
 
 
+def project(descent, rows, margin):
+    (slopes := Slopes()).set([[row] for row in rows])
+    return descent + sum(slopes.correction([descent], margin))
+
+
+@pytest.mark.parametrize("backbone", ["gcn", "sage", "gat", "sgc"])
+def test_gems_sparse_gradients_give_the_steps_of_dense_ones(monkeypatch, backbone):
+    dataset = synthetic(features=200)
+    dataset.graph.features.data[np.arange(dataset.graph.features.nnz) % 8 > 0] = 0
+    dataset.graph.features.eliminate_zeros()
+    values = {"method": "gem", "backbone": backbone, "optimiser": "sgd", "lr": 0.01, "margin": 2}
+    sparse = Outcome(dataset, **values).method
+    assert isinstance(sparse.episodes[0][0].inputs.features, UsedColumns)
+    monkeypatch.setattr("engine.methods.gem.UsedColumns", SparseMatrix)
+    assert_close(sparse.model.state_dict(), Outcome(dataset, **values).method.model.state_dict())
+
+
 def test_gems_projection_is_the_nearest_allowed_vector():
     torch.manual_seed(0)
     slopes, descent = torch.randn(4, 7), torch.randn(7)
@@ -185,7 +203,7 @@ def test_gems_step_raises_no_memory_loss_to_first_order(small, monkeypatch, proj
     def watched(self, optimisers, task):
         parameters = trainable(self.model)
         losses = [self.losses(batch, task)["replay"] for (batch,) in self.episodes]
-        slopes = [flat_gradient(loss, parameters) for loss in losses]
+        slopes = [flatten([g.to_dense() for g in gradients(loss, parameters)]) for loss in losses]
         before = flatten(parameters).detach()
         step(self, optimisers, task)
         moved = flatten(parameters).detach() - before

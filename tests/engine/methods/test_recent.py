@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from engine.methods.context import Context
-from engine.methods.delome import mlp_gradients
+from engine.methods.delome import gradient_distance
 from engine.methods.dslr import coverage_order, rewired
 from engine.methods.puma import Puma
 from engine.methods.replay import memory
@@ -42,6 +42,23 @@ def test_propagation_is_a_power_of_the_operator(small):
     assert_close(dense(SYMMETRIC.propagated(small.graph, nodes, 2)), expected)
 
 
+QUICK_PUMA = {"encoders": 2, "epochs": 30, "lr": 0.02}
+
+
+@pytest.mark.parametrize("graph", ["isolated", "evolving", "constant"])
+def test_puma_gives_pseudo_labels_to_no_node_that_is_scored(small, monkeypatch, graph):
+    given, condense = [], Puma.condense
+    monkeypatch.setattr(
+        Puma, "condense", lambda s, real, *rest: given.append(real) or condense(s, real, *rest)
+    )
+    dataset = replace(small, labels=np.where(np.arange(120) % 4, small.labels, -1))
+    Outcome(dataset, method="puma", graph=graph, **QUICK_PUMA)
+    stream = stream_of(dataset, graph=graph)
+    first = stream.nodes(2, 2)[0] if graph == "isolated" else 0
+    guessed = first + given[-1].nodes[len(stream.task(2).train) :]
+    assert len(guessed) and (dataset.labels[stream.dataset_nodes[guessed]] == -1).all()
+
+
 @pytest.mark.parametrize(
     ("graph", "has_others"), [("isolated", True), ("evolving", True), ("strict", False)]
 )
@@ -52,7 +69,7 @@ def test_puma_condenses_the_tasks_other_nodes_under_predicted_labels(
     monkeypatch.setattr(
         Puma, "condense", lambda s, real, *rest: given.append(real) or condense(s, real, *rest)
     )
-    run = Outcome(small, method="puma", graph=graph, encoders=2, epochs=30, lr=0.02)
+    run = Outcome(small, method="puma", graph=graph, label_held_out=True, **QUICK_PUMA)
     task = stream_of(small, graph=graph).task(2)
     assert len(given) == (6 if has_others else 3)
     assert len(run.method.memory["buffers"]) == 3
@@ -74,13 +91,20 @@ def test_synthetic_nodes_have_only_their_tasks_features(small):
         assert stored.any(0).nonzero().flatten().tolist() == list(range(columns))
 
 
-def test_delomes_gradients_are_autograds():
-    x, first, second = (
-        torch.randn(5, 7),
-        *(torch.randn(s, requires_grad=True) for s in [(7, 4), (4, 3)]),
-    )
-    loss = cross_entropy((x @ first).relu() @ second, torch.full([5], 2))
-    assert_close(mlp_gradients(x, 2, first, second), torch.autograd.grad(loss, [first, second]))
+@pytest.mark.parametrize("nodes", [3, 9])
+def test_delomes_distance_is_that_of_autograds_gradients(nodes):
+    x, *weights = (torch.randn(s, requires_grad=True) for s in [(nodes, 7), (7, 4), (4, 3)])
+    features, hop = torch.randn(6, 7), torch.rand(5, 6)
+
+    def slopes(rows):
+        loss = cross_entropy((rows @ weights[0]).relu() @ weights[1], torch.full([len(rows)], 2))
+        return torch.autograd.grad(loss, weights, create_graph=True)
+
+    pairs = zip(slopes(x), slopes(hop @ features), strict=True)
+    plain = sum((ours - theirs).square().sum() for ours, theirs in pairs)
+    found = gradient_distance(x, [features, hop], 2, *(weight.detach() for weight in weights))
+    results = ((value, *torch.autograd.grad(value, x)) for value in (found, plain))
+    assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
 def test_delome_matches_gradients_and_adds_the_log_of_each_classs_share(small):

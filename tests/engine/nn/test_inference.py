@@ -1,5 +1,7 @@
 """Layer by layer and in chunks, against one pass over the receptive field."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -49,3 +51,17 @@ def test_regnn_infers_what_its_forward_pass_gives(small, graph, node_ae, monkeyp
     for nodes in (FEW, np.arange(120)):
         expected = model(model.inputs(graph, nodes))
         assert_close(model.infer(graph, nodes), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_hidden_layer_is_computed_once_for_a_graph_and_its_weights(small):
+    model, nodes = Stack(48, BackboneOptions()).eval(), np.arange(60)
+    model.grow(2)
+    passes, first = [], model.hidden[0]
+    first.register_forward_hook(lambda *_: passes.append(1))
+    model.infer(small.graph, nodes)
+    model.grow(4)
+    known = model.infer(small.graph, nodes + 60)
+    assert len(passes) == 1
+    assert torch.equal(known, deepcopy(model).infer(small.graph, nodes + 60))
+    first.neighbours.weight.data *= 2
+    assert_close(model.infer(small.graph, nodes), model(model.inputs(small.graph, nodes)))

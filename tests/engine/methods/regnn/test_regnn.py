@@ -9,6 +9,7 @@ from engine.data.sources import load_dataset
 from engine.methods.context import Context
 from engine.methods.regnn.decoder import Decoder, Target
 from engine.methods.regnn.network import Likelihood, class_codes, with_neighbours
+from engine.nn.dense import Uniform
 from engine.nn.sparse import SparseMatrix
 from tests.support.graphs import Outcome, graph_of, needs_mirror, state_of, stream_of, synthetic
 
@@ -140,14 +141,15 @@ def test_the_fused_cross_entropy_equals_torchs_over_several_blocks(sparse, obser
 
 
 def test_samples_have_the_decoders_mean_and_isolated_ones_no_neighbours():
-    likelihood, rng = Likelihood(2, 1.0), np.random.default_rng(0)
+    torch.manual_seed(0)
+    likelihood, uniform = Likelihood(2, 1.0), Uniform(300, 4, -1, 0, torch.device("cpu"))
     likelihood.fit(np.eye(2), "auto")
     mean = torch.tensor([0.1, 0.7, 0.05, 0.6])
     output = mean.expand(20_000, 4)
-    sample = likelihood.sample(output, np.full(20_000, 4), rng).toarray()
+    sample = likelihood.sample(output, np.full(20_000, 4), uniform).toarray()
     np.testing.assert_allclose(sample.mean(0), mean, atol=0.015)
     assert set(sample[:, 2].tolist()) == {0, 0.25}
-    assert not likelihood.sample(output, np.zeros(20_000, int), rng)[:, 2:].nnz
+    assert not likelihood.sample(output, np.zeros(20_000, int), uniform)[:, 2:].nnz
 
 
 def test_class_codes_stay_apart_and_do_not_depend_on_later_classes():
