@@ -1,6 +1,7 @@
 """The ranking of `ngil compare`, as a table."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from engine.errors import UsageError
@@ -8,6 +9,7 @@ from engine.training.inputs import Datasets
 from ngil_tui.analysis.comparison import in_sections
 from ngil_tui.analysis.report import named_metrics
 from ngil_tui.api._common import Home, log, opened
+from ngil_tui.api._display import comparison_html, shown_as
 from ngil_tui.api._results import RunLike, chosen_reports
 from ngil_tui.api._training import train_all
 from ngil_tui.jobs.rerunning import filled
@@ -58,4 +60,4 @@ def compare(
             rows.append(dict(zip(_COLUMNS + _OF_TEST, row + tested, strict=False)))
     table = pd.DataFrame(rows, columns=_COLUMNS + _OF_TEST).astype({"rank": "Int64"})
     table.attrs["answers"] = {heading: ranking.sentence for heading, ranking in rankings.items()}
-    return table
+    return shown_as(table, partial(comparison_html, comparison, named[0]))

@@ -16,6 +16,7 @@ from engine.studies.file_format import as_grid
 from engine.studies.findings import Findings
 from engine.training.inputs import Datasets
 from ngil_tui.api._common import Home, log, opened, plain_options
+from ngil_tui.api._display import as_html
 from ngil_tui.api._results import Result, RunLike, chosen_reports, report_of
 from ngil_tui.export.document import Document, format_of
 from ngil_tui.export.files import check_suffix
@@ -23,7 +24,7 @@ from ngil_tui.export.layout import Layout
 from ngil_tui.export.names import Names
 from ngil_tui.jobs import control
 from ngil_tui.jobs.tracking import tracked_by
-from ngil_tui.render.findings import caption
+from ngil_tui.render.findings import caption, findings_report
 from store.database import Store
 
 if TYPE_CHECKING:
@@ -49,6 +50,12 @@ class ExperimentResult:
     files: Sequence[Path] = ()
     figures: Mapping[str, "PaperFigure"] = field(default_factory=dict)
     """An experiment file's matplotlib figures, by the names of their files."""
+    _findings: Findings = field(default_factory=lambda: Findings([]), repr=False)
+
+    def _repr_html_(self) -> str:
+        seeds = len({run.config["seed"] for run in self.runs})
+        findings = replace(self._findings, notes=self.notes)
+        return as_html(lambda console: findings_report(console, findings, seeds))
 
 
 def experiment(
@@ -170,6 +177,7 @@ def _result(
         [*findings.notes, *problems],
         [search.as_json() for search in runs.searches],
         files,
+        _findings=findings,
     )
 
 

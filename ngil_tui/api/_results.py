@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.errors import EngineError, UsageError, unknown
-from engine.evaluation.metrics import Estimate, Score
+from engine.evaluation.metrics import FAP, Estimate, Score
 from engine.training.inputs import Datasets
 from ngil_tui.analysis import coverage, diagnosis, filters
-from ngil_tui.analysis.comparison import side_by_side
+from ngil_tui.analysis.comparison import in_sections, side_by_side
 from ngil_tui.analysis.diagnosis import confusion_matrix, first_tasks
 from ngil_tui.analysis.filters import is_hidden_by_option, matching_ids, stored_metrics
 from ngil_tui.analysis.report import Report, metric_values, reports_of, without_scores
 from ngil_tui.api._common import Home, opened
+from ngil_tui.api._display import as_html, comparison_html
 from ngil_tui.common.text import counted
 from ngil_tui.jobs.lost_nodes import lost_nodes
-from ngil_tui.render.runs import headline, title
+from ngil_tui.render.runs import headline, overview, title
 from store import lifecycle, queries
 from store.database import Store
 from store.references import find, label
@@ -27,6 +28,7 @@ from store.tables import RESUMABLE, Status
 if TYPE_CHECKING:
     import pandas as pd
 
+_HEATMAP_LINES = 36
 _SPLITS = ("test", "validation")
 _FIRST_COLUMNS = ("name", "status", "method", "dataset", "protocol", "seed")
 
@@ -136,6 +138,16 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<{title(self._report.run).plain}  {headline(self._report, parts=False)}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(lambda console: overview(console, self._report, height=_HEATMAP_LINES))
+
+
+class Results(list[Result]):
+    """The runs of a grid. A notebook shows them as their comparison."""
+
+    def _repr_html_(self) -> str | None:
+        return comparison_html(in_sections([each._report for each in self]), FAP) if self else None
 
 
 class RunError(EngineError):

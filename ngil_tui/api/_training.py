@@ -1,20 +1,24 @@
 """Train one run or a grid, while the caller waits."""
 
 import os
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, overload
 
 from engine.config.grid import expand
 from engine.config.resolution import keys_of, resolve
 from engine.errors import UsageError
-from engine.methods.catalog import FIT
+from engine.methods.base import Method
+from engine.methods.catalog import BUILT_IN, FIT
 from engine.training.inputs import Datasets
+from engine.user_code.from_class import plugin_of
+from engine.user_code.loading import as_given
 from ngil_tui.analysis import marks
 from ngil_tui.analysis.report import Report, load_reports
 from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike, name_of
-from ngil_tui.api._results import Result, RunError, RunLike, report_of
+from ngil_tui.api._results import Result, Results, RunError, RunLike, report_of
 from ngil_tui.jobs.continuing import plan_children
 from ngil_tui.jobs.control import MAX_WORKERS
 from ngil_tui.jobs.foreground import InProcess, InWorkers, Watcher
@@ -24,7 +28,7 @@ from store import lifecycle
 from store.database import Store
 from store.tables import Run, Status
 
-MethodLike = str | os.PathLike[str]
+MethodLike = str | os.PathLike[str] | type[Method]
 
 
 class InScript(InProcess):
@@ -47,13 +51,13 @@ def run(
 ) -> Result:
     """Train and store one run, as `ngil run` does, and return its result.
 
-    `options` are the keys of `--set`, as in `protocol="cat", seed=3`. The axis `graph` is given
-    as `training_graph`, because the first argument has its name. `track` is `--track`.
+    `method` is a name, the path of a file, or a class. `options` are the keys of `--set`, as in
+    `protocol="cat", seed=3`. The axis `graph` is given as `training_graph`, because the first
+    argument has its name. `track` is `--track`.
     """
     datasets = Datasets(log.info)
-    method = os.fspath(method)
-    config = resolve(values_of(graph, options, keys_of(method)) | {"method": method})
-    with tracked_by(track):
+    with _named([method]) as [named], tracked_by(track):
+        config = resolve(values_of(graph, options, keys_of(named)) | {"method": named})
         [planned] = plan_runs([config], datasets, labels_of(name, tags, note))
     with opened(home) as store:
         return _train(store, planned, datasets)
@@ -88,19 +92,41 @@ def run_grid(
     """
     if not isinstance(workers, Integral) or not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"workers is {workers!r}. Give a whole number from 1 to {MAX_WORKERS}.")
-    listed = [methods] if isinstance(methods, str | os.PathLike) else methods
-    names = _values("methods", listed)
+    listed = [methods] if isinstance(methods, str | os.PathLike | type) else methods
     varied = {key: _values(key, values) for key, values in (grid or {}).items()}
     if twice := (varied.keys() & options.keys()) | ({"method"} & {*varied, *options}):
         raise UsageError(f"{min(twice)} is given twice. Give it once.")
-    own = {key for method in names for key in keys_of(method)}
-    values = values_of(graph, {key: [value] for key, value in options.items()} | varied, own)
-    configs = expand(values | {"dataset": [values["dataset"]], "method": names})
     datasets = Datasets(log.info)
-    with tracked_by(track):
+    with _named(_values("methods", listed)) as names, tracked_by(track):
+        own = {key for method in names for key in keys_of(method)}
+        values = values_of(graph, {key: [value] for key, value in options.items()} | varied, own)
+        configs = expand(values | {"dataset": [values["dataset"]], "method": names})
         planned = plan_runs(configs, datasets, labels_of(name, tags, note))
     with opened(home) as store:
-        return [Result(each, store) for each in train_all(store, planned, datasets, int(workers))]
+        reports = train_all(store, planned, datasets, int(workers))
+        return Results(Result(report, store) for report in reports)
+
+
+@contextmanager
+def _named(methods: Sequence[Any]) -> Iterator[list[str]]:
+    """Yield the name of each method. Inside the block, a class has that of a plugin."""
+    built_in = {path: name for name, path in BUILT_IN.items()}
+    names, texts = list[str](), dict[str, str]()
+    for method in methods:
+        if isinstance(method, str | os.PathLike):
+            name = os.fspath(method)
+        elif not (isinstance(method, type) and issubclass(method, Method)):
+            raise UsageError(
+                f"A method is a name, a path or a subclass of one of ngil's, not {method!r:.60}. "
+                "To train a torch module, return it from the `build_net` of a PygMethod."
+            )
+        elif not (name := built_in.get(f"{method.__module__}:{method.__qualname__}", "")):
+            name, text = plugin_of(method)
+            if texts.setdefault(name, text) != text:
+                raise UsageError(f"Two of the classes are called {method.__name__}. Rename one.")
+        names.append(name)
+    with as_given(texts):
+        yield names
 
 
 def _values(key: str, values: Any) -> list[Any]:

@@ -23,7 +23,8 @@ def compare(
     runs: Chosen = None,
     against: Against = None,
     metric: Annotated[
-        str | None, option("A,B", f"What to rank by, as in faf. By default {FAP.spelt_out}.")
+        str | None,
+        option("A,B", f"What to rank by, as in faf or FILE.py. By default {FAP.spelt_out}."),
     ] = None,
     over: Over = None,
     pooled: Pooled = None,

@@ -10,6 +10,7 @@ from textual.containers import Vertical
 from textual.widgets import OptionList
 
 from engine.evaluation.metrics import Metric
+from engine.user_code.stored import is_plugin
 from ngil_tui.common.text import printable
 from ngil_tui.dashboard.screens.dialogs import Dialog, titled
 from ngil_tui.dashboard.widgets.form_field import SpaceSharingInput
@@ -90,6 +91,18 @@ class Choose(Dialog[str]):
         """Act on the choice under the cursor."""
         if self.highlighted is not None:
             self.close(self.highlighted)
+
+
+class ChooseOrName(Choose):
+    """Also takes the path of a plugin, which is typed in place of a search."""
+
+    KEYS = "type to search, or a .py file's path · enter chooses · esc cancels"
+
+    def choose(self) -> None:
+        if is_plugin(typed := self.search.value.strip()):
+            self.close(typed)
+        else:
+            super().choose()
 
 
 def metric_choices(metrics: Iterable[Metric]) -> dict[str, str]:

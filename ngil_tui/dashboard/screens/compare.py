@@ -11,15 +11,16 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.widgets import Static
 
-from engine.evaluation.metrics import FAF, FAP, Metric, headline_metrics
+from engine.evaluation.metrics import FAF, FAP, Metric, found_metrics, headline_metrics
 from engine.scenario.protocol import explain_view
+from engine.user_code.stored import PluginError, is_plugin
 from ngil_tui.analysis.comparison import Section, caveats_of, in_sections, side_by_side
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.ranking import Ranking
 from ngil_tui.analysis.report import Report, load_reports, metrics_of
 from ngil_tui.common.text import counted
 from ngil_tui.dashboard.screens.base import BACK, MOST_COMPARED, LiveScreen
-from ngil_tui.dashboard.screens.choose import Choose, metric_choices
+from ngil_tui.dashboard.screens.choose import ChooseOrName, metric_choices
 from ngil_tui.dashboard.widgets.chart import Chart, Series
 from ngil_tui.dashboard.widgets.heatmaps import HeatmapRow
 from ngil_tui.dashboard.widgets.panes import Drawing, Lines, Pages, next_after, show_texts
@@ -165,12 +166,21 @@ class CompareScreen(LiveScreen):
         """Ask which metric to compare and plot."""
 
         def show(name: str | None) -> None:
-            self.metric = metrics[name] if name else self.metric
-            self._draw()
+            try:
+                [metric] = found_metrics([name], metrics) if name else [self.metric]
+                # An error in a user's metric must come here, and not while the screen is drawn.
+                for report in self._scored() if is_plugin(name) else ():
+                    for view in report.views:
+                        metric.history(report.results, view)
+            except PluginError as error:
+                self.app.tell(str(error))
+            else:
+                self.metric = metric
+                self._draw()
 
         metrics = {name: m for name, m in metrics_of(self._scored()).items() if not m.is_cost}
         choices = metric_choices(metrics.values())
-        self.app.push_screen(Choose("Metric", choices, self.metric.name), show)
+        self.app.push_screen(ChooseOrName("Metric", choices, self.metric.name), show)
 
     def action_details(self) -> None:
         """Show or hide each group's interval and p, below the ranking."""

@@ -33,6 +33,19 @@ async def test_any_metric_sorts_the_list_and_is_tested(dashboard, store):
         await user.sees("bare against lwf:  my_error +0.003", "higher")
 
 
+async def test_a_comparison_takes_the_file_of_a_metric(dashboard, store, tmp_path, monkeypatch):
+    add_numbered(store, "bare", [1, 2])
+    add_numbered(store, "lwf", [1, 2])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.py").write_text("def metric(evidence): return 1 / 0")
+    (tmp_path / "b.py").write_text("def metric(evidence): return 7000 + len(evidence.counts)")
+    async with dashboard() as user:
+        await user.press("a", "c", "M", *"a.py", "enter")
+        await user.sees("ZeroDivisionError")
+        await user.press("M", *"b.py", "enter")
+        await user.sees("700")
+
+
 @pytest.mark.slow
 async def test_a_cell_leads_to_its_classes_and_on_to_their_lost_nodes(dashboard, ngil, quick):
     ngil("run", "-m", "bare", *quick, "--epochs", 20, "--lr", 0.05)

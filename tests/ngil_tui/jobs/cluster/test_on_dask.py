@@ -113,6 +113,22 @@ def test_a_run_on_a_worker_is_tracked_beside_the_store(ngil, store, cluster, qui
     assert_mirrors(ngil, store, "tensorboard")
 
 
+def test_a_worker_makes_the_graph_and_tasks_from_stored_plugins(ngil, cluster, tmp_path):
+    plugin = tmp_path / "karate.py"
+    plugin.write_text(
+        "from torch_geometric.datasets import KarateClub\n"
+        "def dataset(): return KarateClub()[0].update({'train_mask': None})\n"
+        "def tasks(dataset, rng): return dataset.labels // 2\n"
+    )
+    flags = "-m", "ridge", "-d", plugin, "--set", f"setting={plugin}", "--threads", 1
+    here = ngil("run", *flags, "--json").json
+    ngil("queue", "pause")
+    ngil("queue", "add", *flags, "--again")
+    plugin.unlink()
+    ngil("queue", "start", "--scheduler", cluster.address)
+    assert results(ngil("queue", "wait", "--json").json) == results([here])
+
+
 def test_an_imported_graph_and_a_plugin_reach_each_worker_once(
     ngil, store, cluster, gate, small, quick, monkeypatch, tmp_path
 ):
