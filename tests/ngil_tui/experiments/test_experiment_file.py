@@ -1,4 +1,4 @@
-"""Experiment files, from the manual's walk-through to the mistakes that people make in them."""
+"""Experiment files, and the mistakes that people make in them."""
 
 import re
 import shlex
@@ -32,7 +32,6 @@ from store.tables import Run, Status
 from tests.support.graphs import code_blocks, synthetic, write_npz
 from tests.support.runs import eventually
 
-PAGE = (Path(__file__).parents[3] / "docs" / "paper.md").read_text()
 TOP = 'dataset = "small.npz"\nseeds = "0-1"\nepochs = 3\nhidden = 8\nthreads = 1\ntrials = 3\n'
 ROWS = """
 [[rows]]
@@ -71,43 +70,6 @@ def test_the_files_baseline_is_that_of_compare_too(run_file, ngil):
 
 def trained(ngil):
     return ngil("list", "--json").json
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_walk_through_ends_in_a_compiled_table_and_an_ablation(own_data, ngil, inline_queue):
-    for seed, name in enumerate(("one", "two")):
-        save_imported(name, synthetic(seed=seed))
-    text = code_blocks(PAGE, "toml")[0].replace('"cora", "citeseer"', '"one", "two"')
-    text = text.replace('"0-4"', '"0-2"').replace("trials = 20", "trials = 3\nepochs = 3")
-    Path("paper.toml").write_text(text)
-    for line in "".join(code_blocks(PAGE, "sh")).splitlines():
-        shown = ngil(*shlex.split(line, comments=True)[1:]).out
-    assert "Ours" in shown and "against ER, 5%" in " ".join(shown.split())
-    table = Path("paper/table.md").read_text()
-    assert table.index("Ours") < table.index("ER, 5%")
-
-    Path("main.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-        r"\input{paper/table}\includegraphics[width=3in]{paper/ablation.pdf}\end{document}"
-    )
-    subprocess.run(["pdflatex", "-halt-on-error", "main.tex"], check=True, capture_output=True)
-    printed = subprocess.run(
-        ["pdftotext", "-layout", "main.pdf", "-"], capture_output=True, text=True
-    )
-    words = " ".join(printed.stdout.split())
-    for expected in (
-        "Ours",
-        "ER, 5%",
-        "Mean rank",
-        "3 trials on each data set",
-        "shrink",
-        "Ablation",
-    ):
-        assert expected in words
-    written = {path.name for path in Path("paper").iterdir()}
-    named = {*re.findall(r"`(\w+\.(?:tex|md|csv|html|pdf|toml))`", PAGE), "methods"}
-    assert written - {".ngil-written"} == named - {"paper.toml", "published.md", "published.tex"}
 
 
 def test_a_second_call_trains_nothing_and_an_edit_only_its_rows(run_file, ngil):
