@@ -105,7 +105,7 @@ class ExperimentFile(Experiment):
             method = self._cells_of_row(label)[0].configs[0].run.method
             is_listed = request.label_of(label) in self.labels
             if not is_listed and request.across in keys_of(method) | DATA_KEYS:
-                note = f"Each row keeps its options at every value of {request.across}."
+                note = f"Each row keeps its options at each {request.across.replace('_', ' ')}."
                 row = {"label": request.label_of(label), "inherits": label, "in_table": False}
                 row |= {"grid": {request.across: request.values}, "tuning_note": note}
                 try:

@@ -246,6 +246,7 @@ def in_sections(
         sections = _by_value(tables, across)
     label_groups([section.groups for section in sections], named=not pooled, without=across)
     for group, row in rows.items():
+        group.called = row["label"]
         swept = {key: value for key, value in row["swept"].items() if key not in (across, over)}
         group.label, group.note = f"{row['label']} {options_text(swept)}".rstrip(), row["note"]
     for section in sections:

@@ -35,6 +35,8 @@ class Group(SeedGroup[Report]):
 
     name: str = ""
     """The name of a single run, where its label does not hold it."""
+    called: str = ""
+    """What a caption calls it in place of its method, such as the label of its row in a file."""
     over: str | None = None
     """The option that it averages over. It has a run for each seed and value of that."""
 
@@ -266,7 +268,7 @@ def _shared_changes(groups: Sequence[Group]) -> dict[tuple[str, ...], dict[str, 
     shared: dict[tuple[str, ...], dict[str, Any]] = {(): {}}
     for key, value in (pair for group in groups for pair in group.first.run.changes.items()):
         if key not in left_out:
-            having = [short_name(config["method"]) for config in configs if key in config]
+            having = [group.called or group.method for group in groups if key in group.config]
             methods = () if len(having) == len(configs) else tuple(dict.fromkeys(having))
             shared.setdefault(methods, {})[key] = value
     return shared

@@ -24,6 +24,7 @@ _MULTIPLES: dict[Unit, dict[str, float]] = {
     "bytes": {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
     "seconds": {"ms": 0.001, "s": 1},
 }
+_FEWEST_SECONDS = 0.1
 
 
 class Printed(NamedTuple):
@@ -40,8 +41,8 @@ def _rounded(value: float, digits: int) -> str:
 
 
 def common_unit(values: Iterable[Score], unit: Unit) -> tuple[str, float]:
-    """Return the largest multiple of a cost's `unit` that all of `values` reach, and its size."""
-    smallest = min(filter(None, values), default=0)
+    """Return the largest multiple of a cost's `unit` that suits all of `values`, and its size."""
+    smallest = min(filter(None, values), default=0) / (_FEWEST_SECONDS if unit == "seconds" else 1)
     multiples = [*_MULTIPLES.get(unit, {"": 1}).items()]
     return next((each for each in reversed(multiples) if each[1] <= smallest), multiples[0])
 
@@ -53,7 +54,8 @@ def printed_column(samples: Sequence[Sample], decimals: int = 1) -> list[Printed
         mean, sd, unit = sample.mean, sample.sd, sample.unit
         if mean is not None and unit in _MULTIPLES:
             name, per = common_unit((each.mean for each in samples), unit)
-            places = 1 if mean and name != "B" else 0
+            is_small = any(0 < (each.mean or 0) < per for each in samples)
+            places = 0 if name == "B" or not mean else 2 if is_small else 1
             shown = (f"{value / per:,.{places}f}" for value in (mean, sd or 0))
             return Printed(next(shown), next(shown) if sd else "", name)
         has_sd = sd is not None and (unit in SCORE_UNITS or sd > 0)

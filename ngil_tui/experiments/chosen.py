@@ -102,12 +102,17 @@ def chosen_files(runs: ExperimentRuns, folder: Path) -> dict[str, bytes]:
         "digests": digests,
         **_rows(list(entries.values())),
     }
-    # tomli_w gives each item of a list a line.
-    text = _LIST_OF_VALUES.sub(
-        lambda found: f"[{' '.join(map(str.strip, found[1].splitlines()))[:-1]}]",
-        tomli_w.dumps(content),
+    return files | {CHOSEN: (HEAD + _compact_toml(content)).encode()}
+
+
+def _compact_toml(content: dict[str, Any]) -> str:
+    """Return `content` with a line for each entry of `runs`, and for each short list."""
+    # tomli_w gives a long table a section, unless its list also holds something else.
+    rows = [row | {"runs": [0, *row["runs"]]} for row in content["rows"]]
+    text = tomli_w.dumps(content | {"rows": rows}).replace("\nruns = [\n    0,", "\nruns = [")
+    return _LIST_OF_VALUES.sub(
+        lambda found: f"[{' '.join(map(str.strip, found[1].splitlines()))[:-1]}]", text
     )
-    return files | {CHOSEN: (HEAD + text).encode()}
 
 
 def _rows(entries: Sequence[_Entry]) -> dict[str, Any]:

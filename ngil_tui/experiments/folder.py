@@ -57,8 +57,10 @@ class Folder:
             self._check()
 
     def _add(self, name: str, document: Document, cells: Mapping[Cell, str]) -> None:
-        if name.lower() in (*map(str.lower, self._documents), *_PUBLISHED):
-            raise UsageError(f'Two outputs would be {name}. Give one another name = "…".')
+        taken = {*map(str.lower, self._outputs), *_PUBLISHED}
+        for output in [name, caption_file(name)] if document.figure else [name]:
+            if output.lower() in taken:
+                raise UsageError(f'Two outputs would be {output}. Give one another name = "…".')
         self._documents[name] = document, cells
 
     def _add_table(self, request: TableRequest) -> Document:

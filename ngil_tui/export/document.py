@@ -213,8 +213,11 @@ class Document:
 
 
 def caption_file(name: str) -> str:
-    """Return the name of a figure's caption. Without the figure's suffix it could be a paper's."""
-    return f"{name}.tex"
+    """Return the name of the caption of the figure `name`, as in `curves-pdf.tex`.
+
+    `curves.tex` could be a paper, and TeX would read `curves.pdf.tex` in place of the picture.
+    """
+    return f"{name.replace('.', '-')}.tex"
 
 
 def save_figure(

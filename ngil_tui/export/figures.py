@@ -35,7 +35,7 @@ from store.database import Store
 
 _MOST_GROUPS, _MOST_SECTIONS = 120, 20
 CHANGE = "Change (points)"
-HEATMAP = Shape(narrowest=0.95, aspect=1, bar=0.85, title=0.32)
+HEATMAP = Shape(narrowest=0.95, aspect=1, bar=0.85, title=0.42)
 _MOST_VECTOR_TASKS, _DIGIT_WIDTH = 10, 0.64
 
 _Styles = dict[str, dict[str, Any]]

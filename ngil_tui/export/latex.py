@@ -7,7 +7,6 @@ from itertools import groupby
 
 from pylatexenc.latexencode import get_builtin_uni2latex_dict
 
-from engine.evaluation.seeds import TASK_GIVEN, UPPER_BOUND
 from engine.studies.findings import Sheet
 from ngil_tui.common.text import MISSING, printable
 from ngil_tui.export.names import with_formulas
@@ -21,19 +20,19 @@ _SPELLINGS = {
     # As pylatexenc leaves or spells these four, they would print as dashes or curly quotes.
     **{"|": r"\textbar", "`": r"\textasciigrave", "'": r"\textquotesingle"},
     '"': r"\texttt{\char34}",
+    # Without further packages, the text forms of these are in a bitmap font.
+    **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "†": r"$\dagger$", "×": r"$\times$"},
+    "§": r"$\mathsection$",
     # At the start of a row, \\ and the booktabs rules would read these as their arguments.
     **{sign: f"{{{sign}}}" for sign in "[]*"},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-# Marks are not superscripts, which would be below the 7 points that publishers ask for.
-_MARKS = {UPPER_BOUND: r"$\dagger$", TASK_GIVEN: r"\S{}"}
-_ARROWS = {"↑": "uparrow", "↓": "downarrow"}
 _FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 _BESIDE = r"\ifx\CurrentFilePath\empty\else\CurrentFilePath/\fi "
 """The folder of the file that LaTeX is reading."""
 _LETTER_POINTS, _GAP_POINTS, _COLUMN_POINTS, _WIDEST_LABEL_POINTS = 4.6, 8, 229, 130
 """A mean letter of the table's type, the space between two cells, and one column of an article."""
-_WIDEST_COLUMN_INCHES, _MOST_SENTENCES = 3.6, 2
+_WIDEST_COLUMN_INCHES = 3.6
 
 
 def escape(text: str) -> str:
@@ -43,6 +42,8 @@ def escape(text: str) -> str:
 
 def _literal(text: str) -> str:
     spelt = "".join(map(_character, unicodedata.normalize("NFC", text)))
+    # A possessive takes TeX's own apostrophe, as the straight one is in a bitmap font.
+    spelt = re.sub(r"(?<=[A-Za-z])\\textquotesingle\{\}(?=s? )", "'", spelt)
     # TeX would join -- into a dash, and ,, into a quotation mark.
     return re.sub(r"([-,])(?=\1)", r"\1{}", spelt)
 
@@ -61,19 +62,22 @@ def _character(character: str) -> str:
 def _cell(cell: Cell, room_for_sign: bool) -> str:
     value = cell.value.replace("-", "$-$").replace("+", "$+$").replace(MISSING, "--")
     text = f"\\textbf{{{value}}}" if cell.is_best else value
+    # Nothing is a superscript, which would be below the 7 points that publishers ask for.
     if cell.deviation:
         text += rf"\,{{\footnotesize$\pm${cell.deviation}}}"
     if cell.unit:
         text += rf"\,{cell.unit}"
     if cell.sign:
-        return rf"{text}{{\footnotesize$\{_ARROWS[cell.sign]}$}}"
+        return rf"{text}{{\footnotesize{escape(cell.sign)}}}"
     return text + r"\phantom{\footnotesize$\uparrow$}" if room_for_sign else text
 
 
-def _row(label: str, cells: list[Cell], signed: list[bool], mark: str) -> str:
-    name = escape(label.removesuffix(mark)) + "".join(_MARKS[sign] for sign in mark)
+def _row(label: str, cells: list[Cell], signed: list[bool]) -> str:
     published = (f" {escape(cell.published)}" if cell.published else "" for cell in cells)
-    return " & ".join([name, *map(str.__add__, map(_cell, cells, signed), published)]) + r" \\"
+    return (
+        " & ".join([escape(label), *map(str.__add__, map(_cell, cells, signed), published)])
+        + r" \\"
+    )
 
 
 def _headings(sheet: Sheet) -> list[tuple[str, ...]]:
@@ -132,12 +136,12 @@ def _table(sheet: Sheet, label: str) -> str:
     for is_marked in (False, True):
         if labels := [label for label in rows if (label in sheet.marks) == is_marked]:
             body.append(r"\midrule")
-            body += (_row(each, rows[each], signed, sheet.marks.get(each, "")) for each in labels)
+            body += (_row(each, rows[each], signed) for each in labels)
     longest = max(map(_points, [sheet.corner, *rows]))
     first = f"p{{{_WIDEST_LABEL_POINTS}pt}}" if longest > 1.5 * _WIDEST_LABEL_POINTS else "l"
     kind = "table*" if longest + _width_of_scores(sheet, rows) > _COLUMN_POINTS else "table"
-    # More sentences would make a caption longer than its table.
-    said = [sentence for sentence, _ in sheet.answers if len(sheet.answers) <= _MOST_SENTENCES]
+    # A sentence for each of several graphs would make a caption longer than its table.
+    said = [sentence for sentence, _ in sheet.answers if len(sheet.answers) == 1]
     lines = [
         *(f"% {escape(' '.join(answer))}" for answer in sheet.answers),
         rf"\begin{{{kind}}}[tbp]",

@@ -64,7 +64,8 @@ class Names:
         groups, sections = comparison.groups, comparison.sections
         labels = _distinct((group.label, self._label(group)) for group in groups)
         for group in groups:
-            group.label = labels[group.label]
+            group.label, called = labels[group.label], group.called or group.method
+            group.called = self._chosen(called, called.removesuffix(".py"))
         texts = (t for s in sections for t in (s.heading, s.across[0] if s.across else s.heading))
         headings = _distinct((text, self._heading(text)) for text in texts)
         for section in sections:

@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
@@ -39,6 +40,7 @@ _STYLE: dict[Any, Any] = {
     "grid.linewidth": 0.5,
     "lines.linewidth": 1.2,
     "lines.markersize": 4,
+    "figure.constrained_layout.hspace": 0.04,
     "legend.frameon": False,
     "legend.columnspacing": 1.2,
     "legend.handletextpad": 0.5,
@@ -50,7 +52,7 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "ngil",
 }
 _UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-_LETTER_WIDTH, _LINE_HEIGHT = 0.6, 1.5
+_LETTER_WIDTH, _HANDLE_WIDTH, _LINE_HEIGHT = 0.6, 3.7, 1.5
 """In multiples of the type's size."""
 _TALLEST_PANEL_INCHES = 1.9
 
@@ -176,9 +178,14 @@ def _inches(sizes: float) -> float:
 def _legend_size(legend: Legend, inches: float) -> tuple[int, int]:
     """Return how many columns of `legend` fit in `inches`, and how many lines it then has."""
     labels = [wrapped(label, inches - 0.5).splitlines() or [""] for label in legend]
-    letters = (len(re.sub(r"\\[a-zA-Z]+", "", line)) for label in labels for line in label)
-    fitting = int(inches / _inches(3.7 + _LETTER_WIDTH * max(letters, default=0)))
-    columns = _evenly(len(labels) or 1, fitting)
+    letters = [max(len(re.sub(r"\\[a-zA-Z]+", "", line)) for line in label) for label in labels]
+
+    def fits(columns: int) -> bool:
+        widest = (max(column, default=0) for column in np.array_split(letters, columns))
+        return sum(_inches(_HANDLE_WIDTH + _LETTER_WIDTH * each) for each in widest) <= inches
+
+    count = len(labels) or 1
+    columns = _evenly(count, max(filter(fits, range(1, count + 1)), default=1))
     return columns, math.ceil(len(labels) / columns) * max(map(len, labels), default=0)
 
 

@@ -72,6 +72,8 @@ def sheets(
     is_ranked = not shared_table([group.first.run for group in comparison.groups])
     for part in _in_parts(sections, max(_MOST_METRICS_ACROSS // len(metrics), 1)):
         found.append(table := sheet(part, metrics, tested=tested))
+        if sections[1:] and not part[1:]:
+            table.header = {column: (part[0].heading, column) for column in table.columns}
         rankings = {
             each.heading: Ranking(
                 each.groups, score or FAP, each.against, is_mixed=not comparison.pooled

@@ -66,5 +66,6 @@ def _places(axes: Axes, sections: Sequence[Section]) -> list[Any]:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
     every = math.ceil(len(values) / _MOST_TICKS)
-    axes.set_xticks(places[::every], [wrapped(value_text(v), 0.9) for v in values[::every]])
+    texts = [f"{v:g}" if all(type(v) is float for v in values) else value_text(v) for v in values]
+    axes.set_xticks(places[::every], [wrapped(text, 0.9) for text in texts[::every]])
     return places

@@ -75,13 +75,8 @@ async def test_every_order_and_interface_gives_one_ranking(ngil, store, tmp_path
             table = api.compare(ids)
             for form in ("markdown", "latex"):
                 text = ngil("export", *ids, "-f", form).out
-                for spelt, sign in (
-                    (r"$\dagger$", "†"),
-                    (r"\textdagger{}", "†"),
-                    (r"\ensuremath{<}", "<"),
-                    ("&lt;", "<"),
-                ):
-                    text = text.replace(spelt, sign)
+                text = text.replace(r"$\dagger$", "†").replace(r"\ensuremath{<}", "<")
+                text = html.unescape(text)
                 [(answer, order)] = re.findall(r"On [dD]igits, (.*) By FAP: (.*)\.\n", text)
                 entries = re.findall(r"(?:(\d)\. )?(\w+)†?(?: \((.*?)\))?", order)
                 note([(n, int(rank or 0) or None, v or None) for rank, n, v in entries], answer)

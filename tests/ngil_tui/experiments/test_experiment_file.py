@@ -1,7 +1,5 @@
 """Experiment files, and the mistakes that people make in them."""
 
-import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -29,7 +27,7 @@ from ngil_tui.jobs.execute import execute
 from ngil_tui.jobs.recorder import Recorder
 from store import lifecycle, queries, queue
 from store.tables import Run, Status
-from tests.support.graphs import code_blocks, synthetic, write_npz
+from tests.support.graphs import synthetic, write_npz
 from tests.support.runs import eventually
 
 TOP = 'dataset = "small.npz"\nseeds = "0-1"\nepochs = 3\nhidden = 8\nthreads = 1\ntrials = 3\n'

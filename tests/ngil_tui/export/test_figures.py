@@ -43,7 +43,7 @@ def test_the_caption_is_beside_the_figure_and_replaces_no_paper(ngil, store, tmp
     add_seeds(store, "bare")
     (tmp_path / "paper.tex").write_text("mine")
     ngil("export", "1-4", "--figure", "curves", "--width", "column", "-o", tmp_path / "paper.svg")
-    beside = (tmp_path / "paper.svg.tex").read_text()
+    beside = (tmp_path / "paper-svg.tex").read_text()
     assert "Means over 4 seeds" in beside and "On Digits: protocol default, full view." in beside
     assert r"\begin{figure}" in beside and (tmp_path / "paper.tex").read_text() == "mine"
     assert "seeds" not in (tmp_path / "paper.svg").read_text()
