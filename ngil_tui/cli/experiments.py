@@ -10,7 +10,7 @@ import typer
 from rich.console import Console, Group, RenderableType
 
 from engine.data.paths import typed_path
-from engine.errors import UsageError
+from engine.errors import UsageError, abbreviated
 from engine.studies.catalog import COMMANDS, STUDIES, TABLES, experiment_class, write_experiment
 from ngil_tui.cli.common import (
     AsJson,
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ngil_tui.experiments.runner import ExperimentRuns
     from store.database import Store
 
+_MOST_FILES_NAMED = 8
 _DATASET_HELP = "A name or an npz file; by default the table's own, or digits in a study."
 _OUTPUT_HELP = "The plot, as .png, .svg or .pdf; by default in the store's figures folder."
 _DRY_RUN_HELP = "Say what would run, and roughly how long it takes."
@@ -167,7 +168,8 @@ def _run_file(path: Path, dry_run: bool, workers: int | None, as_json: bool, hom
     else:
         ending = conclusion(folder.findings(runs), runs.reports(), listed(file.settings.metrics))
         console().print(report(console()), ending)
-    say(f"{folder.path} has {', '.join(f.name for f in files if f.parent == folder.path)}.")
+    names = (file.name for file in files if file.parent == folder.path)
+    say(f"{folder.path} has {abbreviated(names, _MOST_FILES_NAMED)}.")
     report_problems(problems)
 
 

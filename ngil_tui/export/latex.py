@@ -30,8 +30,10 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 _FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 _BESIDE = r"\ifx\CurrentFilePath\empty\else\CurrentFilePath/\fi "
 """The folder of the file that LaTeX is reading."""
-_LETTER_POINTS, _GAP_POINTS, _COLUMN_POINTS, _WIDEST_LABEL_POINTS = 4.6, 8, 229, 130
-"""A mean letter of the table's type, the space between two cells, and one column of an article."""
+_LETTER_POINTS, _GAP_POINTS = 4.6, 8
+"""A mean letter of the table's type, and the space between two cells."""
+_COLUMN_POINTS, _PAGE_POINTS, _NARROWEST_LABEL_POINTS = 229, 469, 80
+"""The first two are those of LaTeX's article, which is narrower than most publishers' styles."""
 _WIDEST_COLUMN_INCHES = 3.6
 
 
@@ -72,12 +74,16 @@ def _cell(cell: Cell, room_for_sign: bool) -> str:
     return text + r"\phantom{\footnotesize$\uparrow$}" if room_for_sign else text
 
 
+def _label(text: str, points: float) -> str:
+    """Return a row's label, in several lines if it is wider than `points` and can be broken."""
+    if _points(text) <= points or 1.2 * max(map(_points, text.split())) > points:
+        return escape(text)
+    return rf"\parbox[t]{{{points - _GAP_POINTS:.0f}pt}}{{\raggedright {escape(text)}\strut}}"
+
+
 def _row(label: str, cells: list[Cell], signed: list[bool]) -> str:
     published = (f" {escape(cell.published)}" if cell.published else "" for cell in cells)
-    return (
-        " & ".join([escape(label), *map(str.__add__, map(_cell, cells, signed), published)])
-        + r" \\"
-    )
+    return " & ".join([label, *map(str.__add__, map(_cell, cells, signed), published)]) + r" \\"
 
 
 def _headings(sheet: Sheet) -> list[tuple[str, ...]]:
@@ -132,14 +138,13 @@ def _width_of_scores(sheet: Sheet, rows: dict[str, list[Cell]]) -> float:
 def _table(sheet: Sheet, label: str) -> str:
     rows = printed_rows(sheet)
     signed = [any(cell.sign for cell in column) for column in zip(*rows.values(), strict=True)]
-    body = []
+    scores, longest = _width_of_scores(sheet, rows), max(map(_points, [sheet.corner, *rows]))
+    kind = "table*" if longest + scores > _COLUMN_POINTS else "table"
+    room, body = max(_PAGE_POINTS - scores, _NARROWEST_LABEL_POINTS), []
     for is_marked in (False, True):
-        if labels := [label for label in rows if (label in sheet.marks) == is_marked]:
+        if names := [name for name in rows if (name in sheet.marks) == is_marked]:
             body.append(r"\midrule")
-            body += (_row(each, rows[each], signed) for each in labels)
-    longest = max(map(_points, [sheet.corner, *rows]))
-    first = f"p{{{_WIDEST_LABEL_POINTS}pt}}" if longest > 1.5 * _WIDEST_LABEL_POINTS else "l"
-    kind = "table*" if longest + _width_of_scores(sheet, rows) > _COLUMN_POINTS else "table"
+            body += (_row(_label(name, room), rows[name], signed) for name in names)
     # A sentence for each of several graphs would make a caption longer than its table.
     said = [sentence for sentence, _ in sheet.answers if len(sheet.answers) == 1]
     lines = [
@@ -148,7 +153,7 @@ def _table(sheet: Sheet, label: str) -> str:
         _caption(" ".join([sheet.title, *said]), label and f"tab:{label}"),
         r"\medskip\centering\small\setlength{\tabcolsep}{4pt}",
         r"\sbox0{%",
-        rf"\begin{{tabular}}{{{first}{'r' * len(sheet.columns)}}}",
+        rf"\begin{{tabular}}{{l{'r' * len(sheet.columns)}}}",
         r"\toprule",
         *_header(sheet),
         *body,

@@ -81,7 +81,7 @@ def test_they_are_tested_and_tabled(ngil, store):
     groups = ngil("compare", "1-6", "--json").json["groups"]
     assert groups[1]["differences"]["my_error"]["mean"] == pytest.approx(-0.003)
     table = ngil("export", "1-6", "--metric", "my_error", "--against", "bare").out
-    assert squeezed(table)[2:4] == ["| bare | 0.005 ± 0.001 |", "| lwf | **0.002** ± 0.0009 ↓ |"]
+    assert squeezed(table)[2:4] == ["| lwf | **0.002** ± 0.0009 ↓ |", "| bare | 0.005 ± 0.001 |"]
     assert "in percent" not in table
     for flags, column, value in (([], "my_error", 0.004), (["--groups"], "my_error_mean", 0.005)):
         rows = csv.DictReader(io.StringIO(ngil("export", "1-6", "-f", "csv", *flags).out))

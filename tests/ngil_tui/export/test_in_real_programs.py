@@ -46,10 +46,12 @@ def compile_latex(folder, body, *packages):
 def test_latex_compiles_and_prints_names_as_they_are(ngil, hostile, paper, tmp_path):
     names = ngil("export", "1-6", "-f", "latex").out
     wide = ngil("export", "tag=paper", "-f", "tex", "--against", "bare", "--metric", "fap,faf,af")
+    long = ["--name", "bare=" + "a label of many words " * 4]
+    names += ngil("export", "tag=paper", "-f", "tex", *long).out
     log = compile_latex(tmp_path, names + wide.out, "graphicx", "lmodern")
     text = unspaced(printed(tmp_path))
     assert [name for name in hostile if unspaced(name) not in text] == []
-    assert "64.0±4.2↑" in text and "Overfull" not in log
+    assert "64.0±4.2↑" in text and "Overfull" not in log and "parbox" in names
 
 
 @pytest.mark.slow
