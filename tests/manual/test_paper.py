@@ -48,7 +48,7 @@ def test_one_file_gives_a_papers_tables_and_figures(own_data, ngil, inline_queue
     check, *commands = (
         shlex.split(line, comments=True)[1:] for line in code_blocks(PAGE, "sh")[0].splitlines()
     )
-    assert "resum" in ngil(*check, "--json").out
+    assert ("resume", "passed") in {(f["check"], f["outcome"]) for f in ngil(*check, "--json").json}
     for words in commands:
         shown = ngil(*words).out
     assert "against Replay" in " ".join(shown.split())

@@ -288,7 +288,7 @@ class CompareScreen(LiveScreen):
         groups = groups[: min(max(self.app.size.width // _PANEL_WIDTH, 3), _MOST_PANELS) - 1]
         panels = []
         for group, panel in zip(groups, compared_panels(groups, self.kind), strict=True):
-            about = counted(len(group.by_seed), "seed") if self.pooled else group.view
+            about = counted(len(group.seeds), "seed") if self.pooled else group.view
             panels.append(replace(panel, subtitle=f"{panel.subtitle}, {about}"))
         if len(groups) > 1:
             first, second = (group.first.label for group in groups[:2])
