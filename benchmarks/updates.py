@@ -55,7 +55,7 @@ def labelling(run: str) -> tuple[float, float, list[str]]:
         model.predict(new_nodes=nodes, new_edges=edges)
         calls.append(time.process_time() - start)
     labels = [row["label"] for row in json.loads(commands[0].printed)]
-    return statistics.median(each.seconds for each in commands), statistics.median(calls), labels
+    return statistics.median(each.cpu_seconds for each in commands), statistics.median(calls), labels
 
 
 def main() -> None:
