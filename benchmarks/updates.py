@@ -5,7 +5,8 @@
 The graphs are the synthetic ones of `importing.py`, with a million and with 100,000 edges. It exits
 with 1 if twelve updates of 1% double the disk, if the larger graph doubles the command's time, if a
 loaded model takes over 100 ms, or if the labels differ from those after an update. Times are CPU
-times. `ridge` has two hops, as four reach the whole of a random graph.
+times. `ridge` has two hops, as four reach the whole of a random graph. `fit` would ignore
+random edges, so it gets a graph of its own, with titles, and edges that mostly join like nodes.
 """
 
 import json
@@ -25,8 +26,8 @@ from benchmarks.processes import NGIL, measure, print_row
 from engine.data.imported import imported_folder
 from ngil_tui import api
 
-SIZES, METHODS, REPEATS = (100_000, 1_000_000), {"ridge": {"hops": 2}, "bare": {"epochs": 2}}, 5
-LONGEST_CALL = 0.1
+SIZES, METHODS, REPEATS = (100_000, 1_000_000), {"ridge": {"hops": 2}, "bare": {"epochs": 2}}, 9
+COMMANDS, LONGEST_CALL = 3, 0.1
 FILES = {"nodes": "new-nodes.csv", "edges": "new-edges.csv"}
 
 
@@ -40,6 +41,31 @@ def write_update(old: pd.DataFrame, count: int, seed: int) -> None:
     pd.DataFrame(ends).to_csv(FILES["edges"], index=False)
 
 
+def fit_on_titles(edges: int) -> str:
+    """Fit a graph with 2,000 labels, write ten new nodes for it, and return the run."""
+    rng, size = np.random.default_rng(0), edges // EDGES_A_NODE + 10
+    kinds = np.arange(size) % 10
+    words = 100 * np.where(rng.random((8, size)) < 0.2, kinds, rng.integers(10, size=(8, size)))
+    titles = [
+        " ".join(f"w{w}x" for w in row) for row in (words + rng.integers(100, size=words.shape)).T
+    ]
+    labels = pd.Series(kinds[:2000], dtype="Int64")
+    nodes = pd.DataFrame({"title": titles}).assign(label=labels).rename_axis("id")
+    sources, targets = (
+        np.arange(size).repeat(EDGES_A_NODE),
+        rng.integers(size - 10, size=edges + 100),
+    )
+    targets = np.where(rng.random(len(targets)) < 0.5, targets // 10 * 10 + sources % 10, targets)
+    ends = pd.DataFrame({"source": sources, "target": targets}).set_index("source")
+    for table, count, role in ((nodes, size - 10, "nodes"), (ends, edges, "edges")):
+        table.iloc[:count].to_csv(f"{role}.csv")
+        table.iloc[count:].to_csv(FILES[role])
+    api.import_graph(
+        f"titles{edges}", nodes="nodes.csv", edges="edges.csv", label="label", prepare=True
+    )
+    return api.fit(f"titles{edges}").id
+
+
 def disk(name: str) -> int:
     return sum(path.stat().st_blocks * 512 for path in imported_folder(name).iterdir())
 
@@ -47,7 +73,7 @@ def disk(name: str) -> int:
 def labelling(run: str) -> tuple[float, float, list[str]]:
     """Return the seconds of the command and of a loaded model's call, and the labels."""
     flags = "--new-nodes", FILES["nodes"], "--new-edges", FILES["edges"], "--json"
-    commands = [measure(NGIL, "predict", run, *flags) for _ in range(REPEATS)]
+    commands = [measure(NGIL, "predict", run, *flags) for _ in range(COMMANDS)]
     model, calls = api.load_model(run), []
     nodes, edges = map(pd.read_csv, FILES.values())
     for _ in range(REPEATS):
@@ -55,7 +81,11 @@ def labelling(run: str) -> tuple[float, float, list[str]]:
         model.predict(new_nodes=nodes, new_edges=edges)
         calls.append(time.process_time() - start)
     labels = [row["label"] for row in json.loads(commands[0].printed)]
-    return statistics.median(each.cpu_seconds for each in commands), statistics.median(calls), labels
+    return (
+        statistics.median(each.cpu_seconds for each in commands),
+        statistics.median(calls),
+        labels,
+    )
 
 
 def main() -> None:
@@ -82,8 +112,13 @@ def main() -> None:
                 later = api.load_model(runs[method]).predict(nodes=pd.read_csv(FILES["nodes"]).id)
                 missed |= later.label.tolist() != labels
 
+            *seconds["fit", edges], labels = labelling(run := fit_on_titles(edges))
+            api.update_graph(f"titles{edges}", **FILES)
+            later = api.load_model(run).predict(nodes=pd.read_csv(FILES["nodes"]).id)
+            missed |= later.label.tolist() != labels
+
     print_row(["seconds", *(f"{edges:,} edges" for edges in SIZES), "ratio"], is_header=True)
-    for method in METHODS:
+    for method in (*METHODS, "fit"):
         for place, way in enumerate(("command", "Python")):
             small, large = (seconds[method, edges][place] for edges in SIZES)
             print_row([f"{method}, {way}", *(f"{x:.3f}" for x in (small, large, large / small))])

@@ -4,7 +4,7 @@ Each node has a permanent number, its *slot*. New nodes get higher slots, and a 
 nodes in the order of their slots.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -107,6 +107,11 @@ class History:
         """Return the graph that further `changes` make."""
         ids = (*self.changed_ids, *(each for c in changes for each in c.rows.node_ids or ()))
         return replace(self, change=Change.in_turn([self.change, *changes]), changed_ids=ids)
+
+    def rebased(self, convert: Callable[[Dataset], Dataset]) -> "History":
+        """Return what `convert` makes of the whole graph, in which all nodes keep their slots."""
+        whole = History.of(convert(self.part(self.slots)), self.slots)
+        return replace(whole, first_free=self.next_slot, changed_ids=self.changed_ids)
 
     @cached_property
     def next_slot(self) -> int:

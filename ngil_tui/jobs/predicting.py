@@ -33,6 +33,8 @@ from store.tables import Run
 if TYPE_CHECKING:
     from engine.data.importing.schema import Schema
 
+_MANY_NEIGHBOURS = 300
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -112,6 +114,7 @@ class Predictor:
         self.label, self._created_at = label(run.id), run.created_at
         self._pins = pins_of(run)
         self._kept: dict[object, _Setting] = {}
+        self._neighbours_read = 0
         self._plugins = run.config, run.plugin_source
         with as_stored(*self._plugins):
             config, tasks = resolve_stored(run.config), self._tasks(store, run, after)
@@ -151,6 +154,7 @@ class Predictor:
             name, history, schema, way, remarks = self._setting(graph, notify)
             files, notes = choice.new_files, [*remarks]
             dataset, ids = with_new_nodes(history, schema, files, self.model.reach, notes)
+            self._neighbours_read = dataset.graph.size - len(ids)
         else:
             graph = self._default_graph(choice, notes) if graph is None else graph
             name, way = self._name_of(graph), "update" if self._is_own_graph(graph) else "auto"
@@ -161,10 +165,8 @@ class Predictor:
         found = self.model.predict(
             dataset, name, ids=ids, split=split, view=choice.view, task=choice.task, way=way
         )
-        found, is_own_graph = (
-            replace(found, dataset=dataset),
-            graph is None and not choice.new_files,
-        )
+        found = replace(found, dataset=dataset)
+        is_own_graph = graph is None and not choice.new_files
         if not (split in ("test", "validation") or _is_calibrated(found, is_own_graph)):
             found = replace(found, calibration=self._late_calibration)
         if not found.calibration:
@@ -174,9 +176,8 @@ class Predictor:
         for note in (*notes, *found.notes):
             notify(note)
         if choice.doubted:
-            return found.doubted(
-                choice.doubted, {*dataset.ids_of(dataset.is_reviewed.nonzero()[0])}
-            )
+            settled = dataset.ids_of(dataset.is_reviewed.nonzero()[0])
+            return found.doubted(choice.doubted, {*settled})
         return found.least_sure(choice.least_sure) if choice.least_sure else found
 
     def columns(
@@ -256,6 +257,13 @@ class Predictor:
         key = graph, data_dir(), stamp_of(self._name_of(graph))
         if key not in self._kept:
             self._kept = {key: self._read_setting(graph, notify)}
+        elif self._neighbours_read > _MANY_NEIGHBOURS and self._kept[key].way == "part":
+            # Once it is asked again, it pays to merge the updates, and to make the features of
+            # `fit` for all nodes at once.
+            (name, history), columns = self._kept[key][:2], self.model.metadata.columns
+            if len(history.change.slots) or columns.preparation != history.base.preparation:
+                history = history.rebased(lambda whole: columns.fit(whole, name, []))
+                self._kept[key] = self._kept[key]._replace(history=history)
         return self._kept[key]
 
     def _read_setting(self, graph: Dataset | str | None, notify: Notify) -> _Setting:

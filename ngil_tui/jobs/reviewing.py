@@ -1,5 +1,6 @@
 """Put predictions before a person: as a sheet, or as the rows of the dashboard's review."""
 
+import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
@@ -100,18 +101,19 @@ def open_review(predictor: Predictor, doubted: bool) -> dict[str, Any]:
     newest, choice = log_of(name)[-1], Choice(split="unlabelled", least_sure=_LISTED)
     found = predictor.predict(name, lambda _: None, Choice(doubted=_LISTED) if doubted else choice)
     assert found.dataset
-    own, reasons = _own_columns(found), _reasons(predictor, found)
-    rows = [
+    own = _own_columns(found)
+    cells = [
         {
-            "id": id_,
-            "known": found.true_labels[row],
-            "likeliest": likeliest,
-            "cells": {k: str(c[row])[:_LONGEST_CELL] for k, c in own.items() if c[row] is not None},
-            "reason": reasons[row],
+            name: str(each[row])[:_LONGEST_CELL]
+            for name, each in own.items()
+            if each[row] is not None
         }
-        for row, (id_, likeliest) in enumerate(
-            zip(found.ids, found.likeliest(_LIKELIEST), strict=True)
-        )
+        for row in range(len(found.ids))
+    ]
+    likeliest, reasons = found.likeliest(_LIKELIEST), _reasons(predictor, found, cells)
+    rows = [
+        dict(zip(("id", "known", "likeliest", "cells", "reason"), row, strict=True))
+        for row in zip(found.ids, found.true_labels, likeliest, cells, reasons, strict=True)
     ]
     classes = list(dict.fromkeys([*found.dataset.class_names, *found.classes]))
     # After another import, an id may mean another node.
@@ -120,7 +122,7 @@ def open_review(predictor: Predictor, doubted: bool) -> dict[str, Any]:
     return graph | {"classes": classes, "rows": rows}
 
 
-def _reasons(predictor: Predictor, found: Predictions) -> list[str]:
+def _reasons(predictor: Predictor, found: Predictions, cells: list[dict[str, str]]) -> list[str]:
     """Return the features that support each guess, and the known labels of the neighbours."""
     dataset = found.dataset
     assert dataset
@@ -129,22 +131,25 @@ def _reasons(predictor: Predictor, found: Predictions) -> list[str]:
     with suppress(UsageError):
         features = predictor.model.explanations(found)["top_features"]
     reasons = []
-    for named, node in zip(features, _rows_of(dataset, found.ids), strict=True):
+    for named, own, node in zip(features, cells, _rows_of(dataset, found.ids), strict=True):
         labels = dataset.labels[dataset.graph.adjacency[[node]].indices]
         votes = Counter(labels[labels != UNLABELLED].tolist()).most_common(_LIKELIEST)
         around = ", ".join(f"{count:,} × {dataset.class_names[label]}" for label, count in votes)
-        parts = *_by_column(named), around and f"neighbours: {around}"
+        parts = *_by_column(named, own), around and f"neighbours: {around}"
         reasons.append("; ".join(filter(None, parts)))
     return reasons
 
 
-def _by_column(features: list[str]) -> list[str]:
-    """Return `title: red` and `title: hat` as `title: red, hat`."""
-    words = defaultdict(list)
+def _by_column(features: list[str], cells: dict[str, str]) -> list[str]:
+    """Return `title: red` and `title: …at…` as `title: red, hat`, given the row's `cells`."""
+    found = defaultdict(list)
     for feature in features:
-        column, mark, word = feature.partition(": ")
-        words[column + mark].append(word)
-    return [column + ", ".join(own) for column, own in words.items()]
+        column, mark, term = feature.partition(": ")
+        if letters := re.match("…(.+?)…", term):
+            words = cells.get(column, "").casefold().split()
+            term = next((w for w in words if letters[1] in f" {w} " and len(w) < 30), term)
+        found[column + mark].append(term.strip(".,;:"))
+    return [column + ", ".join(dict.fromkeys(terms)) for column, terms in found.items()]
 
 
 def store_review(name: str, labels: dict[str, str], notify: Notify) -> dict[str, Any]:

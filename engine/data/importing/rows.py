@@ -65,7 +65,7 @@ def read_rows(
             block = NamedMatrix(before.rows.graph.features, None)
         else:
             features = preparation.apply(block.matrix, parts["cells"])
-            block = NamedMatrix(features, preparation.names(block.names))
+            block = NamedMatrix(features, None if old else preparation.names(block.names))
     graph, parts["node_ids"] = Graph.edgeless(canonical(block.matrix)), ids.to_pylist()
     now = Dataset(graph, labels, classes, feature_names=block.names or None, **parts)
     if before is None:

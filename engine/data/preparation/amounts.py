@@ -1,6 +1,7 @@
 """Parse numbers as people write them: with either decimal mark, and a currency, a unit or none."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,10 @@ def _number(decimal: str, thousands: str) -> str:
 
 NUMBERS = {"point": _number(".", ","), "comma": _number(",", ".")}
 NUMBER = "|".join(NUMBERS.values())
-_PARTS = r"^(?P<before>(?:\pL\.|[^\d.,]){0,8})(?P<digits>[.,]?\d(?:.*\d)?)(?P<after>\D{0,12})$"
+_LETTER = r"[A-Za-z\x{C0}-\x{9EF}]"
+"""Latin to Bengali. Arrow compiles a pattern at each call, which takes milliseconds with \\pL."""
+_BEFORE = rf"(?:{_LETTER}\.|[^\d.,]){{0,8}}"
+_PARTS = rf"^(?P<before>{_BEFORE})(?P<digits>[.,]?\d(?:.*\d)?)(?P<after>\D{{0,12}})$"
 _FRAME = r"(\()?\s*([-+−])?\.?\s*1\s*(%|(?:[^\W\d_]|[°/]){1,8})?\.?\s*(?(1)\))"
 """An amount with 1 for its number, and without its currency."""
 
@@ -53,7 +57,7 @@ def split_amounts(cells: Texts) -> tuple[Texts, Texts]:
         pa.array([_sign_and_power(frame)[part] for frame in alike], pa.string()) for part in (0, 1)
     )
     units = pc.replace_substring_regex(frames.dictionary, r"[-+−()1.\s\pZ]", "")
-    units = pc.replace_substring_regex(units, r"(ch|x)es$|(\pL{2})s$", r"\1\2")
+    units = pc.replace_substring_regex(units, rf"(ch|x)es$|({_LETTER}{{2}})s$", r"\1\2")
     sign, power, units = (each.take(frames.indices) for each in (sign, power, units))
     bare = pc.binary_join_element_wise(sign, digits, power, "").fill_null(texts)
     has_none = pa.array(is_missing(texts) | matches(texts, "[0.,]+"))
@@ -61,6 +65,7 @@ def split_amounts(cells: Texts) -> tuple[Texts, Texts]:
     return bare.take(encoded.indices), units.take(encoded.indices)
 
 
+@lru_cache
 def _sign_and_power(frame: str) -> tuple[str | None, str]:
     """Return what goes before and after the number in `frame`. None says that it is no amount."""
     found = re.fullmatch(_FRAME, frame.replace(Price.fromstring(frame).currency or "", ""))

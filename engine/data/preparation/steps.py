@@ -56,6 +56,10 @@ class _Step(BaseModel):
         """Return the name of each feature that the step makes."""
         raise NotImplementedError
 
+    def count(self) -> int:
+        """Return how many features the step makes."""
+        return len(self.names())
+
     def apply(self, cells: Texts) -> Features:
         """Return the features of `cells`, of shape [rows, names]."""
         raise NotImplementedError
@@ -164,7 +168,10 @@ class Words(_Step):
         return _Terms(1, 3, 0.25)
 
     def names(self) -> list[str]:
-        return [f"{self.column} #{number}" for number in range(len(self.weights + self.trigrams))]
+        return [f"{self.column} #{number}" for number in range(self.count())]
+
+    def count(self) -> int:
+        return len(self.weights) + len(self.trigrams)
 
     def apply(self, cells: Texts) -> Features:
         words = _tf_idf(_count_words(cells, len(self.weights), self.terms), self.weights)
@@ -284,7 +291,7 @@ class Preparation(BaseModel):
         names, start = dict[int, str](), self.given
         for step in self.steps:
             names |= {start + at: name for at, name in step.names_for(row[step.column]).items()}
-            start += len(step.names())
+            start += step.count()
         return names
 
 
