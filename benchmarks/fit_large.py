@@ -3,8 +3,8 @@
     python -m benchmarks.fit_large
 
 The tables are synthetic, with a million edges, of which half join rows of one class. A row has a
-title of twelve words, a brand, a price and, in two rows of three, one of 20 classes. It exits with 1
-if a fit takes over 10 minutes or 8 GiB, or a loaded model over 100 ms.
+title of twelve words, a brand, a price and, in two rows of three, one of 20 classes. It exits
+with 1 if a fit takes over 10 minutes or 8 GiB, or a loaded model over 100 ms.
 """
 
 import argparse

@@ -24,7 +24,7 @@ from engine.methods.fit.neighbours import LabelledGraph
 from engine.methods.fit.stacking import Ranked
 from engine.scenario.stream import Stream
 from engine.scenario.task import Labelled, Task
-from engine.seeding import derive_seed, random_stream
+from engine.seeding import derive_seed, mixed, random_stream
 from engine.trained.merge_graphs import MatchedGraph
 from engine.trained.stored_model import StoredModel
 from engine.training.devices import CPU
@@ -151,10 +151,8 @@ def fold_keys(dataset: Dataset, config: RunConfig) -> Ids:
     as new to the model as an unlabelled one is. So copies share a number, except for as many as it
     takes to give the held-out rows a labelled copy as often as the unlabelled rows have one.
     """
-    mixed = NodeHashes.of(dataset).ids.view(np.uint64) + np.uint64(derive_seed(config.run.seed))
-    for _ in range(2):
-        mixed = (mixed ^ mixed >> 31) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (mixed >> 16).astype(np.int64)
+    ids = NodeHashes.of(dataset).ids.view(np.uint64)
+    keys = (mixed(ids + np.uint64(derive_seed(config.run.seed))) >> 1).astype(np.int64)
     _, first, group = np.unique(copy_groups(dataset), return_index=True, return_inverse=True)
     labelled = dataset.labels != UNLABELLED
     has_copy = np.bincount(group, labelled)[group] > labelled

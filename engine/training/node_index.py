@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from engine.data.graph import Dataset, Features, Floats, Ids
 from engine.data.history import places
+from engine.seeding import mixed
 
 Hashes = NDArray[np.int64]
 UNKNOWN = -1
@@ -144,9 +145,5 @@ def _hash_rows(features: Features) -> Hashes:
 
 
 def _mix(columns: Ids, values: Floats) -> NDArray[np.uint64]:
-    """Apply the finaliser of SplitMix64 (Steele et al. 2014), which maps zero to zero."""
     bits = values.astype(np.float32, copy=False).view(np.uint32)
-    words = (columns.astype(np.uint64) << 32 | bits) * (values != 0)
-    words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ words >> 27) * np.uint64(0x94D049BB133111EB)
-    return words ^ words >> 31
+    return mixed((columns.astype(np.uint64) << 32 | bits) * (values != 0))

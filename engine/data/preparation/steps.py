@@ -6,7 +6,7 @@ table, so a row's features depend on that row alone. No step is given a label.
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from pydantic import BaseModel, ConfigDict, Field
 
 from engine.data.graph import Features, Ids, side_by_side, stacked
+from engine.data.preparation import terms
 from engine.data.preparation.amounts import (
     amounts,
     fits_float32,
@@ -35,9 +36,9 @@ from engine.data.preparation.encoder import embed, identify
 from engine.errors import DataError
 
 WORD_COLUMNS, TRIGRAM_COLUMNS, SPARE_COLUMNS = 4096, 2048, 64
-_PHRASE_COLUMNS, _LETTERS, _WORDS_OF_A_TITLE = 2**16, 200, 30
+_TRIGRAM_SHARE, _LETTERS, _WORDS_OF_A_TITLE = 0.25, 200, 30
 MOST_DEVIATIONS = 10
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE, _TEXTS_AT_ONCE = 50_000, 2000
 # Chinese and Japanese are written without spaces, so each of their characters counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 # Python's \w lacks the vowel signs of the scripts of India and Thailand.
@@ -145,14 +146,6 @@ class Category(_Step):
         return {column: f"{self.column}={quoted(cell)}"} if column >= len(self.values) else {}
 
 
-class _Terms(NamedTuple):
-    """How a text is cut: into runs of up to so many `words`, and into runs of so many `letters`."""
-
-    words: int
-    letters: int
-    share_of_letters: float
-
-
 class Words(_Step):
     """Hashed words and letter trigrams, weighted by TF-IDF and scaled to length 1."""
 
@@ -162,11 +155,6 @@ class Words(_Step):
     trigrams: list[float] = []
     """The same for the trigrams, which only a column of short texts has."""
 
-    @property
-    def terms(self) -> _Terms:
-        """How its texts are cut."""
-        return _Terms(1, 3, 0.25)
-
     def names(self) -> list[str]:
         return [f"{self.column} #{number}" for number in range(self.count())]
 
@@ -174,12 +162,11 @@ class Words(_Step):
         return len(self.weights) + len(self.trigrams)
 
     def apply(self, cells: Texts) -> Features:
-        words = _tf_idf(_count_words(cells, len(self.weights), self.terms), self.weights)
+        words = _tf_idf(_count_words(cells, len(self.weights)), self.weights)
         if not self.trigrams:
             return words
-        letters = _tf_idf(_count_letters(cells, len(self.trigrams), self.terms), self.trigrams)
-        share = self.terms.share_of_letters
-        return sp.hstack([words * (1 - share) ** 0.5, letters * share**0.5], "csr")
+        trigrams = _tf_idf(_count_trigrams(cells, len(self.trigrams)), self.trigrams)
+        return _with_letters(words, trigrams, _TRIGRAM_SHARE)
 
     def summary(self) -> str:
         return "text, as words and trigrams" if self.trigrams else "text, as words"
@@ -189,7 +176,7 @@ class Words(_Step):
 
         found, start = dict[int, list[str]](), 0
         for width, trigrams in ((len(self.weights), False), (len(self.trigrams), True)):
-            cut = _hasher(width, self.terms, trigrams).build_analyzer()
+            cut = _hasher(width, trigrams).build_analyzer()
             for term in dict.fromkeys(cut(cell)) if width else ():
                 column = start + abs(murmurhash3_32(term)) % width
                 found.setdefault(column, []).append(f"…{term}…" if trigrams else term)
@@ -197,16 +184,36 @@ class Words(_Step):
         return {column: f"{self.column}: {'/'.join(terms)}" for column, terms in found.items()}
 
 
-class Phrases(Words):
-    """Words, pairs of words and runs of four letters, hashed so widely that few of them collide."""
+class Phrases(_Step):
+    """As `Words`, but with runs of four letters, and so many columns that few terms share one."""
 
-    kind: Literal["phrases"] = "phrases"  # type: ignore[assignment]
+    kind: Literal["phrases"] = "phrases"
     is_short: bool
+    """Pairs of words helped titles, and those of abstracts only crowded the columns."""
+    weights: list[float]
+    runs: list[float]
 
-    @property
-    def terms(self) -> _Terms:
-        # Pairs of words helped titles, and those of abstracts only crowded the columns.
-        return _Terms(2, 4, 0.5) if self.is_short else _Terms(1, 4, 0.25)
+    def names(self) -> list[str]:
+        return [f"{self.column} #{number}" for number in range(self.count())]
+
+    def count(self) -> int:
+        return 2 * terms.WIDTH
+
+    def apply(self, cells: Texts) -> Features:
+        words, runs = _count_terms(cells, self.is_short)
+        share = 0.5 if self.is_short else _TRIGRAM_SHARE
+        return _with_letters(_tf_idf(words, self.weights), _tf_idf(runs, self.runs), share)
+
+    def summary(self) -> str:
+        return "text, as words and runs of letters"
+
+    def names_for(self, cell: str) -> dict[int, str]:
+        kinds = zip(terms.cut([cell], self.is_short), (0, terms.WIDTH), ("{}", "…{}…"), strict=True)
+        return {
+            first + column: f"{self.column}: {form.format(own.text[start:end])}"
+            for own, first, form in kinds
+            for column, start, end in zip(own.columns.tolist(), own.starts, own.ends, strict=True)
+        }
 
 
 class Embedding(_Step):
@@ -312,18 +319,30 @@ def category_numbers(cells: Texts) -> Ids:
     return np.where(is_missing(cells), -1, numbers)
 
 
-def _count_words(cells: Texts, width: int, terms: _Terms) -> Features:
+def _count_words(cells: Texts, width: int) -> Features:
     """Return how often each of `width` hashed words occurs in each of `cells`."""
-    return sp.csr_array(_hasher(width, terms).transform(_blank_if_missing(cells).to_pylist()))
+    return sp.csr_array(_hasher(width).transform(_blank_if_missing(cells).to_pylist()))
 
 
-def _count_letters(cells: Texts, width: int, terms: _Terms) -> Features:
-    """Count the hashed runs of letters in the start of each cell. Each word is cut only once."""
+def _count_trigrams(cells: Texts, width: int) -> Features:
+    """Count the hashed trigrams in the start of each cell. Each distinct word is cut only once."""
     words = pc.utf8_split_whitespace(pc.utf8_slice_codeunits(_blank_if_missing(cells), 0, _LETTERS))
     each = words.values.dictionary_encode()
     parts = np.ones(len(each), np.float32), each.indices.to_numpy(), words.offsets.to_numpy()
-    runs = _hasher(width, terms, of_letters=True).transform(each.dictionary.to_pylist())
-    return sp.csr_array(parts, (len(cells), len(each.dictionary))) @ sp.csr_array(runs)
+    trigrams = _hasher(width, trigrams=True).transform(each.dictionary.to_pylist())
+    return sp.csr_array(parts, (len(cells), len(each.dictionary))) @ sp.csr_array(trigrams)
+
+
+def _count_terms(cells: Texts, with_pairs: bool) -> list[Features]:
+    """Count the words and the runs of letters in each of `cells`, a few thousand at a time."""
+    texts = _blank_if_missing(cells).to_pylist()
+    parts = (texts[at : at + _TEXTS_AT_ONCE] for at in range(0, len(texts), _TEXTS_AT_ONCE))
+    counts = ([own.counts(len(part)) for own in terms.cut(part, with_pairs)] for part in parts)
+    return [stacked(blocks) for blocks in zip(*counts, strict=True)]
+
+
+def _with_letters(words: Features, letters: Features, share: float) -> Features:
+    return sp.hstack([words * (1 - share) ** 0.5, letters * share**0.5], "csr")
 
 
 def _tf_idf(counts: Features, weights: list[float]) -> Features:
@@ -338,18 +357,17 @@ def _inverse_frequencies(counts: Features) -> list[float]:
     return (1 + np.log((1 + counts.shape[0]) / (1 + rows_with))).round(3).tolist()
 
 
-def _hasher(width: int, terms: _Terms, of_letters: bool = False) -> Any:
+def _hasher(width: int, trigrams: bool = False) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
-    words = {"token_pattern": _WORD, "ngram_range": (1, terms.words)}
-    letters = {"analyzer": "char_wb", "ngram_range": (terms.letters, terms.letters)}
+    cut = {"analyzer": "char_wb", "ngram_range": (3, 3)} if trigrams else {"token_pattern": _WORD}
     return HashingVectorizer(
         preprocessor=lambda text: unicodedata.normalize("NFKC", text).casefold(),
         n_features=width,
         alternate_sign=False,
         norm=None,
         dtype=np.float32,
-        **(letters if of_letters else words),
+        **cut,
     )
 
 
@@ -395,23 +413,20 @@ def fit_text(column: str, cells: Texts, encoder: str | None) -> Words | Embeddin
         return Embedding(column=column, **identify(encoder))
     cells = spread(cells, _ROWS_FOR_WORDS)
     # On validation nodes, trigrams helped titles and not abstracts. Text without spaces needs them.
-    widths = WORD_COLUMNS, TRIGRAM_COLUMNS if _is_short(cells) else 0
-    return _weighted(Words(column=column, weights=[]), cells, *widths)
+    trigrams = _count_trigrams(cells, TRIGRAM_COLUMNS) if _is_short(cells) else None
+    return Words(
+        column=column,
+        weights=_inverse_frequencies(_count_words(cells, WORD_COLUMNS)),
+        trigrams=[] if trigrams is None else _inverse_frequencies(trigrams),
+    )
 
 
-def fit_phrases(column: str, cells: Texts) -> Words:
+def fit_phrases(column: str, cells: Texts) -> Phrases:
     """Return the step that `ngil fit` puts in the place of `Words`."""
-    cells = spread(cells, _ROWS_FOR_WORDS)
-    step = Phrases(column=column, weights=[], is_short=_is_short(cells))
-    return _weighted(step, cells, _PHRASE_COLUMNS, _PHRASE_COLUMNS)
+    is_short = _is_short(cells := spread(cells, _ROWS_FOR_WORDS))
+    weights, runs = map(_inverse_frequencies, _count_terms(cells, is_short))
+    return Phrases(column=column, is_short=is_short, weights=weights, runs=runs)
 
 
 def _is_short(cells: Texts) -> bool:
     return pc.mean(pc.count_substring(cells, " ")).as_py() < _WORDS_OF_A_TITLE
-
-
-def _weighted(step: Words, cells: Texts, words: int, letters: int) -> Words:
-    """Return `step` with the weights of so many columns of words and of letters."""
-    weights = _inverse_frequencies(_count_words(cells, words, step.terms))
-    runs = _inverse_frequencies(_count_letters(cells, letters, step.terms)) if letters else []
-    return step.model_copy(update={"weights": weights, "trigrams": runs})

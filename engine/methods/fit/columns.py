@@ -9,7 +9,7 @@ from engine.data.graph import Dataset, Graph
 from engine.data.preparation.steps import Preparation, fit_phrases
 from engine.methods.fit.linear import Table
 
-_MOST_WEIGHTS, _MOST_PLAIN_COLUMNS = 32, 256
+_MOST_WEIGHTS, _MOST_PLAIN_COLUMNS, _MOST_FOR_TREES = 32, 256, 16
 _SHARE_OF_CELLS = 0.5
 """The weight that the numbers and categories share at first. Each text or matrix has 1."""
 
@@ -40,9 +40,7 @@ def table_of(dataset: Dataset) -> tuple[Table, list[str]]:
     """Return the columns of `dataset`, and the name of each group that gets a weight."""
     features, names = dataset.graph.features, dataset.feature_names
     steps = Preparation(**dataset.preparation).steps if dataset.preparation else []
-    columns: list[tuple[str, str, int]] = [
-        (step.column, step.kind, len(step.names())) for step in steps
-    ]
+    columns: list[tuple[str, str, int]] = [(step.column, step.kind, step.count()) for step in steps]
     given = features.shape[1] - sum(width for *_, width in columns)
     if names and not dataset.listed_features and given <= _MOST_PLAIN_COLUMNS:
         columns = [*((name, "number", 1) for name in names[:given]), *columns]
@@ -57,6 +55,9 @@ def table_of(dataset: Dataset) -> tuple[Table, list[str]]:
     weights = [_SHARE_OF_CELLS / sum(is_cell.values()) if own else 1 for own in is_cell.values()]
     column_of = np.repeat(np.arange(len(columns)), [width for *_, width in columns] or 0)
     group_of = np.array([[*is_cell].index(group) for group in groups], np.int64)[column_of]
-    for_trees = np.array([kind in (*shared, "vector") for _, kind, _ in columns], bool)[column_of]
+    # Trees on many categories grow deep and slow, and a regression has a weight for each anyway.
+    wide = {s.column for s in steps if s.kind == "category" and len(s.values) > _MOST_FOR_TREES}
+    is_for_trees = [kind in (*shared, "vector") and name not in wide for name, kind, _ in columns]
+    for_trees = np.array(is_for_trees, bool)[column_of]
     table = Table(column_of, group_of, np.array(weights, np.float32), np.flatnonzero(for_trees))
     return table, [*is_cell]

@@ -33,9 +33,12 @@ class Forest(NamedTuple):
 
         rows, parts, roots = dense(graph.features[nodes][:, features]), [], [0]
         candidates = min(max(round(len(features) ** 0.5), len(features) // 3), _MOST_CANDIDATES)
-        for _ in range(_TREES):
-            own = rng.choice(len(nodes), min(len(nodes), _ROWS_OF_A_TREE), replace=False)
-            grown = ExtraTreeClassifier(max_features=candidates, random_state=rng.integers(2**32))
+        size = min(len(nodes), _ROWS_OF_A_TREE)
+        for seed in rng.integers(2**32, size=_TREES):
+            own = rng.choice(len(nodes), size, replace=False)
+            grown = ExtraTreeClassifier(
+                max_features=candidates, min_samples_split=2 + size // 1000, random_state=seed
+            )
             tree = grown.fit(rows[own], labels[own]).tree_
             leaves = -1 - grown.classes_[tree.value[:, 0].argmax(1)]
             splits = np.where(tree.children_right < 0, leaves, tree.feature).astype(np.int32)

@@ -18,7 +18,7 @@ _SEARCH_ROWS, _SEARCH_STEPS, _SKETCH = 800, 6, 8192
 _PRIOR = 0.25
 """How firmly a weight's logarithm is held near its start, against the evidence of one row."""
 _VALUES_AT_ONCE, _CLASSES_AT_ONCE = 2**24, 32
-_MOST_ITERATIONS, _TOLERANCE = 25, 0.02
+_TOLERANCE, _MANY_ROWS = 0.02, 50_000
 
 
 class Weights(NamedTuple):
@@ -162,7 +162,8 @@ class Design:
         residual = transposed_times(targets, solution)
         direction = residual / diagonal
         size = first = dot(residual, direction)
-        for _ in range(_MOST_ITERATIONS):
+        # Stopping early shrinks the rarest features most, which matters less with many rows.
+        for _ in range(25 if len(known) < _MANY_ROWS else 12):
             product = transposed_times(None, direction).add_(direction, alpha=float(penalty))
             step = size / dot(direction, product)
             solution.addcmul_(direction, step)

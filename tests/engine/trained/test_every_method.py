@@ -69,7 +69,9 @@ def test_continuing_on_the_grown_graph_equals_an_unbroken_run(small, method):
     unbroken = trained(small, method, sizes=[3, 3])
     child = continued(trained(part(small, [0, 1, 2]), method, sizes=[3]), small)
     [task] = child.tasks
-    assert all(rows["full"].pop("parent_hits")[1] == 0 for rows in task.scores.values())
+    for rows in task.scores.values():
+        assert rows["full"].pop("parent_hits")[1] == 0
+        assert rows["full"].pop("parent_outcomes")
     assert (task.scores, task.losses) == (unbroken.tasks[-1].scores, unbroken.tasks[-1].losses)
 
 
