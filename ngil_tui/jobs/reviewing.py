@@ -17,8 +17,10 @@ from engine.data.imported import log_of, reviews_folder
 from engine.data.importing.reviewed import CHECKED, GUESS, heading_in_sheet
 from engine.data.importing.updating import update_graph
 from engine.data.preparation.cells import positions
+from engine.data.preparation.steps import Preparation
 from engine.errors import UsageError
 from engine.trained.predictions import Predictions
+from ngil_tui.common.text import class_name
 from ngil_tui.jobs.predicting import Choice, Predictor
 
 Table = dict[str, list[Any]]
@@ -62,9 +64,10 @@ def _own_columns(found: Predictions) -> Table:
     assert found.dataset
     rows = _rows_of(found.dataset, found.ids)
     nodes = take_rows(found.dataset, rows)
-    plain, steps = Columns.of(nodes).leading(), (nodes.preparation or {}).get("steps", ())
+    plain = Columns.of(nodes).leading()
+    kinds = Preparation(**nodes.preparation or {"steps": []}).kinds
     names = (plain.names or []) if not plain.listed and plain.count <= _MOST_PLAIN_COLUMNS else []
-    numbers = {*names, *(step["column"] for step in steps if step["kind"] == "number")}
+    numbers = {*names, *(name for name, kind in kinds.items() if kind == "number")}
     kept = () if nodes.cells is None else nodes.cells.column_names
     texts = {name: cells_of(nodes, name).to_pylist() for name in (*kept, *names)}
     if nodes.time is not None:
@@ -134,7 +137,7 @@ def _reasons(predictor: Predictor, found: Predictions, cells: list[dict[str, str
     for named, own, node in zip(features, cells, _rows_of(dataset, found.ids), strict=True):
         labels = dataset.labels[dataset.graph.adjacency[[node]].indices]
         votes = Counter(labels[labels != UNLABELLED].tolist()).most_common(_LIKELIEST)
-        around = ", ".join(f"{count:,} × {dataset.class_names[label]}" for label, count in votes)
+        around = ", ".join(f"{n:,} × {class_name(dataset.class_names[c])}" for c, n in votes)
         parts = *_by_column(named, own), around and f"neighbours: {around}"
         reasons.append("; ".join(filter(None, parts)))
     return reasons

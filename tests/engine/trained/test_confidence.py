@@ -170,6 +170,11 @@ def test_each_line_of_stdin_gets_a_line_and_a_bad_one_an_error(ngil, new):
 
 
 def test_a_bundle_labels_new_rows_without_its_graph(ngil, new, monkeypatch):
+    # A column that says nothing is kept in the graph, and gives the model no feature.
+    NODES[:390].to_csv("all.csv", index=False)
+    NODES[390:].to_csv(new["nodes"], index=False)
+    api.import_graph("shop", nodes="all.csv", label="category", prepare=True, replace=True)
+    assert "discount" in load_dataset("shop").preparation["spare"]
     expected = trained().predict(new_nodes=new["nodes"]).confidence.to_dict()
     api.export("run1", "model.ngil", checkpoints=True, node_data=True)
     monkeypatch.setenv("NGIL_HOME", "elsewhere")
@@ -180,7 +185,7 @@ def test_a_bundle_labels_new_rows_without_its_graph(ngil, new, monkeypatch):
     alone = ngil("predict", 1, "--new-nodes", new["nodes"], "--json").json
     assert {row["id"]: row["confidence"] for row in alone} == pytest.approx(expected, abs=1e-5)
     with pytest.raises(api.DataError, match="¥"):
-        api.load_model(1).predict(new_nodes=[{"brand": "Brand 1", "price": "¥5"}])
+        api.load_model(1).predict(new_nodes=NODES[390:].assign(price="¥5"))
 
 
 def test_the_command_has_the_new_columns_after_the_old(ngil, new):
