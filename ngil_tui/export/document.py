@@ -193,7 +193,7 @@ class Document:
         elif self.form == "csv":
             text = records.write_csv(comparison)
         elif self.form == "latex":
-            named = list(map(names.metric, asked or default_metrics(comparison.sections)))
+            named = names.metrics(asked or default_metrics(comparison.sections))
             text = latex.write(sheets(comparison, named, tested=tested, ranks=self.ranks), name)
         else:
             text = markdown.write(sheets(comparison, asked, tested=tested, ranks=self.ranks))

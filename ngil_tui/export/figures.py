@@ -190,7 +190,7 @@ def axis_name(metric: Metric, unit: str = "") -> str:
 def curves(request: Drawing) -> PaperFigure:
     """Draw each metric after each task, with a line for each group."""
     sections = request.sections
-    metrics = list(map(request.names.metric, request.metrics or (FAP, FAF)))
+    metrics = request.names.metrics(request.metrics or (FAP, FAF))
     figure, grid, styles = line_plots(sections, len(metrics), request.layout)
     for section, row in zip(sections, grid, strict=True):
         for metric, axes in zip(metrics, row, strict=True):
@@ -210,7 +210,7 @@ def curves(request: Drawing) -> PaperFigure:
 
 def costs(request: Drawing) -> PaperFigure:
     """Draw the first metric against stored bytes and against time."""
-    sections, metric = request.sections, request.names.metric([*request.metrics, FAP][0])
+    sections, [metric] = request.sections, request.names.metrics(request.metrics[:1] or [FAP])
     figure, grid, styles = line_plots(sections, len(MAIN_COSTS), request.layout)
     for section, row in zip(sections, grid, strict=True):
         for cost, axes in zip(MAIN_COSTS, row, strict=True):

@@ -15,7 +15,8 @@ _SPECIAL = re.compile(r"<(?! )|[>&\\`*_\[\]|~$]|@|:(?=//)|(?<=www)\.")
 
 def escape(text: str) -> str:
     """Return Markdown that prints `text` literally, apart from the formulas that it asks for."""
-    return with_formulas(printable(text), _literal)
+    # As code, a formula holds no HTML and no link even where maths is not rendered.
+    return with_formulas(printable(text), _literal, "$`{}`$")
 
 
 def _literal(text: str) -> str:

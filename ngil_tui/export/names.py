@@ -1,7 +1,7 @@
 """What a paper calls the data sets, options and rows, and the formulas that a name may hold."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
@@ -52,12 +52,15 @@ class Names:
         words = _USUAL.get(key, key.removesuffix(".npz").removesuffix(".py").replace("_", " "))
         return self._chosen(key, words[:1].upper() + words[1:])
 
-    def metric(self, metric: Metric) -> Metric:
-        """Return `metric` with its name as its heading."""
+    def metrics(self, metrics: Sequence[Metric]) -> list[Metric]:
+        """Return `metrics` with their names as their headings, unless two would have the same."""
+        names = _distinct((metric.heading, self._metric(metric)) for metric in metrics)
+        return [replace(metric, heading=names[metric.heading]) for metric in metrics]
+
+    def _metric(self, metric: Metric) -> str:
         is_own = metric.name.startswith(OWN_PREFIX)
         default = self.title(metric.name.removeprefix(OWN_PREFIX)) if is_own else metric.heading
-        heading = self._chosen(metric.name, default)
-        return metric if heading == metric.heading else replace(metric, heading=heading)
+        return self._chosen(metric.name, default)
 
     def rename(self, comparison: "Comparison") -> None:
         """Give the groups and sections their names, except where two would get the same one."""
@@ -94,12 +97,12 @@ def _distinct(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {old: new if taken.count(new) == 1 else old for old, new in named.items()}
 
 
-def with_formulas(text: str, escape: Callable[[str], str]) -> str:
-    r"""Return `text` with each valid formula in `\(…\)` between dollars, and the rest escaped."""
+def with_formulas(text: str, escape: Callable[[str], str], form: str = "${}$") -> str:
+    r"""Return `text` with each valid formula in `\(…\)` written as `form`, and the rest escaped."""
     parts, done = [], 0
     for found in _FORMULA.finditer(text):
         if _is_formula(found[1]):
-            parts += [escape(text[done : found.start()]), f"${found[1].strip()}$"]
+            parts += [escape(text[done : found.start()]), form.format(found[1].strip())]
             done = found.end()
     return "".join([*parts, escape(text[done:])])
 
@@ -115,7 +118,7 @@ def _is_formula(source: str) -> bool:
     """Return whether `source` is only maths. A name from a bundle must not run a TeX command."""
     from matplotlib.mathtext import MathTextParser
 
-    is_plain = source.isascii() and source.isprintable() and not re.search(r"[%#&$]|\^\^", source)
+    is_plain = source.isascii() and source.isprintable() and not re.search(r"[%#&$|`]|\^\^", source)
     # The parser does not look into the argument of \text, so each command is also tried alone.
     commands = {f"{name}{{a}}{{b}}" for name in re.findall(r"\\[a-zA-Z]+", source)}
     try:

@@ -22,7 +22,7 @@ _LOGARITHMIC_FROM = 20
 
 def sweep(request: Drawing) -> PaperFigure:
     """Draw the sections of a comparison that has an option across, with a panel for each graph."""
-    metrics, columns = list(map(request.names.metric, request.metrics or (FAP,))), defaultdict(list)
+    metrics, columns = request.names.metrics(request.metrics or [FAP]), defaultdict(list)
     option = request.sections[0].option or ""
     for section in request.sections:
         assert section.across

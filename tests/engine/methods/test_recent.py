@@ -232,5 +232,5 @@ def test_tables_mark_tpp_in_the_local_view_and_never_make_it_bold(ngil, quick):
     )
     assert row.startswith("| tpp§")
     assert "**" not in row
-    assert r"tpp\textsuperscript{\S}" in ngil("export", "run1-run3", "--format", "latex").out
+    assert r"tpp$\mathsection$" in ngil("export", "run1-run3", "--format", "latex").out
     assert [ngil("show", run, "--json").json["task_given"] for run in (1, 2)] == [True, False]

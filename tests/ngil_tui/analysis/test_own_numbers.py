@@ -87,7 +87,7 @@ def test_they_are_tested_and_tabled(ngil, store):
         rows = csv.DictReader(io.StringIO(ngil("export", "1-6", "-f", "csv", *flags).out))
         assert float(next(rows)[column]) == pytest.approx(value)
     figure = ngil("export", "1-6", "-f", "svg", "--figure", "curves", "--metric", "my_error")
-    assert ">my_error<" in figure.out
+    assert ">Error<" in figure.out
 
 
 @pytest.mark.usefixtures("inline_queue")

@@ -311,7 +311,7 @@ def test_the_chosen_options_give_the_same_table_in_an_empty_store(run_file, ngil
 
     write_npz("far/small.npz", synthetic(seed=1))
     Path("far/paper/methods/1/helper.py").write_text("SCALE = 2.0\n")
-    assert "small.npz (data); methods/1/mine.py (text)" in ngil(*repeat, code=2).err
+    assert "methods/1/mine.py (code); ../small.npz (data)" in ngil(*repeat, code=2).err
 
 
 def test_no_test_label_affects_the_chosen_options(run_file, ngil, small):

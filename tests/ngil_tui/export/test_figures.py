@@ -75,6 +75,7 @@ def test_names_are_words_and_only_a_formula_is_maths(ngil, store):
         "export", 1, 2, "-f", "tex", "--name", r"weight_decay=\(\lambda\)", "--name", "a=b"
     )
     assert r"bare, $\lambda$=0.1 &" in table.out and "not shown: a." in table.err
+    assert "{FAF}" in ngil("export", 1, "-f", "tex", "--name", "faf=FAP").out
     for name in (r"\(\input{x}\)", r"\(\text{\input{x}}\)", r"\(^^5cinput\)", r"\(a\}{\)"):
         assert "$\\" not in (text := latex.escape(name)) and "textbackslash" in text
 

@@ -86,6 +86,11 @@ def test_names_are_no_formulas_in_csv_and_exact_in_json(ngil, store, hostile):
     assert [run["name"] for run in ngil("export", "1-6", "--json").json["runs"]] == hostile
 
 
+def test_a_formula_in_markdown_holds_no_html():
+    page = MarkdownIt().render(markdown.escape(r"\(<b>\lambda\) \(`<i>`\)"))
+    assert "<code>&lt;b&gt;\\lambda</code>" in page and "<i>" not in page
+
+
 def test_names_stay_text_in_markdown(ngil, hostile):
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
     tokens = parser.parse(ngil("export", "1-6").out)
