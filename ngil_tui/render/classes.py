@@ -127,7 +127,7 @@ def comparison_of_classes(
                     f"{score(side['recall']):>8}{gap:>13}{score(side['change'], signed=True):>14}"
                 )
                 lines.append(
-                    Text.assemble("  ", name, numbers, "  ", plain(_shares(side["went_to"], 2)))
+                    Text.assemble("  ", name, numbers, "  ", plain(_shares(side["went_to"], 1)))
                 )
     mean = "mean " if len(reports) > len(groups) else ""
     legend = (

@@ -70,7 +70,7 @@ async def test_two_runs_compare_class_by_class(dashboard, ngil, quick):
     ngil("run", "-m", "bare,joint", *quick)
     async with dashboard() as user:
         await user.press("a", "c", "c")
-        await user.sees("went to", "class 0", "class 4", "run1 bare")
+        await user.sees("went to", "class 0", "class 3", "run1 bare")
         await user.press("tab", "right", "enter")
         await user.sees("Classes of task 2, after task 3", "class 2", "class 3")
         assert "│ class 0" not in user.text
