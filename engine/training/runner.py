@@ -143,10 +143,10 @@ class MethodLearner(Learner):
     def _checked(
         self, predict: Callable[[Graph, Ids], torch.Tensor], classes: int, graph: Graph, nodes: Ids
     ) -> Floats:
-        logits = predict(graph, nodes)
+        logits, total = predict(graph, nodes), len(self.metadata.classes)
         # In an online run, the model has no output for a class without a training node so far.
         widths = range(classes, -1, -1) if self.config.protocol.stream_batch else [classes]
-        check_logits(logits, type(self.method).__name__, len(nodes), widths)
+        check_logits(logits, type(self.method).__name__, len(nodes), [*widths, total])
         return logits.numpy(force=True)
 
     def seed(self, task: int) -> None:
