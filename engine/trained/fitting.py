@@ -164,10 +164,16 @@ def fold_keys(dataset: Dataset, config: RunConfig) -> Ids:
 
 
 def _expected(out_of_fold: Ranked, labels: Ids, sure: torch.Tensor | None = None) -> float:
-    """Return the out-of-fold accuracy, moved by how much more `sure` the model is of other rows."""
-    predicted, confidence = out_of_fold.best()
-    shift = 0.0 if sure is None else float(sure.mean() - confidence.mean())
-    return float(np.clip(np.mean(predicted.numpy() == labels) + shift, 0, 1))
+    """Return the accuracy on rows that the model is so `sure` of, or else the out-of-fold one.
+
+    It is the regression estimator of survey sampling, with the confidence as the covariate. So it
+    falls if the unlabelled rows are harder, as far as confidence has told the hard rows apart.
+    """
+    predicted, confidence = (each.numpy() for each in out_of_fold.best())
+    right, centred = predicted == labels, confidence - confidence.mean()
+    slope = np.clip(centred @ right / (centred @ centred + 1e-9), 0, 1)
+    shift = 0 if sure is None else slope * (float(sure.mean()) - confidence.mean())
+    return float(np.clip(right.mean() + shift, 0, 1))
 
 
 def _interval(accuracy: float, labels: int, rows: int) -> tuple[float, float]:

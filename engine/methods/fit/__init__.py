@@ -1,6 +1,7 @@
 """The model of `ngil fit`: several learners on all labels, stacked by cross-validation."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -24,8 +25,11 @@ _MOST_HOPS = 3
 _TO_LOGITS = 4.0
 _MOST_TREE_FEATURES = 1024
 _STACK_FOLDS = 3
-_WORTH_A_HOP = 0.002
-"""The fall in cross-entropy for which a prediction may look one hop further."""
+_WORTH_A_STEP, _MORE_THAN_CHANCE = 0.002, 8.0
+"""Further evidence must lower the cross-entropy by so much for each row, and so much more in all.
+
+Two rows that agree by chance each vouch for the other, so even random labels gain a little.
+"""
 _VALUES_AT_ONCE = 2**23
 
 
@@ -66,12 +70,13 @@ class Fit(Method):
     ) -> Validated:
         """Choose the model by the `folds` of the labelled nodes, and then train on all of them."""
         graph, labels, numbers = train.graph, torch.from_numpy(train.labels), np.unique(folds)
-        steps = context.steps(len(numbers) + 3)
-        next(steps)
+        step = partial(next, context.steps(len(numbers) + 3), None)
+        step()
         rng = context.rng("search")
         design = Design(graph, train.nodes, table, rng)
         hops, parts = _MOST_HOPS if graph.edge_count else 0, list[list[Evidence]]()
-        for fold, _ in zip(numbers, steps, strict=False):
+        for fold in numbers:
+            step()
             self._train(train, folds != fold, classes, design, table, context.rng(f"fold {fold}"))
             known = np.full(graph.size, UNLABELLED)
             known[train.nodes] = np.where(folds == fold, UNLABELLED, train.labels)
@@ -82,12 +87,12 @@ class Fit(Method):
             for chunks in zip(*parts, strict=True)
         ]
         del parts
-        next(steps)
+        step()
         weights = self._train(train, folds >= 0, classes, design, table, rng)
-        next(steps)
+        step()
         groups = torch.from_numpy(np.searchsorted(numbers, folds) % _STACK_FOLDS)
         found = self._stack(by_hops, labels, groups)
-        next(steps, None)
+        step()
         return Validated(*found, weights.columns.tolist())
 
     def _train(
@@ -154,17 +159,23 @@ class Fit(Method):
                 found[held] = ranked.log_probabilities
             return Ranked(evidence.candidates, found)
 
-        alone = validated(by_hops[0], everyone)
-        tried = [alone, *(validated(each, linked).where(linked, alone) for each in by_hops[1:])]
+        blank = Evidence.of([], self.memory["sizes"], by_hops[0].degrees)
+        guess, alone = validated(blank, everyone), validated(by_hops[0], everyone)
+        further = (validated(each, linked).where(linked, alone) for each in by_hops[1:])
+        tried = [guess, alone, *further]
         some = torch.arange(0, len(labels), len(labels) * classes // _VALUES_AT_ONCE + 1)
         losses = [float(nll_loss(each.logits(classes, some), labels[some])) for each in tried]
-        hops = int(np.argmin(losses + _WORTH_A_HOP * np.arange(len(losses))))
+        cost = _WORTH_A_STEP + _MORE_THAN_CHANCE / len(labels)
+        if (hops := int(np.argmin(losses + cost * np.arange(len(losses)))) - 1) < 0:
+            sizes = self.memory["sizes"]
+            self.memory = {"sizes": sizes, "hops": 0, "alone": tuple(stack(blank, everyone))}
+            return guess, guess
         self.memory |= {"hops": hops, "alone": tuple(stack(by_hops[0], everyone))}
         if hops:
             self.memory["linked"] = tuple(stack(by_hops[hops], linked))
         if hops < HOPS:
             self.memory.pop("around", None)
-        return tried[hops], alone
+        return tried[hops + 1], alone
 
     def predict(self, graph: Graph, nodes: Ids) -> Tensor:
         """Return log-probabilities. A `LabelledGraph`'s labels vote, except those of `nodes`."""
