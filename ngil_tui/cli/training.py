@@ -75,6 +75,7 @@ def fit(
     for report in _start(open_store(home), [planned], datasets, in_queue, as_json, None):
         if not as_json and report.estimate and report.estimate["unlabelled"]:
             say(f"Next: ngil predict {report.label} --split unlabelled -o labels.xlsx", "dim")
+            say("Or review the least sure rows: ngil tui, and then R.", "dim")
 
 
 def resume(
