@@ -44,6 +44,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py $(SPEED)
 
 bench-large: $(INSTALLED)
+	$(BIN)/python benchmarks/methods.py --speed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/stream.py

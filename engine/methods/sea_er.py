@@ -99,6 +99,16 @@ def shorten_hops(graph: Graph, hops: Hops, source: int) -> None:
     hops[source] = 0
     while len(frontier):
         depth += 1
+        # It is cheaper to search from the nodes that could still improve, once they are fewer.
+        if (edges := graph.degrees[frontier].sum()) > graph.size:
+            farther = np.flatnonzero(hops > depth)
+            if graph.degrees[farther].sum() < edges:
+                is_frontier = np.zeros(graph.size, np.float32)
+                is_frontier[frontier] = 1
+                parts = (farther[part] for part in chunks(graph.degrees[farther], _CHUNK_EDGES))
+                frontier = np.concatenate([p[graph.adjacency[p] @ is_frontier > 0] for p in parts])
+                hops[frontier] = depth
+                continue
         improved = []
         for part in chunks(graph.degrees[frontier], _CHUNK_EDGES):
             neighbours = graph.adjacency[frontier[part]].indices

@@ -15,6 +15,8 @@ from engine.nn.dense import on_device, product
 _DENSE_FROM = 0.15
 """A dense product is faster once this share of the entries is nonzero."""
 _DENSITY_SAMPLE_ROWS = 2048
+_PANEL, _CACHED_VALUES, _MANY_READS = 128, 2**22, 32
+"""A matrix that outgrows the CPU's cache is multiplied in panels, if each row is read often."""
 
 
 class SparseMatrix:
@@ -46,6 +48,9 @@ class SparseMatrix:
 
     def times(self, dense: Tensor, values: Tensor | None = None) -> Tensor:
         """Return `self @ dense` without a gradient. `values` may replace the matrix's entries."""
+        is_large = dense.is_cpu and dense.shape[1] > 2 * _PANEL and dense.numel() > _CACHED_VALUES
+        if is_large and len(self.columns) > _MANY_READS * len(dense):
+            return torch.cat([self.times(panel, values) for panel in dense.split(_PANEL, 1)], 1)
         # Detached, or embedding_bag also builds what its own backward pass would need.
         values = self._values.to(dense.dtype) if values is None else values.detach().contiguous()
         return embedding_bag(

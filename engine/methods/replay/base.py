@@ -291,10 +291,11 @@ def match_means(
 
 
 def _solve_with_scipy(gram: Doubles, linear: Doubles, low: float, high: float) -> Doubles:
+    from scipy.linalg.blas import dsymv
     from scipy.optimize import Bounds, minimize
 
     def objective(shift: Doubles) -> tuple[float, Doubles]:
-        product = gram @ shift
+        product = dsymv(1.0, gram.T, shift)  # It reads only half of the matrix.
         return float(shift @ (product / 2 - linear)), product - linear
 
     start = np.zeros(len(linear))

@@ -64,3 +64,10 @@ def test_random_matrices_are_uniform_and_unrelated():
         values.quantile(torch.tensor([0, 0.25, 1])), torch.tensor([-1.0, 0, 3]), atol=0.05, rtol=0
     )
     assert_close(values.corrcoef(), torch.eye(5), atol=0.06, rtol=0)
+
+
+def test_a_product_in_panels_is_the_same(monkeypatch):
+    matrix, dense = SparseMatrix(sp.csr_array(np.tri(90, 70, dtype="f")), CPU), torch.randn(70, 300)
+    whole = matrix @ dense
+    monkeypatch.setattr("engine.nn.sparse._CACHED_VALUES", 0)
+    assert_close(matrix @ dense, whole)
