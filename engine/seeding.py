@@ -21,4 +21,4 @@ def mixed(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """Apply the finaliser of SplitMix64 (Steele et al. 2014), which maps zero to zero."""
     words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ words >> 27) * np.uint64(0x94D049BB133111EB)
-    return words ^ words >> 31
+    return words ^ words >> np.uint64(31)

@@ -105,12 +105,15 @@ class Stack(NamedTuple):
         own = evidence.take(rows)
         inputs, candidates = stack._inputs(own), own.candidates.long()
 
+        def having(learnt: Sequence[Tensor]) -> Stack:
+            return cls._make([stack.log_sizes, *learnt, stack.others])
+
         def loss(*learnt: Tensor) -> Tensor:
-            logits = cls(stack.log_sizes, *learnt, stack.others)._logits(inputs, candidates)
+            logits = having(learnt)._logits(inputs, candidates)
             total = torch.nn.functional.cross_entropy(logits, wanted, reduction="sum")
             return total + _PENALTY * sum(each.square().sum() for each in learnt)
 
-        return cls(stack.log_sizes, *minimised(loss, stack[1:-1], _STEPS), stack.others)
+        return having(minimised(loss, stack[1:-1], _STEPS))
 
     def _inputs(self, evidence: Evidence) -> Tensor:
         sizes = self.log_sizes[evidence.candidates.long()]

@@ -166,18 +166,17 @@ class Record(_Strict):
     def _has_valid_evidence(self) -> bool:
         classes = len({name for task in self.run.tasks for name in task["classes"]})
         splits = (r.scores[split] for r in self.results for split in ("test", "validation"))
-        counts = (
-            row["confusion"] for rows in splits for row in rows.values() if "confusion" in row
-        )
+        rows = [row for by_view in splits for row in by_view.values()]
+        counts = (row["confusion"] for row in rows if "confusion" in row)
+        outcomes = (each for r in rows for each in (r.get("outcomes"), r.get("parent_outcomes")))
         nodes = (packed for task in self.predictions for packed in task.values())
-        rows = (row for r in self.results for split in r.scores.values() for row in split.values())
-        outcomes = (row.get(key) for row in rows for key in ("outcomes", "parent_outcomes"))
         numbers = (each["value"] for result in self.results for each in result.numbers.values())
         try:
+            for each in filter(None, outcomes):
+                Outcomes.unpacked(each)
             return (
                 all(Confusion.unpacked(packed).fits(classes) for packed in counts)
                 and all(NodePredictions.unpacked(packed).fits(classes) for packed in nodes)
-                and all(len(Outcomes.unpacked(str(each))) < 2**31 for each in outcomes if each)
                 and all(abs(number) < LARGEST_OWN_NUMBER for number in numbers)
             )
         except (ValueError, TypeError):
