@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from engine.config.pins import Pin
-from engine.config.resolution import overrides, resolve_scenario
+from engine.config.resolution import resolve_scenario
 from engine.config.run import Lineage, RunConfig
 from engine.data.graph import Dataset, Floats, Graph, Ids
 from engine.data.pyg import to_data
@@ -35,7 +35,7 @@ from ngil_tui.api._common import Home, labels_of, log, opened, plain_options
 from ngil_tui.api._graphs import GraphLike
 from ngil_tui.api._results import Result, RunError, report_of
 from ngil_tui.api._training import InScript, values_of
-from ngil_tui.jobs.planning import labelled, plugins_text
+from ngil_tui.jobs.planning import changes_of, labelled, plugins_text
 from ngil_tui.jobs.recorder import Recorder
 from ngil_tui.jobs.tracking import tracked_by
 from store import lifecycle
@@ -166,7 +166,7 @@ def stream(
         log.warning("%s", warning)
     with tracked_by(track):
         [planned] = labelled([flat], labels_of(name, tags, note))
-    planned.changes, planned.graphs = overrides(config) | own, [asdict(Pin.of(dataset))]
+    planned.changes, planned.graphs = changes_of(config) | own, [asdict(Pin.of(dataset))]
     planned.plugin_source = plugins_text(flat)
 
     with opened(home) as store, lifecycle.ownership(store) as owner:

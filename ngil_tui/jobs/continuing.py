@@ -144,8 +144,8 @@ def _plugins_of(run: Run, dataset: str | None) -> AbstractContextManager[None]:
     The next data set is read anew, unless only a bundle names it.
     """
     anew = dataset or (None if run.from_bundle else run.config["dataset"])
-    is_also_other = anew in (run.config["method"], run.config["setting"])
-    return as_stored(run.config, run.plugin_source, [anew] if anew and not is_also_other else [])
+    is_method = anew == run.config["method"]
+    return as_stored(run.config, run.plugin_source, [anew] if anew and not is_method else [])
 
 
 def _final_model(store: Store, run: Run, session: Session | None = None) -> tuple[int, bytes]:

@@ -159,7 +159,7 @@ def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None
     run.upper_bound = runner.method_class.needs_history
     run.plugin_source = plugins_text(run.config, plugins.source_of(runner.method_class))
     run.identity = identities(run.config, run.plugin_source)(config.run.seed)
-    run.changes = overrides(config)
+    run.changes = changes_of(config)
     if config.lineage:
         setup = runner.setup(start)
         dataset, plan, metadata = setup.dataset, setup.plan, setup.metadata
@@ -177,6 +177,12 @@ def _fill_in(run: Run, runner: Runner, pins: Sequence[Pin], start: Resume | None
     check_view_cost(dataset.graph, config.protocol, plan)
     if config.protocol.memory_budget is not None:
         runner.checked_extent(dataset, plan)
+
+
+def changes_of(config: RunConfig) -> dict[str, Any]:
+    """Return the changed options as lists and captions show them, with no folder in a setting."""
+    changed = overrides(config)
+    return changed | {key: short_name(changed[key]) for key in changed.keys() & {"setting"}}
 
 
 def plugins_text(config: Mapping[str, Any], method: str | None = None) -> str | None:

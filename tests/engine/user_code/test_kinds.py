@@ -57,6 +57,7 @@ def test_the_digest_of_code_sees_all_but_comments_docstrings_and_layout():
 def test_a_stored_run_keeps_its_graph_and_tasks_when_their_file_changes(ngil):
     first = api.run("study.py", "ridge", setting="study.py")
     assert first.matrix.shape == (3, 3)
+    assert "setting=study.py" in ngil("show", first.id).out
     assert "def tasks" in ngil("methods", "--source", first.id).out
 
     Path("study.py").write_text(STUDY + "# A note.\n")
@@ -70,6 +71,14 @@ def test_a_stored_run_keeps_its_graph_and_tasks_when_their_file_changes(ngil):
     Path("study.py").unlink()
     labels = api.load_model(first).predict(split="test")
     assert 100 * (labels.label == labels.true_label).mean() == pytest.approx(first.accuracy)
+
+
+def test_a_model_continues_on_what_its_file_now_gives():
+    arrays = dict(np.load("raw.npz"))
+    np.savez("raw.npz", **arrays | {"y": np.where(arrays["y"] < 4, arrays["y"], -1)})
+    first = api.run("study.py", "ridge", setting="study.py")
+    np.savez("raw.npz", **arrays)
+    assert len(api.load_model(api.continue_run(first)).classes) == 6
 
 
 def test_a_changed_data_file_is_refused_by_a_stored_model_and_is_new_work(small_npz):
