@@ -227,7 +227,9 @@ class History:
         sources, targets = edge_ends_of(self.edges_of(inner)[0])
         outward = np.flatnonzero(places(inner, targets) == ABSENT)
         rank = np.arange(len(outward)) - np.searchsorted(sources[outward], sources[outward])
-        stand_ins = np.unique(targets[outward])[: rank.max(initial=-1) + 1]
+        # They are the outer neighbours of the node that has most.
+        last = rank.argmax() if len(rank) else -1
+        stand_ins = targets[outward[last - rank.max(initial=0) : last + 1]]
         targets[outward], kept = stand_ins[rank], np.union1d(inner, stand_ins)
         nodes = self.rows_of(kept)
         graph = Graph.from_edges(places(kept, sources), places(kept, targets), nodes.graph.features)

@@ -14,7 +14,7 @@ from engine.errors import DataError
 from engine.scenario.plan import DROPPED, Plan, Role
 from engine.trained.matching import Matching, Way
 from engine.training.metadata import ModelMetadata
-from engine.training.node_index import UNKNOWN, NodeHashes
+from engine.training.node_index import UNKNOWN
 
 
 class MatchedGraph(NamedTuple):
@@ -44,7 +44,7 @@ class MatchedGraph(NamedTuple):
         if not len(metadata.node_index) or (way == "all-new" and not to_learn):
             return cls(fitted, np.full(dataset.graph.size, UNKNOWN))
         if way == "part":
-            return cls(fitted, metadata.node_index.with_ids(NodeHashes.of(fitted).ids))
+            return cls(fitted, metadata.node_index.named(fitted.node_ids or []))
         indices = metadata.node_index.indices_of(dataset)
         if indices is None or way != "auto":
             matching = Matching(metadata, fitted)

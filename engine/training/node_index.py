@@ -66,6 +66,10 @@ class NodeIndex:
         return len(self.hashes.ids)
 
     @cached_property
+    def _named(self) -> dict[str, int]:
+        return {}
+
+    @cached_property
     def _by_id(self) -> tuple[Hashes, Ids]:
         """The distinct ids in rising order, and the newest node that had each."""
         ids, from_the_end = np.unique(self.hashes.ids[::-1], return_index=True)
@@ -75,6 +79,13 @@ class NodeIndex:
         """Return the index of the newest node that had each of `ids`, or `UNKNOWN`."""
         known, indices = self._by_id
         return indices[places(known, ids)]
+
+    def named(self, ids: list[str]) -> Ids:
+        """Return `with_ids` for ids as text. The answers are remembered, as hashing is slow."""
+        new = [id_ for id_ in ids if id_ not in self._named]
+        found = self.with_ids(np.fromiter(map(_hash_id, new), np.int64, len(new))).tolist()
+        self._named.update(pair for pair in zip(new, found, strict=True) if pair[1] != UNKNOWN)
+        return np.array([self._named.get(id_, UNKNOWN) for id_ in ids], np.int64)
 
     def indices_of(self, dataset: Dataset) -> Ids | None:
         """Return the indices of the nodes of a graph that the model learnt from, or else None."""

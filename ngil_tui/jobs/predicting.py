@@ -264,6 +264,7 @@ class Predictor:
             if len(history.change.slots) or columns.preparation != history.base.preparation:
                 history = history.rebased(lambda whole: columns.fit(whole, name, []))
                 self._kept[key] = self._kept[key]._replace(history=history)
+                self.model.metadata.node_index.named(history.ids)
         return self._kept[key]
 
     def _read_setting(self, graph: Dataset | str | None, notify: Notify) -> _Setting:

@@ -48,6 +48,8 @@ def split_amounts(cells: Texts) -> tuple[Texts, Texts]:
 
     A unit is all that stands beside a number, as $M for $1.2M. A gap or a zero has null.
     """
+    if matches(cells, r"(-?\d+(\.\d+)?)?").all():
+        return cells, pc.if_else(pa.array(matches(cells, "[0.]*")), None, pa.scalar(""))
     texts = (encoded := cells.dictionary_encode()).dictionary
     before, digits, after = pc.extract_regex(texts, _PARTS).flatten()
     # However many prices there are, they have few frames, such as "$1", and each is read once.
