@@ -22,6 +22,7 @@ from engine.methods.fit import Fit
 from engine.methods.fit.columns import table_of, with_phrases
 from engine.methods.fit.neighbours import LabelledGraph
 from engine.methods.fit.stacking import Ranked
+from engine.scenario.plan import Mask
 from engine.scenario.stream import Stream
 from engine.scenario.task import Labelled, Task
 from engine.seeding import derive_seed, mixed, random_stream
@@ -30,7 +31,7 @@ from engine.trained.stored_model import StoredModel
 from engine.training.devices import CPU
 from engine.training.memory_estimate import check_memory
 from engine.training.metadata import ModelMetadata
-from engine.training.node_index import NodeHashes, NodeIndex
+from engine.training.node_index import UNKNOWN, NodeHashes, NodeIndex
 from engine.training.runner import MethodLearner, Resume, Runner, thread_limit
 from engine.training.task_loop import Saved, Setup, each_task
 
@@ -107,7 +108,8 @@ class _FitLearner(MethodLearner):
         some = context.rng("estimate").permutation(unlabelled)[:_ROWS_FOR_THE_ESTIMATE]
         shown = LabelledGraph(graph.adjacency, graph.features, known)
         sure = self.method.predict(shown, some).amax(1).exp() if len(some) else None
-        accuracy = _expected(found.chosen, train.labels, sure)
+        # A guess fares worse than chance in the folds, as the held-out classes are the rarer ones.
+        accuracy = max(_expected(found.chosen, train.labels, sure), 1 / classes)
         low, high = _interval(accuracy, len(np.unique(keys)), len(unlabelled) or _FUTURE_ROWS)
         self.estimate = Estimate(
             accuracy=100 * accuracy,
@@ -130,9 +132,23 @@ class _FitLearner(MethodLearner):
         source = MatchedGraph.find(model.metadata, self.given, self.config.run.dataset, [], way)
         # The parent would know a row's label by heart after a small change, as of its price.
         logits = model.out_of_fold(source, self._labelled, if_changed=True)
+        # The verdict leaves these out, as it does the reviewed labels.
+        stream.is_reviewed |= self._known_by_heart(model.metadata, source)[stream.dataset_nodes]
         number = {name: label for label, name in enumerate(self.metadata.classes)}
         outputs = Outputs(np.array([number.get(name, UNLABELLED) for name in model.classes]), None)
         return rows_at_the_end(stream, lambda *_: logits, None, outputs)
+
+    def _known_by_heart(self, parent: ModelMetadata, source: MatchedGraph) -> Mask:
+        """Return the new rows that the parent may have learnt under another id."""
+        assert self.config.lineage
+        was_learnt = parent.label_of != UNLABELLED
+        is_learnt = np.append(was_learnt, False)[source.indices]
+        # Another import may have given the old rows other ids, and changed their cells too.
+        if self.config.lineage.match_nodes != "update" and 2 * is_learnt.sum() < was_learnt.sum():
+            return source.indices == UNKNOWN
+        # The folds hide a row together with its copy, whose label the parent has.
+        keys = fold_keys(self.given, self.config)
+        return ~is_learnt & np.isin(keys, keys[is_learnt])
 
     def save(self, index: int, task: Task | None, calibration: Calibration | None) -> Saved:
         rows = spread(np.arange(len(self._labelled)))

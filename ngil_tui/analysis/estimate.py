@@ -9,7 +9,7 @@ from ngil_tui.common.text import counted, score
 
 _MOST_NAMED = 3
 _WEAK = 15
-"""A class is weak if its recall is so many points below the accuracy."""
+"""A class is weak if its recall is so many points below the accuracy, or below half of it."""
 _WORTH_SAYING = 0.5
 
 
@@ -20,13 +20,13 @@ def sentences(estimate: Estimate, accuracy: float, classes: Sequence[Record]) ->
     low, high, expected = (score(estimate[key]) for key in ("low", "high", "accuracy"))
     return [
         f"Expect {expected}% right on {rows} (95% interval: {low} to {high}).",
-        _weak_classes(accuracy, classes),
+        _weak_classes(max(accuracy, estimate["commonest"]), classes),
         _what_helped(estimate, accuracy),
     ]
 
 
 def _weak_classes(accuracy: float, classes: Sequence[Record]) -> str:
-    weak = [each for each in classes if each["recall"] < accuracy - _WEAK]
+    weak = [each for each in classes if each["recall"] < max(accuracy - _WEAK, accuracy / 2)]
     if not weak:
         return f"No class is weak: each is found {min(c['recall'] for c in classes):.0f}% or more."
     # Those that cost the most errors come first, as more labels help most there.
@@ -36,8 +36,8 @@ def _weak_classes(accuracy: float, classes: Sequence[Record]) -> str:
 
 
 def _what_helped(estimate: Estimate, accuracy: float) -> str:
-    guess, own, weights = estimate["commonest"], estimate["without_edges"], estimate["weights"]
-    helped = []
+    guess, weights, helped = estimate["commonest"], estimate["weights"], []
+    own = max(estimate["without_edges"], guess)
     if own - guess >= _WORTH_SAYING and weights:
         most = f", {max(weights, key=weights.__getitem__)} most" if len(weights) > 1 else ""
         helped.append(f"a row's own columns (+{score(own - guess)}{most})")
