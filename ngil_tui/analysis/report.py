@@ -13,6 +13,7 @@ from engine.evaluation import metrics as registry
 from engine.evaluation.evidence import NodePredictions, Outcomes
 from engine.evaluation.metrics import Estimate, Metric, Metrics, Row, Score, all_metrics, summarise
 from engine.events import OWN_LOOP
+from engine.methods.catalog import FIT
 from engine.scenario.checks import outdated_note, score_warnings
 from engine.scenario.protocol import view_axes
 from engine.user_code.stored import is_plugin
@@ -79,6 +80,11 @@ class Report:
     def holds_model(self) -> bool:
         """Whether ngil trained the model. It never sees a model that a user's own loop trains."""
         return not self.run.config["method"].startswith(OWN_LOOP)
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether it is a run of `ngil fit`, which has no tasks to show."""
+        return bool(self.run.config["method"] == FIT)
 
     @property
     def views(self) -> list[str]:

@@ -218,7 +218,8 @@ def evidence(
     """Return what goes above the ranking: single runs' heatmaps and options, and any `details`."""
     parts: list[RenderableType] = []
     ranking, across = section.ranking(metrics[0]), max(1, console.width // _NARROWEST_HEATMAP)
-    if section.is_mixed and len(section.groups) <= _MOST_ABREAST:
+    has_tasks = not all(group.first.is_fit for group in section.groups)
+    if section.is_mixed and has_tasks and len(section.groups) <= _MOST_ABREAST:
         for kind in ("accuracy", "forgetting"):
             parts += panel_rows(console, compared_panels(ranking.groups, kind), across)
     if section.is_mixed and (options := options_table(section)):

@@ -81,7 +81,8 @@ def progress(run: Run | Summary, task_count: int, width: int = 20) -> Text:
         return Text("stopping", "dim")
     done = run.tasks_done + run.task_progress
     line = bar(done / task_count, width)
-    line.append(f" task {min(run.tasks_done + 1, task_count)}/{task_count}")
+    task = f" task {min(run.tasks_done + 1, task_count)}/{task_count}"
+    line.append(f" {done:.0%}" if run.config["method"] == FIT else task)
     if (left := seconds_left(run, task_count)) is not None:
         line.append(f"  {text.duration(left)} left", "dim")
     return line
@@ -91,7 +92,7 @@ def overview(console: Console, report: Report, view: str | None = None, height: 
     """Return a run's title, its two heatmaps and its headline metrics."""
     view = view or report.headline_view
     parts: list[RenderableType] = [title(report.run)]
-    if report.run.tasks and report.run.config["method"] != FIT:
+    if report.run.tasks and not report.is_fit:
         heatmaps = panel_rows(console, run_panels(report, view), 2, height)
         parts += ["", *heatmaps, headline(report, view)]
     notes = (plain(note, "dim") for note in _caveats(report, view))
@@ -108,7 +109,7 @@ def _answer(report: Report, view: str) -> list[str]:
 
 
 def _caveats(report: Report, view: str) -> list[str]:
-    if report.run.config["method"] == FIT:
+    if report.is_fit:
         return []
     config, notes = report.run.config, [*report.notes, *caveats([report.run], [view])]
     if "parent" not in config:
@@ -208,7 +209,7 @@ def detail_parts(report: Report, view: str | None) -> list[RenderableType]:
             notes.append(text.LOCAL_NOTE)
         parts += [_ViewsTable(report), Text(" ".join(notes), "dim"), ""]
     parts += [facts(report), "", *_unchanged_options(report.run)]
-    if report.run.tasks:
+    if report.run.tasks and not report.is_fit:
         parts += ["", tasks_table(report.run.tasks, report.results)]
     return parts
 

@@ -30,7 +30,7 @@ _CHARTS = {FAP: [FAP], FAF: [FAF, STRUCTURE, PARAMETERS]}
 class RunScreen(ActsOnRuns):
     """Shows a run's heatmaps, details, curves, losses and log, and updates them as it trains."""
 
-    AUTO_FOCUS = "HeatmapRow"
+    AUTO_FOCUS = "HeatmapRow, #details"
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
         Binding("v", "next_view", "View", tooltip="Show the scores of the next view"),
@@ -51,12 +51,16 @@ class RunScreen(ActsOnRuns):
     def body(self) -> ComposeResult:
         self._log_reader = LogReader(self.app.store, self.run_id, _LOG_BYTES)
         yield RunHeading()
+        details, log = Lines("Details", id="details"), Lines("Log", id="log")
+        if self.app.index.report(self.run_id).is_fit:
+            yield Pages(details, log).add_class("-fit")
+            return
         yield Pages(
             HeatmapRow(cursor=True, id="heatmaps"),
-            Lines("Details", id="details"),
+            details,
             Horizontal(*(Chart(m.spelt_out, id=m.name) for m in _CHARTS), id="curves"),
             Chart("Losses", logarithmic=True, id="losses"),
-            Lines("Log", id="log"),
+            log,
         )
 
     def on_pages_turned(self) -> None:
@@ -105,7 +109,8 @@ class RunScreen(ActsOnRuns):
         self.query_one(HeatmapRow).show(run_panels(report, view))
 
     def _draw_details(self, report: Report, view: str) -> None:
-        notes = (plain(note, "dim") for note in render.run_notes(report, view))
+        # The heading has all of the answer of `fit`.
+        notes = (plain(note, "dim") for note in render.run_notes(report, view) if not report.is_fit)
         self.query_one("#details", Lines).show([*notes, *render.detail_parts(report, view)])
 
     def _draw_curves(self, report: Report, view: str) -> None:

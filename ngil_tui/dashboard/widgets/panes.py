@@ -184,7 +184,7 @@ class Pages(Widget, can_focus=True):
 
     def is_shown(self, name: str) -> bool:
         """Return whether the page `name` is visible."""
-        return self.has_class("-all") or name == self.current
+        return name == self.current or (self.has_class("-all") and name in self.pages)
 
     def turn_to(self, name: str) -> None:
         """Show the page `name` and focus it."""

@@ -35,9 +35,10 @@ class RunHeading(Vertical):
         """Show a run, with its scores in `view`."""
         run = report.run
         scores = render.headline(report, view, parts=run.status != Status.RUNNING)
+        scores = Text() if report.is_fit else scores
         if run.status == Status.RUNNING:
             progress = render.progress(run, len(run.tasks), 12)
-            scores = Text.assemble(scores, "   ", progress)
+            scores = Text.assemble(scores, "   ", progress) if scores else progress
         show_texts(
             self,
             title=render.title(run),
@@ -59,7 +60,10 @@ class RunHeading(Vertical):
 
     def _notes(self, report: Report, view: str) -> Text:
         """Return as many whole notes as there is room for, and a pointer to any others."""
-        notes, most = render.run_notes(report, view), self.query_one("#caveats").styles.max_height
+        box, notes = self.query_one("#caveats"), render.run_notes(report, view)
+        if box.set_class(report.is_fit, "-answer").has_class("-answer"):
+            return Text("\n").join(map(plain, notes))
+        most = box.styles.max_height
         text, width = plain(" ".join(notes), "dim"), (self.size.width or self.app.size.width) - 2
         while most and notes and len(text.wrap(self.app.console, max(width, 1))) > most.value:
             notes.pop()
@@ -81,6 +85,7 @@ class Preview(Vertical):
         if reports:
             group = Group(dict(enumerate(reports)), reports[0].headline_view)
             self.query_one(HeatmapRow).show(group_panels(group))
+            self.query_one(HeatmapRow).display = not group.first.is_fit
             if len(reports) > 1:
                 self.query_one(RunHeading).show_mean(group, seeds)
             else:

@@ -55,6 +55,11 @@ async def test_import_fit_review_update_continue_read_the_verdict_and_undo(dashb
     assert run["dataset_version"] == 2 and run["verdict"] in ("better", "worse", "unclear")
     assert run["paired_test"]["nodes"] == 199
     assert f"Verdict: {run['verdict']}" in " ".join(ngil("compare", "run2", "run1").out.split())
+    async with dashboard() as user:
+        for _ in ("the list of runs", "the run's own screen"):
+            await user.sees("Expect", "What helped", f"{run['verdict']}.")
+            assert "Forgetting" not in user.text
+            await user.press("enter")
     ngil("data", "undo", "shop")
     assert not reviewed_labels()
     assert load_dataset("shop").content == load_dataset("shop@1").content
