@@ -23,9 +23,9 @@ from engine.evaluation.scoring import (
 )
 from engine.evaluation.views import HELD_OUT, view_graphs
 from engine.methods.catalog import BUILT_IN, FIT, load_method
-from engine.methods.fit.neighbours import LabelledGraph, known_in
+from engine.methods.fit.neighbours import LabelledGraph, in_turns, known_in
 from engine.methods.fit.stacking import Ranked
-from engine.scenario.plan import DROPPED, Role
+from engine.scenario.plan import DROPPED, Mask, Role
 from engine.scenario.protocol import Protocol
 from engine.scenario.stream import Stream
 from engine.seeding import derive_seed
@@ -119,6 +119,8 @@ class StoredModel:
 
     def embeddings(self, found: Predictions) -> Floats:
         """Return the last hidden layer of the nodes that `predict` labelled, [nodes, width]."""
+        if self._is_fit:
+            raise UsageError("fit has no hidden layer. Take --embeddings from a run of ridge.")
         if not found.ids:
             return np.zeros((0, 0), np.float32)
         with self._inferring():
@@ -126,10 +128,8 @@ class StoredModel:
 
     def explanations(self, found: Predictions) -> dict[str, list[list[str]]]:
         """Return the columns that name the features and neighbours that support each answer."""
-        graph, nodes, origin = found.shown
-        if isinstance(graph, LabelledGraph):
-            graph = replace(graph, known=known_in(graph, nodes))
-        elif not self.metadata.columns.count:
+        _, nodes, origin = found.shown
+        if not (self._is_fit or self.metadata.columns.count):
             raise UsageError("The model learned from edges alone, so it has no features to name.")
         if len(nodes) > explanation.MOST_NODES:
             raise UsageError(
@@ -137,12 +137,22 @@ class StoredModel:
                 f"{len(nodes):,}. Choose some with --nodes, --split or --least-sure."
             )
         features, neighbours = [], []
-        supports = explanation.explain(self._logits, graph, nodes, found.logits, self._is_fit)
-        for node, support in zip(nodes.tolist(), supports, strict=True):
+        for node, support in zip(nodes.tolist(), self._supports(found), strict=True):
             features.append(feature_names_of(*origin(node), support.features))
             places = map(origin, support.neighbours)
             neighbours.append([dataset.ids_of(np.array([row]))[0] for dataset, row in places])
         return {"top_features": features, "top_neighbours": neighbours}
+
+    def _supports(self, found: Predictions) -> list[explanation.Support]:
+        (graph, nodes, _), logits = found.shown, found.logits
+        if not isinstance(graph, LabelledGraph):
+            return list(explanation.explain(self._logits, graph, nodes, logits))
+        supports: dict[int, explanation.Support] = {}
+        for own in in_turns(graph, nodes):
+            shown = replace(graph, known=known_in(graph, nodes[own]))
+            each = explanation.explain(self._logits, shown, nodes[own], logits[own], True)
+            supports.update(zip(own.tolist(), each, strict=True))
+        return [supports[place] for place in range(len(nodes))]
 
     def calibrate(self, dataset: Dataset) -> Calibration | None:
         """Fit what the checkpoint's calibration lacks, given the run's own graph."""
@@ -195,6 +205,11 @@ class StoredModel:
         roles = np.append(role_of, Role.UNSCORED)[indices].astype(np.int64)
         return np.where((tasks != DROPPED) & (tasks < self.tasks), tasks, NO_TASK), roles
 
+    def _has_changed(self, source: MatchedGraph, nodes: Ids | slice) -> Mask:
+        """Return whether known `nodes` have other features than the model saw."""
+        then = self.metadata.node_index.hashes.contents[source.indices[nodes]]
+        return then != NodeHashes.of(source.dataset).contents[nodes]
+
     def _by_split(self, source: MatchedGraph, split: str | None) -> Ids:
         dataset, indices = source
         tasks, roles = self._places(indices)
@@ -206,7 +221,9 @@ class StoredModel:
             "new": tasks == NO_TASK,
         }
         if self._is_fit:
-            chosen["train"] = chosen["test"] = roles == Role.TEST
+            chosen["train"] = roles == Role.TEST
+            if split == "test":
+                chosen["test"] = chosen["train"] & ~self._has_changed(source, slice(None))
         return np.flatnonzero(chosen[split])
 
     def _in_whole_graph(self, source: MatchedGraph, nodes: Ids, notes: list[str]) -> Predictions:
@@ -220,6 +237,9 @@ class StoredModel:
         names = [*dataset.class_names, None]
         logits = self.out_of_fold(source, nodes) if self._is_fit else self._logits(graph, nodes)
         tasks, roles = self._places(indices[nodes])
+        if self._is_fit and (is_learnt := roles == Role.TEST).any():
+            # No fold has answered a changed row, and the whole model has learnt its label.
+            roles[is_learnt & self._has_changed(source, nodes)] = Role.TRAIN
         return Predictions(
             self.classes,
             dataset.ids_of(nodes),
@@ -247,12 +267,13 @@ class StoredModel:
         if not (is_learnt := graph.known[nodes] != UNLABELLED).any():
             return self._logits(graph, nodes)
         if not if_changed:
-            contents = NodeHashes.of(source.dataset).contents[nodes]
-            is_learnt &= metadata.node_index.hashes.contents[indices] == contents
+            is_learnt &= ~self._has_changed(source, nodes)
         rows = np.cumsum(metadata.label_of != UNLABELLED)[indices[is_learnt]] - 1
         logits = np.empty((len(nodes), len(self.classes)), np.float32)
         logits[is_learnt] = Ranked(*metadata.out_of_fold).logits(len(self.classes), rows).numpy()
-        logits[~is_learnt] = self._logits(graph, nodes[~is_learnt])
+        others = np.flatnonzero(~is_learnt)
+        for own in in_turns(graph, nodes[others]):
+            logits[others[own]] = self._logits(graph, nodes[others[own]])
         return logits
 
     def _as_scored(

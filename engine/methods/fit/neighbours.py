@@ -11,7 +11,7 @@ from engine.methods.fixed_rows import CPU
 from engine.nn.field import with_columns
 from engine.nn.sparse import SparseMatrix
 
-_LEAST_SHARE = 0.01
+_LEAST_SHARE, _MOST_HIDDEN = 0.01, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +73,15 @@ def known_in(graph: Graph, hidden: Ids) -> Ids:
         known[: len(graph.known)] = graph.known
     known[hidden] = UNLABELLED
     return known
+
+
+def in_turns(graph: LabelledGraph, nodes: Ids) -> list[Ids]:
+    """Return the places in `nodes` of the groups to predict one after another.
+
+    The labels of a group are hidden from the votes. So the unlabelled nodes are a group of their
+    own, and no other has more than a tenth of the labels.
+    """
+    is_known = graph.known != UNLABELLED
+    labelled, others = np.flatnonzero(is_known[nodes]), np.flatnonzero(~is_known[nodes])
+    turns = int(np.ceil(len(labelled) / max(_MOST_HIDDEN * is_known.sum(), 1)))
+    return [each for each in (others, *(labelled[at::turns] for at in range(turns))) if len(each)]

@@ -46,7 +46,9 @@ def strip_model(state: dict[str, Any], report: Report) -> dict[str, Any]:
         held.append("the row of a node, as the sum of a class that has no other")
     if not metadata.columns.count:
         held.append("only what it learnt of single nodes, as they have no features")
-    if report.run.config["method"] not in BUILT_IN:
+    if report.is_fit:
+        held.append("the labels of single rows")
+    elif report.run.config["method"] not in BUILT_IN:
         held.append("whatever its plugin keeps, which may be rows of nodes")
     if held:
         raise UsageError(

@@ -92,6 +92,25 @@ def test_edges_alone_are_enough_and_the_graphs_own_labels_are_not_read():
     assert api.load_model(run).predict("shop").label.equals(before)
 
 
+def test_a_changed_row_is_no_test_node_and_its_label_still_votes():
+    imported(nodes := NODES[["id", "weight", "category"]], edges=EDGES)
+    model = api.load_model(api.fit("shop"))
+    update(nodes[~HIDDEN].assign(weight=nodes.weight.fillna(500) + 1))
+    every = model.predict("shop", explain=True)
+    assert set(every.split[~HIDDEN]) == {"train"}
+    assert model.predict("shop", split="test").empty
+    columns = ["label", "confidence", "top_neighbours"]
+    alone = model.predict("shop", split="unlabelled", explain=True)
+    pd.testing.assert_frame_equal(every[HIDDEN][columns], alone[columns], atol=1e-3)
+
+
+def test_a_table_that_says_nothing_is_not_announced_below_chance(ngil):
+    imported(catalogue(180)[0][["id", "category"]].assign(size=1), HIDDEN[:180])
+    said = ngil("fit", "shop").out
+    assert "Expect 16.7% right" in said
+    assert "Weak classes" in said
+
+
 def test_each_month_ends_with_a_verdict(ngil):
     nodes = NODES.drop(columns=["brand", "discount", "weight", "price"])
     imported(nodes, hidden := nodes.index >= 30, edges=EDGES)
@@ -113,7 +132,30 @@ def test_each_month_ends_with_a_verdict(ngil):
     compared = ngil("compare", first.id, second["id"])
     assert " ".join(compared.out.split()).endswith("Verdict: better.")
     assert "do not compare" not in compared.err
+    assert "forgetting" not in compared.out
+    assert api.compare([first, second["id"]]).attrs["verdict"] == "better"
     assert ngil("compare", "last", first.id, "--json").json["paired_test"]["nodes"] == 30
+
+
+def test_rows_that_the_parent_knows_under_another_id_are_left_out_of_the_verdict(ngil):
+    nodes = NODES[["id", "category"]][:120].assign(size=np.random.default_rng(0).random(120))
+    imported(nodes, nodes.index < 0)
+    parent = api.fit("shop").id
+    update(nodes[:50].assign(id=nodes.id + "b"))
+    assert ngil("continue", parent, "--json").json["paired_test"]["nodes"] == 120
+    imported(nodes.assign(id=nodes.id + "c", size=nodes["size"] + 1e-4), nodes.index < 0)
+    assert ngil("continue", parent, "--json").json["paired_test"]["nodes"] == 0
+
+
+def test_what_fit_cannot_give_is_refused(ngil):
+    imported(NODES[["id", "weight", "category"]][:60], HIDDEN[:60])
+    api.fit("shop")
+    for command, said in {
+        "export last --checkpoints -o runs.ngil": "holds the labels of single rows. Add",
+        "predict last --embeddings rows.npz": "fit has no hidden layer",
+        "methods --check fit": "fit does not",
+    }.items():
+        assert said in " ".join(ngil(*command.split(), code=2).err.split())
 
 
 @pytest.mark.parametrize("method", ["fit", "ridge"])
