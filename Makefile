@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# `make run` needs ngil alone. The other targets need its extras and the development tools too.
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
+REQUIREMENTS := pyproject.toml constraints.txt ngil_tui/__init__.py
+PIP_INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 LOWEST ?= $(HOME)/.cache/ngil-lowest
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run test test-all test-lowest install lint bench bench-large bench-gpu screenshots
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(BIN)/ngil run --method regnn
 
 test: $(INSTALLED)
@@ -60,7 +64,12 @@ screenshots: $(INSTALLED)
 	$(BIN)/python screenshots/make.py
 	$(BIN)/python screenshots/record.py
 
-$(INSTALLED): pyproject.toml constraints.txt ngil_tui/__init__.py
+$(RUNNABLE): $(REQUIREMENTS)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[cluster,text,tensorboard,wandb,dev]"
+	$(PIP_INSTALL) .
 	touch $@
+
+$(INSTALLED): $(REQUIREMENTS)
+	$(PYTHON) -m venv .venv
+	$(PIP_INSTALL) ".[cluster,text,tensorboard,wandb,dev]"
+	touch $@ $(RUNNABLE)
