@@ -62,7 +62,7 @@ class Cat(Condensing):
         "Every task has the same total weight in the loss. With `budget=0` the method fine-tunes.",
     )
     checked = (
-        "docs/recipes.md compares its scores on Cora and CiteSeer with those of the authors' code."
+        "docs/results.md compares its scores on Cora and CiteSeer with those of the authors' code."
     )
 
     @classmethod

@@ -41,7 +41,7 @@ class Delome(Condensing):
         "The gradients are those of the cross-entropy, as in the paper. The authors' code takes "
         "those of the true class's logit.",
     )
-    checked = "docs/recipes.md compares its score and time on Cora with those of the authors' code."
+    checked = "docs/results.md compares its score on Cora with those of the authors' code."
 
     def terms(self, task: Task, context: Context) -> list[Term]:
         old = [Term("replay", b, self.mean_weights(b.labels)) for b in self.buffers(task)]

@@ -66,7 +66,7 @@ class Dslr(Replay):
         "Each task adds `budget` nodes, in proportion to its classes. The paper shrinks old "
         "buffers to keep one total, as `memory_budget` does.",
     )
-    checked = "docs/recipes.md compares its score and time on Cora with those of the authors' code."
+    checked = "docs/results.md compares its score on Cora with those of the authors' code."
 
     @classmethod
     def option_warnings(cls, options: Any, protocol: Protocol) -> list[str]:

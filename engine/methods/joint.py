@@ -19,7 +19,7 @@ class Joint(Bare):
         "With `graph=isolated` or `strict`, it trains on the disjoint union of the tasks' graphs.",
         "Its reported memory is the size of the data that it would have to store to retrain.",
     )
-    checked = "docs/recipes.md compares its score on Cora with that of CGLB's code."
+    checked = "docs/results.md compares its score on Cora with that of CGLB's code."
     needs_history = True
 
     def prepare(self, task: Task, context: Context) -> None:

@@ -54,7 +54,7 @@ class Puma(Cat):
         "trains as an MLP, and uses the edges only to predict. With `sage`, which has separate "
         "weights for neighbours, each node has a copy of itself as its neighbour (`twins`).",
     )
-    checked = "docs/recipes.md compares its score and time on Cora with those of the authors' code."
+    checked = "docs/results.md compares its score on Cora with those of the authors' code."
 
     @property
     def updates(self) -> int:

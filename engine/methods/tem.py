@@ -46,7 +46,7 @@ class Tem(Replay):
         "The loss is one mean over the new and the stored nodes, with equal weight for each class.",
         "Old classes must win by `old_margin` in training, which the paper does not have.",
     )
-    checked = "docs/recipes.md compares its score and time on Cora with those of the authors' code."
+    checked = "docs/results.md compares its score on Cora with those of the authors' code."
 
     def select(self, task: Task, count: int, context: Context) -> Ids:
         # The highest keys are a weighted sample (Efraimidis and Spirakis 2006).

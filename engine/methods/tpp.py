@@ -128,7 +128,7 @@ class Tpp(Method):
         "Isolated nodes stay isolated, where the authors' code links each to a random node. Each "
         "contrastive epoch compares at most 512 nodes.",
     )
-    checked = "docs/recipes.md compares its score and time on Cora with those of the authors' code."
+    checked = "docs/results.md compares its score on Cora with those of the authors' code."
 
     @classmethod
     def least_memory(cls, options: Any, protocol: Protocol, extent: Extent) -> int:
