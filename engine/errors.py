@@ -60,6 +60,16 @@ def unknown(kind: str, word: str, choices: Iterable[str], otherwise: str = "") -
     return f"Unknown {kind} {word!r}. {hint}{otherwise or 'Choose from: ' + ', '.join(names)}."
 
 
+def quoted(text: str) -> str:
+    """Return `text` in quotes for a message, shortened if it is long."""
+    return repr(text if len(text) <= 60 else text[:60] + "…")
+
+
+def preview(texts: Iterable[str], most: int = 5) -> str:
+    """Return the first `most` of `texts` in quotes for a message, and a count of the rest."""
+    return abbreviated(map(quoted, texts), most)
+
+
 def abbreviated(names: Iterable[str], most: int = 12) -> str:
     """Join `names` with commas. Beyond the first `most`, only say how many more there are."""
     listed = list(names)

@@ -7,20 +7,17 @@ import numpy as np
 
 from engine.data import structural
 from engine.data.feature_checks import Caution
-from engine.data.graph import UNLABELLED, Dataset, Graph, as_seconds, from_seconds, node_times
+from engine.data.graph import Dataset, Graph, as_seconds, from_seconds, node_times
 from engine.data.imported import check_name, save_imported
 from engine.data.importing.edges import Edges, read_edges
-from engine.data.importing.inputs import find_nodes, read_tables
+from engine.data.importing.inputs import read_inputs
 from engine.data.importing.request import Request
 from engine.data.importing.rows import read_rows
 from engine.data.importing.schema import UNUSED, Schema, usual_in
 from engine.data.importing.times import joined_times
 from engine.data.info import describe_dataset
 from engine.data.nearest import check_nearest, nearest_graph
-from engine.data.preparation.cells import preview
 from engine.errors import DataError, EngineError, UsageError
-
-_MIN_CLASS_SIZE = 3
 
 
 class ImportResult(NamedTuple):
@@ -32,10 +29,14 @@ class ImportResult(NamedTuple):
     columns: list[dict[str, Any]]
 
     def described(self, name: str) -> dict[str, Any]:
-        """Return the graph's description, all `notes`, and those of them that are `warnings`."""
-        warnings = [note for note in self.notes if isinstance(note, Caution)]
-        told = {"columns": self.columns, "notes": self.notes, "warnings": warnings}
-        return {"name": name, **describe_dataset(self.dataset), **told}
+        """Return what `ngil data import` prints with `--json`."""
+        return report(name, self.dataset, self.notes, columns=self.columns)
+
+
+def report(name: str, dataset: Dataset, notes: list[str], **more: Any) -> dict[str, Any]:
+    """Return the graph's description with `more`, all `notes`, and those that are `warnings`."""
+    warnings = [note for note in notes if isinstance(note, Caution)]
+    return {"name": name, **describe_dataset(dataset), **more, "notes": notes, "warnings": warnings}
 
 
 def import_graph(name: str, request: Request, replace: bool = False) -> ImportResult:
@@ -71,19 +72,17 @@ def read_graph(request: Request) -> ImportResult:
     """Read the files of `request` into a data set, without storing it."""
     if request.knn is not None and request.edges:
         raise UsageError("--knn makes the edges of a table that has none. Drop it, or --edges.")
-    tables = read_tables(request)
-    for role, each in (("nodes", tables.nodes), ("edges", tables.edges)):
-        if each:
-            request.uses.note(role, each[0], {})
-    nodes = find_nodes(tables, request)
-    edges = read_edges(tables.edges, nodes.ids, request)
-    tables.edges.clear()
+    nodes, tables = read_inputs(request)
+    if nodes is None:
+        raise UsageError("Give a table of nodes as --nodes FILE, or a graph as --edges FILE.")
+    edges = read_edges(tables, nodes.ids, request)
+    del tables
     if request.knn is not None:
         check_nearest(request.knn, len(edges.ids))
-    dataset = _timed(_linked(read_rows(nodes, edges.ids, request), edges, request), edges, request)
+    rows = read_rows(nodes, edges.ids, request, None, np.ones(len(edges.ids), bool))
+    dataset = _timed(_linked(rows, edges, request), edges, request)
     if not dataset.graph.feature_count:
-        request.notes.append(f"No features: each task computes {structural.WIDTH} structural ones.")
-    request.notes.extend(_class_notes(dataset))
+        request.note(f"No features: each task computes {structural.WIDTH} structural ones.")
     schema = request.schema()
     schema.usual = usual_in(dataset, request.fill)
     columns = request.uses.described(UNUSED, schema.usual)
@@ -94,7 +93,7 @@ def _linked(nodes: Dataset, edges: Edges, request: Request) -> Dataset:
     """Return `nodes` with `edges`, or with those of `--knn`."""
     features, (sources, targets) = nodes.graph.features, edges.ends
     if (k := request.knn) is not None:
-        request.notes.append(f"The edges are derived: each node is linked to the {k} most alike.")
+        request.note(f"The edges are derived: each node is linked to the {k} most alike.")
         return dataclasses.replace(nodes, graph=nearest_graph(features, k, nodes.time))
     if not (request.edges or features.shape[1]):
         raise UsageError("The table gives no features and no edges. Add --prepare or --edges FILE.")
@@ -125,19 +124,3 @@ def _timed(dataset: Dataset, edges: Edges, request: Request) -> Dataset:
             raise DataError("The column holds no time in any row. Check --time and --edge-time.")
         notes.append(f"Nodes without a time: {undated:,}, never scored under --protocol time.")
     return dataset
-
-
-def _class_notes(dataset: Dataset) -> list[str]:
-    sizes = np.bincount(dataset.labels[dataset.labels != UNLABELLED])
-    small = [dataset.class_names[label] for label in np.flatnonzero(sizes < _MIN_CLASS_SIZE)]
-    if not small:
-        return []
-    if sizes.max() == 1:
-        return [
-            "Every labelled node has a class of its own, so a run would have no test node. If the "
-            "labels are names or ids, give another column as --label."
-        ]
-    return [
-        f"Classes too small to split three ways: {preview(small)}, kept. "
-        f"--min-class-size {_MIN_CLASS_SIZE} leaves their nodes unlabelled."
-    ]

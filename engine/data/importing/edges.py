@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from engine.data.graph import Times
+from engine.data.graph import Ids, Times
 from engine.data.importing.numbers import has_word_above_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, is_position, name_key, name_keys
@@ -23,14 +23,11 @@ from engine.data.preparation.cells import (
     matches,
     positions,
     positions_of_many,
-    preview,
-    quoted,
     without_point_zero,
 )
-from engine.errors import DataError, UsageError
+from engine.errors import DataError, UsageError, preview, quoted
 
 Ends = NDArray[np.int32]
-"""The node indices at the two ends of each edge, of shape [2, edges]."""
 Pair = tuple[int, int]
 
 _END_WORDS = {
@@ -77,7 +74,7 @@ def _usual_ends(names: list[str]) -> list[Pair]:
 
 
 class Edges(NamedTuple):
-    """Edges as indices into `ids`, and their times if `--edge-time` is given."""
+    """Edges as indices into `ids` of shape [2, edges], and the times of `--edge-time`."""
 
     ends: Ends
     ids: Texts
@@ -97,9 +94,7 @@ def read_edges(tables: Sequence[Table], ids: Texts, request: Request) -> Edges:
         lacking = np.any([is_empty(table.columns[column]) for column in columns], axis=0)
         if lacking.any():
             found = f"{lacking.sum():,}, first on {table.where(int(lacking.argmax()))}"
-            request.notes.append(
-                f"Rows of {table.path.name} that lack an end: {found}. They are dropped."
-            )
+            request.note(f"Rows of {table.path.name} that lack an end: {found}. They are dropped.")
             table = table.filter(~lacking)
         uses = dict(zip(columns, ("source", "target"), strict=True))
         ends, ids = _look_up(table, columns, ids, request)
@@ -110,7 +105,7 @@ def read_edges(tables: Sequence[Table], ids: Texts, request: Request) -> Edges:
             times.append(read_times(table, time, request)[kept])
         request.uses.note("edges", table, uses)
         if len(table.columns) > len(uses):
-            request.notes.append(
+            request.note(
                 f"{table.path.name}: edges go from {table.title(columns[0])} to "
                 f"{table.title(columns[1])}. The other columns, weights too, are not used."
             )
@@ -126,7 +121,13 @@ def edge_rows(table: Table, ids: Texts, request: Request) -> tuple[Table, Pair]:
     _refuse_matrix(table)
     columns = _end_columns(table, request)
     if table.names is None:
-        table = _below_unknown_header(table, columns, ids, request.notes)
+        # Leading rows that hold neither numbers nor node ids are a header.
+        first = [table.columns[column][:_MAX_HEADER_ROWS] for column in columns]
+        is_edge = np.any([(positions(c, ids) >= 0) | matches(c, r"-?[\d.]+") for c in first], 0)
+        row = int(is_edge.argmax()) - 1
+        if not (len(ids) and is_edge.any()):
+            row = 0 if has_word_above_numbers(table.columns[columns[0]]) else -1
+        table = table if row < 0 else table.below_header(row, request.notes)
     table = replace(table, columns=list(table.columns))
     for column in columns:
         table = _one_id_a_cell(table, column, columns, ids, request)
@@ -177,16 +178,6 @@ def _end_columns(table: Table, request: Request) -> Pair:
     return ends[0], ends[1]
 
 
-def _below_unknown_header(table: Table, columns: Pair, ids: Texts, notes: list[str]) -> Table:
-    """Drop leading rows that hold neither numbers nor node ids, as they are a header."""
-    first = [table.columns[column][:_MAX_HEADER_ROWS] for column in columns]
-    is_edge = np.any([(positions(c, ids) >= 0) | matches(c, r"-?[\d.]+") for c in first], axis=0)
-    row = int(is_edge.argmax()) - 1
-    if not (len(ids) and is_edge.any()):
-        row = 0 if has_word_above_numbers(table.columns[columns[0]]) else -1
-    return table if row < 0 else table.below_header(row, notes)
-
-
 def _one_id_a_cell(table: Table, column: int, ends: Pair, ids: Texts, request: Request) -> Table:
     """Return `table` with a row for each id, if `column` lists several as in `a;b` or `[a, b]`."""
     texts = table.columns[column]
@@ -205,9 +196,7 @@ def _one_id_a_cell(table: Table, column: int, ends: Pair, ids: Texts, request: R
     ):
         return table
     request.detected["links"] = mark
-    request.notes.append(
-        f"{table.path.name}: each id that {table.title(column)} lists makes an edge."
-    )
+    request.note(f"{table.path.name}: each id that {table.title(column)} lists makes an edge.")
     counts = np.ones(len(table), np.int64)
     counts[is_list] = pc.list_value_length(lists)
     rows = np.arange(len(table)).repeat(counts)
@@ -254,9 +243,7 @@ def _prefix_other_kind(table: Table, columns: Pair, request: Request) -> None:
     end = int(request.detected.setdefault("other_end", "0" if is_reversed else "1"))
     kind = request.detected.setdefault("other_kind", table.name(columns[end]))
     column = columns[keys.index(name_key(kind)) if name_key(kind) in keys else end]
-    request.notes.append(
-        f"{table.path.name}: the ids in {table.title(column)} get the prefix {kind}:"
-    )
+    request.note(f"{table.path.name}: the ids in {table.title(column)} get the prefix {kind}:")
     texts = table.columns[column]
     named = pc.binary_join_element_wise(kind, without_point_zero(texts), ":")
     table.columns[column] = pc.if_else(is_empty(texts), "", named)
@@ -281,16 +268,14 @@ def _look_up(table: Table, columns: Pair, ids: Texts, request: Request) -> tuple
     if unknown == "add":
         ends[lost] = len(ids) + positions(missing_ids, distinct)
         ids, result = pa.concat_arrays([ids, distinct]), "Added as unlabelled nodes"
-    request.notes.append(
+    request.note(
         f"Unknown ids in {table.path.name}: {len(distinct):,}, first {quoted(distinct[0].as_py())} "
         f"on {table.where(rows[0])}. {result}."
     )
     return ends.reshape(2, -1), ids
 
 
-def _refuse_mismatch(
-    table: Table, rows: NDArray[np.int64], missing_ids: Texts, ids: Texts, ends: NDArray[np.int32]
-) -> None:
+def _refuse_mismatch(table: Table, rows: Ids, missing_ids: Texts, ids: Texts, ends: Ends) -> None:
     """Raise an error if the unknown ids look like a mistake rather than omitted nodes."""
     distinct = pc.unique(missing_ids).to_pylist()
     known = {normalised_id(text): text for text in ids.to_pylist()}

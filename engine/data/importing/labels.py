@@ -11,18 +11,11 @@ import pyarrow as pa
 from engine.data.graph import UNLABELLED, Ids
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table
-from engine.data.preparation.cells import (
-    NO_VALUE,
-    Texts,
-    is_empty,
-    positions,
-    preview,
-    quoted,
-    spelling_key,
-)
-from engine.errors import DataError, UsageError, abbreviated, unknown
+from engine.data.preparation.cells import NO_VALUE, Texts, is_empty, positions, spelling_key
+from engine.errors import DataError, UsageError, abbreviated, preview, quoted, unknown
 
-MAX_CLASSES = 10_000
+MAX_CLASSES, _MIN_CLASS_SIZE = 10_000, 3
+_NONE = ("", *NO_VALUE)
 _NO_CLASS = r"(?i:unknown|unlabell?ed|missing|tbd)"
 _SPREADSHEET_ERROR = r"#[A-Z/0_]+[!?]|Err:\d+"
 _WHOLE, _POINT_ZERO = r"-?[0-9]{1,18}", r"\.0+|,00?"
@@ -43,22 +36,18 @@ def read_labels(
     rows, written = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
     first = known or request.use("class_order")
 
-    def refuse(text: str, problem: str) -> DataError:
-        row = int((rows == written.index(text)).argmax())
-        return table.error_at(row, f"the label {quoted(text)} {problem}")
+    def refuse(text: str, problem: str) -> None:
+        table.refuse(rows == written.index(text), column, problem)
 
     # pandas writes 3 as 3.0 once a column has a gap.
     given = {*written, *known}.difference(request.unlabelled or ())
-    if all(re.fullmatch(f"{_WHOLE}({_POINT_ZERO})?", t) or _means_missing(t) for t in given):
+    if all(re.fullmatch(f"{_WHOLE}({_POINT_ZERO})?", t) for t in given if t.lower() not in _NONE):
         written = [t if t in known else re.sub(f"({_POINT_ZERO})$", "", t) for t in written]
     if (choice := request.use("several_labels")) == "first":
         written = [text if text in first else _parts(text)[0] for text in written]
     elif choice is None and (several := _with_several(written, first)):
-        raise refuse(
-            several,
-            "seems to be several labels, and a node has one class. Add --several-labels first to "
-            "take the first, or --several-labels whole if such a cell is one class",
-        )
+        advice = "first to take the first, or --several-labels whole if such a cell is one class"
+        refuse(several, f"seems to be several labels of one node. Add --several-labels {advice}")
 
     absent, doubtful = _missing_marks([*written, *known])
     if request.unlabelled is not None:
@@ -67,16 +56,13 @@ def read_labels(
             notes.append(f"--unlabelled had no effect on {preview(unseen)}: no node has it.")
     elif unsettled := sorted(doubtful - {*known}):
         value = shlex.quote(",".join(unsettled))
-        raise refuse(
-            unsettled[0],
-            f"may be a class, or mean no label. Add --unlabelled={value} if such nodes have no "
-            "label, or --unlabelled= if it is a class",
-        )
+        advice = f"--unlabelled={value} if it means none, or --unlabelled= if it is a class"
+        refuse(unsettled[0], f"may be a class, or mean no label. Add {advice}")
     absent -= {*known}
     for text in written:
         if re.fullmatch(_SPREADSHEET_ERROR, text) and text not in {*absent, *first}:
             value = shlex.quote(",".join([*(request.unlabelled or ()), text]))
-            raise refuse(text, f"is a spreadsheet's error. Correct it, or add --unlabelled={value}")
+            refuse(text, f"is a spreadsheet's error. Correct it, or add --unlabelled={value}")
     counts = np.bincount(rows).tolist()
     written = _spelt_alike(written, counts, first, absent, request)
     sizes = Counter[str]()
@@ -95,6 +81,14 @@ def read_labels(
     if (marks := absent & sizes.keys()) - {""} or (marks and not known):
         count = np.count_nonzero(labels == UNLABELLED)
         notes.append(f"Nodes without a label ({preview(sorted(marks))}): {count:,}, never scored.")
+    if not known and max(sizes[name] for name in names) == 1:
+        notes.append(
+            "Every labelled node has a class of its own, so a run would have no test node. If the "
+            "labels are names or ids, give another column as --label."
+        )
+    elif not known and (small := [name for name in names if sizes[name] < _MIN_CLASS_SIZE]):
+        advice = f"--min-class-size {_MIN_CLASS_SIZE} leaves their nodes unlabelled"
+        notes.append(f"Classes too small to split three ways: {preview(small)}, kept. {advice}.")
     return labels, names
 
 
@@ -117,15 +111,13 @@ def _spelt_alike(
 ) -> list[str]:
     """Give labels that differ only in case or spacing the spelling in `first`, or the commonest."""
     commonest = [text for _, text in sorted(zip(np.negative(counts), written, strict=True))]
-    spelling = {
-        spelling_key(text): text for text in reversed([*first, *sorted(absent), *commonest])
-    }
+    spelling = {spelling_key(t): t for t in reversed([*first, *sorted(absent), *commonest])}
     exact = {*first, *absent}
     alike = [text if text in exact else spelling[spelling_key(text)] for text in written]
     pairs = zip(written, alike, strict=True)
     if merged := [f"{quoted(a)} as {quoted(b)}" for a, b in pairs if a != b]:
         advice = request.for_import(" --class-order keeps two apart.")
-        request.notes.append(f"Read the label {abbreviated(merged)}.{advice}")
+        request.note(f"Read the label {abbreviated(merged)}.{advice}")
     return alike
 
 
@@ -135,16 +127,12 @@ def holds_classes(cells: Texts, classes: Sequence[str]) -> bool:
     return bool(2 * known.sum() > (~is_empty(cells)).sum())
 
 
-def _means_missing(text: str) -> bool:
-    return text.lower() in ("", *NO_VALUE)
-
-
 def _missing_marks(written: list[str]) -> tuple[set[str], set[str]]:
     """Return the values that mean "no label", and those that may.
 
     For example, NA among other words can mean North America.
     """
-    absent = set(filter(_means_missing, written))
+    absent = {text for text in written if text.lower() in _NONE}
     vague = {text for text in written if re.fullmatch(f"{_NO_CLASS}|{_SPREADSHEET_ERROR}", text)}
     others = set(written) - absent - vague - {"-1"}
     if vague or not all(re.fullmatch(_WHOLE, text) for text in others):

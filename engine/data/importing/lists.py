@@ -23,11 +23,10 @@ from engine.data.preparation.cells import (
     is_missing,
     matches,
     positions,
-    quoted,
     trimmed,
     without_point_zero,
 )
-from engine.errors import DataError
+from engine.errors import DataError, quoted
 
 _ENTRY, _BETWEEN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", r"\s*[,;|]\s*|\s+"
 _OPEN, _CLOSE = r"(array|tensor)?\(?[\[{]\s*|\(\s*", r"\s*[\]}]\)?|\s*\)"
@@ -43,8 +42,7 @@ _FEATURE_NAMES = ("feature", "featureid", "attribute", "word", "term", "token", 
 
 def holds_lists(cells: Texts, is_named: bool = False) -> bool:
     """Return whether most of `cells` are lists of numbers. `is_named` allows short lists."""
-    sample = cells[:1000]
-    if not len(sample := sample.filter(pa.array(~is_missing(sample)))):
+    if not len(sample := cells[:1000].filter(~is_missing(cells[:1000]))):
         return False
     is_list = matches(sample, rf"({_OPEN})?({_ENTRIES}(\s*,?\s*\.\.\..*)?)?({_CLOSE})?")
     is_sure = is_list & ~matches(sample, rf"{NUMBER}|\(({NUMBER})\)")
@@ -65,7 +63,7 @@ def read_lists(table: Table, column: int, request: Request, listed: bool | None)
     is_cut = wrong & matches(cells, r"(?s).*\.\.\..*")
     table.refuse(is_cut, column, "was cut short with ... when it was saved. Correct it")
     table.refuse(wrong, column, "is not a list of numbers. Correct it")
-    spaced = pc.replace_substring_regex(bare.filter(pa.array(~is_gap)), "[,;|]", " ")
+    spaced = pc.replace_substring_regex(bare.filter(~is_gap), "[,;|]", " ")
     lists, filled = pc.ascii_split_whitespace(spaced), np.flatnonzero(~is_gap)
     values, lengths = pc.cast(lists.values, pa.float64()).to_numpy(), np.diff(lists.offsets)
     rows = np.repeat(filled, lengths)
@@ -74,8 +72,8 @@ def read_lists(table: Table, column: int, request: Request, listed: bool | None)
     rises = (np.diff(values) > 0)[np.diff(rows) == 0].all()
     seems_listed = rises or not is_even if listed is None else listed
     if seems_listed and is_whole and values.max(initial=0) < MAX_FEATURES:
-        note = f"Each cell of {table.title(column)} lists the numbers of a node's features."
-        request.notes.extend([note] if listed is None else [])
+        if listed is None:
+            request.note(f"Each cell of {table.title(column)} lists the features that are 1.")
         return _marked(rows, values, len(table))
 
     width = int(np.bincount(lengths, minlength=2).argmax()) or 1

@@ -1,40 +1,32 @@
 """Find the nodes of an import, with their id and label columns: in a node table, or in edges."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from engine.data.graph import Features
 from engine.data.importing.edges import edge_rows
 from engine.data.importing.numbers import has_word_above_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.table import (
     GRAPH_NODE,
-    NamedMatrix,
     Table,
     is_position,
     joined,
     name_key,
     name_keys,
-    no_features,
 )
 from engine.data.preparation.amounts import NUMBER
-from engine.data.preparation.cells import (
-    Texts,
-    as_mask,
-    is_empty,
-    matches,
-    positions,
-    preview,
-    quoted,
-)
-from engine.errors import DataError, UsageError
+from engine.data.preparation.cells import Texts, as_mask, is_empty, matches, positions
+from engine.errors import DataError, UsageError, preview, quoted
 
 ID_NAMES = ("id", "nodeid", "node", "vertexid", "vertex")
 _TOTAL_OR_HEADER = r"(?i)(grand )?totals?:?|sum:?|average|mean|id|node[ _]?id"
+_NEO4J_ID = re.compile(r".*:ID(\(.*\))?")
 _LABEL_NAMES = ("label", "class", "target", "category")
 
 
@@ -45,7 +37,7 @@ class NodeTable:
     table: Table
     id: int
     label: int | None
-    matrix: NamedMatrix | None = None
+    matrix: Features | None = None
     """The features, if they are not in the table's columns but came with it."""
     is_from_edges: bool = False
     """Whether the table was made from the edges' ends, so that it has no other column."""
@@ -66,27 +58,18 @@ def is_node_header(request: Request, cells: list[str]) -> bool:
     if named:
         is_wide = sum(map(bool, cells)) > 1 or len(cells) == 1
         return is_wide and any(name_key(name) in keys for name in named)
-    has_label = request.lacks_labels or not keys.isdisjoint(_LABEL_NAMES)
-    has_id = not keys.isdisjoint(ID_NAMES) or any(map(_is_neo4j_id, cells))
-    return has_label and (
-        has_id or request.no_ids or (len(cells) == 1 and not request.lacks_labels)
-    )
-
-
-def _is_neo4j_id(name: str) -> bool:
-    return re.fullmatch(r".*:ID(\(.*\))?", name) is not None
+    has_id = request.no_ids or not keys.isdisjoint(ID_NAMES) or any(map(_NEO4J_ID.fullmatch, cells))
+    if request.lacks_labels:
+        return has_id
+    return not keys.isdisjoint(_LABEL_NAMES) and (has_id or len(cells) == 1)
 
 
 def find_columns(
-    tables: Sequence[Table],
-    request: Request,
-    edge_ends: Sequence[Texts],
-    first_number: Callable[[], int],
+    tables: Sequence[Table], request: Request, edge_ends: Sequence[Texts]
 ) -> NodeTable:
     """Return the rows of all `tables`, one per node, with the id and label columns identified.
 
     `edge_ends` are the edge tables' columns. A first row whose id occurs there is not a header.
-    Rows without ids are numbered from `first_number()`.
     """
     if request.no_ids and request.id:
         raise UsageError("Give --id or --no-ids, not both.")
@@ -113,9 +96,15 @@ def find_columns(
         )
     request.uses.change("nodes", [] if label is None else [label], "class")
     if not has_ids:
-        note = f"The rows of {table.path.name} have no ids, so they are numbered from 0."
-        request.notes.extend([] if request.first else [note])
-        return NodeTable(table.with_row_numbers(first_number()), id_, label)
+        if request.history is None:
+            request.note(f"The rows of {table.path.name} have no ids, so they are numbered from 0.")
+        elif request.is_kept:
+            raise UsageError(
+                f"{table.path} has no ids, or the graph was imported without any and counts its "
+                "nodes from 0. Give the rows of the update an id column, and name it with --id."
+            )
+        first = request.history.next_number if request.history else 0
+        return NodeTable(table.with_row_numbers(first), id_, label)
     if (empty := is_empty(table.columns[id_])).any():
         problem = f"{table.title(id_)} has no id. Fill it or check --id"
         raise table.error_at(int(empty.argmax()), problem)
@@ -130,8 +119,8 @@ def _below_header(
     if table.names is None and _begins_with_header(table, request, edge_ends, has_ids):
         table = table.below_header(0, request.notes)
     # Without the label's name, no header was found. `Table.find` reports this later.
-    if has_ids and (not request.label or table.has(request.label)):
-        _refuse_stray_rows(table, id_column(table, request), edge_ends)
+    if has_ids and table.separator and (not request.label or table.has(request.label)):
+        _refuse_stray_rows(table, request, edge_ends)
     return table
 
 
@@ -145,7 +134,7 @@ def id_column(table: Table, request: Request) -> int:
 def column_named_id(table: Table) -> int | None:
     """Return the index of the column whose name says that it has the ids, if there is one."""
     keys = [name_key(name) for name in table.names or []]
-    typed = (column for column, name in enumerate(table.names or []) if _is_neo4j_id(name))
+    typed = (column for column, name in enumerate(table.names or []) if _NEO4J_ID.fullmatch(name))
     return next(typed, next((keys.index(name) for name in ID_NAMES if name in keys), None))
 
 
@@ -163,7 +152,7 @@ def _begins_with_header(
         return False  # No line has that name. `Table.find` reports this later.
     id_ = table.find(request.id or "1", "--id")
     label = table.find(request.label or "last", "--label")
-    if has_ids and _is_named_in(edge_ends, table.columns[id_][:1]):
+    if has_ids and _is_known(table.columns[id_][:1], edge_ends, request):
         return False
     if (has_ids and name_key(first[id_]) in ("", *ID_NAMES)) or any(
         map(has_word_above_numbers, table.columns)
@@ -179,26 +168,25 @@ def _begins_with_header(
     )
 
 
-def _is_named_in(edge_ends: Sequence[Texts], ids: Texts) -> bool:
-    return any(pc.any(pc.is_in(column, ids)).as_py() for column in edge_ends)
+def _is_known(ids: Texts, edge_ends: Sequence[Texts], request: Request) -> bool:
+    """Return whether an edge or the graph has one of `ids`."""
+    is_old = request.history is not None and not request.history.ids_ever.isdisjoint(
+        ids.to_pylist()
+    )
+    return is_old or any(pc.any(pc.is_in(column, ids)).as_py() for column in edge_ends)
 
 
-def _refuse_stray_rows(table: Table, id_: int, edge_ends: Sequence[Texts]) -> None:
+def _refuse_stray_rows(table: Table, request: Request, edge_ends: Sequence[Texts]) -> None:
     """Refuse a comment, a total or a second header that would be read as a node without edges."""
-    if not table.separator:
-        return
-    at_an_end = np.isin(np.arange(len(table)), [0, len(table) - 1])
-    suspects = {
-        "a comment. Delete the line, or put a space after the mark": (
-            matches(table.columns[0], "(#|%|//).*")
-        ),
-        "a total or a header. Delete the line or, if it is a node, move it among the others": (
-            at_an_end & matches(table.columns[0], _TOTAL_OR_HEADER)
-        ),
-    }
-    for what, rows in suspects.items():
-        if rows.any() and not _is_named_in(edge_ends, table.filter(rows).columns[id_]):
-            table.refuse(rows, 0, f"has no edge, and may begin {what}")
+    ids, at_an_end = table.columns[id_column(table, request)], np.zeros(len(table), bool)
+    at_an_end[[0, -1]] = True
+    for rows, pattern, what in (
+        (True, "(#|%|//).*", "a comment. Delete the line, or put a space after the mark"),
+        (at_an_end, _TOTAL_OR_HEADER, "a total or a header. Delete it, or move a node further in"),
+    ):
+        suspects = rows & matches(table.columns[0], pattern)
+        if suspects.any() and not _is_known(ids.filter(suspects), edge_ends, request):
+            table.refuse(suspects, 0, f"has no edge, and may begin {what}")
 
 
 def without_repeats(table: Table, id_: int, request: Request) -> Table:
@@ -213,19 +201,15 @@ def without_repeats(table: Table, id_: int, request: Request) -> Table:
         differs = as_mask(pc.not_equal(column.take(later), column.take(first[later])))
         if differs.any() and index not in ignored:
             row = int(later[differs.argmax()])
-            raise table.error_at(
-                row,
-                f"the id {quoted(table.cell(row, id_))} is also on {table.where(first[row])}, with "
-                f"another value in {table.title(index)}. Keep one row per node, or check --id",
-            )
-    request.notes.append(f"Repeated rows in {table.path.name}: {len(later):,}, dropped.")
+            again = f"the id {quoted(table.cell(row, id_))} is also on {table.where(first[row])}"
+            problem = f"{again}, with another value in {table.title(index)}"
+            raise table.error_at(row, f"{problem}. Keep one row per node, or check --id")
+    request.note(f"Repeated rows in {table.path.name}: {len(later):,}, dropped.")
     return table.filter(is_new)
 
 
 def nodes_in_edges(tables: Sequence[Table], request: Request) -> NodeTable:
     """Return the nodes at the ends of the edges, in order of their first row, with their labels."""
-    if not tables:
-        raise UsageError("Give a table of nodes as --nodes FILE, or a graph as --edges FILE.")
     first = (request.label or "").partition(",")[0]
     has_labels = any(each and tables[0].has(each) for each in (request.label, first))
     if not (has_labels or request.no_labels):
@@ -241,19 +225,18 @@ def nodes_in_edges(tables: Sequence[Table], request: Request) -> NodeTable:
     table = both.filter(positions(ids, ids) == np.arange(len(both)))
     found = labelled.columns[1].take(pc.index_in(table.columns[0], labelled.columns[0]))
     table = replace(table, columns=[table.columns[0], found.fill_null("")])
-    return NodeTable(table, 0, 1, no_features(len(table)), is_from_edges=True)
+    return NodeTable(table, 0, 1, np.zeros((len(table), 0)), is_from_edges=True)
 
 
 def _ends_as_rows(table: Table, request: Request) -> Table:
     table, ends = edge_rows(table, pa.array([], pa.string()), replace(request, notes=[]))
-    if request.id and (own := table.find(request.id, "--id")) != ends[0]:
-        if own != ends[1]:
-            raise UsageError(f"--id must name an end of the edges in {table.path}, or be left out.")
-        ends = ends[1], ends[0]
-    columns = _label_columns(table, ends, request) if request.label else []
+    if (own := table.find(request.id, "--id") if request.id else ends[0]) not in ends:
+        raise UsageError(f"--id must name an end of the edges in {table.path}, or be left out.")
+    ends = ends if own == ends[0] else ends[::-1]
+    columns = _label_columns(table, ends, request.label) if request.label else []
     for end, column in zip(ends, columns, strict=False):
         found = f"{table.title(column)} has the class of {table.title(end)}"
-        request.notes.append(f"{table.path.name}: {found}.")
+        request.note(f"{table.path.name}: {found}.")
     request.uses.note("edges", table, dict.fromkeys(columns, "class"))
     labels = [*(table.columns[column] for column in columns), *[pa.repeat("", len(table))] * 2]
     order = np.arange(2 * len(table)).reshape(2, -1).T.ravel()
@@ -263,10 +246,9 @@ def _ends_as_rows(table: Table, request: Request) -> Table:
     return replace(table, names=["id", "label"], columns=stacked, locations=locations)
 
 
-def _label_columns(table: Table, ends: tuple[int, int], request: Request) -> list[int]:
+def _label_columns(table: Table, ends: tuple[int, int], label: str) -> list[int]:
     """Return the column with the first end's class and, if there is one, with the second's."""
-    assert request.label
-    wanted = [request.label] if table.has(request.label) else request.label.split(",", 1)
+    wanted = [label] if table.has(label) else label.split(",", 1)
     named = [table.find(each.strip(), "--label") for each in wanted]
     if len(named) == 2:
         return named
@@ -277,6 +259,6 @@ def _label_columns(table: Table, ends: tuple[int, int], request: Request) -> lis
         column
         for column, cells in enumerate(table.columns)
         if column not in (*ends, *named) and len(known)
-        if as_mask(pc.equal(cells.filter(pa.array(rows >= 0)), known)).all()
+        if as_mask(pc.equal(cells.filter(rows >= 0), known)).all()
     ]
     return named + agreeing[:1]

@@ -1,14 +1,18 @@
 """The options of an import or an update, and what reading its files has shown."""
 
+import codecs
+import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from engine.data.history import History
 from engine.data.importing.schema import LONG_FORM, ColumnUses, Schema
 from engine.data.importing.table import Table
 from engine.data.paths import typed_path
-from engine.errors import UsageError, unknown
+from engine.errors import DataError, UsageError, unknown
 
 FILES = ("nodes", "edges", "features")
 REMOVALS = ("remove_nodes", "remove_edges", "clear_labels")
@@ -75,8 +79,12 @@ _OPTIONS = {each.name: each for each in fields(Options)}
 class Request(Options):
     """One reading of some files. A copy with other options shares what it has found."""
 
-    first: Schema | None = None
-    """For an update, what the graph's import decided."""
+    frames: dict[Path, Any] = field(default_factory=dict)
+    """The tables that are held in memory, each under the name that it has among the files."""
+    history: History | None = None
+    """The graph, if the files update one."""
+    first: Schema = field(default_factory=Schema)
+    """What the import of that graph decided."""
     given: Collection[str] = ()
     """The options that an update was given. It has the others from the import."""
     is_kept: bool = True
@@ -92,16 +100,18 @@ class Request(Options):
     def of(cls, given: Mapping[str, Any]) -> "Request":
         """Return the request with the options `given`, which may hold paths as text, and None."""
         values = {key: value for key, value in given.items() if value is not None}
+        frames = dict[Path, Any]()
         for key, value in values.items():
             if key not in _OPTIONS:
                 raise UsageError(unknown("option of an import", key, _OPTIONS))
-            several, kind = (
-                value if isinstance(value, list | tuple) else [value],
-                _OPTIONS[key].type,
-            )
-            if key in FILES:
-                paths = [typed_path(each) for each in several]
-                values[key] = paths[0] if key == "features" else paths
+            kind = _OPTIONS[key].type
+            several = value if isinstance(value, list | tuple) else [value]
+            if key == "features":
+                values[key] = typed_path(several[0])
+            elif key in FILES and all(isinstance(each, str | os.PathLike) for each in several):
+                values[key] = [typed_path(each) for each in several]
+            elif key in FILES:
+                values[key], frames[Path(f"<{key}>")] = [Path(f"<{key}>")], value
             elif "Sequence" in str(kind):
                 values[key] = list(map(str, several))
             elif choices := [choice for each in get_args(kind) for choice in get_args(each)]:
@@ -109,10 +119,10 @@ class Request(Options):
                     raise UsageError(unknown(f"value of {key}", value, choices))
             elif str in get_args(kind):
                 values[key] = str(value)
-        return cls(**values)
+        return cls(**values, frames=frames)
 
     @classmethod
-    def of_update(cls, given: Mapping[str, Any], first: Schema, is_kept: bool = True) -> "Request":
+    def of_update(cls, given: Mapping[str, Any], history: History, first: Schema) -> "Request":
         """Return the request of an update that was `given` some files and options."""
         allowed = [name for name, each in _OPTIONS.items() if not each.metadata.get("fixed")]
         for key in given.keys() - allowed:
@@ -121,16 +131,13 @@ class Request(Options):
         kept = {key: value for key, value in first.options.items() if key not in dropped}
         request = cls.of({"end_ids": "shared"} | kept | dict(given))
         request.detected.update(first.detected)
-        return replace(request, first=first, given={*given}, is_kept=is_kept)
+        return replace(request, history=history, first=first, given={*given})
 
     def schema(self) -> Schema:
         """Return what was decided about the files that have just been read with this request."""
-        passing, nodes = (
-            (*FILES, "no_labels", "class_order", "accept"),
-            self.uses.tables.get("nodes"),
-        )
+        passing = (*FILES, "no_labels", "class_order", "accept")
         options = {name: getattr(self, name) for name in _OPTIONS if name not in passing}
-        if nodes is not None:
+        if (nodes := self.uses.tables.get("nodes")) is not None:
             options["id"] = self.uses.named("nodes", "id") or self.id
             options |= {"label": self.uses.named("nodes", "class"), "no_ids": not options["id"]}
         if self.uses.named("features", LONG_FORM):
@@ -147,7 +154,7 @@ class Request(Options):
     @property
     def lacks_labels(self) -> bool:
         """Whether no column has the class. An update need not say so."""
-        return self.no_labels or (self.first is not None and not self.label)
+        return self.no_labels or (self.history is not None and not self.label)
 
     def columns_in(self, option: str) -> list[str]:
         """Return the columns that `option` names."""
@@ -156,12 +163,28 @@ class Request(Options):
 
     def may_lack(self, option: str, *tables: Table) -> bool:
         """Return whether `tables` lack a column that the import named, and this update did not."""
-        is_inherited = self.first is not None and option not in self.given
+        is_inherited = self.history is not None and option not in self.given
         return is_inherited and not any(all(map(t.has, self.columns_in(option))) for t in tables)
 
     def for_import(self, advice: str) -> str:
         """Return `advice` about a flag that only an import has, or "" in an update."""
-        return "" if self.first else advice
+        return "" if self.history else advice
+
+    def encoding_of(self, path: Path, content: bytes) -> str:
+        """Return `--encoding`, unless it is the import's and would garble a file in UTF-8."""
+        encoding = self.use("encoding")
+        if self.history and "encoding" not in self.given and not content.isascii():
+            with suppress(UnicodeDecodeError):
+                if not codecs.lookup(encoding).name.startswith("utf-8") and content.decode():
+                    raise DataError(
+                        f"{path} seems to be UTF-8, and the graph's first files were {encoding}. "
+                        "Say which it is, as in --encoding utf-8-sig."
+                    )
+        return encoding
+
+    def note(self, text: str) -> None:
+        """Add `text` to the `notes`."""
+        self.notes.append(text)
 
     def paths(self) -> list[Path]:
         """Return all files that were given."""
@@ -177,7 +200,7 @@ class Request(Options):
         notes = list(self.notes)
         for name, each in _OPTIONS.items():
             value, why = getattr(self, name), each.metadata.get("idle")
-            is_given = name in self.given if self.first else value != each.default
+            is_given = name in self.given if self.history else value != each.default
             if why and is_given and name not in self._used:
                 flag = ("--no-" if value is False else "--") + name.replace("_", "-")
                 notes.append(f"{flag} had no effect: {why}.")

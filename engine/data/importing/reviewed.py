@@ -1,13 +1,10 @@
 """Read a table of predictions after a person has reviewed it. The model's guesses are no labels."""
 
 import re
-import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,22 +13,11 @@ import pyarrow.compute as pc
 from engine.data.feature_checks import Caution
 from engine.data.guesses import recall
 from engine.data.importing.edges import normalised_id
-from engine.data.importing.formats.files import read_bytes
-from engine.data.importing.formats.tabular import read_table
 from engine.data.importing.nodes import id_column
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, is_position, name_key
-from engine.data.preparation.cells import (
-    Mask,
-    Texts,
-    as_mask,
-    is_missing,
-    matches,
-    positions,
-    preview,
-)
-from engine.data.prepared import UNREADABLE
-from engine.errors import DataError, UsageError
+from engine.data.preparation.cells import Mask, Texts, as_mask, is_missing, matches, positions
+from engine.errors import DataError, UsageError, preview
 
 GUESS, CHECKED = "ngil_guess", "checked"
 """The columns for a copy of the predicted label, and for a person's mark."""
@@ -66,48 +52,35 @@ def holds_predictions(names: Sequence[str], request: Request) -> bool:
     """
     is_all_ours = all(name in ("id", "label") or _OF_PREDICTIONS.fullmatch(name) for name in names)
     signs = {"confidence"} if is_all_ours else set()
-    if request.first and request.is_kept and "id" in names:
+    if request.history and request.is_kept and "id" in names:
         signs |= {"confidence", CHECKED} - {each.column for each in request.first.columns}
     is_guessed = "label" in names and bool(signs & {*names})
     return is_guessed or any(telling <= {*names} for telling in _TELLING)
 
 
-def read_predictions(path: Path, request: Request) -> Table | None:
-    """Return the table in `path` if `ngil predict` wrote it, however the graph's files were."""
-    if not re.search(rb"confidence|checked|ngil_guess|true_label", _start_of(path)):
-        return None
-    content, is_header = read_bytes(path), partial(holds_predictions, request=request)
-    with suppress(UnicodeDecodeError):
-        content.decode()
-        request = replace(request, encoding="utf-8-sig")
-    with suppress(DataError):
-        quiet = replace(request, separator=None, notes=[])
-        table = read_table(path, content, "nodes", quiet, is_header)
-        return table if table.names and is_header(table.names) else None
-    return None
+def as_written(content: bytes, request: Request) -> Request:
+    """Return the request for a file. One from `ngil predict` has not the form of the graph's."""
+    header = content[:_HEADER_BYTES].partition(b"\n")[0].decode("utf-8-sig", "replace")
+    if request.history and holds_predictions(
+        re.split(r'\s*"?[,;\t]"?\s*', header.strip('"\r ')), request
+    ):
+        request = replace(request, separator=None)
+        with suppress(UnicodeDecodeError):
+            content.decode()
+            return replace(request, encoding="utf-8-sig")
+    return request
 
 
-def _start_of(path: Path) -> bytes:
-    """Return a part of a text file or a workbook that has its header. A pipe is left unread."""
-    with suppress(*UNREADABLE):
-        if path.is_file() and zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as book:
-                return b"".join(book.open(each).read(_HEADER_BYTES) for each in book.namelist())
-        if path.is_file():
-            with path.open("rb") as file:
-                return file.readline(_HEADER_BYTES)
-    return b""
-
-
-def reviewed(table: Table, request: Request, ids: Sequence[str], classes: Sequence[str]) -> Table:
+def reviewed(table: Table, request: Request) -> Table:
     """Return a table from `ngil predict` with only a person's labels, and any other as it is.
 
     Its other columns go, as a graph may have a `split` or a `task` of its own. Ids and labels get
-    the spelling that they have in the graph's `ids` and `classes`.
+    the spelling that they have in the graph.
     """
     if not holds_predictions(names := table.names or [], request):
         return table
-    notes = request.notes
+    notes, graph = request.notes, request.history
+    ids, classes = (graph.ids, graph.class_names) if graph else ([], [])
     table, id_, label = replace(table, columns=list(table.columns), is_reviewed=True), None, None
     if request.id is None or table.has(request.id):
         id_ = id_column(table, request)

@@ -5,86 +5,119 @@ files do not give stays as the graph has it.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from engine.data.columns import Columns
+from engine.data.columns import Columns, MismatchError, cells_of
 from engine.data.feature_checks import Caution, cautions
-from engine.data.graph import UNLABELLED, Dataset, Graph, canonical
+from engine.data.graph import UNLABELLED, Dataset, Graph, canonical, stacked
 from engine.data.importing.fitting import fit
 from engine.data.importing.labels import holds_classes, read_labels
-from engine.data.importing.lists import holds_lists
+from engine.data.importing.lists import holds_lists, read_lists
 from engine.data.importing.nodes import NodeTable
 from engine.data.importing.request import Request
-from engine.data.importing.schema import FEATURE, LISTS, Schema
+from engine.data.importing.schema import FEATURE, LISTS
 from engine.data.importing.sources import Source, read_sources
 from engine.data.importing.table import NamedMatrix, is_position, name_key
 from engine.data.importing.times import joined_times
-from engine.data.importing.transforming import transform
 from engine.data.importing.update_checks import refuse_unusual_cells
-from engine.data.preparation.cells import Mask, Texts, preview
+from engine.data.preparation.cells import Mask, Texts
 from engine.data.preparation.steps import Preparation
-from engine.errors import DataError, UsageError
+from engine.errors import DataError, UsageError, preview
 
 _TRAIN = np.uint8(1)
 
 
-class Before(NamedTuple):
-    """The nodes of an update as the graph has them, in which the new ones are blank."""
-
-    rows: Dataset
-    is_new: Mask
-    schema: Schema
-
-
 def read_rows(
-    nodes: NodeTable, ids: Texts, request: Request, before: Before | None = None
+    nodes: NodeTable, ids: Texts, request: Request, old: Dataset | None, is_new: Mask
 ) -> Dataset:
-    """Return the nodes `ids` without edges. Those of the table `nodes` are first among them."""
+    """Return the nodes `ids` without edges. Those of the table `nodes` are first among them.
+
+    An update gives them as the graph has them in `old`, where the new ones are blank.
+    """
     sources, parts = read_sources(nodes, ids, request)
-    old = before.rows if before else None
-    lacking = _find_kinds(sources, before, request) if before else []
+    lacking = _find_kinds(sources, old, request) if old else []
     label = next((c for c, role in sources[-1].roles.items() if role == "labels"), None)
     labels, classes = read_labels(nodes.table, label, request, old.class_names if old else ())
     labels = np.pad(labels, (0, len(ids) - len(labels)), constant_values=UNLABELLED)
-    if old is None:
-        preparation = fit(sources, labels, request)
-    else:
-        preparation = Preparation(**old.preparation) if old.preparation else None
-    block, cells = transform(sources, request, old, lacking)
+    stored = Preparation(**old.preparation) if old and old.preparation else None
+    preparation = stored if old else fit(sources, labels, request)
+    block, cells = _transform(sources, request, old, lacking)
     parts["listed_features"] = block.listed
+    parts["reviewed"] = labels != UNLABELLED if nodes.table.is_reviewed else None
     if preparation:
         leading = {"given": block.width, "given_named": bool(block.names)}
         preparation = preparation.model_copy(update=leading)
         parts |= {"preparation": preparation.model_dump(), "cells": pa.table(cells)}
         # A file of labels must not need the encoder.
-        is_given = any(each.kinds or each.matrix for each in sources)
-        if before and not (is_given or before.is_new.any()):
-            block = NamedMatrix(before.rows.graph.features, None)
+        if old and not (is_new.any() or any(each.kinds or each.matrix for each in sources)):
+            features = old.graph.features
         else:
             features = preparation.apply(block.matrix, parts["cells"])
-            block = NamedMatrix(features, None if old else preparation.names(block.names))
+        block = NamedMatrix(features, None if old else preparation.names(block.names))
     graph, parts["node_ids"] = Graph.edgeless(canonical(block.matrix)), ids.to_pylist()
     now = Dataset(graph, labels, classes, feature_names=block.names or None, **parts)
-    if before is None:
+    if old is None:
         request.notes.extend(cautions(graph.features, block.title))
-        return replace(now, reviewed=labels != UNLABELLED if nodes.table.is_reviewed else None)
-    if lacking and before.is_new.any() and not nodes.is_from_edges:
+        return now
+    if lacking and is_new.any() and not nodes.is_from_edges:
         raise DataError(
-            f"{nodes.table.path} has new nodes ({before.is_new.sum():,}), and lacks their "
+            f"{nodes.table.path} has new nodes ({is_new.sum():,}), and lacks their "
             f"{preview(lacking)}. Give them as at the first import."
         )
-    now = _over(before, now, label is not None, request)
     if not nodes.is_from_edges:
-        refuse_unusual_cells(before.rows, now, before.is_new, sources, request)
-    return now
+        refuse_unusual_cells(old, now, is_new, sources, request)
+    return _over(old, now, is_new, label is not None, request)
 
 
-def _find_kinds(sources: list[Source], before: Before, request: Request) -> list[str]:
+def _transform(
+    sources: list[Source], request: Request, before: Dataset | None, lacking: list[str]
+) -> tuple[NamedMatrix, dict[str, Texts]]:
+    """Return the features that are taken as they are, and the cells that are to be prepared.
+
+    An update gives its nodes as they were `before`. They keep that in the `lacking` columns, and
+    where a source has no row for them.
+    """
+    leading = Columns.of(before).leading() if before else None
+    spare = before.preparation.get("spare", ()) if before and before.preparation else ()
+    has_row, cells = np.ones(len(sources[0].rows), bool), dict[str, Texts]()
+    given = NamedMatrix(np.zeros((len(has_row), 0), np.float32), None)
+    for source in sources:
+        table, listed = source.table, leading.listed if leading else None
+        lists = (read_lists(table, column, request, listed) for column in source.of_kind("list"))
+        own = (each.rows(source.rows) for each in lists)
+        if (block := reduce(NamedMatrix.beside, own, source.read_plain(request))).width:
+            given, has_row = given.beside(block), has_row & (source.rows >= 0)
+        for column, found in source.read_cells(request, spare).items():
+            cells[name := table.name(column)] = found
+            if before:
+                cells[name] = pc.if_else(source.rows < 0, cells_of(before, name), found)
+    if before is None or leading is None:
+        return given, cells
+    old = NamedMatrix(before.graph.features[:, : leading.count], leading.names, leading.listed)
+    if given.width:
+        names = enumerate(leading.names or ())
+        kept = [at for at, name in names if name in lacking or name.rpartition("[")[0] in lacking]
+        given = given.beside(old.select(kept))
+        is_matched = leading.names or sources[0].matrix
+        theirs = Columns(given.width, given.names if is_matched else None, given.listed)
+        try:
+            new = leading.matched(theirs, given.matrix, request.notes, "graph")
+        except MismatchError as mismatch:
+            raise DataError(f"The new features do not match the graph's: {mismatch}.") from None
+        rows = np.arange(len(has_row)) + len(has_row) * has_row
+        old = old._replace(matrix=stacked([old.matrix, new])[rows])
+    prepared = () if before.cells is None else before.cells.column_names
+    return old, {name: cells.get(name, before.cells[name]) for name in prepared}
+
+
+def _find_kinds(sources: list[Source], old: Dataset, request: Request) -> list[str]:
     """Give each column the kind that it had in the import. Return the names of those that lack."""
-    (old, _, first), main, own = before, sources[0], sources[-1]
+    first, main, own = request.first, sources[0], sources[-1]
     leading, lists = Columns.of(old).leading(), first.named(LISTS)
     is_named = leading.names and not (leading.listed or lists)
     plain = (leading.names or []) if is_named else first.named(FEATURE)
@@ -98,10 +131,8 @@ def _find_kinds(sources: list[Source], before: Before, request: Request) -> list
         # A number means a column only in the table for which it was recorded.
         if not table.names and source.role != (first.feature_table or source.role):
             continue
-        free = [
-            c for c in range(len(table.columns)) if source.roles.get(c) not in ("ids", "labels")
-        ]
-        exact = {table.name(column): column for column in free}
+        taken = {column for column, role in source.roles.items() if role in ("ids", "labels")}
+        exact = {table.name(c): c for c in range(len(table.columns)) if c not in taken}
         alike = {name_key(name): column for name, column in exact.items() if name not in wanted}
         for name in list(wanted):
             column = exact.get(name, None if is_position(name) else alike.get(name_key(name)))
@@ -112,28 +143,29 @@ def _find_kinds(sources: list[Source], before: Before, request: Request) -> list
     # Of a graph from Python or from the first release, the features may be all that is known.
     takes_all = leading.count and not (first.feature_table or is_named or main.matrix)
     if not (takes_all and main is own and len(own.free()) == leading.count):
-        _find_label(own, before, request)
+        _find_label(own, old, request)
     for column in main.free() if takes_all else ():
         main.kinds[column] = "list" if holds_lists(main.table.columns[column], True) else "plain"
     if unused := [own.table.name(column) for column in own.free()]:
-        note = f"{own.table.path.name}: the graph has no use for the columns {preview(unused)}."
-        request.notes.append(note)
+        request.note(f"The graph has no use for {preview(unused)} in {own.table.path.name}.")
     lacking = [name for name in wanted if name not in preparation.spare]
     is_given = has_matrix or any(each.of_kind("plain", "list") for each in sources)
+    if is_given and not leading.names and {*lacking} & {*plain, *lists}:
+        raise DataError(f"{main.table.path} needs all the features that the first import had.")
     return lacking + (["features"] if leading.count and not (is_given or plain or lists) else [])
 
 
-def _find_label(own: Source, before: Before, request: Request) -> None:
+def _find_label(own: Source, old: Dataset, request: Request) -> None:
     """Look for the classes among the unused columns, if no option has named theirs.
 
     They are taken only if the import did not record its column, which may else have been renamed.
     """
     if "labels" in own.roles.values() or "no_labels" in request.given:
         return
-    table, is_recorded = own.table, bool(before.schema.options)
-    likely = [c for c in own.free() if holds_classes(table.columns[c], before.rows.class_names)]
+    table, is_recorded = own.table, bool(request.first.options)
+    likely = [c for c in own.free() if holds_classes(table.columns[c], old.class_names)]
     if len(likely) == 1 and not is_recorded:
-        request.notes.append(f"{table.path.name}: took {table.title(likely[0])} as the class.")
+        request.note(f"{table.path.name}: took {table.title(likely[0])} as the class.")
         own.roles[likely[0]] = "labels"
     elif request.is_kept and (possible := likely or ([] if is_recorded else own.free())):
         raise UsageError(
@@ -142,25 +174,26 @@ def _find_label(own: Source, before: Before, request: Request) -> None:
         )
 
 
-def _over(before: Before, now: Dataset, has_labels: bool, request: Request) -> Dataset:
+def _over(old: Dataset, now: Dataset, is_new: Mask, has_labels: bool, request: Request) -> Dataset:
     """Return the nodes with the labels, times, domains and split of `now`, where it has them."""
-    old, is_new, first = before
     is_kept = (now.labels == UNLABELLED) & (old.labels != UNLABELLED)
     if has_labels and (count := is_kept.sum()):
-        request.notes.append(f"Labelled nodes whose row has no label: {count:,}. They keep theirs.")
+        request.note(f"Labelled nodes whose row has no label: {count:,}. They keep theirs.")
     gains_label = (old.labels == UNLABELLED) & (now.labels != UNLABELLED)
     found: dict[str, Any] = {"labels": np.where(is_kept, old.labels, now.labels)}
+    # Another change of a label ends the mark of its review.
+    found["reviewed"] = now.is_reviewed | (old.is_reviewed & (found["labels"] == old.labels))
     for part, flag in (("time", "time"), ("domain", "domain"), ("masks", "split")):
         had, has = getattr(old, part), getattr(now, part)
         if had is None and has is not None:
             raise UsageError(f"The graph has no {flag}, so --{flag} needs a new import.")
         # A graph's times may all come from its edges.
-        is_own = part != "time" or first.options.get("time") or not first.options
+        is_own = part != "time" or request.first.options.get("time") or not request.first.options
         is_missed = had is not None and has is None and is_own
         if is_missed and request.is_kept and (gains_label & is_new).any():
             fate = "are all for training" if part == "masks" else f"count in no task by {flag}"
             note = f"The new nodes have no {flag}, so they {fate}. --{flag} names its column."
-            request.notes.append(Caution(note))
+            request.note(Caution(note))
         found[part] = had if has is None else has
     if old.time is not None and now.time is not None:
         joined_times([np.zeros(1, old.time.dtype), now.time], "the graph and its update")

@@ -2,11 +2,13 @@
 
 import io
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from engine.data.arrays import packed
 from engine.data.graph import Ids, Masks
@@ -14,22 +16,14 @@ from engine.data.importing.formats import files
 from engine.data.importing.formats.tabular import is_workbook, read_table
 from engine.data.importing.lists import is_long_form, read_json, read_long_form
 from engine.data.importing.nodes import ID_NAMES, NodeTable, without_repeats
-from engine.data.importing.numbers import has_word_above_numbers
+from engine.data.importing.numbers import has_word_above_numbers, read_amounts, read_numbers
 from engine.data.importing.request import Request
 from engine.data.importing.schema import UNUSED
 from engine.data.importing.table import NamedMatrix, Table, is_position, name_key, name_keys
 from engine.data.importing.times import read_times
 from engine.data.npz import read_matrix
-from engine.data.preparation.cells import (
-    Texts,
-    counted,
-    is_missing,
-    matches,
-    positions,
-    preview,
-    quoted,
-)
-from engine.errors import DataError, UsageError
+from engine.data.preparation.cells import Texts, counted, is_missing, matches, positions
+from engine.errors import DataError, UsageError, preview, quoted
 
 Kind = Literal["plain", "list", "number", "category", "text"]
 """How a column is read. The first two are features as they are, and the others are prepared."""
@@ -61,6 +55,36 @@ class Source:
         taken = self.roles | self.kinds
         return [column for column in range(len(self.table.columns)) if column not in taken]
 
+    def read_plain(self, request: Request) -> NamedMatrix:
+        """Return the matrix, or else the plain numbers with `--fill` in their gaps."""
+        if self.matrix is not None:
+            return self.matrix
+        table, plain = self.table, self.of_kind("plain")
+        matrix, filled = np.empty((len(table), len(plain)), np.float32, order="F"), 0
+        advice = request.for_import(" or --prepare, or skip the column with --ignore")
+        for place, values in enumerate(read_numbers(table, plain, request, are_features=True)):
+            filled += int((gaps := np.isnan(values)).sum())
+            if request.fill is None:
+                table.refuse(gaps, plain[place], f"is missing. Add --fill 0{advice}")
+            matrix[:, place] = np.where(gaps, request.fill or 0, values)
+        if filled:
+            request.note(f"Missing feature values: {filled:,}, taken as {request.use('fill'):g}.")
+        names = [table.names[column] for column in plain] if table.names else None
+        return NamedMatrix(matrix, names, numbers=np.array(plain, np.int64) + 1).rows(self.rows)
+
+    def read_cells(self, request: Request, spare: Collection[str] = ()) -> dict[int, Texts]:
+        """Return the columns that are to be prepared, each with a cell for every node."""
+        table, numbers = self.table, self.of_kind("number")
+        cells = {c: table.columns[c] for c in sorted(self.of_kind("number", "category", "text"))}
+        try:
+            cells |= zip(numbers, read_amounts(table, numbers, request), strict=True)
+        except DataError:
+            # A `spare` column gives no feature and must not stop an update, so it stays as written.
+            numbers = [column for column in numbers if table.name(column) not in spare]
+            cells |= zip(numbers, read_amounts(table, numbers, request), strict=True)
+        rows = pa.array(self.rows, mask=self.rows < 0)
+        return {column: each.take(rows).fill_null("") for column, each in cells.items()}
+
 
 def read_sources(
     nodes: NodeTable, ids: Texts, request: Request
@@ -72,11 +96,10 @@ def read_sources(
     rows = np.pad(np.arange(len(nodes.ids)), (0, len(ids) - len(nodes.ids)), constant_values=-1)
     roles = ({} if nodes.label is None else {nodes.label: "labels"}) | {nodes.id: "ids"}
     own = Source("nodes", nodes.table, rows, roles)
-    sources = (
-        [_read_file(request.features, nodes, ids, request), own] if request.features else [own]
-    )
+    sources = [_read_file(path, nodes, ids, request) for path in [request.features] if path] + [own]
     if nodes.matrix is not None and not request.features:
-        own.matrix = _selected(nodes.table.path, nodes.matrix, own.table, request).rows(rows)
+        block = NamedMatrix(nodes.matrix, None).rows(rows)
+        own.matrix = _selected(own.table.path, block, own.table, request)
     has_table = sources[0] is not own and sources[0].matrix is None
     found = _read_meanings(own, request, [*_MEANINGS], is_last=not has_table)
     if has_table:
@@ -93,15 +116,12 @@ def _read_meanings(
     table, rows, found = source.table, source.rows, dict[str, Any]()
     for flag in flags:
         wanted, meaning = request.columns_in(flag), _MEANINGS[flag]
-        if (
-            not wanted
-            or request.may_lack(flag, table)
-            or not (is_last or all(map(table.has, wanted)))
-        ):
+        is_there = is_last or all(map(table.has, wanted))
+        if not (wanted and is_there) or request.may_lack(flag, table):
             continue
         columns = [table.find(each, f"--{flag}") for each in wanted]
         # A number means a column only in the table for which it was recorded.
-        was_in_file = request.first and request.first.named(flag, "features")
+        was_in_file = request.first.named(flag, "features")
         is_other = was_in_file and flag not in request.given and any(map(is_position, wanted))
         if (is_other and source.role == "nodes") or (not is_last and source.roles.keys() & columns):
             continue
@@ -149,9 +169,7 @@ def _mark_copies(file: Source, own: Source, request: Request) -> None:
         names |= {"label"} if role == "labels" and not (request.label and names) else set()
         copies = [place for place, key in enumerate(keys) if key in names]
         if are_alike:
-            ours, theirs = (
-                each.table.columns[column].take(each.rows[both]) for each in (file, own)
-            )
+            ours, theirs = (s.table.columns[column].take(s.rows[both]) for s in (file, own))
             copies += [column] if ours.equals(theirs) else []
         copies = [each for each in copies if each not in file.roles]
         file.roles |= dict.fromkeys(copies, role)
@@ -168,7 +186,8 @@ def _read_file(path: Path, nodes: NodeTable, ids: Texts, request: Request) -> So
     if content.startswith((b"\x93NUMPY", b"PK")) and not is_workbook(content):
         block = NamedMatrix(read_matrix(path, io.BytesIO(content)), None)
     elif ".json" in path.suffixes or re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", content):
-        keys, block = read_json(path, files.decode(path, content, request.use("encoding")))
+        text = files.decode(path, content, request.encoding_of(path, content))
+        keys, block = read_json(path, text)
     else:
         table, id_ = _read_table(path, content, nodes, ids, request)
         request.uses.note("features", table, {} if id_ is None else {id_: "id"})
@@ -179,7 +198,7 @@ def _read_file(path: Path, nodes: NodeTable, ids: Texts, request: Request) -> So
             table = without_repeats(table, id_, request)
             rows = _by_id(path, table.columns[id_], nodes, ids, request)
             return Source("features", table, rows, {id_: "ids"})
-        request.notes.append(f"{path.name}: each row gives one feature of one node.")
+        request.note(f"{path.name}: each row gives one feature of one node.")
         keys, block = read_long_form(table, id_, request)
     if keys is None:
         rows = _by_position(path, block.matrix.shape[0], nodes, ids, request)
@@ -194,9 +213,8 @@ def _selected(path: Path, block: NamedMatrix, nodes: Table, request: Request) ->
     elsewhere = name_keys(nodes.names or ()) - name_keys(block.names or ())
     ignore = [n for n in request.ignore if is_position(n) or name_key(n) not in elsewhere]
     idle = [name for name in request.ignore if name not in ignore]
-    if idle and not (request.prepare or request.first):
-        note = f"--ignore had no effect on {preview(idle)}: the features are in {path.name}."
-        request.notes.append(note)
+    if idle and not (request.prepare or request.history):
+        request.note(f"--ignore had no effect on {preview(idle)}: {path.name} has the features.")
     if not block.width or (request.columns is None and not ignore):
         return block
     if block.listed and not block.names:
@@ -221,11 +239,11 @@ def _by_id(path: Path, keys: Texts, nodes: NodeTable, ids: Texts, request: Reque
             "its rows have no ids, add --feature-rows table."
         )
     if len(absent := ids.filter(rows < 0)):
-        fate = "They keep the features that they have" if request.first else "Their features are 0"
+        fate = "Their features stay as they are" if request.history else "Their features are 0"
         found = f"{len(absent):,}, first {quoted(absent[0].as_py())}"
-        request.notes.append(f"Nodes not in {path.name}: {found}. {fate}.")
+        request.note(f"Nodes not in {path.name}: {found}. {fate}.")
     if spare := len(keys) - (len(ids) - len(absent)):
-        request.notes.append(f"Unknown ids in {path.name}: {spare:,}, skipped.")
+        request.note(f"Unknown ids in {path.name}: {spare:,}, skipped.")
     return rows
 
 
@@ -258,9 +276,7 @@ def _read_table(
     """Return the table below its header, and its id column if it has one."""
     own = [key] if (key := _key(nodes.table, nodes.id)) else []
     id_names = [*(own if request.id else []), *ID_NAMES]
-    asked = [
-        name for flag in (*_MEANINGS, "text", "categorical") for name in request.columns_in(flag)
-    ]
+    asked = [n for flag in (*_MEANINGS, "text", "categorical") for n in request.columns_in(flag)]
     known = {*id_names, *(name_key(name) for name in asked if not is_position(name))}
 
     def is_header(cells: list[str]) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from engine.data.graph import Features, Ids, side_by_side, stacked
-from engine.data.preparation.cells import Mask, Texts, counted, preview, quoted
-from engine.errors import DataError, UsageError
+from engine.data.preparation.cells import Mask, Texts, counted
+from engine.errors import DataError, UsageError, preview, quoted
 
 GRAPH_NODE = "node"
 """The `unit` of a node table from a graph file."""
@@ -235,10 +235,6 @@ class NamedMatrix(NamedTuple):
         numbers = places + 1 if self.numbers is None else self.numbers[places]
         return NamedMatrix(self.matrix[:, places], names, self.listed, numbers)
 
-    def without(self, columns: Sequence[int]) -> "NamedMatrix":
-        """Return the matrix without `columns`."""
-        return self.select(sorted({*range(self.width)} - {*columns})) if columns else self
-
     def rows(self, rows: Ids) -> "NamedMatrix":
         """Return the matrix with only `rows`, in that order. Row -1 is zeros."""
         count, width = self.matrix.shape
@@ -253,8 +249,3 @@ class NamedMatrix(NamedTuple):
         names = self.names and other.names and [*self.names, *other.names]
         matrix = side_by_side([self.matrix, other.matrix])
         return NamedMatrix(matrix, names, self.listed or other.listed)
-
-
-def no_features(rows: int) -> NamedMatrix:
-    """Return a matrix without columns."""
-    return NamedMatrix(np.zeros((rows, 0), np.float32), None)

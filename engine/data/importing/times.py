@@ -40,7 +40,7 @@ def read_times(table: Table, column: int, request: Request) -> Times:
         table.refuse(np.abs(seconds) > _YEAR_5000, column, problem)
         return from_seconds(seconds, dated=True)
     # An update's times are of the graph's kind, or else `joined_times` refuses them.
-    if not (form or request.first or ((times < _DAYS_OF_1927) | (times > _DAYS_OF_2064)).any()):
+    if not (form or request.history or ((times < _DAYS_OF_1927) | (times > _DAYS_OF_2064)).any()):
         problem = f"and the other times may be dates. {_EXCEL}, and else --date-format number"
         table.refuse(~missing, column, problem)
     return from_seconds(times, dated=False)

@@ -1,10 +1,6 @@
 """Find what in an update is more likely a mistake than meant. A `Caution` makes it ask first."""
 
-import codecs
 import shlex
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,60 +10,21 @@ import scipy.sparse as sp
 from engine.data.feature_checks import Caution
 from engine.data.graph import Dataset
 from engine.data.importing.edges import normalised_id
-from engine.data.importing.formats.files import read_bytes
 from engine.data.importing.request import Request
 from engine.data.importing.schema import LEEWAY, LEEWAY_OF_NEW_CLASSES, checked_cells
 from engine.data.importing.sources import Source
-from engine.data.importing.table import Table, name_key, name_keys
-from engine.data.preparation.cells import (
-    Mask,
-    Texts,
-    as_mask,
-    is_missing,
-    matches,
-    positions,
-    preview,
-    quoted,
-)
-from engine.errors import DataError
+from engine.data.importing.table import name_key
+from engine.data.preparation.cells import Mask, Texts, as_mask, is_missing, matches, positions
+from engine.errors import DataError, preview, quoted
 
 _MOST_MISSING, _MOST_REMOVED, _MOST_CORRECTED = 0.1, 0.5, 0.1
-
-
-def refuse_other_encoding(paths: Iterable[Path], request: Request) -> None:
-    """Refuse UTF-8 files that the first import's encoding would read as other letters."""
-    if "encoding" in request.given or codecs.lookup(request.encoding).name.startswith("utf-8"):
-        return
-    for path in paths:
-        with suppress(UnicodeDecodeError):
-            if not read_bytes(path).decode().isascii():
-                raise DataError(
-                    f"{path} seems to be UTF-8, and the graph's first files were "
-                    f"{request.encoding}. Say which it is, as in --encoding utf-8-sig."
-                )
-
-
-def refuse_other_columns(tables: list[Table], width: int | None, request: Request) -> None:
-    """Refuse node tables in which a column's number, or an empty cell, may not mean what it did.
-
-    `width` is that of the import's table, if it had no header.
-    """
-    if len({frozenset(name_keys(table.names or ())) for table in tables}) > 1:
-        raise DataError("The files in --nodes have different columns. Use an update for each.")
-    count = len(tables[0].columns)
-    lacks_only_label = request.label == str(width) == str(count + 1)
-    if width and count != width and "id" not in request.given and not lacks_only_label:
-        raise DataError(
-            f"{tables[0].path} has {count:,} columns. The first table had {width:,} and no header, "
-            "so an update needs the same ones, or --id and --label."
-        )
 
 
 def refuse_unusual_cells(
     before: Dataset, now: Dataset, is_new: Mask, sources: list[Source], request: Request
 ) -> None:
     """Refuse cells that are unlike their column's usual ones. Accepted ones become usual."""
-    usual, fill = request.first.usual if request.first else {}, request.fill
+    usual, fill = request.first.usual, request.fill
     plain = {s.table.name(c): s.table.columns[c] for s in sources for c in s.of_kind("plain")}
 
     def check(name: str, cells: Texts, leeway: float) -> None:

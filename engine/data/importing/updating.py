@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,6 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from engine.data.columns import Columns
-from engine.data.feature_checks import Caution
 from engine.data.folders import Notify
 from engine.data.graph import (
     UNLABELLED,
@@ -32,27 +32,25 @@ from engine.data.imported import (
     restore_version,
 )
 from engine.data.importing import update_checks as checks
+from engine.data.importing.assemble import report
 from engine.data.importing.edges import Edges, read_edges
 from engine.data.importing.fitting import with_related_columns
-from engine.data.importing.formats.frames import is_in_memory, read_frame
-from engine.data.importing.inputs import Tables, find_nodes, read_tables
-from engine.data.importing.nodes import NodeTable, column_named_id
-from engine.data.importing.removals import edges_in, ids_in
+from engine.data.importing.inputs import edges_to_remove, ids_to_remove, read_inputs
 from engine.data.importing.request import FILES, REMOVALS, Request
-from engine.data.importing.reviewed import holds_predictions, read_predictions, reviewed
-from engine.data.importing.rows import Before, read_rows
+from engine.data.importing.rows import read_rows
 from engine.data.importing.schema import Schema, Usual, usual_in
-from engine.data.importing.table import Table, is_position
+from engine.data.importing.table import Table
 from engine.data.importing.times import joined_times
 from engine.data.info import describe_dataset
 from engine.data.nearest import nearest_graph
 from engine.data.paths import typed_path
-from engine.data.preparation.cells import Mask, Texts, as_mask, is_empty, positions, preview, quoted
+from engine.data.preparation.cells import Mask, Texts, as_mask, positions
 from engine.data.preparation.steps import Preparation
 from engine.data.prepared import Entry, log_entry
-from engine.errors import DataError, EngineError, UsageError
+from engine.errors import DataError, EngineError, UsageError, preview, quoted
 
 _NONE = np.zeros(0, np.int64)
+_are_equal = partial(np.isclose, rtol=0, atol=0, equal_nan=True)
 
 
 def update_graph(
@@ -84,25 +82,16 @@ def update_graph(
         if classes and (dataset := with_related_columns(whole, request)) is not whole:
             schema.usual = usual_in(dataset, request.fill) | schema.usual
             origin = version
-        notes = request.all_notes()
-        warnings = [note for note in notes if isinstance(note, Caution)]
+        stored = bool(folder and changes)
+        told = report(name, dataset, request.all_notes(), changes=changes, stored=stored)
         if folder and changes:
-            if warnings:
-                confirm(" ".join(warnings))
+            if told["warnings"]:
+                confirm(" ".join(told["warnings"]))
             entry = log_entry(version, dataset) | {"files": update.files, "changes": changes}
-            entry |= {
-                "origin": origin,
-                "options": None if schema.usual == usual else schema.model_dump(),
-            }
+            entry["options"] = None if schema.usual == usual else schema.model_dump()
+            entry["origin"] = origin
             add_version(folder, update.change if dataset is whole else dataset, entry)
-    return {
-        "name": name,
-        **describe_dataset(dataset),
-        "changes": changes,
-        "stored": bool(folder and changes),
-        "notes": notes,
-        "warnings": warnings,
-    }
+    return told
 
 
 def undo_update(
@@ -170,8 +159,7 @@ def with_new_nodes(
     return part, part.ids_of(places(slots, update.listed))
 
 
-@dataclass(frozen=True, eq=False)
-class _Update:
+class _Update(NamedTuple):
     """A `change`, with the `counts` of what it does and the `request` that read its files."""
 
     change: Change
@@ -197,18 +185,15 @@ def _read_update(
         raise UsageError(
             "Give some files: --nodes, --edges, --remove-nodes, --remove-edges or --clear-labels."
         )
-    request, tables = _open(history, schema, given, is_kept)
+    request = replace(Request.of_update(given, history, schema), is_kept=is_kept)
     if request.knn is not None and ("edges" in given or "remove_edges" in removals):
         raise UsageError("The graph's edges come from --knn, and follow its nodes. Give no edges.")
-    checks.refuse_other_encoding(removals.values(), request)
-    paths = *(t.path for t in (*tables.edges, *tables.nodes)), *request.paths(), *removals.values()
-    whole, notes = history, request.notes
+    (nodes, tables), notes = read_inputs(request), request.notes
+    listed = pa.array([], pa.string()) if nodes is None else nodes.ids
     if not is_kept and request.knn is None:
-        history = _named_part(history, tables, request)
+        history = _named_part(history, listed, tables, request)
     known = pa.array(history.ids, pa.string())
-    nodes = _nodes(tables, request, known, whole)
-    listed = known[:0] if nodes is None else nodes.ids
-    gone = ids_in(removals.get("remove_nodes"), history, request)
+    gone = ids_to_remove(removals.get("remove_nodes"), request)
     missing = known[:0]
     if removes_missing:
         if nodes is None or nodes.is_from_edges:
@@ -217,23 +202,20 @@ def _read_update(
         gone = pa.concat_arrays([gone, missing])
     if is_kept and nodes is not None:
         notes += checks.notes_on_ids(known, listed, gone)
-    if (both := np.flatnonzero(positions(gone, listed) >= 0)).size and nodes:
-        if not nodes.is_from_edges:
-            raise DataError(
-                f"{quoted(gone[both[0]].as_py())} is among the nodes and in --remove-nodes. Take "
-                "it out of one."
-            )
+    if nodes and nodes.is_from_edges:
         nodes = replace(nodes, table=nodes.table.filter(positions(listed, gone) < 0))
         listed = nodes.ids
+    both = gone.filter(positions(gone, listed) >= 0).to_pylist()
+    _refuse_both(both, "is among the nodes and in --remove-nodes")
 
     # Ids to remove count as known, so that their edges are dropped alike when the files come twice.
-    edges = read_edges(tables.edges, pc.unique(pa.concat_arrays([known, listed, gone])), request)
+    edges = read_edges(tables, pc.unique(pa.concat_arrays([known, listed, gone])), request)
     is_gone = positions(edges.ids, gone) >= 0
     is_new = ~is_gone & (np.arange(len(edges.ids)) >= len(known))
     slot_of = np.pad(history.slots, (0, len(edges.ids) - len(known)), constant_values=ABSENT)
     slot_of[is_new] = history.next_slot + np.arange(is_new.sum())
     removed = slot_of[is_gone & (slot_of != ABSENT)]
-    if absent := edges.ids.filter(pa.array(is_gone & (slot_of == ABSENT))).to_pylist():
+    if absent := edges.ids.filter(is_gone & (slot_of == ABSENT)).to_pylist():
         notes.append(f"Not in the graph, so not removed: {preview(absent)}.")
     if 0 < len(removed) == len(known) and not is_new.any():
         raise DataError("The update would remove every node. `ngil data rm` deletes a graph.")
@@ -242,25 +224,25 @@ def _read_update(
 
     of_listed = positions(listed, edges.ids)
     only_in_edges = np.setdiff1d(np.flatnonzero(is_new), of_listed)
-    cleared = ids_in(removals.get("clear_labels"), history, request)
+    cleared = ids_to_remove(removals.get("clear_labels"), request)
     of_cleared = np.flatnonzero((positions(edges.ids, cleared) >= 0) & ~is_gone)
-    order = np.concatenate(
-        [of_listed, np.setdiff1d(np.append(only_in_edges, of_cleared), of_listed)]
-    )
+    order = np.append(of_listed, np.setdiff1d(np.append(only_in_edges, of_cleared), of_listed))
     before = now = _as_before(history, slot_of[order], edges.ids.take(order))
     if nodes is not None:
         own, count = take_rows(before, np.arange(len(listed))), len(listed)
-        rows = read_rows(nodes, listed, request, Before(own, is_new[of_listed], schema))
+        rows = read_rows(nodes, listed, request, own, is_new[of_listed])
         now = join_rows([rows, take_rows(before, np.arange(count, len(order)))])
-    now = _without_labels(now, before, np.isin(order, of_cleared))
-    is_review = any(table.is_reviewed for table in tables.nodes)
-    now = _with_reviews(now, before, nodes if is_review else None)
+    is_cleared = np.isin(order, of_cleared)
+    relabelled = now.ids_of(np.flatnonzero(is_cleared & (now.labels != before.labels)))
+    _refuse_both(relabelled, "gets a label in --nodes, and is in --clear-labels")
+    labels, marks = np.where(is_cleared, UNLABELLED, now.labels), now.is_reviewed & ~is_cleared
+    now = replace(now, labels=labels, reviewed=marks if marks.any() else None)
     differs = _differences(before, now, ~is_new[order])
     is_listed_again = ~is_new[order] & (np.arange(len(order)) < len(listed))
     reused = checks.notes_on_reuse(before, now, is_listed_again, differs["corrected_labels"])
     if reused and not is_kept:
         raise DataError(reused[0])
-    notes += [] if is_review else reused
+    notes += [] if nodes and nodes.table.is_reviewed else reused
     changed = np.flatnonzero(np.any([is_new[order], *differs.values()], axis=0))
     changed = changed[np.argsort(slot_of[order[changed]])]
     change = replace(
@@ -276,7 +258,7 @@ def _read_update(
     else:
         wanted, unwanted = _by_key(edges, slot_of, history.base, notes), _NONE
         if path := removals.get("remove_edges"):
-            dropped = edges_in(path, edges.ids, history, request)
+            dropped = edges_to_remove(path, edges.ids, request)
             unwanted = _by_key(dropped, slot_of, history.base, [])[0]
     change, of_edges = _with_edges(change, after, wanted, unwanted, notes)
     keys = history.edges_of(np.sort(removed))[0]
@@ -284,80 +266,27 @@ def _read_update(
     counts = {"new_nodes": is_new.sum(), "removed_nodes": len(removed), **of_edges}
     counts |= {kind: mask.sum() for kind, mask in differs.items()}
     counts = {kind: int(count) for kind, count in counts.items() if count}
-    names = list(dict.fromkeys(path.name for path in paths))
+    names = list(dict.fromkeys(path.name for path in (*request.paths(), *removals.values())))
     return _Update(change, counts, request, slot_of[of_listed], names)
 
 
-def _open(
-    history: History, schema: Schema, given: Mapping[str, Any], is_kept: bool
-) -> tuple[Request, Tables]:
-    """Read the tables. Rows in memory and tables of predictions have a form of their own."""
-    roles = [role for role in ("nodes", "edges") if is_in_memory(given.get(role))]
-    request = Request.of_update({k: v for k, v in given.items() if k not in roles}, schema, is_kept)
-    held = {role: read_frame(given[role], role, request.notes) for role in roles}
-    found = [read_predictions(path, request) for path in request.nodes]
-    if predictions := [table for table in found if table is not None]:
-        if len(predictions) < len(found):
-            raise DataError("Only some files in --nodes hold predictions. Use an update for each.")
-        held["nodes"], request = predictions, replace(request, nodes=())
-    checks.refuse_other_encoding(request.paths(), request)
-    tables = read_tables(request, history.ids, history.class_names)._replace(**held)
-    if not (tables.nodes and (first := tables.nodes[0]).names):
-        return request, tables
-    if "nodes" in held and holds_predictions(first.names, request):
-        # A person may have added the graph's own column, or renamed ours to it.
-        open_ = {"id"} if request.no_labels else {"id", "label"}
-        for key in open_.intersection(first.names).difference(given):
-            if not (name := getattr(request, key)) or is_position(name) or not first.has(name):
-                request = replace(request, **dict[str, Any]({key: key}))
-        request = replace(request, no_ids=False, given={*given, "id", "label"})
-        known = history.ids, history.class_names
-        tables.nodes[:] = [reviewed(each, request, *known) for each in tables.nodes]
-    elif not (is_kept or "id" in given or request.no_ids):
-        request = _with_id_column(request, first, history.base, "nodes" in held)
-    return request, tables
+def _refuse_both(names: list[str], conflict: str) -> None:
+    """Refuse the first of the nodes or edges `names`, about which two files disagree."""
+    if names:
+        raise DataError(f"{quoted(names[0])} {conflict}. Take it out of one.")
 
 
-def _nodes(tables: Tables, request: Request, known: Texts, history: History) -> NodeTable | None:
-    """Return the nodes that the files describe, if any. Rows without ids get free numbers."""
-    assert request.first
-    if not tables.nodes:
-        if tables.edges and (request.first.labels_in_edges or "label" in request.given):
-            return find_nodes(tables, request)
-        if request.features and not request.nodes:
-            raise UsageError("--features needs --nodes too. A file of their ids is enough.")
-        return None
-    checks.refuse_other_columns(tables.nodes, request.first.width, request)
-    nodes = find_nodes(tables, request, [known], lambda: history.next_number)
-    if nodes.table.is_numbered and request.is_kept:
-        raise UsageError(
-            "The rows have no ids, or the graph was imported without any and numbers its nodes "
-            "from 0. Give the rows of the update an id column, and name it with --id."
-        )
-    return nodes
-
-
-def _with_id_column(request: Request, table: Table, base: Dataset, is_held: bool) -> Request:
-    """Return the request for rows that are only to be labelled, and so may lack ids."""
-    if request.id and (table.has(request.id) or not is_held):
-        return request
-    features = [*(base.feature_names or ()), *(base.cells.column_names if base.preparation else ())]
-    has_ids = column_named_id(table) is not None or not (request.id or table.name(0) in features)
-    return replace(request, id=None, no_ids=not has_ids)
-
-
-def _named_part(history: History, tables: Tables, request: Request) -> History:
+def _named_part(history: History, listed: Texts, tables: list[Table], request: Request) -> History:
     """Return only the nodes that small tables name, so that a large graph costs no more time."""
-    every = [column for table in (*tables.nodes, *tables.edges) for column in table.columns]
-    if not 0 < sum(map(len, every)) < len(history.slots):
+    every = pa.concat_arrays([listed, *(column for table in tables for column in table.columns)])
+    if not 0 < len(every) < len(history.slots):
         return history
-    part = history.only(pc.unique(pa.concat_arrays(every)).to_pylist())
-    cells = (column for table in tables.nodes for column in table.columns)
-    ids = pc.unique(pa.concat_arrays([pa.array(part.ids, pa.string()), *cells]))
+    part = history.only(pc.unique(every).to_pylist())
+    ids = pc.unique(pa.concat_arrays([pa.array(part.ids, pa.string()), listed]))
     # An end that is not written just as an id is, such as 7.0 or a list, needs all ids.
     with suppress(EngineError):
         trial = replace(request, unknown="add", notes=[], detected=dict(request.detected))
-        if len(read_edges(tables.edges, ids, trial).ids) == len(ids):
+        if len(read_edges(tables, ids, trial).ids) == len(ids):
             return part
     return history
 
@@ -368,25 +297,6 @@ def _as_before(history: History, slots: Ids, ids: Texts) -> Dataset:
     old = history.rows_of(slots[~is_new])
     new = blank_rows(old, ids.filter(pa.array(is_new)).to_pylist())
     return take_rows(join_rows([old, new]), np.argsort(np.argsort(is_new, kind="stable")))
-
-
-def _without_labels(now: Dataset, before: Dataset, is_cleared: Mask) -> Dataset:
-    """Return `now` with some labels cleared. Refuse that for a node that has just got a new one."""
-    if (both := np.flatnonzero(is_cleared & (now.labels != before.labels))).size:
-        raise DataError(
-            f"{quoted(now.ids_of(both)[0])} gets a label in --nodes, and is in --clear-labels. "
-            "Take it out of one."
-        )
-    return replace(now, labels=np.where(is_cleared, UNLABELLED, now.labels))
-
-
-def _with_reviews(now: Dataset, before: Dataset, review: NodeTable | None) -> Dataset:
-    """Return `now` with the labels in `review` marked. Another change of a label ends its mark."""
-    marks = before.is_reviewed & (now.labels == before.labels)
-    if review is not None and review.label is not None:
-        marks[: len(review.table)] |= ~is_empty(review.table.columns[review.label])
-    marks &= now.labels != UNLABELLED
-    return replace(now, reviewed=marks if marks.any() else None)
 
 
 def _differences(before: Dataset, now: Dataset, is_old: Mask) -> dict[str, Mask]:
@@ -412,10 +322,6 @@ def _differences(before: Dataset, now: Dataset, is_old: Mask) -> dict[str, Mask]
         "changed_times_domains_or_splits": other,
     }
     return {kind: mask & is_old for kind, mask in found.items()}
-
-
-def _are_equal(first: Seconds, second: Seconds) -> Mask:
-    return (first == second) | (np.isnan(first) & np.isnan(second))
 
 
 def _undirected(sources: Ids, targets: Ids) -> Ids:
@@ -455,12 +361,9 @@ def _with_edges(
 ) -> tuple[Change, dict[str, Any]]:
     """Add to `change` those edges that differ from the ones in `history`, and count them."""
     keys, times = wanted
-    if (both := np.intersect1d(keys, unwanted)).size:
-        ends = (history.ids[places(history.slots, end)[0]] for end in edge_ends_of(both))
-        raise DataError(
-            f"The edge {' to '.join(map(quoted, ends))} is among the edges and in --remove-edges. "
-            "Take it out of one."
-        )
+    both = (places(history.slots, end) for end in edge_ends_of(np.intersect1d(keys, unwanted)))
+    pairs = [f"{history.ids[a]} to {history.ids[b]}" for a, b in zip(*both, strict=True)]
+    _refuse_both(pairs, "is among the edges and in --remove-edges")
     present, since = history.edges_of(np.unique(edge_ends_of(np.append(keys, unwanted))[0]))
     at, is_there = places(present, keys), places(present, unwanted) != ABSENT
     if not is_there.all():

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from price_parser import Price
 
-from engine.data.preparation.cells import Mask, Texts, is_missing, matches, preview
+from engine.data.preparation.cells import Mask, Texts, is_missing, matches
+from engine.errors import preview
 
 _GAP = "[ \u00a0\u202f'’]"
 

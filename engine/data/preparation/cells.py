@@ -1,15 +1,12 @@
-"""Test, look up, tidy and quote a column of text cells."""
+"""Test, look up and tidy a column of text cells."""
 
 import unicodedata
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-
-from engine.errors import abbreviated
 
 Texts = Any
 """An Arrow array of text, trimmed and without nulls. Arrow has no type annotations."""
@@ -102,13 +99,3 @@ def spread(texts: Texts, most: int = 10_000) -> Texts:
 def counted(count: int, first: int = 0) -> Texts:
     """Return `count` numbers from `first` on, as the ids of rows that have none."""
     return pa.array(first + np.arange(count)).cast(pa.string())
-
-
-def quoted(text: str) -> str:
-    """Return `text` in quotes for a message, shortened if it is long."""
-    return repr(text if len(text) <= 60 else text[:60] + "…")
-
-
-def preview(texts: Sequence[str], most: int = 5) -> str:
-    """Return the first `most` of `texts` in quotes for a message, and a count of the rest."""
-    return abbreviated(map(quoted, texts), most)

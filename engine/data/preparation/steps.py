@@ -27,13 +27,12 @@ from engine.data.preparation.cells import (
     Texts,
     is_missing,
     positions,
-    quoted,
     spelling_key,
     spread,
     without_point_zero,
 )
 from engine.data.preparation.encoder import embed, identify
-from engine.errors import DataError
+from engine.errors import DataError, quoted
 
 WORD_COLUMNS, TRIGRAM_COLUMNS, SPARE_COLUMNS = 4096, 2048, 64
 _TRIGRAM_SHARE, _LETTERS, _WORDS_OF_A_TITLE = 0.25, 200, 30

@@ -21,8 +21,8 @@ from pyarrow import csv as arrow_csv
 from engine.data.graph import Ids
 from engine.data.importing.formats.files import MAX_BYTES
 from engine.data.importing.table import Table
-from engine.data.preparation.cells import as_mask, is_empty, matches, quoted, trimmed
-from engine.errors import DataError, NoRowsError, UsageError
+from engine.data.preparation.cells import as_mask, is_empty, matches, trimmed
+from engine.errors import DataError, NoRowsError, UsageError, quoted
 
 IsHeader = Callable[[list[str]], bool]
 
@@ -41,6 +41,7 @@ class _Row(NamedTuple):
     """One of the first rows of a file. `offset` is the index of its first character in the text."""
 
     offset: int
+    line: str
     cells: list[str]
 
 
@@ -62,11 +63,16 @@ def read_delimited(
     """
     # Python's reader, which samples the rows, must accept cells as long as Arrow does.
     csv.field_size_limit(MAX_BYTES)
-    dialect = _dialect(path, text, _separator(separator), is_header, fewest)
-    start = _first_row(dialect) if dialect.header is None else dialect.header
-    offset, cells = dialect.rows[start]
+    dialect = _dialect(path, text, separator, is_header, fewest)
+    # Rows of words above the first one of the table's width are a title.
+    may_start = (
+        len(row.cells) == dialect.width or not re.match(r"\W*[^\W\d]", " ".join(row.cells))
+        for row in dialect.rows[:_MAX_TITLE_ROWS]
+    )
+    start = int(np.argmax([*may_start])) if dialect.header is None else dialect.header
+    offset, _, cells = dialect.rows[start]
     if start:
-        title, line = quoted(_first_line(text, dialect.rows)), text.count("\n", 0, offset) + 1
+        title, line = quoted(dialect.rows[0].line), text.count("\n", 0, offset) + 1
         notes.append(f"{path.name}: skipped {title} as a title, up to line {line}.")
     if dialect.header is not None:
         names = _without_mark(cells)
@@ -81,22 +87,14 @@ def read_delimited(
     return _named(table, names, notes)
 
 
-def _separator(chosen: str | None) -> list[str]:
-    if chosen is None:
-        return list(SEPARATORS.values())
-    separator = {**SEPARATORS, "\\t": "\t"}.get(chosen.lower(), chosen)
-    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-        raise UsageError(f"--separator takes one character, or one of {', '.join(SEPARATORS)}.")
-    return [separator]
-
-
 def _sample(text: str, separator: str) -> Iterator[_Row]:
     """Yield the rows of `text` that are neither blank nor comments."""
     lines = _LINE.finditer(text)
     for line in lines:
         if not re.fullmatch(f"{_BLANK}|{_COMMENT}", line[0].rstrip("\n")):
             # The reader consumes further lines while a quoted cell is open.
-            yield _Row(line.start(), _cells((each[0] for each in chain([line], lines)), separator))
+            cells = _cells((each[0] for each in chain([line], lines)), separator)
+            yield _Row(line.start(), line[0].rstrip("\n"), cells)
 
 
 def _cells(lines: Iterable[str], separator: str) -> list[str]:
@@ -111,16 +109,14 @@ def _without_mark(header: list[str]) -> list[str]:
     return [re.sub(r"^[#%] *(?=\w)", "", header[0]), *header[1:]]
 
 
-def _first_line(text: str, rows: list[_Row]) -> str:
-    return next(_LINE.finditer(text, rows[0].offset))[0].rstrip("\n")
-
-
 def _dialect(
-    path: Path, text: str, separators: list[str], is_header: IsHeader, fewest: int
+    path: Path, text: str, chosen: str | None, is_header: IsHeader, fewest: int
 ) -> _Dialect:
     """Choose the separator that reveals a header, or else gives the most rows of one width."""
-    ranked = []
-    for separator in separators:
+    ranked, given = [], chosen and {**SEPARATORS, "\\t": "\t"}.get(chosen.lower(), chosen)
+    if given is not None and (len(given) != 1 or not given.isascii() or given in '"\r\n\0'):
+        raise UsageError(f"--separator takes one character, or one of {', '.join(SEPARATORS)}.")
+    for separator in given or SEPARATORS.values():
         if not (rows := list(islice(_sample(text, separator), _SAMPLED_ROWS))):
             raise NoRowsError(path, "holds no rows")
         widths = Counter(len(row.cells) for row in reversed(rows))
@@ -134,7 +130,7 @@ def _dialect(
     dialect = max(ranked, key=lambda pair: pair[0])[1]
     if dialect.width < fewest:
         raise DataError(
-            f"{path} seems to have one column: it begins with {quoted(_first_line(text, rows))}. "
+            f"{path} seems to have one column: it begins with {quoted(rows[0].line)}. "
             "Separate the columns with commas, tabs or spaces, or name the character with "
             "--separator."
         )
@@ -144,14 +140,6 @@ def _dialect(
             "features as an npy or npz file."
         )
     return dialect
-
-
-def _first_row(dialect: _Dialect) -> int:
-    """Return the index of the first data row. Rows of words above it are a title."""
-    for index, (_, cells) in enumerate(dialect.rows[:_MAX_TITLE_ROWS]):
-        if len(cells) == dialect.width or not re.match(r"\W*[^\W\d]", " ".join(cells)):
-            return index
-    return 0
 
 
 def _cleaned(text: str, separator: str) -> Any:

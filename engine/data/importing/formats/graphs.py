@@ -21,8 +21,8 @@ from engine.data.importing.formats import files
 from engine.data.importing.formats.tabular import typed_table
 from engine.data.importing.request import Request
 from engine.data.importing.table import GRAPH_NODE, Table, name_key
-from engine.data.preparation.cells import preview, trimmed
-from engine.errors import DataError
+from engine.data.preparation.cells import trimmed
+from engine.errors import DataError, preview
 
 Record = dict[str, Any]
 """The attributes of a node with its id under "", or of an edge with its source and target."""
@@ -69,7 +69,7 @@ def read_graph_file(
             nodes = [*_xml_records(root, "node", request.time)]
             edges = [*_xml_records(root, "edge", request.edge_time)]
         else:
-            text = files.decode(path, content, request.use("encoding"))
+            text = files.decode(path, content, request.encoding_of(path, content))
             nodes, edges = _gml_records(text) if form == "GML" else _json_records(json.loads(text))
     if not nodes:
         raise DataError(f"{path} holds no nodes. Check that it is the right file.")
@@ -192,12 +192,12 @@ def _read_matlab(
         elif name != features and matrix.shape[1] <= _MOST_COLUMNS:
             for number, values in enumerate(dense(matrix).T, 1):
                 columns[name if matrix.shape[1] == 1 else f"{name}({number})"] = values
-    notes = request.notes
     also = f", and the features {features}" if features else ""
-    notes.append(f"{path.name}: the edges are {chosen}{also}.")
-    nodes = typed_table(path, ((n, pa.array(v)) for n, v in columns.items()), GRAPH_NODE, notes)
+    request.note(f"{path.name}: the edges are {chosen}{also}.")
+    stored = ((name, pa.array(values)) for name, values in columns.items())
+    nodes = typed_table(path, stored, GRAPH_NODE, [])
     ends = zip(_ENDS, map(pa.array, adjacency.nonzero()), strict=True)
-    edges = typed_table(path, ends, "edge", notes)
+    edges = typed_table(path, ends, "edge", [])
     if features is None:
         return nodes, edges, None
     finite(matrix.data if sp.issparse(matrix := by_node[features]) else matrix, features)
@@ -216,15 +216,11 @@ def _matlab_variables(content: bytes) -> dict[str, Any]:
             continue
         elif value.dtype.kind == "U":
             value = value.reshape(-1, 1)
-        elif value.dtype == object and all(_is_text(cell) for cell in value.flat):
+        elif value.dtype == "O" and all(c.dtype.kind == "U" and c.ndim == 1 for c in value.flat):
             value = np.array(["".join(cell) for cell in value.flat]).reshape(value.shape)
         if value.ndim == 2 and value.dtype.kind in "biufU":
             variables[name] = value.astype(value.dtype.newbyteorder("="), copy=False)
     return variables
-
-
-def _is_text(cell: Any) -> bool:
-    return isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.ndim == 1
 
 
 def _unpacked_size(content: bytes) -> int:

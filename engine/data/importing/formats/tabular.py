@@ -1,4 +1,4 @@
-"""Read a table from a text, Parquet or Excel file.
+"""Read a table from a text, Parquet or Excel file, or from a DataFrame.
 
 A sheet is turned into text first, so that the rules for CSV files apply to it.
 """
@@ -6,7 +6,7 @@ A sheet is turned into text first, so that the rules for CSV files apply to it.
 import io
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ from engine.data.importing.formats import files
 from engine.data.importing.formats.delimited import MAX_COLUMNS, IsHeader, read_delimited
 from engine.data.importing.request import Request
 from engine.data.importing.table import Table, name_key
-from engine.data.preparation.cells import Texts, preview, trimmed
-from engine.errors import DataError, NoRowsError, UsageError
+from engine.data.preparation.cells import Texts, trimmed
+from engine.errors import DataError, NoRowsError, UsageError, preview
 
 MAX_PARQUET_CELLS = 500_000_000
 MAX_SHEET_CELLS = 50_000_000
@@ -47,8 +47,9 @@ def read_table(
         text = _read_sheet(path, content, role, is_header)
         table = read_delimited(path, text, "tab", is_header, notes, fewest)
         return replace(table, unit="row")
+    encoding = request.encoding_of(path, content)
     try:
-        text = files.decode(path, content, request.use("encoding"))
+        text = files.decode(path, content, encoding)
     except DataError as error:
         raise DataError(f"{error} {_FORMATS}") from None
     # Their lines could pass for rows.
@@ -69,6 +70,39 @@ def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
             raise DataError(f"{path} is past the limit of {MAX_PARQUET_CELLS:,} cells. Use npz.")
         stored = file.read()
     return typed_table(path, zip(stored.column_names, stored.columns, strict=True), "row", notes)
+
+
+def read_frame(path: Path, rows: Any, notes: list[str]) -> Table:
+    """Return the table in a DataFrame, a list of dicts or one dict, which is called `path`.
+
+    A DataFrame's index is a column too, if it has a name or holds text.
+    """
+    import pandas as pd
+
+    rows = [rows] if isinstance(rows, Mapping) else rows
+    if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
+        # As objects, whole numbers stay whole beside a gap.
+        rows = pd.DataFrame(list(rows), dtype=object)
+    if not isinstance(rows, pd.DataFrame):
+        raise DataError(f"Give {path} as a file, a DataFrame, or a list of dicts.")
+    has_names = not isinstance(rows.columns, pd.RangeIndex)
+    if rows.index.name is None and pd.api.types.is_string_dtype(rows.index):
+        rows = rows.rename_axis("id")
+    if rows.index.name is not None and rows.index.name not in rows.columns:
+        rows = rows.reset_index()
+    try:
+        columns = [(str(key), _as_arrow(column)) for key, column in rows.items()]
+    except UnicodeError:
+        raise DataError(f"A cell of {path} is not valid Unicode.") from None
+    table = typed_table(path, columns, "row", notes)
+    return table if has_names else replace(table, names=None)
+
+
+def _as_arrow(column: Any) -> Any:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
 
 
 def typed_table(

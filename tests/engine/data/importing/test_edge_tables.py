@@ -175,4 +175,4 @@ def test_edges_between_two_kinds_are_removed_by_their_own_numbers(update):
 
 
 def test_a_graph_that_recorded_no_choice_has_shared_ends():
-    assert Request.of_update({}, Schema(options={"label": "plan"})).end_ids == "shared"
+    assert Request.of_update({}, None, Schema(options={"label": "plan"})).end_ids == "shared"

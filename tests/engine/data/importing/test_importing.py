@@ -114,7 +114,7 @@ def test_edge_columns(read, edges, options):
         ({"nodes": NODES + '8,"1,5",1,Go'}, r"line 6: '1,5' .*with a decimal point"),
         ({"nodes": "id,x,label\n7,5%,a\nNA,6%,b\n007,7%,b"}, r"line 2: '5%'"),
         ({"nodes": "id;x;label\n7;2;a\nNA;1.234;b\n007;1;b"}, r"line 3: '1.234' .*--decimal"),
-        ({"nodes": NODES + "8,1,1,NA"}, r"line 6: the label 'NA' may be a class"),
+        ({"nodes": NODES + "8,1,1,NA"}, r"line 6: 'NA' in column 'label' may be a class"),
         ({"nodes": NODES.replace(",Go", ',"Go', 1)}, r"line 3: a quote opens"),
         ({"nodes": NODES.replace(",Go", ',"Go')}, r"line 3: a quote opens"),
         ({"nodes": NODES + '8,1,1,"a\nb"\n9,1'}, r"line 8: '9,1' has 2 cells"),

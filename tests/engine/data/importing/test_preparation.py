@@ -132,7 +132,11 @@ def test_another_import_in_another_currency_is_refused(shop):
 @pytest.mark.parametrize("typed", ["ACME ", "Acme.", "\uff21cme"])
 def test_spellings_of_one_category_are_merged(shop, typed):
     clean, other = (
-        shop(NODES.assign(brand=[first, *["Acme", "Borg"] * 59, "Borg"]), prepare=True)
+        shop(
+            NODES.assign(brand=[first, *["Acme", "Borg"] * 59, "Borg"]),
+            prepare=True,
+            columns=["brand"],
+        )
         for first in ("Acme", typed)
     )
     assert dense(other) == dense(clean)
