@@ -31,7 +31,7 @@ from ngil_tui.render.text import legend, plain
 
 _MOST_PANELS, _PANEL_WIDTH = 5, 48
 _MOST_MEAN_CURVES, _MOST_SIDES = 12, 4
-_AXIS_LINES = 2
+_AXIS_LINES, _WARNING_LINES = 2, 3
 
 
 class CompareScreen(LiveScreen):
@@ -264,7 +264,10 @@ class CompareScreen(LiveScreen):
         # A test leaves room for one metric.
         verdict = render.verdict(ranking, other, [self.metric] if self.pooled else plotted)
         show_texts(self, protocol=title, answer=answer, verdict=verdict, warnings=warning)
-        self._draw_scores(title, [*caveats_of([section]), *self.comparison.warnings])
+        # Above the panes, long warnings are cut.
+        is_cut = len(warning.wrap(self.app.console, self.app.size.width - 2)) > _WARNING_LINES
+        repeated = self.comparison.warnings if is_cut else []
+        self._draw_scores(title, [*caveats_of([section]), *repeated])
         self._draw_heatmaps(shown)
         self._draw_classes()
         self._draw_curves(shown, plotted)
@@ -272,7 +275,8 @@ class CompareScreen(LiveScreen):
 
     def _draw_scores(self, title: Text, notes: list[str]) -> None:
         box = self.query_one("#ranking", Lines)
-        key = " · d shows the tests" if self.pooled and not self._shows_tests else ""
+        has_tests = self.pooled and self.ranking.others
+        key = " · d shows the tests" if has_tests and not self._shows_tests else ""
         baseline = "the baseline" if self.ranking.against else "row a"
         box.border_subtitle = f"Δ is {self.ranking.metric.label} minus that of {baseline}{key}"
         tests = [render.differences_table(self.ranking), ""] if self._shows_tests else []
