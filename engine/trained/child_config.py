@@ -58,7 +58,11 @@ def child_config(
             "kept. Import one that was exported with --node-data, or use `ngil rerun`."
         )
     if parent.run.method == FIT:
-        return _fit_again(parent, name, changes | ({} if may_relearn else {"relearn": False}))
+        config = _fit_again(parent, name, changes | ({} if may_relearn else {"relearn": False}))
+        if changes.get("match_nodes") != "update":
+            # Another import may lack columns, and then the parent cannot be scored for a verdict.
+            metadata.columns.fit(datasets.load(config), config.run.dataset, [])
+        return config
     own = keys_of(parent.run.method)
     for key in sorted(changes.keys() - DATA_KEYS - {"dataset", "match_nodes", "old_graphs"}):
         if key not in own:
@@ -88,7 +92,7 @@ def child_config(
 
 def _fit_again(parent: RunConfig, name: str, changes: dict[str, Any]) -> RunConfig:
     """Return the config that fits a later version of the graph, from the start."""
-    if key := min(changes.keys() - {"dataset", "match_nodes", "threads"}, default=None):
+    if key := min(changes.keys() - {"dataset", "match_nodes", "threads", "device"}, default=None):
         raise UsageError(f"{name} is continued by fitting all labels again, so leave out {key}.")
     config = resolve(parent.flat() | Lineage.of_child(parent, name, 0).model_dump() | changes)
     if len(config.sources) > 1:

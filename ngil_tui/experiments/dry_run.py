@@ -15,8 +15,8 @@ from engine.errors import Cancelled, EngineError
 from engine.events import Event, Progressed, Started, TaskFinished
 from engine.studies.experiment import Cell, Experiment
 from engine.studies.tuning import Tuning, tunings_of
+from engine.trained.continuation import runner_for
 from engine.training.inputs import Datasets
-from engine.training.runner import Runner
 from ngil_tui.analysis.report import load_reports
 from ngil_tui.experiments.runner import ExperimentRuns
 from ngil_tui.experiments.search import Search
@@ -140,7 +140,7 @@ def _sampled_seconds(config: RunConfig, datasets: Datasets) -> float | None:
             case TaskFinished():
                 share["done"] = event.task + 1
 
-    runner, start = Runner(config, datasets.load(config)), time.monotonic()
+    runner, start = runner_for(config, datasets.load(config)), time.monotonic()
     with suppress(Cancelled, EngineError):
         runner.run(note, lambda: bool(share["done"]) and time.monotonic() > start + _SAMPLE_SECONDS)
     return (time.monotonic() - start) * share["tasks"] / share["done"] if share["done"] else None

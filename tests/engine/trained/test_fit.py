@@ -156,6 +156,15 @@ def test_what_fit_cannot_give_is_refused(ngil):
         "methods --check fit": "fit does not",
     }.items():
         assert said in " ".join(ngil(*command.split(), code=2).err.split())
+    ngil("data", "rm", "shop", "--yes")
+    imported(NODES[["id", "brand", "category"]][:60], HIDDEN[:60])
+    assert "lacks the columns 'weight'" in " ".join(ngil("continue", "last", code=3).err.split())
+
+
+def test_an_experiment_with_fit_can_be_timed(ngil):
+    imported(NODES[["id", "weight", "category"]][:60], HIDDEN[:60])
+    Path("fit.toml").write_text('dataset = "shop"\nseeds = [0]\n[[rows]]\nmethod = "fit"\n')
+    assert "fit" in ngil("experiment", "fit.toml", "--dry-run").out
 
 
 @pytest.mark.parametrize("method", ["fit", "ridge"])
