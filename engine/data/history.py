@@ -225,14 +225,14 @@ class History:
         """
         inner = self.around(slots, hops)
         sources, targets = edge_ends_of(self.edges_of(inner)[0])
-        outward = np.flatnonzero(places(inner, targets) == ABSENT)
+        outward = np.flatnonzero(self._place_of(inner)[targets] == ABSENT)
         rank = np.arange(len(outward)) - np.searchsorted(sources[outward], sources[outward])
         # They are the outer neighbours of the node that has most.
         last = rank.argmax() if len(rank) else -1
         stand_ins = targets[outward[last - rank.max(initial=0) : last + 1]]
         targets[outward], kept = stand_ins[rank], np.union1d(inner, stand_ins)
-        nodes = self.rows_of(kept)
-        graph = Graph.from_edges(places(kept, sources), places(kept, targets), nodes.graph.features)
+        nodes, place = self.rows_of(kept), self._place_of(kept)
+        graph = Graph.from_edges(place[sources], place[targets], nodes.graph.features)
         return replace(nodes, graph=graph), kept
 
     def part(self, slots: Ids) -> Dataset:
