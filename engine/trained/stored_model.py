@@ -120,7 +120,7 @@ class StoredModel:
     def embeddings(self, found: Predictions) -> Floats:
         """Return the last hidden layer of the nodes that `predict` labelled, [nodes, width]."""
         if self._is_fit:
-            raise UsageError("fit has no hidden layer. Take --embeddings from a run of ridge.")
+            raise UsageError("fit has no hidden layer. Take embeddings from a run of ridge.")
         if not found.ids:
             return np.zeros((0, 0), np.float32)
         with self._inferring():

@@ -43,7 +43,7 @@ def method_details(method: dict[str, Any]) -> Group:
     """Return a method's full description, given the result of `describe_method`."""
     readings = {f"  reading {n}": text for n, text in enumerate(method["readings"], 1)}
     facts = key_values(_facts(method) | readings)
-    options = ["", options_table(method["options"])] if method["options"] else []
+    options = [Group("", options_table(method["options"]))] if method["options"] else []
     return Group(_title(method), facts, *options)
 
 
