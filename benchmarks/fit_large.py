@@ -43,6 +43,7 @@ def write_tables(rows: int) -> None:
     alike = rng.integers(rows // CLASSES, size=EDGES) * CLASSES + kind[source]
     target = np.where(rng.random(EDGES) < 0.5, alike, rng.integers(rows, size=EDGES))
     edges = pd.DataFrame({"source": nodes.id.array[source], "target": nodes.id.array[target]})
+    nodes[["id", "label"]].to_csv("truth.csv", index=False)
     nodes.label = nodes.label.mask(rng.random(size) < 1 / 3)
     nodes[:rows].to_csv("nodes.csv", index=False)
     edges[source < rows].to_csv("edges.csv", index=False)
@@ -50,7 +51,8 @@ def write_tables(rows: int) -> None:
     edges[source >= rows].to_csv("new-edges.csv", index=False)
 
 
-def seconds_for_new_rows() -> float:
+def used() -> tuple[float, float]:
+    """Return the accuracy on the unlabelled rows, and the seconds for ten new ones."""
     from ngil_tui import api
 
     model, calls = api.load_model("last"), []
@@ -59,15 +61,19 @@ def seconds_for_new_rows() -> float:
         start = time.perf_counter()
         model.predict(new_nodes=nodes, new_edges=edges)
         calls.append(time.perf_counter() - start)
-    return statistics.median(calls)
+    labels, truth = (
+        model.predict(split="unlabelled").label,
+        pd.read_csv("truth.csv", index_col="id"),
+    )
+    return 100 * (labels == truth.label[labels.index]).mean(), statistics.median(calls)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     missed = False
-    header = ["rows", "seconds", "CPU seconds", "peak MiB", "hops", "accuracy", "ms for ten rows"]
-    print_row(header, is_header=True)
+    header = ["rows", "seconds", "CPU seconds", "peak MiB", "hops", "announced", "accuracy"]
+    print_row([*header, "ms for ten rows"], is_header=True)
     for rows in parser.parse_args().rows:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             os.environ |= {"NGIL_DATA_DIR": folder, "NGIL_HOME": f"{folder}/home"}
@@ -77,10 +83,11 @@ def main() -> None:
                 flags = "--nodes nodes.csv --edges edges.csv --label label --prepare"
                 measure(NGIL, "data", "import", "table", *flags.split())
                 fit = measure(NGIL, "fit", "table", "--threads", "2", "--json")
-                call = pool.submit(seconds_for_new_rows).result()
+                accuracy, call = pool.submit(used).result()
         costs = (f"{x:,.0f}" for x in (rows, fit.seconds, fit.cpu_seconds, fit.peak_mib))
         found = fit.result["estimate"]
-        print_row([*costs, found["hops"], f"{found['accuracy']:.1f}", f"{1000 * call:.0f}"])
+        interval = "{low:.1f} to {high:.1f}".format(**found)
+        print_row([*costs, found["hops"], interval, f"{accuracy:.1f}", f"{1000 * call:.0f}"])
         missed |= fit.seconds > 600 or fit.peak_mib > 8192 or call > 0.1
     sys.exit(int(missed))
 
