@@ -52,6 +52,7 @@ bench-large: $(INSTALLED)
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/stream.py
+	$(BIN)/python -m benchmarks.fit_large
 	$(BIN)/python -m benchmarks.cluster
 
 bench-gpu: $(INSTALLED)

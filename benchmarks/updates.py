@@ -5,8 +5,7 @@
 The graphs are the synthetic ones of `importing.py`, with a million and with 100,000 edges. It exits
 with 1 if twelve updates of 1% double the disk, if the larger graph doubles the command's time, if a
 loaded model takes over 100 ms, or if the labels differ from those after an update. Times are CPU
-times. `ridge` has two hops, as four reach the whole of a random graph. `fit` would ignore
-random edges, so it gets a graph of its own, with titles, and edges that mostly join like nodes.
+times. `ridge` has two hops, as four reach the whole of a random graph.
 """
 
 import json
@@ -39,31 +38,6 @@ def write_update(old: pd.DataFrame, count: int, seed: int) -> None:
     ends = {"source": ids * EDGES_A_NODE, "target": rng.choice(old.id, count * EDGES_A_NODE)}
     nodes.to_csv(FILES["nodes"], index=False)
     pd.DataFrame(ends).to_csv(FILES["edges"], index=False)
-
-
-def fit_on_titles(edges: int) -> str:
-    """Fit a graph with 2,000 labels, write ten new nodes for it, and return the run."""
-    rng, size = np.random.default_rng(0), edges // EDGES_A_NODE + 10
-    kinds = np.arange(size) % 10
-    words = 100 * np.where(rng.random((8, size)) < 0.2, kinds, rng.integers(10, size=(8, size)))
-    titles = [
-        " ".join(f"w{w}x" for w in row) for row in (words + rng.integers(100, size=words.shape)).T
-    ]
-    labels = pd.Series(kinds[:2000], dtype="Int64")
-    nodes = pd.DataFrame({"title": titles}).assign(label=labels).rename_axis("id")
-    sources, targets = (
-        np.arange(size).repeat(EDGES_A_NODE),
-        rng.integers(size - 10, size=edges + 100),
-    )
-    targets = np.where(rng.random(len(targets)) < 0.5, targets // 10 * 10 + sources % 10, targets)
-    ends = pd.DataFrame({"source": sources, "target": targets}).set_index("source")
-    for table, count, role in ((nodes, size - 10, "nodes"), (ends, edges, "edges")):
-        table.iloc[:count].to_csv(f"{role}.csv")
-        table.iloc[count:].to_csv(FILES[role])
-    api.import_graph(
-        f"titles{edges}", nodes="nodes.csv", edges="edges.csv", label="label", prepare=True
-    )
-    return api.fit(f"titles{edges}").id
 
 
 def disk(name: str) -> int:
@@ -112,13 +86,8 @@ def main() -> None:
                 later = api.load_model(runs[method]).predict(nodes=pd.read_csv(FILES["nodes"]).id)
                 missed |= later.label.tolist() != labels
 
-            *seconds["fit", edges], labels = labelling(run := fit_on_titles(edges))
-            api.update_graph(f"titles{edges}", **FILES)
-            later = api.load_model(run).predict(nodes=pd.read_csv(FILES["nodes"]).id)
-            missed |= later.label.tolist() != labels
-
     print_row(["seconds", *(f"{edges:,} edges" for edges in SIZES), "ratio"], is_header=True)
-    for method in (*METHODS, "fit"):
+    for method in METHODS:
         for place, way in enumerate(("command", "Python")):
             small, large = (seconds[method, edges][place] for edges in SIZES)
             print_row([f"{method}, {way}", *(f"{x:.3f}" for x in (small, large, large / small))])

@@ -21,7 +21,8 @@ from engine.scenario.extent import Extent
 from engine.scenario.protocol import FOLDS, Protocol
 from engine.scenario.task import Labelled, Task
 
-_MOST_HOPS = 3
+_FEW_NEIGHBOURS = 10
+"""With more on average, a third hop reaches so many nodes that labelling a new row is slow."""
 _TO_LOGITS = 4.0
 _MOST_TREE_FEATURES = 1024
 _STACK_FOLDS = 3
@@ -74,7 +75,8 @@ class Fit(Method):
         step()
         rng = context.rng("search")
         design = Design(graph, train.nodes, table, rng)
-        hops, parts = _MOST_HOPS if graph.edge_count else 0, list[list[Evidence]]()
+        is_sparse = 0 < graph.degrees.mean() <= _FEW_NEIGHBOURS
+        hops, parts = design.hops + 1 if is_sparse else design.hops, list[list[Evidence]]()
         for fold in numbers:
             step()
             self._train(train, folds != fold, classes, design, table, context.rng(f"fold {fold}"))

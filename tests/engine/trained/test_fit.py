@@ -194,3 +194,15 @@ def test_reviewed_labels_are_left_out_of_the_verdict(ngil, method):
 def test_what_cannot_be_fitted_is_refused(ngil, arguments, said):
     imported(hidden=NODES.index >= 9)
     assert said in " ".join(ngil(*arguments, code=2).err.split())
+
+
+def test_new_rows_get_the_answers_that_an_update_gives_them():
+    old, new = NODES[:440], NODES[440:].drop(columns="category")
+    is_old = EDGES.isin(old.id.tolist()).all(axis=1)
+    imported(old, HIDDEN[:440], edges=EDGES[is_old])
+    run = api.fit("shop")
+    assert run.estimate["hops"]
+    asked = api.load_model(run).predict(new_nodes=new, new_edges=EDGES[~is_old])
+    api.update_graph("shop", nodes=new, edges=EDGES[~is_old])
+    stored = api.load_model(run).predict(nodes=new.id)
+    assert asked.confidence.tolist() == pytest.approx(stored.confidence.tolist(), abs=1e-3)
