@@ -30,7 +30,7 @@ def test_a_class_for_each_node_is_named_at_import_and_refused(ngil, tmp_path):
     (tmp_path / "edges.csv").write_text("id1,id2\n0,1\n1,2\n2,3\n4,5\n6,7\n")
     files = ["--edges", "edges.csv", "--nodes", "nodes.csv"]
     notes = ngil("data", "import", "g", *files, "--label", "Label", "--json").json["notes"]
-    assert "a class of its own" in notes[-1]
+    assert any("a class of its own" in note for note in notes)
     for command in (["run"], ["queue", "add"]):
         assert "a class of its own" in ngil(*command, "-d", "g", *TINY, code=2).err
     with pytest.raises(UsageError, match="a class of its own"), api.stream("g", guess):

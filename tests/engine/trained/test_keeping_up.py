@@ -208,7 +208,10 @@ def test_both_models_are_scored_on_the_same_nodes(ngil, options):
         expected = {"nodes": nodes.sum(), "parent": right[0], "run": right[1]}
         assert child.against_parent[age] == pytest.approx(expected)
     assert f"{mine.task.gt(3).sum()} new test nodes" in ngil("show", child.id).out
-    assert "old test nodes" in " ".join(ngil("compare", parent.id, child.id).err.split())
+    right = [each.label == each.true_label for each in (theirs, mine)]
+    paired = ngil("compare", parent.id, child.id, "--json").json["paired_test"]
+    counts = len(mine), (right[1] > right[0]).sum(), (right[1] < right[0]).sum()
+    assert (paired["nodes"], paired["gained"], paired["lost"]) == counts
     assert ngil("rerun", child.id, "--json").json["against_parent"] == child.against_parent
 
 
