@@ -4,15 +4,39 @@ import ast
 import hashlib
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from engine.user_code.stored import PluginError
 
 PINS = "__ngil_data__"
-"""The name under which a plugin's modules hold its folder, and the hashes of its data files."""
+"""The name under which a plugin's modules hold its `Pins`."""
 _MOST_FILES = 10_000
+
+
+class Pins(NamedTuple):
+    """A plugin's folder, the hashes of its data files by name, and the names `asked` for so far."""
+
+    folder: Path
+    hashes: Mapping[str, str]
+    asked: set[str]
+
+    def checked(self, name: str) -> Path:
+        """Return the path of the data file `name`, unless it is not the one that was pinned."""
+        if name not in self.hashes:
+            raise PluginError(
+                f'{name} is not pinned. Write the name out, as in data_file("prior.npy"). To '
+                'choose among files, pin their folder, as in data_file("priors") / name.'
+            )
+        if _digest(path := _path(self.folder, name)) != self.hashes[name]:
+            raise PluginError(
+                f"{path} has changed since this run was asked for. Put it back, or train on the "
+                "present one with `ngil rerun`."
+            )
+        self.asked.add(name)
+        return path
 
 
 def data_file(name: str) -> Path:
@@ -23,18 +47,7 @@ def data_file(name: str) -> Path:
     scope = inspect.stack(0)[1].frame.f_globals
     if PINS not in scope:
         return _path(Path(scope.get("__file__", "")).parent, name).absolute()
-    folder, pins = scope[PINS]
-    if name not in pins:
-        raise PluginError(
-            f'{name} is not pinned. Write the name out, as in data_file("prior.npy"). To choose '
-            'among files, pin their folder, as in data_file("priors") / name.'
-        )
-    if _digest(path := _path(folder, name)) != pins[name]:
-        raise PluginError(
-            f"{path} has changed since this run was asked for. Put it back, or train on the "
-            "present one with `ngil rerun`."
-        )
-    return path
+    return scope[PINS].checked(name)
 
 
 def pins_for(folder: Path, sources: Iterable[str]) -> dict[str, str]:

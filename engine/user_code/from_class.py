@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from engine.user_code.data_files import data_file
 from engine.user_code.loading import as_given, load, with_inputs
 from engine.user_code.stored import FROM_A_CLASS, PluginError
 
@@ -67,10 +68,11 @@ class _Writer:
             return
         self._seen.add(name)
         value = self._scope[name]
-        if text := self._import(name, value) or _literal(name, value):
+        pinning = self._pinning(name, {name})
+        if text := self._import(name, value) or (not pinning and _literal(name, value)):
             self._parts.insert(0, text)
             return
-        text = self._definition(name, value)
+        text = pinning or self._definition(name, value)
         code = compile(text, name, "exec")
         for needed in _loaded(code, "LOAD_NAME"):
             self.add(needed)
@@ -98,6 +100,19 @@ class _Writer:
                 module = resolve_name(relative, self._scope.get("__package__"))
                 if vars(sys.modules[module])[original] is value:
                     return ast.unparse(ast.ImportFrom(module, [_alias(original, name)], 0))
+        return None
+
+    def _pinning(self, name: str, seen: set[str]) -> str | None:
+        """Return the statement of a path that comes from `data_file`. Its value pins nothing."""
+        is_path = isinstance(self._scope.get(name), PurePath)
+        for cell, node in self._statements if is_path else ():
+            if name in _bound_by(node):
+                used = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} - seen
+                is_pinned = any(
+                    self._scope.get(each) is data_file or self._pinning(each, seen | used)
+                    for each in used
+                )
+                return _source_of(node, cell) if is_pinned else None
         return None
 
     def _definition(self, name: str, value: Any) -> str:

@@ -42,19 +42,25 @@ def as_stored(
 
     A config may have come in a bundle, so no other file that it leads to is run.
     """
+    token = _readable.set(set(map(_resolved, anew)))
+    try:
+        with as_given(stored_texts(config, stored, anew)):
+            yield
+    finally:
+        _readable.reset(token)
+
+
+def stored_texts(
+    config: Mapping[str, Any], stored: str | None, anew: Collection[str]
+) -> dict[str, str]:
+    """Return the `stored` text of each of a run's plugins by its path, except for those `anew`."""
     texts, readable = by_role(stored), set(map(_resolved, anew))
     # A disabled text has no roles. It stands for each of them, and refuses to run.
-    given = {
+    return {
         name: texts.get(role, stored)
         for role, name in files_of(config).items()
         if stored is not None and _resolved(name) not in readable
     }
-    token = _readable.set(readable)
-    try:
-        with as_given(given):
-            yield
-    finally:
-        _readable.reset(token)
 
 
 def text_of(name: str) -> str:
@@ -76,7 +82,11 @@ def load(name: str) -> tuple[ModuleType, str]:
     """Return the plugin at the path `name` as a module, and its text."""
     path, text = str(_resolved(name)), text_of(name)
     modules.remember(text, path)
-    return _run(path, text), text
+    module, read = _run(path, text)
+    # The module is run once, and may have kept the paths of the data files that it asked for.
+    for each in read:
+        vars(module)[data_files.PINS].checked(each)
+    return module, text
 
 
 def function_in(name: str, signature: str) -> Callable[..., Any]:
@@ -132,15 +142,15 @@ def _read(path: Path) -> str:
 
 
 @cache
-def _run(path: str, text: str) -> ModuleType:
+def _run(path: str, text: str) -> tuple[ModuleType, list[str]]:
     # Use a unique module name, so that a file called engine.py or random.py hides no module.
     digest = hashlib.sha256(f"{path}\n{text}".encode()).hexdigest()[:12]
     module = sys.modules[f"ngil_plugin_{digest}"] = ModuleType(f"ngil_plugin_{digest}")
     folder, plugin = Path(path).parent, Plugin.from_text(text)
     users_files.update([path, *(str(folder / name) for name in plugin.modules)])
-    vars(module)[data_files.PINS] = folder, plugin.data
+    pins = vars(module)[data_files.PINS] = data_files.Pins(folder, plugin.data, set())
     if plugin.modules:
         modules.Importer(module, folder, plugin.modules)
     with explaining_failure(f"Cannot load {path}"):
         modules.run(text, path, module)
-    return module
+    return module, sorted(pins.asked)

@@ -119,7 +119,11 @@ class Importer(MetaPathFinder, Loader):
         """Return whether the user's script has imported these very texts, and so shares them."""
         loaded = getattr(sys.modules.get(top), "__file__", None)
         # The script's copy would read data files without checking them.
-        if self._pins[1] or not loaded or Path(loaded).resolve() != _file_of(self._folder / top):
+        if (
+            self._pins.hashes
+            or not loaded
+            or Path(loaded).resolve() != _file_of(self._folder / top)
+        ):
             return False
         began = psutil.Process().create_time()
         files = ((self._folder / name, text) for name, text in self._modules.items())
