@@ -323,6 +323,8 @@ class ExperimentRuns:
             where = "for each seed apart"
         metric = self.searches[0].metric.label
         note = f"{rows} got {trials} on each data set, ranked by {metric} {where}."
+        if any(config.protocol.label_noise for s in self.searches for config in s.cell.configs):
+            note += " The ranking used the true validation labels, without noise."
         return f"{note} {settings.tuning_note}".strip()
 
 
