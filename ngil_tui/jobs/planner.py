@@ -28,13 +28,15 @@ from engine.scenario.presets import PRESETS
 from engine.scenario.protocol import Protocol
 from engine.training.inputs import Datasets
 from engine.training.runner import Runner
+from engine.user_code.loading import as_given, stored_texts
+from engine.user_code.stored import files_of
 from ngil_tui.analysis.report import load_reports
 from ngil_tui.common.stdout import prints_to_stderr, private_stdout, results
 from ngil_tui.common.text import short_name, value_text
 from ngil_tui.jobs import control
 from ngil_tui.jobs.lost_nodes import lost_nodes
 from ngil_tui.jobs.planning import Labels, check_device, for_the_queue, plan_runs
-from ngil_tui.jobs.rerunning import plan_seeds
+from ngil_tui.jobs.rerunning import plan_seeds, read_anew
 from ngil_tui.jobs.tracking import tracked_by
 from store import locks
 from store.database import Store
@@ -52,8 +54,12 @@ class Planner:
     def __init__(self, store: Store) -> None:
         self.store, self.datasets = store, Datasets()
 
-    def check(self, values: dict[str, str]) -> Reply:
+    def check(self, values: dict[str, str], cloned: int | None = None) -> Reply:
         """Return the form's fields for the chosen methods, and a preview of the runs asked for."""
+        with as_given(_kept_plugins(self._run(cloned)) if cloned else {}):
+            return self._preview(values)
+
+    def _preview(self, values: dict[str, str]) -> Reply:
         try:
             fields = _fields(values)
         except _EXPECTED as error:
@@ -74,17 +80,29 @@ class Planner:
         return reply
 
     def queue(
-        self, values: dict[str, str], name: str | None = None, track: str | None = None
+        self,
+        values: dict[str, str],
+        name: str | None = None,
+        track: str | None = None,
+        cloned: int | None = None,
     ) -> Reply:
         """Queue the runs in `values`, and return the ids of the new ones and the existing ones.
 
         It leaves a graph that must first be downloaded or generated to a job, which can be stopped.
         """
-        configs = grid.expand(_parse(values))
-        if not all(is_quick_to_load(config.run.dataset, config.data) for config in configs):
-            return {"needs_job": True}
-        with tracked_by(track):
-            return self._add(plan_runs(configs, self.datasets, Labels(name)))
+        kept = _kept_plugins(old := self._run(cloned)) if cloned else {}
+        with as_given(kept), tracked_by(track):
+            configs = grid.expand(_parse(values))
+            # A job's command would read the plugins from disk.
+            if not (kept or all(is_quick_to_load(c.run.dataset, c.data) for c in configs)):
+                return {"needs_job": True}
+            runs = plan_runs(configs, self.datasets, Labels(name))
+        for run in (run for run in runs if kept.keys() & files_of(run.config).values()):
+            run.from_bundle = old.from_bundle
+        return self._add(runs)
+
+    def _run(self, run_id: int) -> Run:
+        return load_reports(self.store, [run_id])[0].run
 
     def fill(self, missing: list[tuple[int, list[int]]]) -> Reply:
         """Queue the seeds that are `missing` beside each run id, and reply as `queue` does."""
@@ -99,9 +117,9 @@ class Planner:
 
     def clone(self, run_id: int) -> Reply:
         """Return the `values` with which the form asks for the config of a stored run."""
-        run = load_reports(self.store, [run_id])[0].run
-        config = resolve_stored(run.config)
-        own = config.run.model_dump(exclude_defaults=True) | overrides(config)
+        with as_given(_kept_plugins(run := self._run(run_id))):
+            config = resolve_stored(run.config)
+            own = config.run.model_dump(exclude_defaults=True) | overrides(config)
         return {"values": {key: value_text(value) for key, value in own.items()}}
 
     def catalogue(self) -> Reply:
@@ -135,8 +153,7 @@ class Planner:
         from ngil_tui.jobs.predicting import Predictor
         from ngil_tui.jobs.reviewing import open_review
 
-        run = load_reports(self.store, [run_id])[0].run
-        return open_review(Predictor(self.store, run), doubted)
+        return open_review(Predictor(self.store, self._run(run_id)), doubted)
 
     def store_review(self, name: str, labels: dict[str, str]) -> Reply:
         """Store a review's decisions, and return what `ngil data update` prints."""
@@ -147,6 +164,11 @@ class Planner:
     def describe(self, values: dict[str, str]) -> Reply:
         """Return what `ngil data info` prints for `values`."""
         return describe_data(values)
+
+
+def _kept_plugins(cloned: Run) -> dict[str, str]:
+    """Return by path the stored plugins that a clone uses in place of files, as a rerun does."""
+    return stored_texts(cloned.config, cloned.plugin_source, read_anew(cloned))
 
 
 def _parse(values: dict[str, str]) -> grid.Grid:

@@ -36,7 +36,7 @@ def plan_reruns(
         old, pins = report.run, pins_of(report.run)
         old.config = old.config | dict(changes)
         with (
-            as_stored(old.config, old.plugin_source, _read_anew(old)),
+            as_stored(old.config, old.plugin_source, read_anew(old)),
             datasets.at_version(sources_of(old.config)[0], pins[0]),
         ):
             if "parent" in old.config:
@@ -50,7 +50,8 @@ def plan_reruns(
     return [runs[report.run.id] for report in reports]
 
 
-def _read_anew(run: Run) -> list[str]:
+def read_anew(run: Run) -> list[str]:
+    """Return the plugins that a repeat of `run` reads from disk. A class or a bundle has none."""
     files = {} if run.from_bundle else files_of(run.config)
     texts = by_role(run.plugin_source)
     return [

@@ -51,6 +51,7 @@ class NewRunScreen(FormScreen):
     def __init__(self, values: dict[str, str] | None = None, cloned: int | None = None) -> None:
         super().__init__(NEW_RUN, {"method": "regnn"} | (values or {}))
         self._cloned, self._keys, self._queueing = cloned, list[str](), False
+        self._lacks_cloned_options = cloned is not None
         # These can be picked before the planner has started.
         self._choices = {"method": {"choices": method_choices()}, "seed": {"choices": _SEEDS}}
 
@@ -93,18 +94,19 @@ class NewRunScreen(FormScreen):
 
     async def _complete_clone(self) -> None:
         """Add the options of the cloned run that its stored changes lack, such as `threads`."""
-        if self._cloned is not None:
+        if self._lacks_cloned_options:
             reply = await self.app.planner.ask("clone", run_id=self._cloned)
-            if self._cloned is not None:
+            if self._lacks_cloned_options:
                 own = {k: v for k, v in reply.get("values", {}).items() if k not in _FIRST_FIELDS}
-                self._cloned, self.remembered = None, self.remembered | own
+                self._lacks_cloned_options, self.remembered = False, self.remembered | own
 
     @work(exclusive=True, group="check")
     async def check(self) -> None:
         """Check the form in the background. A later edit cancels that."""
         await self._complete_clone()
         values = self.remembered | self.options
-        self.post_message(self.Checked(await self.app.planner.ask("check", values=values)))
+        reply = await self.app.planner.ask("check", values=values, cloned=self._cloned)
+        self.post_message(self.Checked(reply))
 
     async def on_new_run_screen_checked(self, checked: Checked) -> None:
         if "fields" in checked.reply:
@@ -167,7 +169,7 @@ class NewRunScreen(FormScreen):
         """Queue the runs and show them, or show why they were refused."""
         self.show_verdict(Text("Queueing…"))
         await self._complete_clone()
-        reply = await self.app.queue_runs(values=self.options, **self.extras)
+        reply = await self.app.queue_runs(values=self.options, cloned=self._cloned, **self.extras)
         self._queueing = False
         if "error" in reply:
             self._show_reply(reply)

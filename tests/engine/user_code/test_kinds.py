@@ -10,6 +10,8 @@ import pytest
 from engine.errors import EngineError
 from engine.user_code.stored import code_digest
 from ngil_tui import api
+from ngil_tui.jobs.planner import Planner
+from store.database import Store
 from tests.support.graphs import code_blocks
 
 STUDY = code_blocks((Path(__file__).parents[3] / "docs/plugins.md").read_text(), "python")[2]
@@ -81,7 +83,10 @@ def test_a_model_continues_on_what_its_file_now_gives():
     assert len(api.load_model(api.continue_run(first)).classes) == 6
 
 
-def test_a_changed_data_file_is_refused_by_a_stored_model_and_is_new_work(small_npz):
+@pytest.mark.parametrize("kept", ["", 'PATH = data_file("scale.txt")'])
+def test_a_changed_data_file_is_refused_by_a_stored_model_and_is_new_work(small_npz, kept):
+    if kept:
+        Path("scaled.py").write_text(SCALED.replace('data_file("scale.txt")', "PATH") + kept)
     first = api.run(small_npz, "scaled.py")
     Path("scale.txt").write_text("-1")
     with pytest.raises(EngineError, match=r"scale\.txt has changed"):
@@ -106,7 +111,12 @@ def test_a_bundle_runs_none_of_the_files_that_it_names(ngil, tmp_path):
     ngil("import", "r.ngil", *home)
     for command in ("rerun", "predict", "continue"):
         assert "--trust-code" in ngil(command, "run1", *home, code=2).err
+    planner, form = Planner(Store(tmp_path / "other")), {"method": "ridge", "dataset": "study.py"}
+    assert "--trust-code" in planner.check(form, cloned=1)["error"]
+    with pytest.raises(EngineError, match="--trust-code"):
+        planner.queue(form, cloned=1)
     ngil("import", "r.ngil", "--trust-code", *home)
+    assert planner.clone(1)["values"] and planner.check(form, cloned=1)["tasks"]
     ngil("rerun", "run1", *home)
     assert not Path("ran").exists()
 

@@ -8,6 +8,7 @@ import pytest
 
 from engine.methods.ridge import Ridge
 from ngil_tui import api
+from ngil_tui.jobs.planner import Planner
 from tests.support.graphs import code_blocks
 
 EXPERTS = code_blocks((Path(__file__).parents[3] / "docs/plugins.md").read_text(), "python")[1]
@@ -35,6 +36,18 @@ class Mine(Base):
 SCALE = np.float32(3)
 CHANGE
 results = api.run_grid("GRAPH", Mine, {"flip": [False, True]})
+"""
+PINNING = """\
+from engine.user_code.data_files import data_file
+PRIORS = data_file("priors")
+PATH = PRIORS / "scale.txt"
+twice = lambda logits: float(PATH.read_text()) * logits
+"""
+PAPER = """\
+dataset = "GRAPH"
+seeds = 0
+label_noise = 0.2
+rows = [{ label = "<b>", method = "ridge", tune = { penalty = [1.0, 1000.0] } }]
 """
 
 
@@ -78,6 +91,31 @@ def test_a_class_is_stored_with_what_it_uses_and_outlives_its_script(script, ngi
 def test_a_class_that_cannot_be_stored_as_it_is_says_why(script, change, message):
     with pytest.raises(api.UsageError, match=message):
         script(change)
+
+
+def test_the_dashboard_clones_the_run_of_a_class(script, small_npz, store, inline_queue):
+    flipped, planner = script()[1], Planner(store)
+    form = planner.clone(2)["values"] | {"dataset": str(small_npz), "flip": "false", "seed": "1"}
+    assert planner.check(form, cloned=2)["runs"] == 1
+    assert api.load_run(*planner.queue(form, cloned=2)["new"]).fap > flipped.fap
+
+
+def test_a_global_path_from_data_file_stays_pinned(script, tmp_path):
+    (tmp_path / "priors").mkdir()
+    (scale := tmp_path / "priors/scale.txt").write_text("1")
+    first = script(PINNING)[0]
+    scale.write_text("-1")
+    with pytest.raises(api.UsageError, match="priors has changed"):
+        api.load_model(first).predict()
+
+
+@pytest.mark.slow
+def test_an_experiment_shows_as_its_table(own_data, small_npz, inline_queue):
+    Path("paper.toml").write_text(PAPER.replace("GRAPH", str(small_npz)))
+    result = api.experiment("paper.toml")
+    shown = result._repr_html_()
+    assert "&lt;b&gt;" in shown and "<b>" not in shown and f"{result.table['mean'][0]:.1f}" in shown
+    assert "used the true validation labels" in Path("paper/table.tex").read_text()
 
 
 def test_results_and_comparisons_show_as_html_in_which_names_stay_text(small_npz):
