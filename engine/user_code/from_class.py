@@ -194,6 +194,8 @@ def _literal(name: str, value: Any) -> str | None:
         return f"import torch\n{name} = torch.{repr(value).removeprefix('torch.')}"
     if isinstance(value, PurePath):
         return f"import pathlib\n{name} = pathlib.Path({str(value)!r})"
+    if type(value) is float and not np.isfinite(value):
+        return f"{name} = float('{value}')"
     if isinstance(value, set):
         return None  # Its order differs from one process to the next.
     return f"{name} = {value!r}" if _is_plain(value) else None

@@ -21,7 +21,8 @@ from layers import flipped
 from ngil_tui import api
 
 nodes, SCALE, shift = api, np.float32(2), torch.ones(1)
-twice = lambda logits: SCALE * logits
+LOWEST = -np.inf
+twice = lambda logits: SCALE * logits.clamp(min=LOWEST)
 
 class Base(Prototypes):
     class Options(Prototypes.Options):
