@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from engine.evaluation.metrics import FAF, FAP, Metric, summary_metrics
+from engine.evaluation.metrics import FAF, FAP, OWN_PREFIX, Metric, summary_metrics
 from engine.evaluation.seeds import UPPER_BOUND, Sample
 from engine.studies.findings import Sheet
 from ngil_tui.analysis.comparison import (
@@ -229,8 +229,9 @@ def _units_and_seeds(groups: Sequence[Group], metrics: Sequence[Metric]) -> list
         if changes and unit == "percent":
             unit += f" ({', '.join(changes)} in percentage points)"
         sentences.append(f"{splits} scores in {unit}, {spread}.")
-    if own := [metric.label for metric in metrics if metric.unit == "number"]:
-        sentences.append(f"The methods' own {' and '.join(own)}, {spread}.")
+    if numbers := [metric for metric in metrics if metric.unit == "number"]:
+        whose = "methods' own" if all(m.name.startswith(OWN_PREFIX) for m in numbers) else "metric"
+        sentences.append(f"The {whose} {' and '.join(m.label for m in numbers)}, {spread}.")
     if others := [metric.full_name for metric in metrics if metric.is_cost]:
         names = " and ".join(filter(None, [", ".join(others[:-1]), others[-1]]))
         sentences.append(f"{names[0].upper()}{names[1:]}, {spread}.")
