@@ -31,6 +31,7 @@ tune_metric = "Worst.py"
 seeds = "0-1"
 [[rows]]
 method = "scaled.py"
+label = "Ours"
 [[rows]]
 method = "ridge"
 tune = { penalty = [1.0, 1000.0] }
@@ -102,6 +103,8 @@ def test_a_metric_is_computed_for_runs_that_are_stored_already(ngil, small_npz):
     worst = [run.classes().recall.min() for run in runs]
     assert sorted(api.compare(runs, metric="Worst.py")["mean"]) == pytest.approx(sorted(worst))
     assert "Worst" in ngil("compare", "run1", "run2", "--metric", "Worst.py").out
+    Path("plain.py").write_text("def metric(evidence): return 1")
+    assert "The metric plain" in api.export(runs, "table.md", metrics="plain.py").read_text()
 
 
 def test_a_bundle_runs_none_of_the_files_that_it_names(ngil, tmp_path):
@@ -129,6 +132,7 @@ def test_an_experiment_pins_and_copies_every_kind(inline_queue):
     for name in ("scaled.py", "scale.txt", "Worst.py"):
         Path(name).unlink()
     assert api.experiment("paper/chosen.toml").table["mean"].equals(first.table["mean"])
+    assert set(api.compare("tag=paper").label) == {"Ours", "ridge"}
 
     copy = next(Path("paper/methods").rglob("Worst.py"))
     copy.write_text(STUDY.replace("min()", "max()"))
