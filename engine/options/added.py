@@ -74,7 +74,6 @@ ADDED: dict[str, Added] = {
     "own_features": Added(False, beside=("encoders", "feature_lr", "encoder_layers")),
     "encoder_relu": Added(False, methods=("cat",)),
     "weigh_classes": Added(True, methods=("cat",)),
-    "anneal": Added(0.0, beside=_OF_REGNN),
     "distil": Added(False, beside=_OF_REGNN),
     "centre_codes": Added(False, beside=_OF_REGNN),
     "replay_margin": Added(0.0, beside=_OF_REGNN),

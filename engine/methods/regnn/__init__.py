@@ -47,7 +47,6 @@ _REPLAY = Needs.true("replay")
 _GAUSSIAN = Needs("a Gaussian likelihood", lambda o, _: o.likelihood != "bernoulli")
 _BERNOULLI = Needs("a Bernoulli likelihood", lambda o, _: o.likelihood != "gaussian")
 _ADAM = Needs("optimiser=adam", lambda o, _: o.optimiser == "adam")
-_AUTO_STEPS = Needs("batches=auto", lambda o, _: o.batches == "auto")
 _DECODER = Needs("replay=true or node_ae=true", lambda o, _: o.replay or o.node_ae)
 
 
@@ -93,12 +92,6 @@ class ReGNN(GradientMethod):
             description=f"Steps per epoch; 0 makes one full pass. auto is {_STEPS}. If the loss is "
             f"sampled, it is half a pass or one step for each old class, within {_FEWEST_STEPS} to "
             f"{_STEPS}.",
-        )
-        anneal: Annotated[float, _AUTO_STEPS, _REPLAY] = Field(
-            2.7,
-            ge=0,
-            description="In place of auto's steps for old classes, start the step size at this × "
-            "lr, and lower it evenly to 0. 0 takes those steps.",
         )
         prior_scale: Annotated[float, _REPLAY] = Field(
             16.0, gt=0, description="Length of each class's prior mean."
@@ -150,8 +143,6 @@ class ReGNN(GradientMethod):
     model: ReGNNNetwork
     _sampled = 0
     """The number of outputs that are sampled in the present task."""
-    _rates: Iterator[float] = iter(())
-    """The step sizes that are left in the present task, if it is annealed."""
     needs_tasks = "it generates replay with the model from the end of the previous task"
     paper = "Qi et al., Revealing an Overlooked Challenge in Class-Incremental Graph Learning"
     readings = (
@@ -165,7 +156,7 @@ class ReGNN(GradientMethod):
         "† Generated nodes are easier to fit than a large task's real ones, so there old classes "
         "must win by a margin in training (`replay_margin`).",
         "† It trains with Adam and a large `epsilon`, for `batches` steps per epoch whatever the "
-        "task's size. A small task with many old classes takes fewer and larger steps (`anneal`).",
+        "task's size.",
         "† Each class of a task has the same weight in the loss (`balanced`).",
         "† The mean is over all neighbours. The paper samples them and gives no number, and the "
         "recipe takes `fanout=25`.",
@@ -218,17 +209,7 @@ class ReGNN(GradientMethod):
             context.log(f"The features' likelihood is {kind}.")
 
     def batches(self, task: Task, context: Context) -> "_Batches":
-        batches = _Batches(self, task, context.rng("batches"), self.memory.get("classes", 0))
-        count, first = batches.steps * self.options.epochs, self.options.anneal * self.options.lr
-        rates = np.linspace(first, 0, count, endpoint=False)
-        self._rates = iter(rates.tolist() if batches.is_annealed else [])
-        return batches
-
-    def step(self, optimisers: list[Optimiser], task: Task) -> None:
-        if rate := next(self._rates, None):
-            for optimiser in optimisers:
-                optimiser.lr = rate
-        super().step(optimisers, task)
+        return _Batches(self, task, context.rng("batches"), self.memory.get("classes", 0))
 
     def optimisers(self, model: Network, task: Task) -> list[Optimiser]:
         optimisers = super().optimisers(model, task)
@@ -318,7 +299,7 @@ class _Batches:
         self.pending: list[Ids] = []
         self._draw_neighbours()
         method._sampled = method._outputs_to_sample(self._mean_nonzeros())
-        self.steps, self.is_annealed = self._steps(bool(method._sampled))
+        self.steps = self._steps(bool(method._sampled))
         if self.generator:
             size = self.options.batch_size, 2 * method.features
             at_once = min(self.steps, max(1, _GENERATED_VALUES // math.prod(size)))
@@ -331,15 +312,13 @@ class _Batches:
         own = self.rows[:, : width // 2]
         return (own.nnz if sp.issparse(own) else np.count_nonzero(own)) / max(nodes, 1)
 
-    def _steps(self, is_sampled: bool) -> tuple[int, bool]:
-        """Return the number of steps in an epoch, and whether their size is annealed."""
+    def _steps(self, is_sampled: bool) -> int:
+        """Return the number of steps in an epoch."""
         if self.options.batches != "auto":
-            return self.options.batches or self.steps_per_pass, False
-        # In validation, large tasks needed all the steps. So did those that replay many classes,
-        # unless they were annealed.
-        own = min(max(_FEWEST_STEPS, self.steps_per_pass // 2), _STEPS) if is_sampled else _STEPS
-        needed = min(max(own, self.known), _STEPS)
-        return (own, own < needed) if self.options.anneal else (needed, False)
+            return self.options.batches or self.steps_per_pass
+        # In validation, tasks that are large or that replay many classes needed all the steps.
+        needed = max(_FEWEST_STEPS, self.steps_per_pass // 2, self.known)
+        return min(needed, _STEPS) if is_sampled else _STEPS
 
     def _draw_neighbours(self) -> None:
         graph, nodes, fanout = self.task.graph, self.task.train.nodes, self.options.fanout
@@ -386,11 +365,8 @@ class _Batches:
                 means, codes = old.means, old.codes
             else:
                 observed = rows
-            labels, count, share = (
-                torch.cat([labels, old.labels]),
-                len(old.labels),
-                self.replay_share,
-            )
+            labels = torch.cat([labels, old.labels])
+            count, share = len(old.labels), self.replay_share
             weights = torch.cat([weights * (1 - share), weights.new_full([count], share / count)])
         both_halves, own = self.model.as_inputs(rows)
         observed = both_halves if observed is rows else as_matrix(observed, self.device)

@@ -126,7 +126,7 @@ def test_an_option_of_some_methods_is_added_to_their_configs_only(monkeypatch):
 @pytest.mark.parametrize(
     ("method", "later"),
     [
-        ("regnn", ["distil", "centre_codes", "replay_margin", "neighbour_noise", "anneal"]),
+        ("regnn", ["distil", "centre_codes", "replay_margin", "neighbour_noise"]),
         ("sea-er", ["old_margin", "unit_mean"]),
         ("er-mlp", ["old_margin", "unit_mean"]),
         ("tem", ["old_margin"]),

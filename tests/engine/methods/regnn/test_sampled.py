@@ -8,7 +8,6 @@ from engine.config.resolution import resolve, resolve_stored
 from engine.errors import UsageError
 from engine.methods.context import Context
 from engine.methods.regnn import _Batches
-from engine.nn.optimiser import Optimiser
 from engine.options.added import upgraded
 from tests.support.graphs import Outcome, stream_of, synthetic
 
@@ -71,17 +70,10 @@ def test_only_a_sampled_loss_takes_fewer_steps(features, values, steps):
 
 def test_a_sampled_task_takes_a_step_for_each_old_class():
     dataset = synthetic(classes=10, each=10, features=100)
-    method = run(dataset, epochs=1, hidden=8, sampled_outputs=8, anneal=0).method
+    method = run(dataset, epochs=1, hidden=8, sampled_outputs=8).method
     task = stream_of(dataset).task(4)
     steps = [_Batches(method, task, np.random.default_rng(0), old).steps for old in (2, 7, 8)]
     assert steps == [5, 7, 8]
-
-
-def test_by_default_it_takes_larger_steps_instead_which_fall_to_zero(monkeypatch):
-    rates = []
-    monkeypatch.setattr(Optimiser, "step", lambda self: self.parameters and rates.append(self.lr))
-    run(synthetic(classes=8, each=10, features=100), epochs=1, hidden=8, sampled_outputs=8, lr=1)
-    assert rates == pytest.approx([1] * 15 + [2.7 * left / 5 for left in range(5, 0, -1)])
 
 
 @pytest.mark.parametrize("batches", [-1, 1.5, True, "many"])
