@@ -1,4 +1,4 @@
-"""Scores and costs of every method: the tables in docs/methods.md and ridge.md, and the ranking.
+"""Scores and costs of every method: the rankings and ridge's tables in docs/results.md.
 
     python benchmarks/methods.py cora/default cora/sea-er cora/regnn
     python benchmarks/methods.py cora/cat --set method=cat,joint --set budget=6 --metric fap cpu

@@ -269,8 +269,8 @@ class Ridge(FixedRows):
     options: Options
     stores = "the Gram matrix of its training rows, and their sum for each class"
     readings = (
-        "It follows no one paper. docs/ridge.md has its design, its scores, and the published "
-        "closed-form learners on graphs.",
+        "It follows no one paper. docs/ridge.md has its design and the published closed-form "
+        "learners on graphs, and docs/results.md its scores.",
         "Old tasks' scores still fall as more classes compete, as they would in joint training.",
         "Its sums contain each class's mean row, which is a prototype, and it gives no privacy "
         "guarantee.",

@@ -15,6 +15,3 @@ def test_the_page_and_the_command_give_each_methods_facts(ngil, name):
     facts = [method[key] for key in ("summary", "paper", "stores", "checked")] + method["readings"]
     assert [fact for fact in facts if fact not in shown] == []
     assert f"| `{name}` | {method['summary']} | {method['paper']} |" in PAGE
-    if name in ("regnn", "sea-er"):
-        section = " ".join(PAGE.split(f"### `{name}`\n")[1].split("\n#")[0].split())
-        assert [fact for fact in facts if fact not in section] == []
