@@ -102,7 +102,8 @@ class Cat(Condensing):
         shares = shares if options.weigh_classes else torch.ones_like(shares)
 
         optimiser = self.feature_optimiser(synthetic)
-        widths = [real.graph.feature_count, *[options.encoder_width] * depth]
+        layers = depth if options.encoders else 0
+        widths = [real.graph.feature_count, *[options.encoder_width] * layers]
         bounds = {sizes: math.sqrt(6 / sum(sizes)) for sizes in itertools.pairwise(widths)}
         draws = {sizes: Uniform(*sizes, -bound, bound, device) for sizes, bound in bounds.items()}
         for _ in context.steps(options.encoders):
