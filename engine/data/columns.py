@@ -138,7 +138,8 @@ class Columns:
         leading = theirs.leading()
         given = dataset.graph.features[:, : leading.count if ours.count else 0]
         if ours.names and not ours.listed:
-            scaled = [name for name in ours.names if name in theirs._steps().kinds]
+            kinds = theirs._steps().kinds
+            scaled = [name for name in ours.names if name in kinds]
             names = [*(leading.names or ()), *scaled]
             wanted = [at for at, name in enumerate(names) if name not in prepared]
             given = side_by_side([given, *(_unscaled(dataset, name) for name in scaled)])[:, wanted]

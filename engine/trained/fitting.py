@@ -93,11 +93,12 @@ class _FitLearner(MethodLearner):
         super().__post_init__()
         self.parent_tasks = 0 if self.parent else None
         self._labelled = np.flatnonzero(self.metadata.label_of != UNLABELLED)
+        self._keys = fold_keys(self.given, self.config)
 
     def fit(self, dataset: Dataset, context: Context) -> None:
         known, graph, classes = self.metadata.label_of, dataset.graph, len(self.metadata.classes)
         train = Labelled(graph, self._labelled, known[self._labelled])
-        keys = fold_keys(self.given, self.config)[train.nodes]
+        keys = self._keys[train.nodes]
         count = next(count for most, count in _FOLDS_UP_TO.items() if len(keys) <= most)
         if len(np.unique(folds := keys % count)) < 2:
             raise UsageError("The labelled rows are all copies of one row. Label some others.")
@@ -147,8 +148,7 @@ class _FitLearner(MethodLearner):
         if self.config.lineage.match_nodes != "update" and 2 * is_learnt.sum() < was_learnt.sum():
             return source.indices == UNKNOWN
         # The folds hide a row together with its copy, whose label the parent has.
-        keys = fold_keys(self.given, self.config)
-        return ~is_learnt & np.isin(keys, keys[is_learnt])
+        return ~is_learnt & np.isin(self._keys, self._keys[is_learnt])
 
     def save(self, index: int, task: Task | None, calibration: Calibration | None) -> Saved:
         rows = spread(np.arange(len(self._labelled)))

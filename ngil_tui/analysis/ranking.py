@@ -13,7 +13,7 @@ from ngil_tui.analysis import coverage, paired
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report
 from ngil_tui.analysis.verdict import Verdict
-from ngil_tui.analysis.wording import SCORE_UNITS, SMALLEST_P, amount, formatted, p_text
+from ngil_tui.analysis.wording import SCORE_UNITS, amount, formatted, p_clause
 from ngil_tui.common.text import counted
 from store.tables import Status
 
@@ -130,7 +130,7 @@ class Ranking:
             return f"against {self.against.short_title}, the verdict is {', and '.join(said)}"
         if not self.undecided:
             p = max(self.differences[group].p_holm or 0 for group in self.ranked[1:])
-            return f"its lead is clear (p{'' if p < SMALLEST_P else '='}{p_text(p)})"
+            return f"its lead is clear ({p_clause(p)})"
         by_value = self.baseline.over and len(self.baseline.seeds) == 1
         pairs = min(self.differences[group].n for group in self.undecided)
         seeds = counted(pairs, "paired run" if by_value else "paired seed")

@@ -133,7 +133,7 @@ class Report:
         first, rows = self.run.config.get("parent_tasks"), self.rows(split=split)
         if first is None or len(rows) < len(self.run.tasks) or "parent_hits" not in rows[first]:
             return None
-        if self.estimate:
+        if self.is_fit:
             return None  # `fit` has no old tasks.
         hits, found = {"parent": rows[first]["parent_hits"], "run": rows[-1]["hits"]}, {}
         for age, tasks in (("old", slice(self.old_tasks)), ("new", slice(self.old_tasks, None))):
@@ -195,7 +195,7 @@ class Report:
             return []
         found, names = NodePredictions.unpacked(kept["final"]), [*first_tasks(self.run.tasks)]
         # Each run of `fit` numbers the nodes afresh.
-        nodes: Sequence[int | str] = found.node_ids() if self.estimate else found.nodes
+        nodes: Sequence[int | str] = found.node_ids() if self.is_fit else found.nodes
         each = zip(nodes, found.labels, found.predicted, strict=True)
         return [(node, names[label], names[predicted]) for node, label, predicted in each]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from ngil_tui.analysis.paired import LEVEL
-from ngil_tui.analysis.wording import SMALLEST_P, p_text
+from ngil_tui.analysis.wording import p_clause
 from ngil_tui.common.text import counted, score
 
 
@@ -49,10 +49,9 @@ class Verdict:
         if not self.nodes:
             return f"No held-out label is a fair test of {self.ancestor}. Verdict: unclear."
         own, other = (score(self._accuracy(count)) for count in (self.gained, self.lost))
-        p = f"p{'' if self.p < SMALLEST_P else '='}{p_text(self.p)}"
         return (
             f"On the same {counted(self.nodes, 'held-out node')}, {self.run} has {own}% right and "
-            f"{self.ancestor} {other}% ({p}). Verdict: {self.word}."
+            f"{self.ancestor} {other}% ({p_clause(self.p)}). Verdict: {self.word}."
         )
 
     def as_json(self) -> dict[str, Any]:

@@ -92,6 +92,11 @@ def p_text(p: float) -> str:
     return f"<{SMALLEST_P}" if p < SMALLEST_P else f"{p:.3f}"
 
 
+def p_clause(p: float) -> str:
+    """Return a p-value as a sentence gives it: `p=0.036` or `p<0.001`."""
+    return f"p{'' if p < SMALLEST_P else '='}{p_text(p)}"
+
+
 def difference_cells(difference: Difference, unit: Unit) -> tuple[str, str, str, str]:
     """Return the cells under `DIFFERENCE_HEADINGS` for one difference."""
     low, high = (amount(end, unit, signed=True) for end in (difference.low, difference.high))
