@@ -12,9 +12,10 @@ from torch.nn.functional import cross_entropy, normalize
 from engine.data.graph import Graph, Ids
 from engine.methods.base import Method
 from engine.methods.context import Context
+from engine.nn.dense import product
 from engine.nn.field import Chain, receptive_field
 from engine.nn.field import Field as Inputs
-from engine.nn.layers import Linear
+from engine.nn.layers import Dense, Linear
 from engine.nn.operators import SYMMETRIC
 from engine.nn.optimiser import Optimiser
 from engine.options.needs import Needs
@@ -160,7 +161,7 @@ class Tpp(Method):
         """Train the encoder without labels, by contrasting two views (GRACE, Zhu et al. 2020)."""
         options, encoder, rng = self.options, self.model.encoder, context.rng("views")
         width = options.hidden
-        head = nn.Sequential(nn.Linear(width, 2 * width), nn.ELU(), nn.Linear(2 * width, width))
+        head = nn.Sequential(Dense(width, 2 * width), nn.ELU(), Dense(2 * width, width))
         parameters: list[Tensor] = [*encoder.parameters(), *head.to(self.device).parameters()]
         optimiser = Optimiser("adam", parameters, 1e-3, 1e-5)
         for _ in context.steps(options.contrastive_epochs):
@@ -229,5 +230,5 @@ def corrupted(graph: Graph, edges: float, features: float, rng: np.random.Genera
 def contrastive_loss(first: Tensor, second: Tensor) -> Tensor:
     """Return the loss of matching each node's two views, [nodes, width], among all other views."""
     views, count = normalize(torch.cat([first, second])), len(first)
-    likeness = (views @ views.T / _CONTRAST_TEMPERATURE).fill_diagonal_(-torch.inf)
+    likeness = product(views / _CONTRAST_TEMPERATURE, views.T).fill_diagonal_(-torch.inf)
     return cross_entropy(likeness, torch.arange(2 * count, device=first.device).roll(count))

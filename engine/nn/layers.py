@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from engine.nn.dense import product
 from engine.nn.field import Hop
 from engine.nn.operators import IDENTITY, NEIGHBOUR_MEAN, SUM, SYMMETRIC
 from engine.nn.sparse import Matrix, project
@@ -48,6 +49,13 @@ class Linear(nn.Module):
     def add_bias(self, output: Tensor) -> Tensor:
         """Add the bias to `output` in place, which saves a copy, and return it."""
         return output if self.bias is None else output.add_(self.bias)
+
+
+class Dense(nn.Linear):
+    """Torch's linear layer, with the faster `product`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return product(x, self.weight.T).add_(self.bias)
 
 
 def padded(tensor: Tensor, like: Tensor) -> Tensor:

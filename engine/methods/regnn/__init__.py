@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import torch
@@ -233,16 +234,14 @@ class ReGNN(GradientMethod):
         self, decoded: dict[str, tuple[Decoder, Tensor]], batch: ReGNNBatch
     ) -> dict[str, Tensor]:
         """Return the reconstruction loss of each named pair of a decoder and its input."""
-        likelihood, outputs = self.model.likelihood, self._batches.sampled
-        target = batch.target
-        if not outputs:
-            return {name: likelihood.distance(*pair, target) for name, pair in decoded.items()}
+        distance: Callable[..., Tensor] = self.model.likelihood.distance
+        if outputs := self._batches.sampled:
+            distance = partial(sampled_cross_entropy, labels=batch.labels, outputs=outputs)
         by_decoder: dict[Decoder, dict[str, Tensor]] = defaultdict(dict)
         for name, (decoder, hidden) in decoded.items():
             by_decoder[decoder][name] = hidden
         losses: dict[str, Tensor] = {}
         for decoder, inputs in by_decoder.items():
             hidden = torch.stack([*inputs.values()])
-            estimates = sampled_cross_entropy(decoder, hidden, target, batch.labels, outputs)
-            losses |= zip(inputs, estimates, strict=True)
+            losses |= zip(inputs, distance(decoder, hidden, batch.target), strict=True)
         return losses

@@ -22,9 +22,10 @@ import torch
 from torch import Tensor, nn
 
 from engine.nn.dense import product
+from engine.nn.layers import Dense
 from engine.nn.sparse import Matrix, project, transposed
 
-_BLOCK_OUTPUTS = 2048
+_BLOCK_OUTPUTS = 1024
 """A batch's logits for this many outputs fit in the CPU cache."""
 MIN_LOGIT = -60.0
 """Logits are clamped here: softplus and its derivative are about 0, and σ would soon underflow."""
@@ -42,59 +43,59 @@ class Target(NamedTuple):
     """Each node's weight in the loss, [nodes]."""
 
 
-class Decoder(nn.Linear):
+class Decoder(Dense):
     """A linear layer from a hidden vector to one output for each reconstructed feature."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
         nn.init.zeros_(self.bias)
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        return product(hidden, self.weight.T).add_(self.bias)
-
     def cross_entropy(self, hidden: Tensor, target: Target) -> Tensor:
-        """Return the binary cross-entropy of the decoded `hidden` [nodes, inputs], a scalar.
+        """Return the binary cross-entropy of each of several encodings of the same nodes.
 
-        The loss is softplus(logit) − logit × target, summed over the outputs and then over the
-        weighted nodes. Its second term is linear, so it needs no logits of the observed rows, and
-        reads only their nonzeros.
+        `hidden` is [encodings, nodes, inputs]. The loss is softplus(logit) − logit × target, summed
+        over the outputs and then over the weighted nodes. Its second term is linear, so it needs no
+        logits of the observed rows, and reads only their nonzeros.
         """
         rows, first = target.rows, slice(target.rows.shape[0])
-        linear = (project(rows, self.weight) * hidden[first]).sum(1) + (rows @ self.bias[:, None])[
-            :, 0
-        ]
+        linear = (project(rows, self.weight) * hidden[:, first]).sum(2)
+        linear += (rows @ self.bias[:, None])[:, 0]
         dense = _DenseTerms.apply(hidden, self.weight, self.bias, target)
         return dense - linear @ target.weights[first]
 
 
 class _DenseTerms(torch.autograd.Function):
-    """The weighted sum of softplus(logit) − logit × mean, and its gradients, block by block.
-
-    No logits are kept for the backward pass.
-    """
+    """Each encoding's weighted sum of softplus(logit) − logit × mean, block by block."""
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, target: Target) -> Tensor:
-        d_hidden, d_weight, d_bias = map(torch.empty_like, (hidden, weight, bias))
-        d_hidden.zero_()
-        weights = target.weights
-        weighted, sums = hidden * weights[:, None], torch.zeros_like(weights)
-        times = partial(product, is_repeated=len(weight) > _BLOCK_OUTPUTS)
+        ctx.times = times = partial(product, is_repeated=len(weight) > _BLOCK_OUTPUTS)
+        flat, sums = hidden.flatten(0, 1), hidden.new_zeros(hidden.shape[:2])
+        errors, by_block = torch.zeros_like(flat), []
         for start in range(0, len(weight), _BLOCK_OUTPUTS):
             block = slice(start, start + _BLOCK_OUTPUTS)
-            logits = times(hidden, weight[block].T).add_(bias[block])
+            logits = times(flat, weight[block].T).add_(bias[block]).unflatten(0, sums.shape)
             losses, slopes = _losses_and_slopes(logits, target.means[:, block])
-            sums += losses.sum(1)
-            d_hidden += times(slopes, weight[block])
-            d_weight[block] = times(slopes.T, weighted)
-            torch.mv(slopes.T, weights, out=d_bias[block])
-        ctx.gradients = d_hidden * weights[:, None], d_weight, d_bias
-        return sums @ weights
+            sums += losses.sum(2)
+            by_block.append(slopes.flatten(0, 1))
+            errors += times(by_block[-1], weight[block])
+        ctx.save_for_backward(hidden, weight, target.weights, errors, *by_block)
+        return sums @ target.weights
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return *(part * gradient for part in ctx.gradients), None
+        hidden, weight, weights, errors, *by_block = ctx.saved_tensors
+        each = gradient.outer(weights).view(-1, 1)
+        # A column of ones beside the inputs gives the bias its gradient in the same product.
+        inputs = torch.cat([hidden.flatten(0, 1) * each, each], 1).T.contiguous()
+        d_weight, d_bias = torch.empty_like(weight), weight.new_empty(len(weight))
+        parts = (gradients.split(_BLOCK_OUTPUTS) for gradients in (d_weight, d_bias))
+        for slopes, of_weight, of_bias in zip(by_block, *parts, strict=True):
+            both = ctx.times(inputs, slopes)
+            of_weight.copy_(both[:-1].T)
+            of_bias.copy_(both[-1])
+        return (errors * each).view_as(hidden), d_weight, d_bias, None
 
 
 def _losses_and_slopes(logits: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
@@ -113,10 +114,9 @@ def _losses_and_slopes(logits: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
 def sampled_cross_entropy(
     decoder: Decoder, hidden: Tensor, target: Target, labels: Tensor, outputs: int
 ) -> Tensor:
-    """Estimate `decoder.cross_entropy` for each of several encodings of the same nodes.
+    """Estimate `decoder.cross_entropy`, [encodings], for nodes with these `labels`.
 
-    `hidden` is [encodings, nodes, inputs], and `labels` is [nodes]. At most `outputs` outputs are
-    sampled, by torch's global generator. Returns the losses, [encodings].
+    At most `outputs` outputs are sampled, by torch's global generator.
     """
     sizes, observed = target.weights.clone(), target.rows.shape[0]
     if len(target.means):

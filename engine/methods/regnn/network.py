@@ -113,17 +113,17 @@ class Likelihood(nn.Module):
         return mean.logit(eps=1e-3) if self.is_bernoulli else mean
 
     def distance(self, decoder: Decoder, hidden: Tensor, target: Target) -> Tensor:
-        """Return the reconstruction loss, DIST in Eq. 6 and 10 of the ReGNN paper, as a scalar.
+        """Return the reconstruction loss, DIST in Eq. 6 and 10 of the ReGNN paper, [encodings].
 
-        `hidden` is [nodes, hidden]. The loss is summed over features, because the KL term would
-        dominate their mean.
+        `hidden` is [encodings, nodes, hidden]. The loss is summed over features, because the KL
+        term would dominate their mean.
         """
         if self.is_bernoulli:
             return decoder.cross_entropy(hidden, target)
         rows, means, weights = target
         rows = as_dense(rows.csr, rows.device) if isinstance(rows, SparseMatrix) else rows
-        errors = decoder(hidden) - torch.cat([rows, means])
-        return errors.square().sum(1) @ weights / (2 * self.noise**2)
+        decoded = decoder(hidden.flatten(0, 1)).unflatten(0, hidden.shape[:2])
+        return (decoded - torch.cat([rows, means])).square().sum(2) @ weights / (2 * self.noise**2)
 
     def means(self, output: Tensor, out: Tensor) -> None:
         """Write the expected rows for the decoder's `output`, which is overwritten, to `out`."""

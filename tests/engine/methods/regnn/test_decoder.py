@@ -27,8 +27,7 @@ def with_gradients(losses, decoder, hidden):
 
 
 def exact(decoder, hidden, target):
-    losses = torch.stack([decoder.cross_entropy(each, target) for each in hidden])
-    return with_gradients(losses, decoder, hidden)
+    return with_gradients(decoder.cross_entropy(hidden, target), decoder, hidden)
 
 
 def sampled(decoder, hidden, *rest):

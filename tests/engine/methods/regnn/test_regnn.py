@@ -128,16 +128,18 @@ def test_the_fused_cross_entropy_equals_torchs_over_several_blocks(sparse, obser
     torch.manual_seed(0)
     decoder, weights = Decoder(6, 2300), torch.rand(20)
     decoder.bias.data.normal_()
-    hidden = (8 * torch.randn(20, 6)).requires_grad_()
+    hidden = (8 * torch.randn(2, 20, 6)).requires_grad_()
     target = torch.rand(20, 2300) * (torch.rand(20, 2300) < 0.05)
     rows, means = target[:observed], target[observed:]
     given = SparseMatrix(sp.csr_array(rows.numpy()), rows.device) if sparse else rows
     ours = decoder.cross_entropy(hidden, Target(given, means, weights))
-    each = binary_cross_entropy_with_logits(decoder(hidden), target, reduction="none")
-    theirs = each.sum(1) @ weights
+    each = (binary_cross_entropy_with_logits(decoder(h), target, reduction="none") for h in hidden)
+    theirs = torch.stack([*each]).sum(2) @ weights
     torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=0)
     inputs = hidden, *decoder.parameters()
-    gradients = (torch.autograd.grad(0.3 * loss, inputs) for loss in (ours, theirs))
+    gradients = (
+        torch.autograd.grad(loss @ torch.tensor([0.3, 2]), inputs) for loss in (ours, theirs)
+    )
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
 
 
