@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from engine.data.graph import Graph, Ids, chunks
 from engine.errors import UsageError
-from engine.nn.dense import on_device
+from engine.nn.dense import read_only
 from engine.nn.field import Chain, Field, Hop, receptive_field, with_columns
 from engine.nn.layers import LAYERS, Layer, Linear
 from engine.nn.network import Network
@@ -117,7 +117,7 @@ class Stack(Backbone):
                 self.kind.operator,
                 self.device,
                 width=graph.feature_count,
-                start=on_device(graph.features, self.device),
+                start=read_only(graph.features, self.device),
             )
             self._aggregated = WeakKeyDictionary({graph: kept})
         return kept[nodes]
@@ -207,7 +207,7 @@ class Stack(Backbone):
         everyone = np.arange(graph.size)
         if self.options.backbone == "gat" or not self._shares_aggregate(graph):
             return self._infer(graph, everyone, stages)
-        output, features = None, on_device(graph.features, self.device)
+        output, features = None, read_only(graph.features, self.device)
         width = max(self.options.hidden, graph.feature_count)
         with torch.no_grad():
             for part in chunks(np.full(graph.size, width), _CACHED_VALUES):

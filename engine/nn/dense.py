@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import warnings
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -86,6 +87,12 @@ def on_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(
         device, non_blocking=True
     )
+
+
+def read_only(array: Any, device: torch.device) -> Tensor:
+    """Return `array` as a tensor that nothing may write to, so that a mapped one is not copied."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=True)
 
 
 def free_bytes(device: torch.device) -> float:

@@ -68,22 +68,26 @@ class Hop:
         return Edges(self.operator)
 
 
-class _KnownHop(Hop):
-    """A first hop whose aggregate is looked up. Its operator is cut only if something reads it."""
+class _WholeHop(Hop):
+    """A first hop from all nodes. Its aggregate is looked up, and its operator cut only if read."""
 
     def __init__(
         self,
-        cut: Callable[[], SparseMatrix],
-        shape: tuple[int, int],
-        features: Matrix,
-        aggregate: Callable[[], Tensor],
+        graph: Graph,
+        nodes: Ids,
+        operator: Operator,
+        device: torch.device,
+        aggregates: Callable[[Ids], Tensor],
     ) -> None:
-        self._cut, self._look_up, (self.targets, self.sources) = cut, aggregate, shape
-        self._fixed_input, self._fixed_aggregate = features, None
+        self.ids = extend(nodes, np.arange(graph.size), graph.size)
+        self.targets, self.sources = len(nodes), len(self.ids)
+        self.features = as_matrix(graph.features[self.ids], device)
+        self._fixed_input, self._fixed_aggregate = self.features, None
+        self._rows, self._look_up = partial(operator.rows, graph, nodes), partial(aggregates, nodes)
 
     @cached_property
     def operator(self) -> SparseMatrix:  # type: ignore[override]
-        return self._cut()
+        return SparseMatrix(with_columns(self._rows(), self.ids), self.features.device)
 
     def _aggregated(self, x: Tensor | TakenRows) -> Tensor:
         is_constant = isinstance(x, Tensor) and not x.requires_grad
@@ -138,30 +142,17 @@ def receptive_field(
     """
     if sampler:
         return _sampled_field(graph, nodes, layers, operator, device, sampler)
-
-    def block(rows: Csr, columns: Ids) -> SparseMatrix:
-        return SparseMatrix(with_columns(rows, columns), device)
-
-    blocks, sources = [], nodes
+    blocks: list[SparseMatrix] = []
+    sources = nodes
     for left in reversed(range(layers)):
-        targets = sources
-        if aggregates and not left and 2 * len(targets) > graph.size:
-            sources = extend(targets, np.arange(graph.size), graph.size)
-            break
-        rows = operator.rows(graph, targets)
-        sources = extend(targets, rows.indices, graph.size)
-        blocks.append(block(rows, sources))
+        if aggregates and not left and 2 * len(sources) > graph.size:
+            first = _WholeHop(graph, sources, operator, device, aggregates)
+            return Field(first.features, [first, *map(Hop, blocks)], len(nodes), first.ids)
+        rows = operator.rows(graph, sources)
+        sources = extend(sources, rows.indices, graph.size)
+        blocks.insert(0, SparseMatrix(with_columns(rows, sources), device))
     features = as_matrix(graph.features[sources], device)
-    hops = [Hop(each, features) for each in reversed(blocks)]
-    if aggregates and len(hops) < layers:
-        first = _KnownHop(
-            lambda: block(operator.rows(graph, targets), sources),
-            (len(targets), len(sources)),
-            features,
-            partial(aggregates, targets),
-        )
-        hops.insert(0, first)
-    return Field(features, hops, len(nodes), sources)
+    return Field(features, [Hop(block, features) for block in blocks], len(nodes), sources)
 
 
 def _sampled_field(

@@ -1,8 +1,6 @@
 """Sample neighbours and gather features on the device, for the fields of mini-batches."""
 
-import warnings
 from dataclasses import dataclass, field
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,7 +9,7 @@ import torch
 from torch import Tensor
 
 from engine.data.graph import Csr, Graph, Ids
-from engine.nn.dense import free_bytes, on_device
+from engine.nn.dense import free_bytes, on_device, read_only
 from engine.nn.operators import Operator
 from engine.nn.sparse import (
     CutMatrix,
@@ -39,22 +37,17 @@ class ResidentGraph:
         arrays += [x.indptr, x.indices, x.data] if sp.issparse(x) else [x]
         fits = 2 * sum(array.nbytes for array in arrays) <= free_bytes(device)
         self.device = device if fits else _CPU
-        self.offsets, self.neighbours, first, *rest = map(self._tensor, arrays)
+        self.offsets, self.neighbours, first, *rest = (read_only(a, self.device) for a in arrays)
         self._features = CutMatrix(first, rest[0], rest[1], x.shape[1]) if rest else first
         self._scales: dict[Operator, list[Tensor]] = {}
         self.size, self._degrees = graph.size, graph.degrees
-
-    def _tensor(self, array: Any) -> Tensor:
-        # A graph may be mapped read-only, which torch warns of. Nothing here writes to it.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return torch.from_numpy(np.ascontiguousarray(array)).to(self.device, non_blocking=True)
 
     def scales(self, operator: Operator) -> list[Tensor]:
         """Return the diagonals that multiply the rows and the columns of `operator`, [size]."""
         if operator not in self._scales:
             sides = operator.left, operator.right
             self._scales[operator] = [
-                self._tensor(operator.scales(self._degrees, s)) for s in sides
+                read_only(operator.scales(self._degrees, s), self.device) for s in sides
             ]
         return self._scales[operator]
 

@@ -24,6 +24,7 @@ from engine.evaluation.scoring import (
 )
 from engine.evaluation.views import HELD_OUT, view_graphs
 from engine.methods.catalog import BUILT_IN, load_method
+from engine.nn.threads import thread_limit
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.protocol import Protocol
 from engine.scenario.stream import Stream
@@ -36,7 +37,6 @@ from engine.training import checkpoint
 from engine.training.devices import CPU, seeded
 from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN
-from engine.training.runner import thread_limit
 
 
 def load(config: RunConfig, tasks: int, content: bytes) -> "StoredModel":

@@ -1,14 +1,11 @@
 """Train one of ngil's methods, or a plugin, on the tasks of one config."""
 
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 
 import torch
-from threadpoolctl import ThreadpoolController
 
 from engine.config.recipes import recipe_notes
 from engine.config.run import RunConfig
@@ -21,6 +18,7 @@ from engine.methods.base import Method, check_logits, size_in_bytes
 from engine.methods.catalog import BUILT_IN, load_method
 from engine.methods.context import Context
 from engine.methods.replay import memory
+from engine.nn.threads import thread_limit
 from engine.options import BACKBONES
 from engine.scenario.extent import Extent
 from engine.scenario.plan import Plan
@@ -194,24 +192,6 @@ class MethodLearner(Learner):
             self._loadable = weights.keys()
         count = sum(each.numel() for each in method.model.parameters())
         return Saved(saved, size_in_bytes(weights), kept, count)
-
-
-@contextmanager
-def thread_limit(count: int) -> Iterator[None]:
-    """Give torch `count` threads, and BLAS one so that its results do not depend on the machine."""
-    before = torch.get_num_threads()
-    with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
-        torch.set_num_threads(count)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-
-
-@lru_cache(1)
-def _thread_pools(modules: int) -> ThreadpoolController:
-    """Search the loaded libraries. That is slow, and only an import of more `modules` adds any."""
-    return ThreadpoolController()
 
 
 def _check_least_memory(method: type[Method], config: RunConfig, extent: Extent) -> None:

@@ -8,7 +8,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from engine.data.graph import Floats, Ids
@@ -20,6 +19,7 @@ from engine.methods.gradient import KERNEL_SCALES, ONE_HEAD, with_old_margin
 from engine.methods.replay import memory
 from engine.methods.replay.budget import Budget, ByteBudget, Proportional, buffer_size
 from engine.methods.replay.selection import Doubles, best_by_class
+from engine.nn.threads import thread_limit
 from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.protocol import Protocol
@@ -306,7 +306,7 @@ def _solve_with_scipy(gram: Doubles, linear: Doubles, low: float, high: float) -
 
     start = np.zeros(len(linear))
     # SciPy's own BLAS may have loaded just now, after the runner set its limit.
-    with threadpool_limits(1, user_api="blas"):
+    with thread_limit(1):
         return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=Bounds(low, high)).x
 
 

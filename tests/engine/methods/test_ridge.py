@@ -17,9 +17,9 @@ from engine.methods import fixed_rows
 from engine.methods.base import size_in_bytes
 from engine.methods.context import Context
 from engine.methods.ridge import Ridge, draw_in_proportion, main_directions, whitened_means
+from engine.nn.threads import thread_limit
 from engine.scenario.presets import PRESETS
 from engine.scenario.task import Labelled, Task
-from engine.training.runner import thread_limit
 from tests.support.graphs import Outcome, needs_mirror, synthetic
 
 CPU = torch.device("cpu")
