@@ -73,8 +73,8 @@ def test_what_the_cvae_shares(small, separate, with_classifier, with_node_ae):
     names, parameters = zip(*method.model.named_parameters(), strict=True)
 
     def trained_by(loss):
-        gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
-        return {n.split(".")[0] for n, g in zip(names, gradients, strict=True) if g is not None}
+        gradients = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
+        return {n.split(".")[0] for n, g in zip(names, gradients, strict=True) if g.any()}
 
     cvae = trained_by(losses["reconstruction"] + losses["kl"])
     assert cvae & trained_by(losses["classifier"]) == with_classifier
