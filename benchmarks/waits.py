@@ -4,7 +4,7 @@
 
 The stores and graphs are synthetic. Commands are whole processes, and calls are timed after their
 imports, all on one thread. It exits with 1 if a wait grows faster than its input, if labelling ten
-rows with a loaded model takes over 100 ms, or if seeds are not queued five times as fast as before.
+rows with a loaded model takes over 100 ms, or if seeds queue under five times as fast as --before.
 A command's growth leaves out its start-up, which is its CPU time at a tenth of the unscaled size.
 """
 
