@@ -33,8 +33,8 @@ Budget = Annotated[
     int | float | str,
     BeforeValidator(_check_budget),
     Field(
-        description="Nodes stored from each task: a share (0.05), a number (20), or a number for "
-        "each class (10/class)."
+        description="Nodes stored from each task: a share (0.05 or 5%), a number (20), or a number "
+        "for each class (10/class)."
     ),
     Needs("memory_budget to be unset", lambda _, protocol: protocol.memory_budget is None),
 ]
