@@ -40,7 +40,7 @@ class Delome(Condensing):
 
     class Options(DecoupledOptions, Condensing.Options):
         encoders: Encoders = 50
-        feature_lr: FeatureRate = 0.01
+        feature_lr: FeatureRate = 0.02
         adjustment: float = Field(1.0, ge=0, description="τ, the weight of the logit adjustment.")
 
     options: Options
