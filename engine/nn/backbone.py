@@ -30,6 +30,8 @@ Stage = Callable[[Matrix, Hop], Tensor]
 T = TypeVar("T")
 
 _CHUNK_VALUES, _CACHED_VALUES = 2**23, 2**20
+_KEPT_VALUES = 2**25
+"""A larger hidden layer is kept for one graph at a time."""
 _VALUES_PER_ENTRY = 4
 # In the estimates of peak memory, the constant factors count the copies of an array at the peak.
 _FLOAT_BYTES = 4
@@ -197,6 +199,8 @@ class Stack(Backbone):
         is_known = count == len(stages) and output.device == self.device
         if not (is_known and all(map(torch.equal, then, weights))):
             del output
+            if graph.size * self.options.hidden > _KEPT_VALUES:
+                self._kept.clear()
             output = self._from_features(graph, stages)
             then = [weight.detach().clone() for weight in weights]
         self._kept[graph] = len(stages), then, output
@@ -356,7 +360,8 @@ def step_bytes(options: BackboneOptions, extent: Extent, batch: int | None = Non
 
 
 def inference_bytes(options: BackboneOptions, extent: Extent) -> int:
-    """Estimate the bytes of inference, which holds three hidden layers, logits and an aggregate."""
-    hidden = 3 * _FLOAT_BYTES * options.hidden
-    aggregate = extent.row_bytes if extent.row_bytes < hidden else 0
-    return extent.whole.nodes * (hidden + _FLOAT_BYTES * extent.classes + aggregate)
+    """Estimate the bytes of inference: two hidden layers, a kept one, logits and an aggregate."""
+    nodes, hidden = extent.whole.nodes, options.hidden
+    aggregate = extent.row_bytes if extent.row_bytes < 3 * _FLOAT_BYTES * hidden else 0
+    values = nodes * (2 * hidden + extent.classes) + min(nodes * hidden, _KEPT_VALUES)
+    return _FLOAT_BYTES * values + nodes * aggregate
