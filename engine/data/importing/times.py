@@ -16,6 +16,7 @@ from engine.data.preparation.cells import is_missing, matches
 from engine.errors import DataError, UsageError
 
 _MONTH_AND_YEAR = r"(0?[1-9]|1[0-2])[./-]((?:19|20)\d\d)"
+_IN_DIGITS = r"^1+\W+11?\W+1|1[./-]11?[./-]1111"
 _COUNTED = {"unix": (1, 0), "%s": (1, 0), "unix-ms": (1e-3, 0), "excel": (86_400, 25_569)}
 """Formats of dates as numbers: the seconds in a unit, and the number for 1 January 1970."""
 _YEAR_5000, _DAYS_OF_1927, _DAYS_OF_2064 = 1e11, 10_000, 60_000
@@ -86,7 +87,7 @@ def _in_either_order(texts: Any) -> dict[str, Times]:
     for shape, alike in rest.groupby(shapes):
         forms = dict.fromkeys(readings, "mixed")
         # With the name of the month a date has one reading, and so it has with the year first.
-        for first in forms if re.match(r"1+\W+11?\W+1", shape) else ():
+        for first in forms if re.search(_IN_DIGITS, shape) else ():
             is_day_first = first == "day" and not shape.startswith("111")
             forms[first] = guess_datetime_format(shape, is_day_first) or "ISO8601"
         parsed = {form: _parsed(alike, form) for form in {*forms.values()}}

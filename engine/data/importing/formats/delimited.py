@@ -53,6 +53,12 @@ class _Dialect(NamedTuple):
     rows: list[_Row]
     header: int | None
 
+    @property
+    def begins_with_sentences(self) -> bool:
+        """Whether the first column is free text, in which # and % are no marks of a comment."""
+        long = sum(len(row.cells[0].split()) > 2 for row in self.rows)
+        return self.header is not None and 2 * long > len(self.rows)
+
 
 def read_delimited(
     path: Path, text: str, separator: str | None, is_header: IsHeader, notes: list[str], fewest: int
@@ -70,13 +76,15 @@ def read_delimited(
         for row in dialect.rows[:_MAX_TITLE_ROWS]
     )
     start = int(np.argmax([*may_start])) if dialect.header is None else dialect.header
-    offset, _, cells = dialect.rows[start]
+    offset, first, cells = dialect.rows[start]
     if start:
         title, line = quoted(dialect.rows[0].line), text.count("\n", 0, offset) + 1
         notes.append(f"{path.name}: skipped {title} as a title, up to line {line}.")
     if dialect.header is not None:
         names = _without_mark(cells)
-        offset = dialect.rows[start + 1].offset if dialect.rows[start + 1 :] else len(text)
+        below = dialect.rows[start + 1].offset if dialect.rows[start + 1 :] else len(text)
+        # With an open quote, the header goes on in the next lines.
+        offset = below if first.count('"') % 2 else offset + len(first) + 1
     else:
         # SNAP and NumPy write the header as a comment.
         above = _without_mark([text[:offset][:-1].rpartition("\n")[2].strip()])
@@ -142,14 +150,17 @@ def _dialect(
     return dialect
 
 
-def _cleaned(text: str, separator: str) -> Any:
+def _cleaned(text: str, dialect: _Dialect) -> Any:
     """Return `text` as an Arrow scalar, without the comments and spaces that Arrow cannot skip.
 
     Comments become empty lines, so that line numbers stay valid. Quoted cells are not changed.
     """
+    separator = dialect.separator
     content = pa.scalar(text.replace("\t", " ") if separator == " " else text, pa.large_string())
     cell_start = rf"(^|\x{{{ord(separator):x}}})"
-    unwanted = f"^{_COMMENT}$|" + ("^ +| +$|( ) +" if separator == " " else "()^sep=.$")
+    unwanted = "^ +| +$|( ) +" if separator == " " else "()^sep=.$"
+    if not dialect.begins_with_sentences:
+        unwanted = f"^{_COMMENT}$|{unwanted}"
     if not pc.match_substring_regex(content, f'(?m){cell_start} +"|{unwanted}').as_py():
         return content
     # A quoted cell matches as a whole and is written back, so nothing inside it can match.
@@ -166,7 +177,7 @@ def _parse(path: Path, text: str, offset: int, dialect: _Dialect) -> Table:
         return "skip"
 
     # The last empty line makes a quote that is still open in the last row span two lines.
-    content = _cleaned(text[offset:] + "\n\n", dialect.separator)
+    content = _cleaned(text[offset:] + "\n\n", dialect)
     first_line, lines = text.count("\n", 0, offset) + 1, text.count("\n", offset) + 2
     keys = [str(column) for column in range(dialect.width)]
     try:

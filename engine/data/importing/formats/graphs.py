@@ -157,12 +157,16 @@ def _json_records(graph: Record) -> tuple[list[Record], list[Record]]:
     key = next((key for key in ("id", "key", "name") if all(key in node for node in nodes)), "")
     for place, node in enumerate(nodes):
         node[""] = node.pop(key, place)
-    # d3 may give an end as its place in the list of nodes.
-    has_names = not all(str(node[""]).isdigit() for node in nodes)
-    id_at = {place: node[""] for place, node in enumerate(nodes) if has_names}
+    # d3 may give an end as the whole node, or as its place in the list of nodes.
     for link in links:
         for end, name in zip(_ENDS, ("from", "to") if "source" not in link else _ENDS, strict=True):
-            link[end] = id_at.get(link[name], link[name])
+            link[end] = link[name][key or "index"] if isinstance(link[name], dict) else link[name]
+    ids = {str(node[""]) for node in nodes}
+    ends = [link[end] for link in links for end in _ENDS]
+    are_places = all(type(end) is int for end in ends) and not ids.issuperset(map(str, ends))
+    if are_places and not all(map(str.isdigit, ids)):
+        id_at = {place: node[""] for place, node in enumerate(nodes)}
+        links = [link | {end: id_at.get(link[end], link[end]) for end in _ENDS} for link in links]
     return nodes, links
 
 

@@ -7,6 +7,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,12 @@ def _read_parquet(path: Path, content: bytes, notes: list[str]) -> Table:
         if cells > MAX_PARQUET_CELLS:
             raise DataError(f"{path} is past the limit of {MAX_PARQUET_CELLS:,} cells. Use npz.")
         stored = file.read()
+        # pandas stores an index of evenly spaced numbers only as its range.
+        for index in (stored.schema.pandas_metadata or {}).get("index_columns", ()):
+            if isinstance(index, dict) and index["name"] not in (None, *stored.column_names):
+                ids = range(index["start"], index["stop"], index["step"])
+                if len(ids) == len(stored):
+                    stored = stored.add_column(0, str(index["name"]), pa.array(ids))
     return typed_table(path, zip(stored.column_names, stored.columns, strict=True), "row", notes)
 
 
@@ -127,6 +134,9 @@ def typed_table(
 
 def _as_texts(name: str, column: Any) -> list[tuple[str, Texts]]:
     """Return an Arrow column as text: a named column for each entry of a vector, or else one."""
+    # A gap turns ids into floats, which Arrow writes with an exponent from 1e10 on.
+    with suppress(pa.ArrowInvalid):
+        column = pc.cast(column, pa.int64()) if pa.types.is_float64(column.type) else column
     try:
         if not pa.types.is_nested(column.type):
             return [(name, trimmed(column))]
@@ -163,7 +173,7 @@ def _read_sheet(path: Path, content: bytes, role: str, is_header: IsHeader) -> s
                 f"The sheet in {path} spans {len(rows):,} rows and {width:,} columns, and the "
                 f"limit is {MAX_SHEET_CELLS:,} cells. Delete stray cells, or save it as CSV."
             )
-        cells = pd.DataFrame(rows, dtype=object).fillna("").to_numpy(copy=True)
+        cells = pd.DataFrame(rows, dtype=object).to_numpy(copy=True, na_value="")
         merged = _merged_ranges(path, archive, sheet._worksheet_path)
         for left, top, _, bottom in map(openpyxl.utils.range_boundaries, merged):
             column = cells[top - 1 : bottom, left - 1 : left]
@@ -171,7 +181,9 @@ def _read_sheet(path: Path, content: bytes, role: str, is_header: IsHeader) -> s
             if column.size and not is_header([*map(str, cells[top - 1])]):
                 column[:] = column[:1]
     margin = (cells != "").any(axis=0).cumsum() == 0
-    return pd.DataFrame(cells[:, ~margin]).to_csv(sep="\t", header=False, index=False)
+    text = pd.DataFrame(cells[:, ~margin]).to_csv(sep="\t", header=False, index=False)
+    # openpyxl leaves this escape of a carriage return in its cells.
+    return text.replace("_x000D_", "")
 
 
 def _merged_ranges(path: Path, archive: zipfile.ZipFile, member: str) -> list[str]:

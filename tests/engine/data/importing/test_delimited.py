@@ -39,3 +39,10 @@ def test_a_cell_of_several_lines_among_comments(read, cell):
     line = nodes.count("\n") + 1
     with pytest.raises(DataError, match=f"line {line}: '' in column 'x'"):
         read(nodes + "8,,1,Go")
+
+
+def test_a_sentence_that_begins_like_a_comment_is_a_row():
+    titles = ["% off all shoes", "boots for the winter", "# 1 best seller", "a light rain coat"]
+    text = "title,label\n" + "".join(f"{title},a\n# a comment\n" for title in titles)
+    table = read_delimited(Path("t.csv"), text, None, lambda row: "label" in row, [], 2)
+    assert table.columns[0].to_pylist() == titles

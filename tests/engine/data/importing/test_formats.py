@@ -5,6 +5,7 @@ import zipfile
 import networkx as nx
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse as sp
@@ -156,3 +157,24 @@ def test_a_format_that_is_not_read_is_refused_with_those_that_are(read, content)
 def test_pajek_and_graphviz_do_not_pass_for_tables(read, content, line):
     with pytest.raises(DataError, match=line):
         read(None, content, label=None, no_labels=True)
+
+
+def test_parquet_gives_the_ids_that_pandas_keeps_as_a_range(read):
+    nodes = pd.DataFrame({"x": [0.5, 1.5], "label": [*"ab"]}, pd.RangeIndex(7, 9, name="id"))
+    assert content_of(read(nodes.to_parquet(), None))[:3] == ([*"78"], [*"ab"], [[0.5], [1.5]])
+
+
+def test_long_ids_stay_whole_in_a_column_that_a_gap_made_floats(read):
+    ids = [4006381333931, 4006381333948]
+    edges = pd.DataFrame({"source": ids, "target": [ids[1], None]}).to_parquet()
+    imported = read(None, edges, label=None, no_labels=True)
+    assert imported.dataset.node_ids == [*map(str, ids)]
+
+
+def test_a_weekday_does_not_hide_the_order_of_day_and_month(read):
+    nodes = "id,label,t\na,x,Wed 04/03/2020\nb,y,Fri 13/03/2020"
+    try:
+        time = read(nodes, "a,b", time="t").dataset.time
+    except DataError:
+        time = read(nodes, "a,b", time="t", date_format="%a %d/%m/%Y").dataset.time
+    assert time.astype("M8[D]").astype(str).tolist() == ["2020-03-04", "2020-03-13"]

@@ -107,13 +107,17 @@ DRAWN = {"x": 1, "y": 2, "size": 3, "color": "red"}
         nx.cytoscape_data(PAIR),
         {"graph": {}, "links": [LINK], "nodes": [A | {"id": "a"}, B | {"id": "b"}]},
         {"nodes": [A | {"name": "a"}, B | {"name": "b"}], "links": [{"source": 0, "target": 1}]},
+        {
+            "nodes": [A | {"id": "a"}, B | {"id": "b"}],
+            "links": [{"source": A | {"id": "a"}, "target": B | {"id": "b"}}],
+        },
         {"nodes": [A | {"id": "a"}, B | {"id": "b"}], "edges": [{"from": "a", "to": "b"}]},
         {
             "nodes": [{"key": "a", "attributes": A | DRAWN}, {"key": "b", "attributes": B | DRAWN}],
             "edges": [LINK],
         },
     ],
-    ids=["cytoscape", "networkx", "d3", "vis", "graphology"],
+    ids=["cytoscape", "networkx", "d3", "d3 after its layout", "vis", "graphology"],
 )
 def test_node_link_json(read, graph):
     imported = read(None, json.dumps(graph), label="kind")
@@ -165,3 +169,14 @@ def test_error_cells_reach_the_table_as_their_text():
     content = workbook(["id", "n"], ["#REF!", "#DIV/0!"], ["#N/A"])
     table = read_table(Path("t.xlsx"), content, "nodes", Request(), lambda row: "id" in row)
     assert [table.row(0), table.row(1)] == [["#REF!", "#DIV/0!"], ["#N/A", ""]]
+
+
+@pytest.mark.parametrize("ids", [["a", 2, 0], [-1, 1, 0], [(0, 0), (0, 1), (1, 1)]])
+def test_an_end_that_is_a_nodes_id_is_not_taken_for_its_place(read, ids):
+    graph = {"nodes": [A | {"id": n} for n in ids], "links": [{"source": ids[1], "target": ids[2]}]}
+    assert content_of(read(None, json.dumps(graph), label="kind"))[3] == [(1, 2)]
+
+
+def test_a_line_break_from_windows_is_no_part_of_a_cell(read):
+    content = workbook(["id", "label"], ["a", "x"], ["b", "x_x000D_\n"])
+    assert labels_of(read(content, "a,b")) == ["x", "x"]
