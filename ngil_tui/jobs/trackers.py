@@ -1,6 +1,7 @@
 """The adapters to TensorBoard and to Weights & Biases. Each loads its client when it is made."""
 
 import hashlib
+import os
 import time
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -14,6 +15,14 @@ from store.tables import Run
 WANDB_SETTINGS = "WANDB_MODE", "WANDB_PROJECT", "WANDB_ENTITY", "WANDB_RUN_GROUP", "WANDB_BASE_URL"
 _UPLOAD_SECONDS = 60.0
 _LONGEST_TAG = 64
+
+
+def saved_wandb_settings() -> dict[str, str]:
+    """Return what `wandb offline` or `wandb init` saved for the working folder, as variables."""
+    import wandb
+
+    saved = wandb.Settings().read_system_settings().all()
+    return {f"WANDB_{name.upper()}": value for name, value in saved.items()}
 
 
 class Point(NamedTuple):
@@ -75,6 +84,8 @@ class WeightsAndBiases(Tracker):
     """Logs to one W&B run, whose id is the same in every try."""
 
     def __init__(self, run: Run, folder: Path) -> None:
+        # By default the client reports its own errors and use to its makers, even offline.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
         given = {
@@ -93,8 +104,10 @@ class WeightsAndBiases(Tracker):
             finish_timeout_raises=True,
             # By default the client also sends the terminal's text and a description of the machine.
             console="off",
+            host="",
             disable_git=True,
             disable_code=True,
+            x_disable_machine_info=True,
             x_disable_meta=True,
             x_disable_stats=True,
             x_save_requirements=False,

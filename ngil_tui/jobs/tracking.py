@@ -15,7 +15,7 @@ from engine.errors import UsageError, unknown
 from engine.options import environment
 from engine.options.environment import TRACK
 from ngil_tui.analysis.report import metric_values
-from ngil_tui.jobs.trackers import TRACKERS, WANDB_SETTINGS, Point, Tracker
+from ngil_tui.jobs.trackers import TRACKERS, WANDB_SETTINGS, Point, Tracker, saved_wandb_settings
 from store import queries
 from store.database import Store
 from store.layout import private_folder
@@ -31,13 +31,15 @@ def tracked_by(track: str | None) -> AbstractContextManager[None]:
 
 def tracking_variables() -> dict[str, str]:
     """Return the variables to store with a run, once its trackers are known to be installed."""
-    values = {name: os.environ.get(name, "") for name in (*WANDB_SETTINGS, "WANDB_ERROR_REPORTING")}
-    values[TRACK] = environment.variable(TRACK)
+    values = {TRACK: environment.variable(TRACK)}
     for name in _names(values):
         if name not in TRACKERS:
             raise UsageError(unknown("tracker", name, [*TRACKERS, NONE]))
         if not find_spec(name):
             raise UsageError(f"{name} is not installed. `pip install '.[{name}]'` adds it.")
+    # A worker has another working folder, and would upload a run that is to stay offline.
+    saved = saved_wandb_settings() if "wandb" in _names(values) else {}
+    values |= {name: os.environ.get(name) or saved.get(name, "") for name in WANDB_SETTINGS}
     return {name: value for name, value in values.items() if value}
 
 

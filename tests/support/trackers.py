@@ -29,7 +29,9 @@ def from_wandb(folder):
     for row in (record["history"]["item"] for record in records if "history" in record):
         for name, value in row.items():
             curves.setdefault(name, []).append((row.get("epoch") or row["task"], value))
-    return next(r["run"]["config"]["update"] for r in records if "run" in r), curves
+    run = next(record["run"] for record in records if "run" in record)
+    assert not run.get("host")
+    return run["config"]["update"], curves
 
 
 def assert_mirrors(ngil, store, tracker, run_id=1):

@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from engine.data.folders import data_dir
+from engine.data.folders import data_dir, private_folder
 from engine.data.graph import Floats
 from engine.data.paths import typed_path
 from engine.errors import DataError, UsageError
@@ -67,9 +67,8 @@ def embed(
         batch = [texts[row] for row in part]
         vectors[part] = model.encode(batch, normalize_embeddings=True, show_progress_bar=False)
         with suppress(OSError, SafetensorError):
-            kept.mkdir(parents=True, exist_ok=True)
             arrays: dict[str, Any] = {"keys": keys[part].view(np.uint8), "vectors": vectors[part]}
-            save_file(arrays, kept / f"{_key(repr(batch)).hex()}.safetensors")
+            save_file(arrays, private_folder(kept) / f"{_key(repr(batch)).hex()}.safetensors")
     return vectors
 
 

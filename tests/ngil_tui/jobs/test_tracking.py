@@ -9,6 +9,7 @@ from engine.methods.bare import Bare
 from ngil_tui import api
 from ngil_tui.jobs import tracking
 from ngil_tui.jobs.trackers import TRACKERS
+from store.tables import Run
 from tests.support.trackers import assert_mirrors
 
 pytest.importorskip("tensorboard", reason="needs the extra ngil[tensorboard]")
@@ -86,3 +87,19 @@ def test_a_tracker_is_checked_before_any_run(ngil, quick, monkeypatch):
     monkeypatch.setattr(tracking, "find_spec", lambda _: None)
     assert "'.[wandb]'" in ngil("run", "-m", "bare", *quick, "--track", "wandb", code=2).err
     assert ngil("list", "--json").json == []
+
+
+@pytest.mark.slow
+def test_wandb_offline_holds_for_a_worker_in_another_folder(
+    ngil, store, quick, tmp_path, monkeypatch
+):
+    pytest.importorskip("wandb", reason="needs the extra ngil[wandb]")
+    (tmp_path / "wandb").mkdir()
+    (tmp_path / "wandb/settings").write_text("[default]\nmode = offline\nproject = mine\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("WANDB_MODE")
+    ngil("queue", "pause")
+    ngil("queue", "add", "-m", "bare", *quick, "--track", "wandb")
+    with store.reading() as session:
+        kept = session.get(Run, 1).environment
+    assert (kept["WANDB_MODE"], kept["WANDB_PROJECT"]) == ("offline", "mine")

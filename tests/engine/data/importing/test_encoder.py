@@ -62,3 +62,8 @@ def test_the_cpu_encodes_unless_another_device_is_asked_for(hub, monkeypatch):
     monkeypatch.setenv("NGIL_ENCODER_DEVICE", "cuda:1")
     encoder.identify("some/model")
     assert hub.devices == ["cpu", "cuda:1"]
+
+
+def test_the_vectors_of_a_users_texts_are_private(hub, tmp_path):
+    Embedding(column="title", **encoder.identify("some/model")).apply(pa.array(["new"]))
+    assert (tmp_path / "data").stat().st_mode & 0o077 == 0
