@@ -13,6 +13,7 @@ from engine.evaluation.seeds import Sample
 from engine.studies.file_format import metric_names
 from engine.studies.findings import Findings, Sheet
 from ngil_tui.analysis.comparison import in_sections
+from ngil_tui.analysis.ranking import Ranking
 from ngil_tui.analysis.report import Report, metrics_of
 from ngil_tui.analysis.wording import SCORE_UNITS, Printed, printed_column
 from ngil_tui.common.text import score, short_name, value_text
@@ -81,7 +82,7 @@ def conclusion(findings: Findings, reports: Sequence[Report], asked: Sequence[st
     metric, sections = next((m for m in named if not m.is_cost), FAP), in_sections(reports).sections
     # More would push the table off the screen.
     said = [
-        f"On {section.heading}, {ranking.sentence}"
+        f"On {section.heading}, {ranking.sentence}{_other_best(ranking, section.ranking(FAP))}"
         for section in sections
         if len(sections) <= _MOST_SENTENCES and (ranking := section.ranking(metric)).ranked[1:]
     ]
@@ -99,6 +100,14 @@ def conclusion(findings: Findings, reports: Sequence[Report], asked: Sequence[st
             f"{higher} higher, {lower} lower."
         )
     return Group(*map(plain, said))
+
+
+def _other_best(own: Ranking, by_fap: Ranking) -> str:
+    """Name the group that `ngil compare` would put first, if the table's metric does not."""
+    if not by_fap.ranked or by_fap.rank(own.ranked[0]) == 1:
+        return ""
+    best = by_fap.ranked[0].short_title
+    return f" By FAP, which counts all tasks alike and is what `compare` ranks by, {best} is best."
 
 
 def sheet_tables(sheet: Sheet, seeds: int, width: int) -> Iterator[Table]:
