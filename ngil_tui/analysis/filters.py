@@ -14,8 +14,10 @@ from engine.errors import UsageError, unknown
 from engine.evaluation.metrics import MAIN_COSTS, Metric, all_metrics, own_metric
 from engine.evaluation.results import OWN_NAME, OWN_PREFIX
 from ngil_tui.analysis.groups import has_several_seeds
+from ngil_tui.analysis.report import Report, reports_of
 from ngil_tui.common.text import short_name, value_text
 from store import preferences, queries, selection
+from store.database import Store
 from store.queries import Summary
 from store.references import find, label, storable
 from store.selection import Check, Condition, Selection, has_option
@@ -88,6 +90,28 @@ def chosen_ids(session: Session, words: Sequence[str]) -> list[int]:
         return named
     passing = matching_ids(session, " ".join(terms), named or None)
     return list(filter(set(passing).__contains__, named)) if named else passing
+
+
+def chosen_reports(
+    store: Store, words: Sequence[str], view: str | None, *, may_pool: bool, is_filter: bool = False
+) -> list[Report]:
+    """Return the runs of `chosen_ids`, or of one text that `is_filter`. They must all have `view`.
+
+    With `may_pool`, refuse seeds that were picked by their scores.
+    """
+    if not words:
+        raise UsageError("Name runs, as in run1-run9, or give filters, as in tag=paper.")
+    with store.reading() as session:
+        ids = matching_ids(session, words[0]) if is_filter else chosen_ids(session, words)
+        reports = reports_of(session, queries.runs(session, ids))
+        if may_pool:
+            refuse_picked_seeds(session, words, [report.run for report in reports])
+    if not reports:
+        raise UsageError(f"No run matches {' '.join(words)}. `ngil list` shows them.")
+    for report in reports:
+        if report.results:
+            report.check_view(view)
+    return reports
 
 
 def score_term(session: Session, text: str) -> str | None:

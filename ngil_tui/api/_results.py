@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _HEATMAP_LINES = 36
-_ONE_RUN = re.compile("run[0-9]+|last")
+_BY_ID = re.compile("run[0-9]+(-run[0-9]+)?|last")
 _SPLITS = ("test", "validation")
 _FIRST_COLUMNS = ("name", "status", "method", "dataset", "protocol", "seed")
 
@@ -163,7 +163,7 @@ class RunError(EngineError):
 
 RunLike = Result | str | int
 Runs = RunLike | Iterable[RunLike]
-"""One run or several. A text other than an id or `last` is a filter of `ngil list`."""
+"""One run or several. Any text but `run1`, `run1-run9` or `last` is a filter of `ngil list`."""
 
 
 def report_of(store: Store, run: RunLike) -> Report:
@@ -177,22 +177,11 @@ def report_of(store: Store, run: RunLike) -> Report:
 
 def chosen_reports(store: Store, runs: Runs, view: str | None, *, may_pool: bool) -> list[Report]:
     """Return the runs of a filter or a list. With `may_pool`, refuse seeds picked by score."""
+    listed = [runs] if isinstance(runs, str) or not isinstance(runs, Iterable) else runs
+    words = [run.id if isinstance(run, Result) else str(run) for run in listed]
     # As a filter, `run1` would match `run10` too.
-    if isinstance(runs, str) and not _ONE_RUN.fullmatch(runs):
-        with store.reading() as session:
-            reports = reports_of(
-                session, queries.runs(session, sorted(matching_ids(session, runs)))
-            )
-            if may_pool:
-                filters.refuse_picked_seeds(session, [runs], [report.run for report in reports])
-    else:
-        listed = [runs] if isinstance(runs, str) or not isinstance(runs, Iterable) else runs
-        reports = [report_of(store, run) for run in listed]
-    if not reports:
-        raise UsageError("No run is chosen. `runs()` lists them.")
-    for report in (report for report in reports if report.results):
-        report.check_view(view)
-    return reports
+    is_filter = isinstance(runs, str) and not _BY_ID.fullmatch(runs)
+    return filters.chosen_reports(store, words, view, may_pool=may_pool, is_filter=is_filter)
 
 
 def load_run(run: RunLike, *, home: Home = None) -> Result:

@@ -10,7 +10,7 @@ from rich.console import Group
 
 from engine.errors import UsageError
 from engine.evaluation.metrics import FAP, Metric
-from ngil_tui.cli import choosing, common
+from ngil_tui.cli import common
 from ngil_tui.cli.choosing import Against, Chosen, Over, Pooled, View
 from ngil_tui.cli.common import AsJson, Home, console, open_store, print_json, say, warn
 from ngil_tui.cli.flags import option
@@ -44,6 +44,7 @@ def compare(
     """Rank runs, or groups of seeds, and say which is best and whether that is clear."""
     from ngil_tui.analysis.comparison import in_sections, run_differences, side_by_side
     from ngil_tui.analysis.diagnosis import compare_classes
+    from ngil_tui.analysis.filters import chosen_reports
     from ngil_tui.analysis.groups import has_groups
     from ngil_tui.analysis.report import named_metrics
     from ngil_tui.render.classes import comparison_of_classes
@@ -52,7 +53,7 @@ def compare(
     if pooled is False and (against or fill or over):
         raise UsageError("--against, --over and --fill are for groups. Drop them, or drop --runs.")
     store = open_store(home)
-    reports = choosing.choose(store, runs, view, pooled is not False)
+    reports = chosen_reports(store, runs or [], view, may_pool=pooled is not False)
     if len(reports) < 2:
         raise UsageError("Name two different runs or more, as in `ngil compare run1 run2`.")
     if pooled is None:

@@ -7,7 +7,6 @@ import typer
 
 from engine.data.paths import typed_path
 from engine.errors import UsageError
-from ngil_tui.cli import choosing
 from ngil_tui.cli.choosing import Against, Chosen, Over, Pooled, View
 from ngil_tui.cli.common import (
     AsJson,
@@ -69,6 +68,7 @@ def export(
     home: Home = None,
 ) -> None:
     """Write runs as a table, a figure, a report, or a bundle for another store."""
+    from ngil_tui.analysis.filters import chosen_reports
     from ngil_tui.export import files
 
     output = files.named(output)
@@ -99,7 +99,7 @@ def export(
         warn_unused("on a table of single runs", {"--against": against})
 
     store = open_store(home)
-    reports = choosing.choose(store, runs, view, document.may_pool)
+    reports = chosen_reports(store, runs or [], view, may_pool=document.may_pool)
     said = document.save(store, reports, output, warn)
     if said:
         say(said)
