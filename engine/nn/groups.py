@@ -21,7 +21,7 @@ from engine.nn.edges import Edges, selection
 from engine.nn.field import Chain, Field, Hop
 from engine.nn.gradients import trainable
 from engine.nn.layers import Linear
-from engine.nn.sparse import Matrix, SparseMatrix, as_dense
+from engine.nn.sparse import Matrix, SparseMatrix
 
 
 class AllRows:
@@ -174,9 +174,7 @@ def _joined(fields: Sequence[Field], device: torch.device) -> Field:
     if len(sparse) == len(parts):
         features = SparseMatrix(sp.vstack(sparse, "csr"), device)
     else:
-        features = torch.cat(
-            [p if isinstance(p, Tensor) else as_dense(p.csr, device) for p in parts]
-        )
+        features = torch.cat([part.to_dense() for part in parts])
     hops: list[Hop] = []
     for layer in zip(*(field.hops for field in fields), strict=True):
         steps: list[Hop] = [

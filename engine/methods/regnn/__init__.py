@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -115,7 +115,6 @@ class ReGNN(GradientMethod):
     options: Options
     model: ReGNNNetwork
     _batches: Batches
-    _step_sizes: Iterator[float]
     needs_tasks = "it generates replay with the model from the end of the previous task"
     paper = "Qi et al., Revealing an Overlooked Challenge in Class-Incremental Graph Learning"
     readings = (
@@ -186,12 +185,10 @@ class ReGNN(GradientMethod):
 
     def batches(self, task: Task, context: Context) -> Batches:
         self._batches = Batches(self, task, context.rng("batches"), self.memory.get("classes", 0))
-        sizes = self._batches.schedule.step_sizes(self.options.lr, self._batches.left)
-        self._step_sizes = iter(sizes)
         return self._batches
 
     def step(self, optimisers: list[Optimiser], task: Task) -> None:
-        size, momentum = next(self._step_sizes), self._batches.schedule.momentum
+        size, momentum = self._batches.step_size, self._batches.schedule.momentum
         for optimiser in optimisers:
             optimiser.lr, optimiser.momentum = size, momentum
             optimiser.epsilon = self.options.epsilon

@@ -84,6 +84,13 @@ class Batches:
             self.means = torch.empty(at_once, *shape, device=self.device)
             self.uniform = Uniform(*shape, -1, 0, self.device)
 
+    @property
+    def step_size(self) -> float:
+        """The learning rate for the batch that was yielded last."""
+        count, rates = self.steps * self.options.epochs, self.schedule.rates
+        done = (count - self.left - 0.5) / count
+        return self.options.lr * float(np.interp(done, [*rates], [*rates.values()]))
+
     def _outputs_to_sample(self) -> int:
         features, outputs = self.rows.shape[1] // 2, self.options.sampled_outputs
         if not self.model.likelihood.is_bernoulli:

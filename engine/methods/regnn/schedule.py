@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 STEPS, FEWEST_STEPS = 10, 5
 WIDE = 4096
 """With fewer features, the short schedule saved two seconds and cost up to a point."""
@@ -24,11 +22,6 @@ class Schedule(NamedTuple):
     """The number of steps that train on the same generated nodes."""
     least_new_share: float
     """The least weight of the real nodes in the loss, however many old classes there are."""
-
-    def step_sizes(self, lr: float, count: int) -> list[float]:
-        """Return the size of each of a task's `count` steps."""
-        done = (np.arange(count) + 0.5) / count
-        return (lr * np.interp(done, [*self.rates], [*self.rates.values()])).tolist()
 
 
 CONSTANT = Schedule(batches=1, steps=None, rates={0: 1}, momentum=0.9, reuse=1, least_new_share=0)
