@@ -9,15 +9,9 @@ from torch.nn.functional import normalize
 
 from engine.data.graph import Graph, Ids
 from engine.methods.context import Context
-from engine.methods.fixed_rows import (
-    COSINE_SCALE,
-    CPU,
-    NARROWEST,
-    WIDEST,
-    FixedRows,
-    Rows,
-    class_sum_bytes,
-)
+from engine.methods.fixed_rows import COSINE_SCALE, NARROWEST, WIDEST, FixedRows, class_sum_bytes
+from engine.nn.dense import CPU
+from engine.nn.rows import Rows
 from engine.scenario.extent import Extent
 from engine.scenario.task import Task
 

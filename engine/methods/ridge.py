@@ -13,17 +13,15 @@ from engine.data.graph import Graph, Ids
 from engine.methods.context import Context
 from engine.methods.fixed_rows import (
     COSINE_SCALE,
-    CPU,
-    NARROW,
     NARROWEST,
     WIDEST,
     WIDTH_BYTES,
     FixedRows,
-    Rows,
     class_sum_bytes,
 )
 from engine.methods.ridge_solver import STRIP, Fit, Sums
-from engine.nn.dense import keep_freed_memory
+from engine.nn.dense import CPU, keep_freed_memory
+from engine.nn.rows import NARROW, Rows
 from engine.options.needs import Needs
 from engine.scenario.extent import Extent
 from engine.scenario.task import MemoryBudget, Task

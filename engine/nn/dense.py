@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+CPU = torch.device("cpu")
 _LARGE_PRODUCT = 2**24
 """With fewer multiplications, oneDNN saves less than it takes to compile a kernel for the shape."""
 _FEW_OUTPUTS, _MANY_ROWS = 16, 128

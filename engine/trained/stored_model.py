@@ -24,6 +24,7 @@ from engine.evaluation.scoring import (
 )
 from engine.evaluation.views import HELD_OUT, view_graphs
 from engine.methods.catalog import BUILT_IN, load_method
+from engine.nn.dense import CPU
 from engine.nn.threads import thread_limit
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.protocol import Protocol
@@ -34,7 +35,7 @@ from engine.trained.matching import Way
 from engine.trained.merge_graphs import MatchedGraph, MergedGraph, merge_graphs
 from engine.trained.predictions import SPLITS, Predictions, Shown
 from engine.training import checkpoint
-from engine.training.devices import CPU, seeded
+from engine.training.devices import seeded
 from engine.training.metadata import ModelMetadata
 from engine.training.node_index import UNKNOWN
 

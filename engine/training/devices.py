@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 
 from engine.errors import UsageError
+from engine.nn.dense import CPU
 
-CPU = torch.device("cpu")
 GIB = 2**30
 _EVER_FREE = 0.9
 """The share of a GPU's memory that a run can hope for. CUDA and a display hold the rest."""

@@ -18,6 +18,7 @@ from engine.methods.base import Method, check_logits, size_in_bytes
 from engine.methods.catalog import BUILT_IN, load_method
 from engine.methods.context import Context
 from engine.methods.replay import memory
+from engine.nn.dense import CPU
 from engine.nn.threads import thread_limit
 from engine.options import BACKBONES
 from engine.scenario.extent import Extent
@@ -28,7 +29,6 @@ from engine.scenario.task import Task
 from engine.seeding import derive_seed
 from engine.training import checkpoint
 from engine.training.devices import (
-    CPU,
     choose_device,
     repeatable,
     seed_generators,

@@ -10,7 +10,7 @@ from torch import Tensor
 from engine.data.graph import Features, Floats, Graph, Ids, dense
 from engine.methods.fit.minimising import minimised
 from engine.methods.fit.neighbours import Hops
-from engine.methods.fixed_rows import CPU
+from engine.nn.dense import CPU
 from engine.nn.sparse import Matrix, as_matrix
 
 HOPS = 2

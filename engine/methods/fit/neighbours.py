@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from engine.data.graph import UNLABELLED, Graph, Ids
-from engine.methods.fixed_rows import CPU
+from engine.nn.dense import CPU
 from engine.nn.field import with_columns
 from engine.nn.sparse import SparseMatrix
 

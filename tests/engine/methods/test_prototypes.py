@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics.pairwise import cosine_similarity
 
 from engine.contract.graphs import synthetic_graph
-from engine.methods.fixed_rows import Rows
+from engine.nn.rows import Rows
 from tests.support.graphs import Outcome, stream_of
 
 

@@ -13,7 +13,6 @@ from engine.contract.graphs import synthetic_graph
 from engine.data.graph import Dataset, Graph
 from engine.data.sources import load_dataset
 from engine.errors import UsageError
-from engine.methods import fixed_rows
 from engine.methods.base import size_in_bytes
 from engine.methods.context import Context
 from engine.methods.ridge import Ridge, draw_in_proportion, main_directions, whitened_means
@@ -139,9 +138,9 @@ def test_a_row_holds_the_sum_of_hops_then_the_node_then_its_first_hop(sparse):
 def test_working_in_small_parts_changes_nothing(monkeypatch, features):
     dataset = synthetic(features=features)
     at_once = run(dataset, width=200)
-    monkeypatch.setattr(fixed_rows, "_HELD_VALUES", 3000)
-    monkeypatch.setattr(fixed_rows, "_CHUNK_VALUES", 1000)
-    monkeypatch.setattr(fixed_rows, "_PROPAGATED_VALUES", 1)
+    monkeypatch.setattr("engine.nn.rows._HELD_VALUES", 3000)
+    monkeypatch.setattr("engine.nn.rows._CHUNK_VALUES", 1000)
+    monkeypatch.setattr("engine.nn.rows._PROPAGATED_VALUES", 1)
     in_parts = run(dataset, width=200)
     weights = (outcome.method.memory["weights"] for outcome in (at_once, in_parts))
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)

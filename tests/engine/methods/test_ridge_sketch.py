@@ -7,9 +7,8 @@ import torch
 
 from engine.config.resolution import resolve, resolve_stored
 from engine.data.graph import Graph
-from engine.methods import fixed_rows
-from engine.methods.fixed_rows import Propagation, Rows
 from engine.methods.ridge import Ridge
+from engine.nn.rows import Propagation, Rows
 from engine.options.added import upgraded
 from tests.support.graphs import Outcome, graph_of, synthetic
 
@@ -46,7 +45,7 @@ def test_propagating_near_some_nodes_gives_the_bits_of_the_whole_graph(hops):
 @each_layout
 @each_width
 def test_a_samples_rows_are_the_same_from_either_side(monkeypatch, layout, width):
-    monkeypatch.setattr(fixed_rows, "_PROPAGATED_VALUES", 1)
+    monkeypatch.setattr("engine.nn.rows._PROPAGATED_VALUES", 1)
     graph, nodes = wide_graph(layout), np.arange(199, 179, -1)
     rows = Rows(FEATURES, 3, width, 0, CPU, sketch=64)
     assert rows.sketch
@@ -100,7 +99,7 @@ def test_a_config_from_before_the_sketch_builds_every_row():
 def test_rows_that_gain_no_edge_do_not_move_however_the_graph_is_chunked(monkeypatch):
     features = wide_graph(sp.csr_array).features
     before, after = Graph.edgeless(features[:10]), Graph.edgeless(features)
-    monkeypatch.setattr(fixed_rows, "_PROPAGATED_VALUES", 8 * after.size)
+    monkeypatch.setattr("engine.nn.rows._PROPAGATED_VALUES", 8 * after.size)
     moves = Rows(FEATURES, 3, 400, 0, CPU, sketch=64).squared_moves(before, after)
     assert moves == pytest.approx(np.zeros(10), abs=1e-10)
 
@@ -108,6 +107,6 @@ def test_rows_that_gain_no_edge_do_not_move_however_the_graph_is_chunked(monkeyp
 def test_a_few_nodes_of_a_large_graph_are_sketched_as_among_all(monkeypatch):
     graph, nodes = wide_graph(sp.csr_array), np.array([7, 2])
     among_all = Rows(FEATURES, 3, 400, 0, CPU, sketch=64).times(graph, nodes, torch.eye(400))
-    monkeypatch.setattr(fixed_rows, "_SMALL_GRAPH", 0)
+    monkeypatch.setattr("engine.nn.rows._SMALL_GRAPH", 0)
     alone = Rows(FEATURES, 3, 400, 0, CPU, sketch=64).times(graph, nodes, torch.eye(400))
     torch.testing.assert_close(alone, among_all)
