@@ -89,7 +89,8 @@ def _in_either_order(texts: Any) -> dict[str, Times]:
         # With the name of the month a date has one reading, and so it has with the year first.
         for first in forms if re.search(_IN_DIGITS, shape) else ():
             is_day_first = first == "day" and not shape.startswith("111")
-            forms[first] = guess_datetime_format(shape, is_day_first) or "ISO8601"
+            example = shape.replace("1111", "2011", 1)  # pandas 2 has no dates before 1677.
+            forms[first] = guess_datetime_format(example, is_day_first) or "ISO8601"
         parsed = {form: _parsed(alike, form) for form in {*forms.values()}}
         for first, form in forms.items():
             readings[first][alike.index] = parsed[form]

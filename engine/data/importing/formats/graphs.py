@@ -215,7 +215,7 @@ def _matlab_variables(content: bytes) -> dict[str, Any]:
     variables = {}
     for name, value in loadmat(io.BytesIO(content)).items():
         if sp.issparse(value):
-            value.check_format(full_check=True)
+            (value := sp.csc_array(value)).check_format(full_check=True)
         elif name.startswith("__"):
             continue
         elif value.dtype.kind == "U":

@@ -173,8 +173,5 @@ def test_long_ids_stay_whole_in_a_column_that_a_gap_made_floats(read):
 
 def test_a_weekday_does_not_hide_the_order_of_day_and_month(read):
     nodes = "id,label,t\na,x,Wed 04/03/2020\nb,y,Fri 13/03/2020"
-    try:
-        time = read(nodes, "a,b", time="t").dataset.time
-    except DataError:
-        time = read(nodes, "a,b", time="t", date_format="%a %d/%m/%Y").dataset.time
+    time = read(nodes, "a,b", time="t").dataset.time
     assert time.astype("M8[D]").astype(str).tolist() == ["2020-03-04", "2020-03-13"]
