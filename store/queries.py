@@ -17,16 +17,17 @@ from store.references import KEPT
 from store.tables import ERASED, Run, TaskLosses, TaskPredictions, TaskResult
 
 
+def parse(text: str) -> Any:
+    """Return the value of a column's JSON text."""
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError):
+        raise Damaged from None
+
+
 def _parsed(field: str) -> "cached_property[Any]":
     """Return a property that parses the JSON text in `field` when it is first read."""
-
-    def parse(summary: object) -> Any:
-        try:
-            return json.loads(getattr(summary, field))
-        except (ValueError, TypeError):
-            raise Damaged from None
-
-    return cached_property(parse)
+    return cached_property(lambda summary: parse(getattr(summary, field)))
 
 
 @dataclass

@@ -76,7 +76,7 @@ class Selection:
 
     def tag(self, check: Check) -> Condition:
         """Return the condition that one of a run's tags passes."""
-        return self._call(lambda raw: any(map(check.passes, _parse(raw))), Run.tags)
+        return self._call(lambda raw: any(map(check.passes, queries.parse(raw))), Run.tags)
 
     def label_contains(self, text: str) -> Condition:
         """Return the condition that `text` is in a run's label, such as `run7`."""
@@ -103,7 +103,7 @@ class Selection:
             raise self._failure or KeyboardInterrupt from None
 
     def _value(self, is_metric: bool, key: str, check: Check) -> Condition:
-        call = self._call(lambda raw: check.passes(_parse(raw)), RunValue.value)
+        call = self._call(lambda raw: check.passes(queries.parse(raw)), RunValue.value)
         passes = case((_IS_NUMBER, _in_range(cast(RunValue.value, Float), check, call)), else_=call)
         found = select(col(RunValue.run_id)).where(*_named(is_metric, key), passes)
         # With a bare id, SQLite would look up each run in the table instead of scanning the index.
@@ -137,13 +137,6 @@ def _in_range(number: Any, check: Check, otherwise: Condition) -> Condition:
 def _doubtful(end: float) -> tuple[float, float]:
     doubt = abs(end) * _RELATIVE_DOUBT + _ABSOLUTE_DOUBT if math.isfinite(end) else 0.0
     return end - doubt, end + doubt
-
-
-def _parse(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, TypeError):
-        raise Damaged from None
 
 
 def _named(is_metric: bool, key: str) -> list[Any]:
@@ -189,7 +182,7 @@ def metric_values(session: Session, key: str) -> dict[int, float]:
     # Parsing two long arrays is several times faster than parsing a value in each row.
     query = select(func.group_concat(RunValue.run_id), func.group_concat(RunValue.value))
     joined = session.connection().execute(query.where(*_named(True, key))).one()
-    run_ids, values = (_parse(f"[{items or ''}]") for items in joined)
+    run_ids, values = (queries.parse(f"[{items or ''}]") for items in joined)
     if len(run_ids) != len(values):
         raise Damaged
     return dict(zip(run_ids, values, strict=True))

@@ -14,6 +14,12 @@ Seed = Any
 """A run's seed or, where an option is averaged over, the pair of that and its value as text."""
 
 
+def mean_of(values: Iterable[Score]) -> Score:
+    """Return the mean of the defined `values`, or None if there is none."""
+    defined = [value for value in values if value is not None]
+    return statistics.fmean(defined) if defined else None
+
+
 @dataclass(frozen=True)
 class Sample:
     """The values of one quantity, for the seeds where it is defined."""
@@ -31,7 +37,7 @@ class Sample:
     @cached_property
     def mean(self) -> Score:
         """The mean, or None if there is no value."""
-        return statistics.fmean(self.by_seed.values()) if self.by_seed else None
+        return mean_of(self.by_seed.values())
 
     @cached_property
     def sd(self) -> Score:

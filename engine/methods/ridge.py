@@ -248,7 +248,8 @@ class Ridge(FixedRows):
             count = min(before.size, _DRIFT_SAMPLE, 2 * self.rows.sketch or _DRIFT_SAMPLE)
             nodes, chances = rng.choice(before.size, count, False), np.array([count / before.size])
         if len(nodes):
-            old, new = (self.rows.of_sample(g, nodes) for g in (before, task.graph))
+            rows_of = self.rows.of_few if self.rows.sketch else self.last_hidden_layer
+            old, new = (rows_of(g, nodes) for g in (before, task.graph))
             moved = (new - old)[:, : min(sums.width, self.rows.moving)]
             scales = np.sqrt(options.drift * sums.mass / (before.size * chances))
             sums.penalise(moved * torch.from_numpy(scales[:, None]).to(moved))

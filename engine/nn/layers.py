@@ -78,6 +78,9 @@ class Layer(nn.Module):
     def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__()
 
+    def forward(self, x: Matrix, hop: Hop) -> Tensor:
+        return self.neighbours(x, hop)
+
     @property
     def head(self) -> nn.Module:
         """The submodule that has separate weights for each output."""
@@ -99,9 +102,6 @@ class GCNLayer(Layer):
         super().__init__(inputs, outputs, options)
         self.neighbours = Linear(inputs, outputs, glorot=True)
 
-    def forward(self, x: Matrix, hop: Hop) -> Tensor:
-        return self.neighbours(x, hop)
-
 
 class SumLayer(Layer):
     """The GCN layer of the CGLB benchmark, which has no normalisation and no bias: (A + I) x W."""
@@ -111,9 +111,6 @@ class SumLayer(Layer):
     def __init__(self, inputs: int, outputs: int, options: NetworkOptions) -> None:
         super().__init__(inputs, outputs, options)
         self.neighbours = Linear(inputs, outputs, bias=False)
-
-    def forward(self, x: Matrix, hop: Hop) -> Tensor:
-        return self.neighbours(x, hop)
 
 
 class SAGELayer(Layer):

@@ -171,12 +171,6 @@ class Rows:
             linear = self._linear_rows(graph, inputs, nodes[start : start + held], self._propagate)
             yield from map(self._expanded, linear.split(_CHUNK_VALUES // self.width))
 
-    def of_sample(self, graph: Graph, nodes: Ids) -> Tensor:
-        """Return the rows of a few `nodes` at once, [nodes, width]."""
-        if not self.sketch:
-            return torch.cat([*self.batches(graph, nodes)])
-        return self.of_few(graph, nodes)
-
     def of_few(self, graph: Graph, nodes: Ids) -> Tensor:
         """Return the rows of `nodes` in a way that is fast if they are fewer than the features."""
         inputs = self._inputs(graph.features)

@@ -1,6 +1,5 @@
 """Why a model forgot, by class, by test node and by task, from the evidence that a run stored."""
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from engine.evaluation.evidence import NodePredictions
 from engine.evaluation.metrics import difference
 from engine.evaluation.results import Row, Score, confusion_of
+from engine.evaluation.seeds import mean_of
 from ngil_tui.common.text import class_name, score
 
 if TYPE_CHECKING:
@@ -179,14 +179,11 @@ def class_baseline(groups: Sequence["Group"]) -> str:
 
 
 def _averaged(records: Sequence[Record]) -> Record:
-    def mean(key: str) -> Score:
-        values = [record[key] for record in records if record[key] is not None]
-        return statistics.fmean(values) if values else None
-
+    means = {key: mean_of(record[key] for record in records) for key in ("recall", "change")}
     wrong = sum((Counter(record["went_to"]) for record in records), Counter[str]())
     nodes = sum(record["support"] for record in records)
     went_to = {name: 100 * count / nodes for name, count in wrong.most_common()}
-    return {"recall": mean("recall"), "change": mean("change"), "went_to": went_to}
+    return means | {"went_to": went_to}
 
 
 @dataclass(frozen=True)

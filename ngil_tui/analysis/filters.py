@@ -104,8 +104,12 @@ def chosen_reports(
     with store.reading() as session:
         ids = matching_ids(session, words[0]) if is_filter else chosen_ids(session, words)
         reports = reports_of(session, queries.runs(session, ids))
-        if may_pool:
-            refuse_picked_seeds(session, words, [report.run for report in reports])
+        term = next(filter(None, (score_term(session, word) for word in words)), None)
+    if may_pool and term and has_several_seeds([report.run for report in reports]):
+        raise UsageError(
+            f"{term} picks among the seeds, which biases their means and tests. Filter by "
+            "options or tags, or show the runs singly: --runs, or groups=False in Python."
+        )
     if not reports:
         raise UsageError(f"No run matches {' '.join(words)}. `ngil list` shows them.")
     for report in reports:
@@ -121,16 +125,6 @@ def score_term(session: Session, text: str) -> str | None:
         if term["sign"] in _ORDERS and (_key(term) in scores or OWN_NAME.fullmatch(_key(term))):
             return term[0]
     return None
-
-
-def refuse_picked_seeds(session: Session, words: Sequence[str], runs: Sequence[Run]) -> None:
-    """Refuse to group the seeds among `runs`, if a filter in `words` chose them by their scores."""
-    for word in words:
-        if (term := score_term(session, word)) and has_several_seeds(runs):
-            raise UsageError(
-                f"{term} picks among the seeds, which biases their means and tests. Filter by "
-                "options or tags, or show the runs singly: --runs, or groups=False in Python."
-            )
 
 
 def is_hidden_by_option(metric: Metric, run: Summary | Run) -> bool:

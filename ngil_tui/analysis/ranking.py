@@ -8,7 +8,7 @@ from typing import Any
 
 from engine.errors import abbreviated
 from engine.evaluation.metrics import FAP, Metric, difference
-from engine.evaluation.seeds import Sample
+from engine.evaluation.seeds import mean_of
 from ngil_tui.analysis import coverage, paired
 from ngil_tui.analysis.groups import Group
 from ngil_tui.analysis.report import Report
@@ -199,7 +199,7 @@ def _can_be_reseeded(report: Report) -> bool:
 def _final_scores(group: Group) -> list[float | None]:
     """Return the mean score on each task after the last one."""
     seeds = (report.rows(group.view)[-1]["scores"] for report in group.runs)
-    return [Sample.of(enumerate(scores)).mean for scores in zip(*seeds, strict=False)]
+    return [mean_of(scores) for scores in zip(*seeds, strict=False)]
 
 
 def _names(groups: Iterable[Group]) -> str:

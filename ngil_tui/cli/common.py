@@ -115,11 +115,9 @@ def open_store(home: Path | None) -> "Store":
 
 def find_reports(store: "Store", references: Sequence[str]) -> list["Report"]:
     """Return the runs that `references` name, such as `run7`, `last` or `run3-run9`."""
-    from ngil_tui.analysis.report import reports_of
-    from store.references import find
+    from ngil_tui.analysis.report import load_reports
 
-    with store.reading() as session:
-        return reports_of(session, find(session, references))
+    return load_reports(store, find_ids(store, references))
 
 
 def find_ids(store: "Store", references: Sequence[str]) -> list[int]:

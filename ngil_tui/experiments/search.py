@@ -6,7 +6,6 @@ same request proposes the same trials, and a search resumes by finding their run
 
 import json
 import math
-import statistics
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -18,8 +17,8 @@ import optuna
 
 from engine.config.run import RunConfig
 from engine.errors import UsageError
-from engine.evaluation.metrics import FAP, Metric, all_metrics, found_metrics, own_metric
-from engine.evaluation.results import Score
+from engine.evaluation.metrics import FAP, all_metrics, found_metrics, own_metric
+from engine.evaluation.seeds import mean_of
 from engine.scenario.plan import DROPPED, Role
 from engine.scenario.planning import plan_tasks
 from engine.studies.experiment import Cell
@@ -51,11 +50,6 @@ class Trial:
     """The mean of the search's metric over its runs, once all of them are done."""
     status: str = Status.QUEUED
     error: str | None = None
-
-
-def _mean(reports: list[Report], metric: Metric) -> Score:
-    values = [value for report in reports if (value := report.value(metric)) is not None]
-    return statistics.fmean(values) if values else None
 
 
 class Search:
@@ -100,10 +94,10 @@ class Search:
         if unfinished := next((r.run for r in reports if r.run.status != Status.DONE), None):
             trial.status, trial.error = unfinished.status, unfinished.error
         else:
-            trial.status, trial.value = Status.DONE, _mean(reports, self.metric)
-            trial.validation_fap = _mean(reports, FAP.validation)
+            trial.status, trial.value = Status.DONE, mean_of(r.value(self.metric) for r in reports)
+            trial.validation_fap = mean_of(r.value(FAP.validation) for r in reports)
         if trial.status == Status.DONE and not self.best:
-            defined = [n for n, m in metrics_of(reports).items() if _mean(reports, m) is not None]
+            defined = [n for n, m in metrics_of(reports).items() if reports[0].value(m) is not None]
             choices = ", ".join(name for name in defined if not name.startswith("validation_"))
             raise UsageError(
                 f"{reports[0].label} has no {self.metric.name} to rank the trials by. "

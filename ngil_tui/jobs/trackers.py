@@ -17,14 +17,6 @@ _UPLOAD_SECONDS = 60.0
 _LONGEST_TAG = 64
 
 
-def saved_wandb_settings() -> dict[str, str]:
-    """Return what `wandb offline` or `wandb init` saved for the working folder, as variables."""
-    import wandb
-
-    saved = wandb.Settings().read_system_settings().all()
-    return {f"WANDB_{name.upper()}": value for name, value in saved.items()}
-
-
 class Point(NamedTuple):
     """Some named values at `step` on an `axis`, which is `epoch` or `task`."""
 

@@ -15,7 +15,7 @@ from engine.errors import UsageError, unknown
 from engine.options import environment
 from engine.options.environment import TRACK
 from ngil_tui.analysis.report import metric_values
-from ngil_tui.jobs.trackers import TRACKERS, WANDB_SETTINGS, Point, Tracker, saved_wandb_settings
+from ngil_tui.jobs.trackers import TRACKERS, WANDB_SETTINGS, Point, Tracker
 from store import queries
 from store.database import Store
 from store.layout import private_folder
@@ -37,10 +37,14 @@ def tracking_variables() -> dict[str, str]:
             raise UsageError(unknown("tracker", name, [*TRACKERS, NONE]))
         if not find_spec(name):
             raise UsageError(f"{name} is not installed. `pip install '.[{name}]'` adds it.")
-    # A worker has another working folder, and would upload a run that is to stay offline.
-    saved = saved_wandb_settings() if "wandb" in _names(values) else {}
-    values |= {name: os.environ.get(name) or saved.get(name, "") for name in WANDB_SETTINGS}
-    return {name: value for name, value in values.items() if value}
+    if "wandb" in _names(values):
+        import wandb
+
+        # `wandb offline` saves its setting in the working folder, and a worker has another.
+        saved = wandb.Settings().read_system_settings().all()
+        values |= {f"WANDB_{name.upper()}": value for name, value in saved.items()}
+    values |= {name: os.environ[name] for name in WANDB_SETTINGS if os.environ.get(name)}
+    return {name: values[name] for name in (TRACK, *WANDB_SETTINGS) if values.get(name)}
 
 
 def _names(variables: dict[str, str]) -> list[str]:

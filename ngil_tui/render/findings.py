@@ -104,7 +104,7 @@ def conclusion(findings: Findings, reports: Sequence[Report], asked: Sequence[st
 
 def _other_best(own: Ranking, by_fap: Ranking) -> str:
     """Name the group that `ngil compare` would put first, if the table's metric does not."""
-    if not by_fap.ranked or by_fap.rank(own.ranked[0]) == 1:
+    if by_fap.rank(own.ranked[0]) in (1, None):
         return ""
     best = by_fap.ranked[0].short_title
     return f" By FAP, which counts all tasks alike and is what `compare` ranks by, {best} is best."

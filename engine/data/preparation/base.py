@@ -16,8 +16,8 @@ class BaseStep(BaseModel):
     """What the step's features are multiplied by."""
 
     def names(self) -> list[str]:
-        """Return the name of each feature that the step makes."""
-        raise NotImplementedError
+        """Return the name of each feature that the step makes. A step defines this, or `count`."""
+        return [f"{self.column} #{number}" for number in range(self.count())]
 
     def count(self) -> int:
         """Return how many features the step makes."""

@@ -32,9 +32,6 @@ class Words(BaseStep):
     trigrams: list[float] = Field([])
     """The same for the trigrams, which only a column of short texts has."""
 
-    def names(self) -> list[str]:
-        return [f"{self.column} #{number}" for number in range(self.count())]
-
     def count(self) -> int:
         return len(self.weights) + len(self.trigrams)
 
@@ -69,9 +66,6 @@ class Phrases(BaseStep):
     """Pairs of words helped titles, and those of abstracts only crowded the columns."""
     weights: list[float]
     runs: list[float]
-
-    def names(self) -> list[str]:
-        return [f"{self.column} #{number}" for number in range(self.count())]
 
     def count(self) -> int:
         return 2 * terms.WIDTH

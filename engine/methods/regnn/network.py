@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from engine.data.graph import Csr, Features, Graph, Ids, chunks
+from engine.data.graph import Csr, Features, Graph, Ids, chunks, dense
 from engine.methods.regnn.decoder import MIN_LOGIT, Decoder, Target
 from engine.nn.dense import Uniform, on_device
 from engine.nn.field import with_columns
@@ -91,8 +91,7 @@ class Likelihood(nn.Module):
         """Return `features` binarised (Bernoulli), or centred and scaled (Gaussian)."""
         if self.is_bernoulli:
             return sp.csr_array(features > 0, dtype=np.float32)
-        dense = features.toarray() if sp.issparse(features) else features
-        return (dense - self.centre.cpu().numpy()) / np.float32(self.scale.item())
+        return (dense(features) - self.centre.cpu().numpy()) / np.float32(self.scale.item())
 
     def read_means(self, means: Csr, features: Features) -> Features:
         """Return `means @ read(features)`, where each row of `means` sums to 1 or is empty."""

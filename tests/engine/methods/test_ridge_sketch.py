@@ -49,7 +49,7 @@ def test_a_samples_rows_are_the_same_from_either_side(monkeypatch, layout, width
     graph, nodes = wide_graph(layout), np.arange(199, 179, -1)
     rows = Rows(FEATURES, 3, width, 0, CPU, sketch=64)
     assert rows.sketch
-    torch.testing.assert_close(rows.of_sample(graph, nodes), next(rows.batches(graph, nodes)))
+    torch.testing.assert_close(rows.of_few(graph, nodes), next(rows.batches(graph, nodes)))
 
 
 @each_layout

@@ -20,4 +20,4 @@ def test_a_table_says_when_compare_would_name_another_best(store):
     [by_faf] = conclusion(Findings([]), reports, ["faf"]).renderables
     [by_accuracy] = conclusion(Findings([]), reports, ["accuracy"]).renderables
     assert "ewc is best, with FAF" in by_faf.plain and by_faf.plain.endswith("by, lwf is best.")
-    assert "lwf is best, with Accuracy" in by_accuracy.plain and "FAP" not in by_accuracy.plain
+    assert "lwf is best, with accuracy" in by_accuracy.plain and "FAP" not in by_accuracy.plain
