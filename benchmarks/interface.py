@@ -1,6 +1,6 @@
 """How fast the dashboard answers each of its keys, with many runs stored and one in training.
 
-    python benchmarks/interface.py [--runs 10000] [--keep FOLDER]
+    python benchmarks/interface.py [--runs 10000] [--keep FOLDER] [--only KEYS]
 
 It runs on a pseudo-terminal. A key's answer is the first frame after the key has been acted on.
 Where that only says that work has begun, the time until the result is shown too. A loop of keys is
@@ -54,7 +54,7 @@ LONG_LOOPS = [
     "end enter c enter esc esc esc home",
     "/ =id<=999 enter a E enter x>cancelled e enter>✓ pgdn pgup esc esc",
     ": =Fit enter =table enter>Details esc 2 enter esc 1",
-    "3 j k p tab tab I esc U esc V esc e esc 4 j k 1",
+    "3 j k p tab tab I esc U esc V esc e esc 4 j k n esc 1",
     "/ =table enter R a u o c esc s>Stored C esc tab tab d esc esc",
     ": =Undo enter =table enter>✓ n esc esc",
 ]
@@ -72,10 +72,15 @@ def report_keys() -> None:
     from ngil_tui.__main__ import main
     from ngil_tui.dashboard.app import Dashboard
 
-    deliver = Dashboard.deliver
+    deliver, display = Dashboard.deliver, Dashboard._display
 
     def report(app: Dashboard, **facts: object) -> None:
         app._driver.write(f"\x1b_{json.dumps({'cpu': time.thread_time()} | facts)}\x1b\\")
+
+    async def finish(app: Dashboard) -> None:
+        while busy := [worker for worker in app.workers if worker.group not in ("keys", "work")]:
+            await asyncio.gather(*(worker.wait() for worker in busy), return_exceptions=True)
+        await app.screen.painted()
 
     async def reporting(app: Dashboard, key: object) -> None:
         await app.screen.built()
@@ -85,21 +90,25 @@ def report_keys() -> None:
         )
         frames, begun, earlier = [], [], {*app.workers}
 
-        def note_frame() -> None:
+        def note_frame(screen: object, frame: object) -> None:
+            display(app, screen, frame)
+            if frame is None or app._batch_count:  # Nothing was written.
+                return
             works = any(each.group in ("compute", "panes") for each in {*app.workers} - earlier)
             now = time.perf_counter(), time.thread_time()
             (begun if works or app.screen is not before else frames).append(now)
 
-        app.post_display_hook = note_frame
+        app._display = note_frame
         await deliver(app, key)
         await app.screen.painted()
+        result = asyncio.create_task(finish(app))
+        while not (begun or frames or result.done()):
+            await asyncio.sleep(0.002)
         # The answer is the first frame of a new screen or of long work, or else the last frame.
         first = begun or frames[-1:]
         written, cpu = first[0] if first else (time.perf_counter(), time.thread_time())
         report(app, kind="answer", late=time.perf_counter() - written, cpu=cpu)
-        while busy := [worker for worker in app.workers if worker.group not in ("keys", "work")]:
-            await asyncio.gather(*(worker.wait() for worker in busy), return_exceptions=True)
-        await app.screen.painted()
+        await result
         report(app, kind="result")
 
     Dashboard.deliver, sys.argv[1:] = reporting, ["tui"]
@@ -195,10 +204,10 @@ def training() -> Iterator[None]:
         measure(NGIL, "queue", "wait")
 
 
-def press_all(terminal: Terminal) -> dict[tuple, list[list[float]]]:
+def press_all(terminal: Terminal, only: str) -> dict[tuple, list[list[float]]]:
     """Return the milliseconds of each press, by its screen, its key and what that does."""
     times = defaultdict(list)
-    for loop in (*LOOPS, *LONG_LOOPS):
+    for loop in (each for each in (*LOOPS, *LONG_LOOPS) if only in each):
         for done in range(1, MOST_ROUNDS + 1):
             pressed = []
             for found in map(terminal.press, loop.split()):
@@ -234,21 +243,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--keep", type=Path, help="a folder that keeps the store for next time")
+    parser.add_argument("--only", default="", help="type only the loops that have these keys")
     given = parser.parse_args()
+    if not any(given.only in loop for loop in (*LOOPS, *LONG_LOOPS)):
+        parser.error(f"No loop has {given.only!r}.")
     with tempfile.TemporaryDirectory() as folder:
         use_store(kept := (given.keep or Path(folder)).resolve() / str(given.runs), given.runs)
         use_store(shutil.copytree(kept, Path(folder) / "copy"), given.runs)
         with chdir(folder), training(), dashboard(sys.executable, "-c", REPORTING) as terminal:
-            times = press_all(terminal)
-    columns = ["presses", "answer, ms: first", "median", "95%", "worst", "result: median", "worst"]
-    print_row(["screen", "key", *columns], is_header=True)
+            times = press_all(terminal, given.only)
+    columns = ["answer, ms: first", "median", "95%", "worst", "CPU", "result: median", "worst"]
+    print_row(["screen", "key", "presses", *columns], is_header=True)
     for (screen, key, _), presses in sorted(times.items(), key=lambda pair: -percentile(pair[1])):
-        answers, results, _ = zip(*presses, strict=True)
-        found = median(answers), percentile(presses), max(answers), median(results), max(results)
+        answers, results, cpu = zip(*presses, strict=True)
+        found = [median(answers), percentile(presses), max(answers), median(cpu)]
+        found += [median(results), max(results)]
         print_row([screen, key, len(presses), *(f"{each:.0f}" for each in (answers[0], *found))])
     print_slow_presses(times)
-    missed = sorted(apart(offered) - {does for *_, does in times})
-    print(f"\nKeys that no loop presses: {missed or 'none'}")
+    missed = [] if given.only else sorted(apart(offered) - {does for *_, does in times})
+    if not given.only:
+        print(f"\nKeys that no loop presses: {missed or 'none'}")
     sys.exit(max(map(percentile, times.values())) > LIMIT_MS or bool(missed))
 
 
