@@ -104,7 +104,7 @@ def tui(context: typer.Context, home: Home = None) -> None:
     dashboard = Dashboard(open_store(home), context.find_root().command)
     # A key would wait for one long collection of all that is loaded. Many short ones go unnoticed.
     gc.freeze()
-    gc.set_threshold(5_000, 5, 100)
+    gc.set_threshold(5_000, 0, 500)
     # While another thread sorts or ranks, each step of a key would wait 5 ms for its turn.
     sys.setswitchinterval(0.0005)
     if message := dashboard.run():

@@ -8,12 +8,15 @@ from typing import Any, ClassVar
 
 from textual import work
 from textual.binding import Binding, BindingType
+from textual.css.stylesheet import Stylesheet
 from textual.events import Event, Key, Paste
 from textual.message_pump import MessagePump
 from textual.theme import Theme
 
 from ngil_tui.common.text import counted
 from ngil_tui.dashboard.commands import JOBS
+from ngil_tui.dashboard.driver import PromptDriver
+from ngil_tui.dashboard.garbage import Collector
 from ngil_tui.dashboard.live_app import LiveApp
 from ngil_tui.dashboard.screens.base import LiveScreen
 from ngil_tui.dashboard.screens.browse import DataScreen, MethodsScreen
@@ -104,17 +107,26 @@ class Dashboard(LiveApp):
         super().__init__(store, command_tree)
         self._keys = asyncio.Queue[Event]()
         self._released: Event | None = None
-        self._parsed_theme = ""
-        self.animation_level = "none"
+        self._collector = Collector()
+        self._sheets: dict[str, Stylesheet] = {}
+        self.driver_class, self.animation_level = PromptDriver, "none"
         self.register_theme(_DARK)
         self.register_theme(_LIGHT)
         self.theme = _DARK.name
 
     def refresh_css(self, animate: bool = True) -> None:
-        """Parse the styles only for a new theme. Textual would do so for each new mode too."""
-        if self._parsed_theme != self.theme:
-            self._parsed_theme = self.theme
-            super().refresh_css(animate)
+        """Keep each theme's styles. Textual would parse them for each switch, and each new mode."""
+        sheet = self._sheets.setdefault(self.theme, Stylesheet(variables=self.get_css_variables()))
+        if sheet is not self.stylesheet:
+            for place, (css, is_default, tie_breaker, scope) in self.stylesheet.source.items():
+                sheet.add_source(css, place, is_default, tie_breaker, scope)
+            self.stylesheet = sheet
+            sheet.update_nodes([self])
+            for screen in self.screen_stack:
+                sheet.update(screen)
+
+    def delay_update(self, delay: float = 0) -> None:
+        """Textual would paint nothing for 50 ms in a new mode. `PaintedOnce` knows when to."""
 
     def on_mount(self) -> None:
         self.run_worker(self._deliver_keys(), group="keys")
@@ -128,8 +140,9 @@ class Dashboard(LiveApp):
             await super().on_event(event)
 
     async def _deliver_keys(self) -> None:
-        while True:
-            await self.deliver(await self._keys.get())
+        with self._collector:
+            while True:
+                await self.deliver(await self._keys.get())
 
     async def deliver(self, key: Event) -> None:
         """Post `key` again, and wait until it has been acted on.
@@ -137,17 +150,25 @@ class Dashboard(LiveApp):
         Textual sends a key to the widget that has the focus when it arrives. If an earlier key is
         about to open a dialog, those typed ahead would run as hot keys of the screen beneath it.
         """
-        if isinstance(self.screen, PaintedOnce):
+        with suppress(TimeoutError):
             name = key.key if isinstance(key, Key) else ""
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.screen.built(name), _LONGEST_BUILDING)
+            await asyncio.wait_for(self._top.built(name), _LONGEST_BUILDING)
         self._released, receivers = key, (self.focused or self.screen).ancestors_with_self
-        self.post_message(key)
-        for receiver in (self, *receivers):
-            await _handled_all(receiver)
+        self._collector.hold()
+        with self._top.one_frame():
+            self.post_message(key)
+            for receiver in (self, *receivers):
+                await _handled_all(receiver)
+            if self.screen_stack:
+                await _handled_all(self.screen)
+                await _handled_all(self)
         if self.screen_stack:
-            await _handled_all(self.screen)
-            await _handled_all(self)
+            self._collector.resume_after(self._top.painted)
+
+    @property
+    def _top(self) -> PaintedOnce[Any]:
+        assert isinstance(self.screen, PaintedOnce)
+        return self.screen
 
     @work(thread=True)
     def _import_ahead(self) -> None:

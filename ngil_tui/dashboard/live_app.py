@@ -49,28 +49,22 @@ class RunIndex:
         self.settings = QueueSettings()
         self.revision = 0
         self._reports: dict[int, Report] = {}
-        self.filter, self._matching = "", set[int]()
+        self.filter = ""
+        self.matching: frozenset[int] | None = None
+        """The runs that match the filter, or None if there is no filter."""
         self.filters_by_score = False
         self.refresh()
 
     def filter_by(self, text: str, *, again: bool = False) -> None:
-        """Choose the runs that `filtered` returns. After a `UsageError`, the last filter stays.
+        """Choose the runs in `matching`. After a `UsageError`, the last filter stays.
 
         `again` applies an unchanged text too, because a named filter in it has changed.
         """
         if again or text != self.filter:
             with self.store.reading() as session:
-                self._matching = set(matching_ids(session, text) if text else ())
+                self.matching = frozenset(matching_ids(session, text)) if text else None
                 self.filters_by_score = bool(score_term(session, text))
             self.filter = text
-
-    def matches(self, run: Summary) -> bool:
-        """Return whether `run` matches the filter."""
-        return not self.filter or run.id in self._matching
-
-    def filtered(self) -> list[Summary]:
-        """Return the runs that match the filter, oldest first."""
-        return [run for _, run in sorted(self.runs.items()) if self.matches(run)]
 
     def in_turn(self) -> list[Summary]:
         """Return the running runs, and then the waiting ones in the queue's order."""
@@ -87,9 +81,9 @@ class RunIndex:
         with self.store.reading() as session:
             changed = queries.changed_since(session, self.revision)
             before, self.settings = self.settings, queue.settings(session)
-            if self.filter and (ids := {run.id for run in changed}):
+            if self.matching is not None and (ids := {run.id for run in changed}):
                 matching = matching_ids(session, self.filter, ids, check_keys=False)
-                self._matching = self._matching.difference(ids).union(matching)
+                self.matching = self.matching.difference(ids).union(matching)
         # `runs` stays in the order of the revisions.
         for run in sorted(changed, key=lambda each: each.revision):
             self.revision = max(self.revision, run.revision)
@@ -134,9 +128,11 @@ class LiveApp(App[str]):
         self.drafts: dict[str, dict[str, str]] = {}
         """What was last typed in each form, by its heading."""
         self.store, self.index, self.planner = store, RunIndex(store), PlannerClient(store)
-        # Writes run on the thread that draws, so they must not wait for long.
+        # Keys wait for a write, so it must not wait for long.
         store.lock_timeout = locks.USUAL_WAIT
         self.changed: Signal[None] = Signal(self, "changed")
+        self.doing = ""
+        """The change to the store that is under way, for the top bar."""
         self._store_error = ""
 
     def on_mount(self) -> None:

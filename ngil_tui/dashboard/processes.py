@@ -32,6 +32,8 @@ _ABANDONED_SECONDS = 1.0
 _MOST_LINES = 2000
 _GRACE_SECONDS = 3.0
 """How long a command may take to stop after an interrupt."""
+_FRAME_SECONDS = 0.15
+"""Starting a process blocks on a busy machine, so a job's screen has this long to be painted."""
 _LONGEST_SHOWN = 4000
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 
@@ -215,8 +217,12 @@ class StartedJob:
     ended: Callable[["StartedJob"], None]
 
     def __post_init__(self) -> None:
-        self._task = asyncio.create_task(self.process.run())
+        self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(lambda _: self.ended(self))
+
+    async def _run(self) -> None:
+        await asyncio.sleep(_FRAME_SECONDS)
+        await self.process.run()
 
     @property
     def is_running(self) -> bool:

@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.compose import compose
 from textual.events import ScreenResume
+from textual.widgets import Static
 
 from ngil_tui.common.text import counted, value_text
 from ngil_tui.dashboard.live_app import LiveApp
@@ -23,6 +26,7 @@ Found = TypeVar("Found")
 _CLONED_AS_TYPED = ("method", "dataset", "protocol", "seed")
 _WIDE, _TALL = 170, 42
 _NEED_NO_CONTENT = ("escape", "q", "ctrl+q", "1", "2", "3", "4", "T", "question_mark")
+_OPENING = "[dim]Opening…[/]"
 MOST_COMPARED = 50
 """How many runs can be compared one by one. More are compared as groups."""
 BACK = Binding("escape", "app.pop_screen", "Back", tooltip="Go back")
@@ -38,17 +42,22 @@ class LiveScreen(PaintedOnce[None]):
     """A screen with the top bar and the footer, which is redrawn when the store changes."""
 
     app: LiveApp
+    is_built = True
+    """A screen with many widgets sets it to False. Its first frame then only says that it opens."""
 
     def on_resize(self) -> None:
+        self._class_by_size()
+
+    def _class_by_size(self) -> None:
         width, height = self.app.size
         sizes = {"-wide": width >= _WIDE, "-tall": height >= _TALL}
         self.update_classes(sizes, update=self.is_mounted)
 
     def compose(self) -> ComposeResult:
         # Textual's breakpoints apply only after a first layout, so all would be drawn twice.
-        self.on_resize()
+        self._class_by_size()
         yield TopBar()
-        yield from self.body()
+        yield from self.body() if self.is_built else [Static(_OPENING, id="opening")]
         yield KeyBar()
 
     def body(self) -> ComposeResult:
@@ -76,17 +85,35 @@ class LiveScreen(PaintedOnce[None]):
         return self.works_on("load") or (lacks_cursor and self.works_on("panes"))
 
     def is_behind(self, key: str) -> bool:
-        return key not in _NEED_NO_CONTENT and self.is_loading()
+        is_busy = not self.is_built or self.works_on("write")
+        return is_busy or (key not in _NEED_NO_CONTENT and self.is_loading())
 
     def on_mount(self) -> None:
         self.app.changed.subscribe(self, self._follow)
+        if not self.is_built:
+            self._build()
+
+    @work(group="fields")
+    async def _build(self) -> None:
+        await self.painted()
+        with self.one_frame():
+            await self.query_one("#opening").remove()
+            await self.mount_all(compose(self, self.body()), before=self.query_one(KeyBar))
+            self.blank_containers([self])
+            self.is_built = True
+            self.set_focus(self.query(self.AUTO_FOCUS).first())
+            self.opened()
+
+    def opened(self) -> None:
+        """Fill in the widgets, if they were left out of the first frame."""
+        self._follow()
 
     def on_screen_resume(self, event: ScreenResume) -> None:
         event.refresh_styles &= bool(self.stack_updates)  # A new screen has just been styled.
         self._follow()
 
     def _follow(self, _: Any = None) -> None:
-        if self.is_active:
+        if self.is_active and self.is_built:
             self.query_one(TopBar).refresh()
             self.redraw()
 
@@ -107,6 +134,24 @@ class LiveScreen(PaintedOnce[None]):
             self.run_worker(in_thread, group="compute")  # type: ignore[arg-type]
         else:
             show(find())
+
+    @work(group="write")
+    async def change(self, doing: str, write: Callable[[], str | None]) -> None:
+        """Say what `write` is `doing` to the store, run it on another thread, and tell its result.
+
+        Keys wait for it. It may take seconds, as for thousands of runs.
+        """
+        app, bar = self.app, self.query_one(TopBar)
+        app.doing = doing
+        bar.refresh()
+        with app.changing():
+            try:
+                await self.painted()
+                if message := await asyncio.to_thread(write):
+                    app.tell(message)
+            finally:
+                app.doing = ""
+                bar.refresh()
 
 
 class ActsOnRuns(LiveScreen):
@@ -138,16 +183,23 @@ class ActsOnRuns(LiveScreen):
 
     def action_cancel(self) -> None:
         """Cancel the targets that are running or waiting."""
-        with self.app.changing():
-            stopped = control.cancel(self.app.store, self._targets_in(ACTIVE))
-            self.app.tell(f"Cancelled {counted(len(stopped), 'run')}. Press r to resume.")
+        store, run_ids = self.app.store, self._targets_in(ACTIVE)
+
+        def cancel() -> str:
+            stopped = control.cancel(store, run_ids)
+            return f"Cancelled {counted(len(stopped), 'run')}. Press r to resume."
+
+        self.change("cancelling…", cancel)
 
     def action_resume(self) -> None:
         """Queue the stopped targets again."""
-        with self.app.changing():
-            run_ids = self._targets_in(RESUMABLE)
-            control.resume(self.app.store, run_ids)
-            self.app.tell(f"Queued {counted(len(run_ids), 'run')} to resume.")
+        store, run_ids = self.app.store, self._targets_in(RESUMABLE)
+
+        def resume() -> str:
+            control.resume(store, run_ids)
+            return f"Queued {counted(len(run_ids), 'run')} to resume."
+
+        self.change("queueing…", resume)
 
     def action_label(self) -> None:
         """Edit the name, tags and note of a single target."""
@@ -168,17 +220,24 @@ class ActsOnRuns(LiveScreen):
     def action_remove(self) -> None:
         """Remove the targets, after asking."""
 
-        def remove(is_confirmed: bool | None) -> None:
+        def remove() -> None:
+            with self.app.store.writing() as session:
+                editing.remove(session, queries.runs(session, targets))
+
+        def answered(is_confirmed: bool | None) -> None:
             if is_confirmed:
-                with self.app.changing(), self.app.store.writing() as session:
-                    editing.remove(session, queries.runs(session, targets))
+                self.change("removing…", remove)
 
         if targets := self.targets():
             what = label(targets[0]) if len(targets) == 1 else counted(len(targets), "run")
             question = f"Remove {what}? Pressing u undoes the last removal."
-            self.app.push_screen(Confirm(question), remove)
+            self.app.push_screen(Confirm(question), answered)
 
     def action_undo(self) -> None:
         """Restore the runs that were removed last."""
-        with self.app.changing(), self.app.store.writing() as session:
-            self.app.tell(f"Brought back {counted(len(editing.undo_removal(session)), 'run')}.")
+
+        def undo() -> str:
+            with self.app.store.writing() as session:
+                return f"Brought back {counted(len(editing.undo_removal(session)), 'run')}."
+
+        self.change("restoring…", undo)

@@ -40,7 +40,7 @@ _RANKED_AT_ONCE = 12
 class CompareScreen(LiveScreen):
     """Ranks runs: one by one, or if `pooled` as groups, a protocol at a time."""
 
-    AUTO_FOCUS = "#ranking"
+    AUTO_FOCUS, is_built = "#ranking", False
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
         Binding("plus", "fill", "Seeds", tooltip="Queue the seeds that fill each group up to ten"),
@@ -143,10 +143,13 @@ class CompareScreen(LiveScreen):
     @work
     async def action_fill(self) -> None:
         """Queue the missing seeds, and compare them too as they finish."""
+        show_texts(self, verdict=Text("Queueing the missing seeds…", "dim"))
         reply = await self.app.queue_runs("fill", missing=list(self._missing.items()))
         if "new" in reply and self.is_active:
             run_ids = dict.fromkeys([*self.run_ids, *reply["new"], *reply["existing"]])
             self.app.switch_screen(CompareScreen(list(run_ids), True, self.metric, self.view))
+        else:
+            self._draw()
 
     def action_next_baseline(self) -> None:
         """Make the next group the baseline, and after the last one the best again."""

@@ -1,6 +1,6 @@
 """Modal dialogs: help, confirmation, and editing a run's labels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
@@ -54,23 +54,32 @@ class Dialog(ModalScreen[Result], PaintedOnce[Result]):
     """A modal window that the escape key closes."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", show=False)]
+    _beneath: Sequence[Strip] = ()
 
-    def settle(self) -> None:
+    def paint_first(self) -> None:
         """Paint the box alone, as the terminal has the rest, and dim that in the next frame."""
-        self._is_settling = False
         self._compositor._dirty_regions = {box.region for box in self.query("#box")}
         self._compositor_refresh()
-        self.draw_in_turn(self.refresh)
+        self.draw_in_turn(self.dim)
+
+    def on_resize(self) -> None:
+        self.draw_in_turn(self.dim)
+
+    def dim(self) -> None:
+        """Show the screen beneath, dimmed. Textual would draw it anew for each frame."""
+        if self not in (stack := self.app.screen_stack):
+            return
+        beneath = next(s for s in stack[stack.index(self) :: -1] if not isinstance(s, Dialog))
+        shade, (width, _) = self.styles.background, self.size
+        self._beneath = [
+            Strip(Segment(s.text, _dimmed(s.style, shade)) for s in line).adjust_cell_length(width)
+            for line in beneath._compositor.render_strips(self.size)
+        ]
+        self.refresh()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Draw the screen beneath, dimmed. Textual's own way takes four times as long."""
-        stack, shade = self.app.screen_stack, self.styles.background
-        if self not in stack or any(box.region.contains_region(crop) for box in self.children):
-            return [Strip.blank(crop.width)] * crop.height
-        beneath = next(s for s in stack[stack.index(self) :: -1] if not isinstance(s, Dialog))
-        lines = beneath._compositor.render_strips(self.size)[crop.y : crop.bottom]
-        dimmed = (Strip([Segment(s.text, _dimmed(s.style, shade)) for s in line]) for line in lines)
-        return [line.crop_extend(crop.x, crop.right, None) for line in dimmed]
+        lines = [*self._beneath, *[Strip.blank(crop.right)] * crop.bottom][crop.y : crop.bottom]
+        return [line.crop_extend(crop.x, crop.right, None) for line in lines]
 
     def close(self, result: Result) -> None:
         """Close with `result`, unless a repeated key or click has closed the dialog already."""

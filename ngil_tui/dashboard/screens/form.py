@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from rich.text import Text
-from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
@@ -51,6 +50,7 @@ class FormScreen(LiveScreen):
         Binding("f1", "app.help", "Help", tooltip="List the keys of this screen"),
     ]
 
+    is_built = False
     why_no_match = "no field matches"
 
     def __init__(self, heading: str, values: Mapping[str, str]) -> None:
@@ -63,15 +63,8 @@ class FormScreen(LiveScreen):
         self.search = Input(placeholder="search the fields", id="search")
         self.search.cursor_blink = False
         self.verdict, self.preview = Static(id="verdict"), Static(id="preview")
-        self._has_outline = self._is_built = False
 
     def body(self) -> ComposeResult:
-        if not self._has_outline:
-            # Textual takes 10 ms for each field, so the first frame has none.
-            outline = Static(Text("Opening…", "dim"), id="left", classes="pane")
-            outline.border_title, self._has_outline = self.heading, True
-            yield outline
-            return
         with Horizontal():
             with Vertical(id="left"):
                 yield self.search
@@ -152,22 +145,7 @@ class FormScreen(LiveScreen):
         """The text of each filled field."""
         return {key: field.value for key, field in self.fields.items() if field.value}
 
-    def on_mount(self) -> None:
-        self._build()
-
-    @work(group="fields")
-    async def _build(self) -> None:
-        await self.painted()
-        await self.recompose()
-        self.set_focus(self.query(self.AUTO_FOCUS).first())
-        self.opened()
-        self._is_built = True
-
-    def is_behind(self, key: str) -> bool:
-        return not self._is_built
-
     def opened(self) -> None:
-        """Fill in the side of the form, once it has its fields."""
         self._after_edit()
 
     def on_input_changed(self, event: Input.Changed) -> None:
@@ -201,11 +179,12 @@ class FormScreen(LiveScreen):
         """Explain the focused field, and say whose its default is."""
         self.refresh_bindings()
         if field := self._focused_field():
-            about = self.query_one("#about", Static)
-            about.border_title = Content(field.key)
+            self.query_one("#about").border_title = Content(field.key)
             default = field.whose and f"Default: {field.whose}."
             notes = " ".join(filter(None, (default, self.hint_for(field))))
-            about.update(Text(" ").join(filter(None, (plain(field.help), plain(notes, "dim")))))
+            text = Text(" ").join(filter(None, (plain(field.help), plain(notes, "dim"))))
+            if (about := self.query_one("#about", Static)).content != text:
+                about.update(text)
 
     def _focused_field(self) -> FormField | None:
         parent = self.focused and self.focused.parent
@@ -230,10 +209,11 @@ class FormScreen(LiveScreen):
         fields = list(self.fields.values())
         for field in fields:
             field.display = typed in f"{field.key} {field.help}".casefold()
-        for heading in self.query(".section"):
+        form, found = self.query_one("#form"), [field for field in fields if field.display]
+        for heading in form.query_children(".section"):
             heading.display = not typed
-        found = [field for field in fields if field.display]
-        self.query_one("#form").border_subtitle = "" if found else self.why_no_match
+        if (subtitle := None if found else self.why_no_match) != form.border_subtitle:
+            form.border_subtitle = subtitle
         return sorted(found, key=lambda f: (f.key != typed, typed not in f.key))
 
     def _end_search(self, field: FormField | None) -> None:

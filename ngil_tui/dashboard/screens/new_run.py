@@ -1,14 +1,13 @@
 """The form that queues new runs."""
 
+import asyncio
 import re
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import work
-from textual.message import Message
 from textual.widget import Widget
 
 from ngil_tui.common.text import KEY_FLAGS, TRACK_HELP, counted, short_name
@@ -26,6 +25,8 @@ _NOT_OPTIONS = _NAME, _TRACK = "name ", "track "
 """The keys of the fields that are not options. A plugin may have an option that is called name."""
 _TRACK_FIELD = {"section": "Run", "help": TRACK_HELP, "choices": list(TRACKERS), "default": ""}
 _GRID_HINT = "Commas make a grid."
+_MOUNTED_AT_ONCE = 6
+"""Textual takes 7 ms for each field, and keys should be answered in between."""
 _SEEDS = {
     "0": "one run",
     "0-2": "three seeds, for a first ranking",
@@ -40,18 +41,12 @@ class NewRunScreen(FormScreen):
     The planner lists its fields and checks them.
     """
 
-    @dataclass
-    class Checked(Message):
-        """The planner has answered."""
-
-        reply: dict[str, Any]
-
     why_no_match = "the options are still loading"
 
     def __init__(self, values: dict[str, str] | None = None, cloned: int | None = None) -> None:
         super().__init__(NEW_RUN, {"method": "regnn"} | (values or {}))
         self._cloned, self._keys, self._queueing = cloned, list[str](), False
-        self._lacks_cloned_options = cloned is not None
+        self._lacks_cloned_options, self._showing = cloned is not None, asyncio.Lock()
         # These can be picked before the planner has started.
         self._choices = {"method": {"choices": method_choices()}, "seed": {"choices": _SEEDS}}
 
@@ -106,12 +101,19 @@ class NewRunScreen(FormScreen):
         await self._complete_clone()
         values = self.remembered | self.options
         reply = await self.app.planner.ask("check", values=values, cloned=self._cloned)
-        self.post_message(self.Checked(reply))
+        self.show_checked(reply)
 
-    async def on_new_run_screen_checked(self, checked: Checked) -> None:
-        if "fields" in checked.reply:
-            await self._show_fields(checked.reply["fields"])
-        self._show_reply(checked.reply)
+    @work(group="fields", description="show the planner's reply")
+    async def show_checked(self, reply: dict[str, Any]) -> None:
+        """Show the planner's reply, after any earlier one."""
+        async with self._showing:
+            if "fields" in reply:
+                await self._show_fields(reply["fields"])
+            self._show_reply(reply)
+
+    def is_behind(self, key: str) -> bool:
+        goes_to_field = key == "enter" and self.focused is self.search
+        return (goes_to_field and self.works_on("fields")) or super().is_behind(key)
 
     async def _show_fields(self, described: Described) -> None:
         for key in self.fields.keys() & described.keys():
@@ -130,10 +132,14 @@ class NewRunScreen(FormScreen):
         self.remembered |= {key: value for key, value in self.values.items() if key in unknown}
         gone = [*form.query(".section"), *map(self.fields.pop, unknown)]
         places = {widget: place for place, widget in enumerate(self.widgets_for(options))}
-        async with form.batch():
-            await form.remove_children(gone)
-            await form.mount_all([widget for widget in places if widget.parent is None])
-            form.sort_children(key=lambda widget: places.get(widget, -1))
+        await form.remove_children(gone)
+        new = [widget for widget in places if widget.parent is None]
+        for start in range(0, len(new), _MOUNTED_AT_ONCE):
+            with self.one_frame():
+                await form.mount_all(some := new[start : start + _MOUNTED_AT_ONCE])
+                self.blank_containers(some)
+                form.sort_children(key=lambda widget: places.get(widget, -1))
+            await self.painted()
         self.narrow()
 
     def _show_reply(self, reply: dict[str, Any]) -> None:

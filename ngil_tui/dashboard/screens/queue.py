@@ -1,5 +1,6 @@
 """The keys that steer the queue."""
 
+from functools import partial
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -25,8 +26,9 @@ class ActsOnQueue(ActsOnRuns):
 
     def action_pause(self) -> None:
         """Pause the queue, or start it if it is paused."""
-        with self.app.changing():
-            control.configure(self.app.store, paused=not self.app.index.settings.paused)
+        paused = not self.app.index.settings.paused
+        configure = partial(control.configure, self.app.store, paused=paused)
+        self.change("pausing…" if paused else "starting…", configure)
 
     def action_workers(self, more: int) -> None:
         """Change the number of local workers, or the most SLURM jobs, by `more`."""

@@ -31,7 +31,7 @@ _CHARTS = {FAP: [FAP], FAF: [FAF, STRUCTURE, PARAMETERS]}
 class RunScreen(ActsOnRuns):
     """Shows a run's heatmaps, details, curves, losses and log, and updates them as it trains."""
 
-    AUTO_FOCUS = "HeatmapRow, #details"
+    AUTO_FOCUS, is_built = "HeatmapRow, #details", False
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
         Binding("v", "next_view", "View", tooltip="Show the scores of the next view"),

@@ -1,63 +1,35 @@
-"""The screen that lists all runs, with those that train or wait on top."""
+"""The keys of the list of runs, which filter, arrange, mark and open its rows."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 from textual import work
-from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Vertical
-from textual.widgets import Input, Static
 
 from engine.errors import UsageError
-from engine.evaluation.metrics import FAF, FAP
 from ngil_tui.analysis.filters import save_filter, stored_metrics
-from ngil_tui.analysis.groups import by_experiment, cached_sample, finished_seeds, has_groups
-from ngil_tui.common.text import counted
+from ngil_tui.analysis.groups import has_groups
+from ngil_tui.dashboard.rows import Order, Rows
 from ngil_tui.dashboard.screens.base import MOST_COMPARED, RUN_KEYS
 from ngil_tui.dashboard.screens.choose import Choose, ChooseSeveral, NamedFilters, metric_choices
-from ngil_tui.dashboard.screens.queue import ActsOnQueue
-from ngil_tui.dashboard.widgets.panes import next_after, show_texts
-from ngil_tui.dashboard.widgets.preview import Preview
+from ngil_tui.dashboard.screens.run_list import ListsRuns
+from ngil_tui.dashboard.widgets.panes import next_after
 from ngil_tui.dashboard.widgets.run_table import RunTable
-from ngil_tui.dashboard.widgets.work import WorkLine
 from ngil_tui.render import listing
-from ngil_tui.render.listing import Cells, Column
-from ngil_tui.render.text import plain
+from ngil_tui.render.listing import Column
 from store import preferences
 from store.errors import StoreError
-from store.queries import Summary
-from store.tables import ACTIVE, Status
+from store.tables import ACTIVE
 
-_MOST_GROUPED, _MOST_AVERAGED, _READ_AT_ONCE = 2000, 20, 300
+_MOST_GROUPED, _READ_AT_ONCE = 2000, 300
 _PAUSE_SECONDS = 0.15
-_MARKS = ("† upper bound", "§ task given", "‡ lost test nodes")
 _EXAMPLE_GRID = {"method": "bare,er-random,regnn", "seed": "0-2"}
-_EMPTY = (
-    "[b]No runs yet[/]\n\n"
-    "[b $primary]c[/]  compare three methods on handwritten digits; it needs no network\n"
-    "[b $primary]n[/]  choose methods and a graph yourself\n"
-    "[b $primary]I[/]  import a graph of your own\n\n"
-    f"[dim]Runs are scored by {FAP.spelt_out}\nand {FAF.spelt_out}.[/]"
-)
 _NEED_RUNS = ("open", "mark", "filter", "group", "clone")
 
 
-class _Order(NamedTuple):
-    column: Column
-    descending: bool
-    grouped: bool
-
-
-_Groups = dict[int, list[Summary]]
-_USUAL = _Order(listing.FACTS["run"], descending=True, grouped=False)
-
-
-class RunsScreen(ActsOnQueue):
+class RunsScreen(ListsRuns):
     """Lists all runs, with a preview. They can be sorted, filtered, marked and grouped by seed."""
 
-    AUTO_FOCUS = "RunTable"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", tooltip="Open the run under the cursor"),
         Binding("c", "compare", "Compare", tooltip="Rank the marked runs, or the new ones, or all"),
@@ -77,38 +49,6 @@ class RunsScreen(ActsOnQueue):
         *RUN_KEYS,
     ]
 
-    def __init__(self) -> None:
-        super().__init__("runs")
-        self.table = RunTable()
-        self.filter = Input(placeholder="method=regnn fap>70", id="filter")
-        self.filter.cursor_blink = False
-        self.columns, self.sorted_by, self.descending = listing.default_columns(), *_USUAL[:2]
-        self.groups: _Groups | None = None
-        self._asked = _USUAL
-        """The order that the keys have asked for, which may not be shown yet."""
-        self._filter_error = ""
-        self._new_ids: list[int] = []
-        """The runs that were last queued here."""
-        self._drawn_revision = 0
-        """The index's revision that is drawn, or 0 if all rows must be built again."""
-        self._state: object = None
-        self._runs: dict[int, Summary] = {}
-        self._listed: set[int] = set()
-
-    def body(self) -> ComposeResult:
-        yield WorkLine(classes="line")
-        yield Static(id="notices", classes="notes")
-        yield Static(_EMPTY, id="empty")
-        error, status = Static(id="filter-error"), Static(id="status", classes="line")
-        listed = Vertical(self.filter, error, self.table, status, id="listing")
-        yield Container(listed, Preview(), id="body")
-
-    def on_mount(self) -> None:
-        self.table.is_led = bool(self.app.index.active)
-        with self.app.store.reading() as session:
-            if names := preferences.columns(session):
-                self._use_columns(listing.find_columns(session, names, strict=False))
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action in _NEED_RUNS:
             return bool(self.app.index.runs)
@@ -118,154 +58,34 @@ class RunsScreen(ActsOnQueue):
         # Escape waits too, for here it clears the marks and the filter.
         has_left_filter = self.focused is not self.filter and self.works_on("filter")
         is_unfiltered = has_left_filter and self.filter.value != self.app.index.filter
-        return is_unfiltered or self.works_on("compute")
-
-    def _runs_of(self, keys: Iterable[int]) -> list[int]:
-        """Return the ids of the runs in the rows `keys`."""
-        return [run.id for key in keys for run in self.groups[key]] if self.groups else list(keys)
-
-    def targets(self) -> list[int]:
-        """Return the runs of the marked rows, or else those of the row under the cursor."""
-        return self._runs_of(self.table.marked or self.main_target())
-
-    def main_target(self) -> list[int]:
-        return [] if self.table.current is None else [self.table.current]
-
-    @property
-    def _has_work_on_top(self) -> bool:
-        is_usual_order = self.sorted_by.name == "run" and self.descending and self.groups is None
-        return is_usual_order and bool(self.app.index.active)
-
-    def redraw(self) -> None:
-        index, table, body = self.app.index, self.table, self.query_one("#body")
-        self.query_one("#empty").display = not index.runs
-        if body.display != bool(index.runs):
-            body.display = bool(index.runs)
-            self.set_focus(table if index.runs else None)
-            self.refresh_bindings()
-        self.query_one(WorkLine).follow()
-        show_texts(self, notices=plain(" ".join(index.settings.notices), listing.NOTICE))
-        revised = list(index.changed_since(self._drawn_revision))
-        state = self.sorted_by.name, self.descending, index.filter, len(index.runs)
-        # While runs train, their progress changes several times a second, and their order rarely.
-        if self._drawn_revision and state == self._state and not any(map(self._moves, revised)):
-            keys = table.keys
-        else:
-            keys, self._state = self._ordered_keys(), state
-        table.keep_marks(index.runs if self.groups is None else self.groups)
-        arrow = "" if self._has_work_on_top else "▼" if self.descending else "▲"
-        is_partial = self._drawn_revision and (self.groups is None or keys is table.keys)
-        changed = [run.id for run in revised] if is_partial else None
-        table.show(keys, self._cells, {self.sorted_by.heading: arrow}, changed)
-        self._drawn_revision = index.revision
-        if table.is_led and self._has_work_on_top and keys:
-            is_training = index.runs[keys[table.cursor]].status == Status.RUNNING
-            table.move_to(table.cursor if is_training else 0, is_led=True)
-        self._follow_cursor()
+        return is_unfiltered or self.works_on("compute") or super().is_behind(key)
 
     def watch_training(self, run_ids: list[int]) -> None:
         """List single runs, and keep the cursor on one that trains until the user moves it."""
         self.workers.cancel_group(self, "compute")
-        self.groups, self._asked, self._drawn_revision = None, _USUAL, 0
-        self.sorted_by, self.descending = _USUAL[:2]
+        self.asked = Order()
+        self.use_rows(Rows(self.app.index, self.asked).arranged())
         self.action_clear()
-        self._new_ids = run_ids
+        self._apply_filter()
+        self.new_ids = run_ids
         self.table.move_to(0, is_led=True)
-
-    def _place(self, run: Summary) -> object:
-        """Return all that decides where `run` is listed."""
-        group = (run.fingerprint, run.metrics_json) if self.groups is not None else None
-        return self.sorted_by.value(run), run.status, run.position, group
-
-    def _ordered_keys(self) -> list[int]:
-        keys = listing.in_order(self._values(), descending=self.descending)
-        if not self._has_work_on_top:
-            return keys
-        work = [run.id for run in self.app.index.in_turn() if run.id in self._listed]
-        return list(dict.fromkeys([*work, *keys]))
-
-    def _moves(self, run: Summary) -> bool:
-        before = self._runs.get(run.id)
-        if before is None or self._place(before) != self._place(run):
-            return True
-        return self.app.index.matches(run) != (run.id in self._listed)
-
-    def _values(self) -> dict[int, Any]:
-        """Return the value to sort each row by, and find the groups if they are shown."""
-        index, runs = self.app.index, self.app.index.filtered()
-        self._runs, self._listed = dict(index.runs), {run.id for run in runs}
-        # A mean of only the seeds that pass a filter on scores would be biased.
-        if self.groups is not None:
-            found = by_experiment(index.runs.values() if index.filters_by_score else runs)
-            self.groups = {g[0].id: g for g in found if any(r.id in self._listed for r in g)}
-        return _sort_values(self.sorted_by, runs, self.groups)
 
     def _apply_filter(self) -> None:
         """Apply the filter. While it is invalid, as when half typed, apply the last valid one."""
         try:
             self.app.index.filter_by(self.filter.value)
-            self._filter_error = ""
+            self.filter_error = ""
         except (UsageError, StoreError) as error:
-            self._filter_error = str(error)
+            self.filter_error = str(error)
+        self._hide_unused_filter()
         self.redraw()
-
-    def _cells(self, key: int) -> Cells:
-        if self.groups:
-            return listing.group_cells(self.groups[key], self.columns)
-        return listing.run_cells(self.app.index.runs[key], self.columns)
-
-    def _follow_cursor(self) -> None:
-        """Preview the run under the cursor, or its group's seeds, and update the last two lines."""
-        run_ids = self.main_target()
-        if self.groups and run_ids:
-            run_ids = [run.id for run in finished_seeds(self.groups[run_ids[0]]).runs] or run_ids
-        self.query_one(Preview).show(self.app.index.reports(run_ids[:_MOST_AVERAGED]), len(run_ids))
-        self.update_footer()
-        rows, total = len(self.table.keys), counted(len(self.app.index.runs), "run")
-        if self.groups is not None:
-            state = f"{counted(rows, 'group')} of {total} · mean ± sd over n finished seeds"
-        else:
-            state = f"{rows:,} of {total}" if self.app.index.filter else total
-        marked = f" · {len(self.table.marked):,} marked" if self.table.marked else ""
-        if marked and (hidden := len(self._hidden_marks())):
-            marked += f", {hidden:,} of them hidden"
-        in_view = filter(None, map(self.app.index.runs.get, self.table.keys_in_view()))
-        methods = "".join(map(listing.FACTS["method"].value, in_view))
-        hints = [self._hint(), *(each for each in _MARKS if each[0] in methods)]
-        line = plain(" · ".join([state + marked, *hints]))
-        show_texts(self, status=line, **{"filter-error": plain(self._filter_error)})
-
-    def _hint(self) -> str:
-        if self._asked.grouped != (self.groups is not None):
-            return "grouping…" if self._asked.grouped else "ungrouping…"
-        if self._asked[:2] != (self.sorted_by, self.descending):
-            return f"sorting by {self._asked.column.heading}…"
-        if self.sorted_by.metric:
-            return self.sorted_by.about
-        if self.groups is not None:
-            return "c ranks them"
-        new = [] if self.table.marked else self._listed_new()
-        ranks = f"c ranks the {len(new):,} new · " if new else ""
-        if self.app.index.settings.paused:
-            return f"{ranks}p starts the queue · K J f reorder"
-        if self.app.index.active:
-            return f"{ranks}p pauses · K J f reorder · + − workers"
-        return f"{ranks}s sorts · C columns"
-
-    def _listed_new(self) -> list[int]:
-        """Return the runs that were last queued, if they are several and all single runs show."""
-        new = [run_id for run_id in self._new_ids if run_id in self._listed]
-        return new if new[1:] and self.groups is None and not self.app.index.filter else []
-
-    def on_run_table_moved(self) -> None:
-        self._follow_cursor()
 
     def on_run_table_opened(self) -> None:
         self.action_open()
 
     def action_open(self) -> None:
         """Open the run under the cursor, or compare a group's runs."""
-        if run_ids := self._runs_of(self.main_target()):
+        if run_ids := self.rows.runs_of(self.main_target()):
             self.app.show_runs(run_ids[:MOST_COMPARED])
 
     def move_in_queue(self, run_ids: list[int], place: int) -> None:
@@ -283,10 +103,6 @@ class RunsScreen(ActsOnQueue):
         self.table.refresh()
         self.table.action_step(0)
 
-    def _hidden_marks(self) -> list[int]:
-        shown = self._listed if self.groups is None else self.groups
-        return [key for key in self.table.marked if key not in shown]
-
     @work(exclusive=True)
     async def _queue_example(self) -> None:
         self.app.explain(f"Starting {_EXAMPLE_GRID['method'].replace(',', ', ')} on digits…")
@@ -297,9 +113,9 @@ class RunsScreen(ActsOnQueue):
     def _compared(self) -> list[int]:
         """Return the marked runs, or else those that were last queued, or else all listed ones."""
         marked = [*self.table.marked]
-        if len(self._runs_of(marked)) == 1:
+        if len(self.rows.runs_of(marked)) == 1:
             marked = list(dict.fromkeys([*marked, *self.main_target()]))
-        return self._runs_of(marked or self._listed_new() or self.table.keys)
+        return self.rows.runs_of(marked or self.listed_new() or self.table.keys)
 
     def action_compare(self) -> None:
         """Compare runs, as groups if they are many or are seeds. With none, queue an example."""
@@ -327,14 +143,17 @@ class RunsScreen(ActsOnQueue):
 
     @work(exclusive=True, group="filter")
     async def _filter_in_a_pause(self) -> None:
-        await asyncio.sleep(_PAUSE_SECONDS)
+        await (asyncio.sleep(_PAUSE_SECONDS) if self.focused is self.filter else self.painted())
         self._apply_filter()
 
     def on_input_submitted(self) -> None:
         self._apply_filter()
-        if not self._filter_error:
-            self.filter.set_class(bool(self.filter.value), "-in-use")
+        if not self.filter_error:
             self.set_focus(self.table)
+            self._hide_unused_filter()
+
+    def _hide_unused_filter(self) -> None:
+        self.filter.set_class(bool(self.filter.value) or self.focused is self.filter, "-in-use")
 
     def action_named_filters(self) -> None:
         """List the named filters, to apply one or to keep the present filter."""
@@ -344,7 +163,6 @@ class RunsScreen(ActsOnQueue):
                 with self.app.store.writing() as session:
                     save_filter(session, name, text)
                 self.app.index.filter_by(self.app.index.filter, again=True)
-                self._drawn_revision = 0
                 return True
             return False
 
@@ -359,45 +177,36 @@ class RunsScreen(ActsOnQueue):
 
     def action_clear(self) -> None:
         """Clear the filter and the marks, and forget which runs are new."""
-        self.filter.value, self.table.marked, self._new_ids = "", {}, []
+        self.filter.value, self.table.marked, self.new_ids = "", {}, []
         self.table.refresh()
-        self.on_input_submitted()
+        self.set_focus(self.table)
+        self.on_input_changed()
 
-    def _arrange(self, order: _Order) -> None:
-        """List the runs in `order`. A first reading of many runs can take a second."""
+    def _arrange(self, order: Order) -> None:
+        """List the runs in `order`."""
 
-        def read() -> None:
-            groups = {each[0].id: each for each in by_experiment(runs)} if order.grouped else None
-            _sort_values(order.column, runs, groups)
-
-        def show(_: None) -> None:
-            is_sorted_anew = order[:2] != (self.sorted_by, self.descending)
-            self.sorted_by, self.descending = order[:2]
-            if order.grouped != (self.groups is not None):
-                self.groups, self.table.marked = {} if order.grouped else None, {}
-                self._drawn_revision = 0
+        def show(rows: Rows) -> None:
+            is_sorted_anew = order[:2] != self.rows.order[:2]
+            self.use_rows(rows)
             self.redraw()
             self.table.move_to(0 if is_sorted_anew else self.table.cursor)
 
-        self._asked, runs = order, [*self.app.index.runs.values()]
-        self.compute(read, show, is_slow=len(runs) > _READ_AT_ONCE)
-        self._follow_cursor()
+        self.asked, index = order, self.app.index
+        self.compute(Rows(index, order).arranged, show, is_slow=len(index.runs) > _READ_AT_ONCE)
+        self.follow_cursor()
 
     def _sort(self, column: Column) -> None:
-        if column.name == self._asked.column.name:
-            descending = not self._asked.descending
+        if column.name == self.asked.column.name:
+            descending = not self.asked.descending
         else:
             descending = bool(column.metric) or column.name == "run"
-        self._arrange(_Order(column, descending, self._asked.grouped))
+        self._arrange(Order(column, descending, self.asked.grouped))
 
     def action_sort_next(self) -> None:
         """Sort by the next column: by the id, then by the metrics, and then by the others."""
         ordered = sorted(self.columns, key=lambda each: each.name != "run" and not each.metric)
         by_name = {column.name: column for column in ordered}
-        self._sort(by_name[next_after(list(by_name), self._asked.column.name)])
-
-    def _use_columns(self, chosen: list[Column]) -> None:
-        self.columns, self._drawn_revision = chosen, 0
+        self._sort(by_name[next_after(list(by_name), self.asked.column.name)])
 
     def action_choose_columns(self) -> None:
         """Let the user choose the columns, and keep the choice in the store."""
@@ -405,15 +214,15 @@ class RunsScreen(ActsOnQueue):
         def use(names: list[str]) -> None:
             with self.app.changing(), self.app.store.writing() as session:
                 preferences.save_columns(session, names)
-                self._use_columns(listing.find_columns(session, names, strict=False))
+                self.use_columns(listing.find_columns(session, names, strict=False))
             # The list shows through the dialog.
-            self.draw_in_turn(self.redraw, self.app.screen.refresh)
+            dialog.draw_in_turn(self.redraw, dialog.dim)
 
         with self.app.store.reading() as session:
             known = {c.name: c for c in self.columns} | listing.all_columns(session)
         choices = {name: column.about for name, column in known.items() if name != "run"}
         chosen = [column.name for column in self.columns]
-        self.app.push_screen(ChooseSeveral("Columns", choices, chosen, use))
+        self.app.push_screen(dialog := ChooseSeveral("Columns", choices, chosen, use))
 
     def action_choose_metric(self) -> None:
         """Ask for a metric, add it as a column, and sort by it."""
@@ -421,17 +230,17 @@ class RunsScreen(ActsOnQueue):
         def show(name: str | None) -> None:
             if name:
                 column = listing.metric_column(metrics[name])
-                self._use_columns(listing.with_column(self.columns, column))
-                self._arrange(_Order(column, True, self._asked.grouped))
+                self.use_columns(listing.with_column(self.columns, column))
+                self._arrange(Order(column, True, self.asked.grouped))
 
         with self.app.store.reading() as session:
             metrics = stored_metrics(session)
         choices = metric_choices(metrics.values())
-        self.app.push_screen(Choose("Metric", choices, self.sorted_by.name), show)
+        self.app.push_screen(Choose("Metric", choices, self.rows.order.column.name), show)
 
     def action_reverse(self) -> None:
         """Reverse the sort order."""
-        self._sort(self._asked.column)
+        self._sort(self.asked.column)
 
     def on_run_table_header_clicked(self, click: RunTable.HeaderClicked) -> None:
         if column := next((each for each in self.columns if each.heading == click.column), None):
@@ -439,13 +248,4 @@ class RunsScreen(ActsOnQueue):
 
     def action_group(self) -> None:
         """Switch between a row for each run and a row for each group of seeds."""
-        self._arrange(self._asked._replace(grouped=not self._asked.grouped))
-
-
-def _sort_values(column: Column, runs: list[Summary], groups: _Groups | None) -> dict[int, Any]:
-    """Return the value in `column` of each of `groups`, or else of each of `runs`."""
-    if groups is None:
-        return {run.id: column.value(run) for run in runs}
-    if metric := column.metric:
-        return {key: cached_sample(finished_seeds(g), metric).mean for key, g in groups.items()}
-    return {key: column.value(group[0]) for key, group in groups.items()}
+        self._arrange(self.asked._replace(grouped=not self.asked.grouped))

@@ -1,5 +1,6 @@
 """The first and the last line of every screen: the links to the main screens, and the keys."""
 
+from rich.text import Text
 from textual.binding import ActiveBinding
 from textual.content import Content
 
@@ -25,6 +26,8 @@ class TopBar(Links):
             line += self.link(caption, f"app.go({mode!r})", is_here=mode == self.screen.name)
         index, room = self.app.index, self.size.width - line.cell_length - 1
         state = queue_state(index.settings, list(index.active.values()))
+        if self.app.doing:
+            state = Text(self.app.doing, "bold")
         while state.cell_len > room and " · " in state.plain:
             state = state[: state.plain.rindex(" · ")]
         return line + Content.from_rich_text(state).pad_left(max(room - state.cell_len, 0))

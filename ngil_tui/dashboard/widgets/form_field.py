@@ -46,11 +46,11 @@ class FormField(Horizontal):
         self.is_list = False
         self.whose = ""
         """The defaults, each with the method or protocol that it comes from."""
-        self.input = SpaceSharingInput(printable(value))
+        self._label, self.input = Label(plain(key)), SpaceSharingInput(printable(value))
         self.input.cursor_blink = False
 
     def compose(self) -> ComposeResult:
-        yield Label(plain(self.key))
+        yield self._label
         yield self.input
 
     @property
@@ -70,10 +70,10 @@ class FormField(Horizontal):
         )
 
     def on_descendant_focus(self) -> None:
-        self.add_class("-here")
+        self._label.add_class("-here")
 
     def on_descendant_blur(self) -> None:
-        self.remove_class("-here")
+        self._label.remove_class("-here")
         self.input.scroll_to(x=0, animate=False, force=True)
 
     def on_click(self) -> None:

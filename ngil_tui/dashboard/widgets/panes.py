@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.segment import Segment, SegmentLines
 from rich.text import Text
 from textual.app import ComposeResult
@@ -105,17 +105,21 @@ class Drawing(Widget):
         self.border_title = title
         self._key: RenderableType = ""
         self._plot: Callable[[Size], RenderableType] = lambda _: ""
+        self._drawn: dict[Size, SegmentLines] = {}
 
     def draw(self, key: RenderableType, plot: Callable[[Size], RenderableType]) -> None:
         """Show the legend `key`, and what `plot` returns for the size that is left."""
-        self._key, self._plot = key, plot
+        self._key, self._plot, self._drawn = key, plot, {}
         self.refresh()
 
     def render(self) -> RenderableType:
-        (width, height), console = self.size, self.app.console
-        key = console.render_lines(self._key, console.options.update_width(width))
-        key = key[: max(height // 4, 1)]
-        return Group(SegmentLines(key, new_lines=True), self._plot(Size(width, height - len(key))))
+        if (size := self.size) not in self._drawn:
+            console = self.app.console
+            options = console.options.update_width(size.width)
+            key = console.render_lines(self._key, options)[: max(size.height // 4, 1)]
+            plot = console.render_lines(self._plot(size - (0, len(key))), options)
+            self._drawn = {size: SegmentLines(key + plot, new_lines=True)}
+        return self._drawn[size]
 
 
 class Links(Widget):

@@ -8,7 +8,7 @@ from rich.segment import Segment
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -100,9 +100,10 @@ class RunTable(ScrollView, can_focus=True):
             # At the top of the list, new rows come into view. Elsewhere the cursor holds its line.
             top = self.cursor - (line if self.scroll_offset.y else self._visible_rows - 1)
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
-        if is_steady and not stale.intersection(self.keys_in_view()):
-            return
-        self._fit_columns()
+        if not is_steady:
+            self._fit_columns()
+        elif lines := [y for y, key in enumerate(self.keys_in_view(), 1) if key in stale]:
+            self._fit_columns(lines)
 
     def keys_in_view(self) -> list[int]:
         """Return the keys of the rows that are on the screen."""
@@ -183,8 +184,11 @@ class RunTable(ScrollView, can_focus=True):
             )
         return self._lines[key]
 
-    def _fit_columns(self) -> None:
-        """Fit the columns to the visible rows. They never shrink, so scrolling is steady."""
+    def _fit_columns(self, changed: Iterable[int] = ()) -> None:
+        """Fit the columns to the visible rows, and redraw those, or only the lines `changed`.
+
+        Columns never shrink, so scrolling is steady.
+        """
         if rows := list(map(self._row, self.keys_in_view())):
             natural = natural_widths(rows)
             before = self._natural if natural.keys() == self._natural.keys() else {}
@@ -195,8 +199,8 @@ class RunTable(ScrollView, can_focus=True):
         }
         widths = self._widths_within({column: width for column, width in headed.items() if width})
         if widths != self._widths:
-            self._widths, self._lines = widths, {}
-        self.refresh()
+            self._widths, self._lines, changed = widths, {}, ()
+        self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
 
     def _widths_within(self, whole: dict[str, int]) -> dict[str, int]:
         """Return the widths to draw. Once the columns are scrolled, only the first one is cut."""
@@ -220,6 +224,10 @@ class RunTable(ScrollView, can_focus=True):
         line.truncate(max(self.scrollable_content_region.width - 1, 0), pad=True)
         return line + ("→" if self._has_more else "")
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._style = self.rich_style
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         row, part, line = self.scroll_offset.y + y - 1, None, Strip([])
         if y == 0:
@@ -229,5 +237,5 @@ class RunTable(ScrollView, can_focus=True):
             part = "cursor" if here else "marked" if key in self.marked else None
             signs = ("▌" if here else " ") + ("●" if key in self.marked else " ")
             line = Strip([Segment(signs), *self._line(key)])
-        style = self.get_component_rich_style(f"run-table--{part}") if part else self.rich_style
+        style = self.get_component_rich_style(f"run-table--{part}") if part else self._style
         return line.apply_style(style).adjust_cell_length(self.size.width, style)

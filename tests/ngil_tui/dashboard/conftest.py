@@ -31,6 +31,9 @@ class User:
     def line_with(self, text):
         return " ".join(next(line for line in self.lines if text in line).split())
 
+    def is_drawing(self, *groups):
+        return any(each.group in ("panes", "fields", *groups) for each in self.app.workers)
+
     async def press(self, *keys):
         for key, following in pairwise([*keys, ""]):
             # Waiting for the screen after each letter of a text would take most of a test's time.
@@ -39,7 +42,7 @@ class User:
             else:
                 await self.pilot.press(key)
         await self.pilot.pause()
-        while any(w.group in ("compute", "panes", "fields") for w in self.app.workers):
+        while self.is_drawing("compute", "write"):
             await self.pilot.pause()
 
     async def type(self, text):
@@ -54,7 +57,7 @@ class User:
     async def sees(self, *texts):
         """Wait for all of `texts`, and for the panes. The limit only ends a test that hangs."""
         deadline = time.monotonic() + 60
-        while not all(map(self.text.__contains__, texts)) or self.app.screen.works_on("panes"):
+        while not all(map(self.text.__contains__, texts)) or self.is_drawing():
             assert time.monotonic() < deadline, f"never saw {texts} in\n{self.text}"
             await self.pilot.pause(0.1)
 

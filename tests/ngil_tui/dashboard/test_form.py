@@ -1,5 +1,7 @@
 """Keys that are pressed while the form of a new run changes its fields."""
 
+import asyncio
+
 import pytest
 
 from ngil_tui.dashboard.screens.new_run import NewRunScreen
@@ -17,14 +19,17 @@ def no_planner(monkeypatch):
 
 
 async def answer(form, **sections):
-    await form.on_new_run_screen_checked(form.Checked({"fields": described(**sections), "runs": 1}))
+    await form.show_checked({"fields": described(**sections), "runs": 1}).wait()
 
 
 async def test_down_reaches_the_next_field_before_new_fields_are_laid_out(dashboard):
     async with dashboard() as user:
         await user.press("n")
         form = user.app.screen
-        await answer(form, Method=["epochs", "lr"])
+        form.show_checked({"fields": described(Method=["epochs", "lr"]), "runs": 1})
+        async with asyncio.timeout(60):
+            while not ("lr" in form.fields and form.fields["lr"].is_mounted):
+                await asyncio.sleep(0)
         await user.app._check_bindings("down", priority=True)
         assert form.focused is form.fields["dataset"].input
 

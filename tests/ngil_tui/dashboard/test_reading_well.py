@@ -150,8 +150,9 @@ async def test_a_request_that_nobody_waits_for_does_not_hold_up_the_next(store, 
     (tmp_path / "stuck.py").write_text(f"import time\nopen('{started}', 'w')\ntime.sleep(10**4)")
     planner = PlannerClient(store)
     stuck = asyncio.create_task(planner.ask("method", name=str(tmp_path / "stuck.py")))
-    while not started.exists():
-        await asyncio.sleep(0.05)
+    async with asyncio.timeout(120):
+        while not started.exists():
+            await asyncio.sleep(0.05)
     stuck.cancel()
     assert (await asyncio.wait_for(planner.ask("method", name="bare"), 120))["name"] == "bare"
     await planner.close()

@@ -1,6 +1,7 @@
 """Keys that arrive together do what they do when each is typed after a pause."""
 
 import asyncio
+import gc
 
 import pytest
 
@@ -58,3 +59,17 @@ async def test_keys_wait_for_the_catalogue_but_leaving_does_not(dashboard, monke
         await user.pilot.pause(0.2)
         answered.set()
         await user.sees("About ewc")
+
+
+async def test_keys_wait_for_a_change_to_the_store(dashboard):
+    async with dashboard() as user:
+        await user.burst("d", "y", "d", "y", "u", "space")
+        await user.sees("Brought back 1 run", "2 runs · 1 marked")
+        assert user.app.screen.table.keys == [2, 1]
+    assert gc.isenabled()
+
+
+async def test_keys_wait_for_a_cleared_filter(dashboard):
+    async with dashboard() as user:
+        await user.burst("slash", *"ewc", "enter", "escape", "a")
+        await user.sees("3 runs · 3 marked")
