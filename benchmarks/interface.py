@@ -35,7 +35,8 @@ from processes import NGIL, measure, print_row
 from synthetic import apart, use_store, write_graph
 
 COLUMNS, LINES, LIMIT_MS, ROUNDS, MOST_ROUNDS = 200, 60, 100, 3, 21
-# Each loop ends where it began. ^ is Control, =TEXT is pasted, and KEY>TEXT also waits for TEXT.
+# Each loop ends where it began. ^ is Control, =TEXT is pasted, and KEY>TEXT also waits for TEXT,
+# in which _ is a space.
 LOOPS = [
     *("j k l h pgdn pgup end home", "space>marked space esc a a home", "? ?", "T T", "^p esc"),
     *("g>groups j g home", "S>run▲ S", "s>FAP▼" + " s" * 15, "M down up pgdn pgup end home esc"),
@@ -56,7 +57,7 @@ LONG_LOOPS = [
     ": =Fit enter =table enter>Details esc 2 enter esc 1",
     "3 j k p tab tab I esc U esc V esc e esc 4 j k n esc 1",
     "/ =table enter R a u o c esc s>Stored C esc tab tab d esc esc",
-    ": =Undo enter =table enter>✓ n esc esc",
+    ": =Undo enter =table enter>Run_on_it n esc esc",
 ]
 SEQUENCES = {
     **{"esc": "\x1b", "enter": "\r", "tab": "\t", "space": " ", "s-tab": "\x1b[Z", "f1": "\x1bOP"},
@@ -154,9 +155,10 @@ class Terminal:
             typed = chr(ord(key[1]) - 96) if key[0] == "^" else f"\x1b[200~{key[1:]}\x1b[201~"
         else:
             typed = SEQUENCES.get(key, key)
+        shown = text.replace("_", " ")
         self.seen, start = b"", time.perf_counter()
         os.write(self.descriptor, typed.encode())
-        answer, _, result = map(self.read_until, ('"answer"', '"result"', text))
+        answer, _, result = map(self.read_until, ('"answer"', '"result"', shown))
         while self.read(0.06) and time.perf_counter() < result + 0.3:
             pass
         pressed, answered, _ = map(json.loads, _REPORT.findall(self.seen))
