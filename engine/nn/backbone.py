@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _CHUNK_VALUES, _CACHED_VALUES = 2**23, 2**20
 _KEPT_VALUES = 2**25
-"""A larger hidden layer is kept for one graph at a time."""
+"""A larger hidden layer is kept for one graph at a time, and a larger aggregate for none."""
 _VALUES_PER_ENTRY = 4
 # In the estimates of peak memory, the constant factors count the copies of an array at the peak.
 _FLOAT_BYTES = 4
@@ -102,10 +102,10 @@ class Stack(Backbone):
 
     def _shares_aggregate(self, graph: Graph) -> bool:
         """Return whether one pass over the features is cheaper than three over the first layer."""
+        width, options = graph.feature_count, self.options
         is_dense = self.kind.operator.edges and not sp.issparse(graph.features)
-        return (
-            is_dense and self.options.layers > 1 and graph.feature_count < 3 * self.options.hidden
-        )
+        is_narrow = width < 3 * options.hidden and graph.size * width <= _KEPT_VALUES
+        return is_dense and is_narrow and options.layers > 1
 
     def _aggregate(self, graph: Graph, nodes: Ids | slice) -> Tensor:
         """Return the aggregated features of `nodes`. Training and scoring share those of all."""
@@ -360,8 +360,8 @@ def step_bytes(options: BackboneOptions, extent: Extent, batch: int | None = Non
 
 
 def inference_bytes(options: BackboneOptions, extent: Extent) -> int:
-    """Estimate the bytes of inference: two hidden layers, a kept one, logits and an aggregate."""
-    nodes, hidden = extent.whole.nodes, options.hidden
-    aggregate = extent.row_bytes if extent.row_bytes < 3 * _FLOAT_BYTES * hidden else 0
-    values = nodes * (2 * hidden + extent.classes) + min(nodes * hidden, _KEPT_VALUES)
-    return _FLOAT_BYTES * values + nodes * aggregate
+    """Estimate the bytes of inference: two hidden layers, the logits, and what is kept."""
+    nodes, hidden = extent.whole.nodes, _FLOAT_BYTES * options.hidden
+    aggregate = extent.row_bytes if extent.row_bytes < 3 * hidden else 0
+    kept = sum(min(nodes * row, _FLOAT_BYTES * _KEPT_VALUES) for row in (hidden, aggregate))
+    return nodes * (2 * hidden + _FLOAT_BYTES * extent.classes) + kept
