@@ -30,7 +30,7 @@ _OF_TRAINING = (
 )
 CHANGEABLE = (
     *_OF_THE_NEW_TASKS,
-    *("split", "shots", "threads", "device", "keep_checkpoints"),
+    *("split", "group_copies", "shots", "threads", "device", "keep_checkpoints"),
     *_OF_TRAINING,
 )
 """Changing any other option would change what the stored weights, memory or scores mean."""

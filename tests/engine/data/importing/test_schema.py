@@ -364,6 +364,15 @@ def test_copies_stay_on_one_side_of_the_split(protocol, columns):
     assert splits_by(api.continue_run(run), rows.original).max() == 1
 
 
+def test_a_run_that_continues_on_another_table_groups_its_copies_unless_told_not_to():
+    rows, options = catalogue(120)[0].drop(columns="title"), {"label": "category", "prepare": True}
+    api.import_graph("first", nodes=rows[:60], **options)
+    api.import_graph("next", nodes=rows[60:], **options)
+    run = api.run("first", "prototypes", group_copies=False, threads=1)
+    assert api.continue_run(run, "next").config["group_copies"]
+    assert not api.continue_run(run, "next", group_copies=False).config["group_copies"]
+
+
 def test_papers_of_one_venue_are_no_copies(read):
     rows = pd.DataFrame({"label": [*"ab"] * 250, "venue": [f"Venue {n % 25}" for n in range(500)]})
     rows = rows.assign(title=[f"Paper {n % 400}" for n in range(500)]).to_csv(index_label="id")
