@@ -90,6 +90,10 @@ def _in_either_order(texts: Any) -> dict[str, Times]:
         for first in forms if re.search(_IN_DIGITS, shape) else ():
             is_day_first = first == "day" and not shape.startswith("111")
             example = shape.replace("1111", "2011", 1)  # pandas 2 has no dates before 1677.
+            # A time that comes first must not look like the day and the month.
+            example = re.sub(
+                r"1?1:11(:11)?", lambda m: "10:22:33" if m[1] else "10:22", example, count=1
+            )
             forms[first] = guess_datetime_format(example, is_day_first) or "ISO8601"
         parsed = {form: _parsed(alike, form) for form in {*forms.values()}}
         for first, form in forms.items():

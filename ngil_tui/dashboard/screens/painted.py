@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 
 from textual import work
 from textual.events import ScreenResume
+from textual.messages import Prune
 from textual.reactive import Reactive
 from textual.screen import Screen
 from textual.widget import Widget
@@ -68,6 +69,10 @@ class PaintedOnce(Screen[Result]):
 
     def on_mount(self) -> None:
         self.screen_layout_refresh_signal.subscribe(self, self._note_layout, immediate=True)
+
+    async def on_prune(self, event: Prune) -> None:
+        """Stop the workers, which Textual would let go on while it removes their widgets."""
+        self.workers.cancel_node(self)
 
     def _note_layout(self, _: object) -> None:
         self._has_moved = True

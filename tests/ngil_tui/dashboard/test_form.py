@@ -51,3 +51,19 @@ async def test_a_field_that_the_next_method_has_too_keeps_the_cursor(dashboard):
 
         await answer(form, Method=["strength"])
         assert form.options == {"method": "regnn", "strength": "9"}
+
+
+async def test_leaving_the_form_stops_its_work_before_its_widgets_go(dashboard):
+    async with dashboard() as user:
+        await user.press("n")
+        form = user.app.screen
+
+        async def reading():
+            while True:
+                form.query_one("#command")
+                await asyncio.sleep(0)
+
+        worker = form.run_worker(reading(), exit_on_error=False)
+        await user.app.pop_screen()
+        await asyncio.gather(worker.wait(), return_exceptions=True)
+        assert worker.error is None or isinstance(worker.error, asyncio.CancelledError)

@@ -171,7 +171,12 @@ def test_long_ids_stay_whole_in_a_column_that_a_gap_made_floats(read):
     assert imported.dataset.node_ids == [*map(str, ids)]
 
 
-def test_a_weekday_does_not_hide_the_order_of_day_and_month(read):
-    nodes = "id,label,t\na,x,Wed 04/03/2020\nb,y,Fri 13/03/2020"
+@pytest.mark.parametrize(
+    "form",
+    ["%a %d/%m/%Y", "%H:%M %d/%m/%Y", "%I:%M %p %m/%d/%Y", "%H:%M:%S %d.%m.%Y", "%d/%m/%Y %H:%M"],
+)
+def test_a_weekday_or_a_time_does_not_hide_the_order_of_day_and_month(form, read):
+    first, second = pd.to_datetime(["2020-03-04 14:05", "2020-03-13 14:05"]).strftime(form)
+    nodes = f"id,label,t\na,x,{first}\nb,y,{second}"
     time = read(nodes, "a,b", time="t").dataset.time
     assert time.astype("M8[D]").astype(str).tolist() == ["2020-03-04", "2020-03-13"]
