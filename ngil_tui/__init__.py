@@ -1,3 +1,3 @@
 """The command line, the dashboard, the Python API, and the jobs that they start."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
