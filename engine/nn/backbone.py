@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _CHUNK_VALUES, _CACHED_VALUES = 2**23, 2**20
 _KEPT_VALUES = 2**25
-"""A larger hidden layer is kept for one graph at a time, and a larger aggregate for none."""
+"""A larger hidden layer is kept only until the next pass, and a larger aggregate not at all."""
 _VALUES_PER_ENTRY = 4
 # In the estimates of peak memory, the constant factors count the copies of an array at the peak.
 _FLOAT_BYTES = 4
@@ -185,6 +185,7 @@ class Stack(Backbone):
             )
         is_wide = self.kind.operator.edges and 2 * graph.degrees[nodes].sum() > graph.size
         if self.training or not (is_wide and self.hidden and stages[:-1]):
+            self._make_room()
             return self._infer(graph, nodes, stages)
         return self._infer(graph, nodes, stages[-1:], self._of_all_nodes(graph, stages[:-1]))
 
@@ -199,12 +200,16 @@ class Stack(Backbone):
         is_known = count == len(stages) and output.device == self.device
         if not (is_known and all(map(torch.equal, then, weights))):
             del output
-            if graph.size * self.options.hidden > _KEPT_VALUES:
-                self._kept.clear()
+            self._make_room()
             output = self._from_features(graph, stages)
             then = [weight.detach().clone() for weight in weights]
         self._kept[graph] = len(stages), then, output
         return output
+
+    def _make_room(self) -> None:
+        """Let go of the hidden layers that are too large to hold during another pass."""
+        if self._kept and any(output.numel() > _KEPT_VALUES for *_, output in self._kept.values()):
+            self._kept.clear()
 
     def _from_features(self, graph: Graph, stages: list[Stage]) -> Tensor:
         """Return the output of `stages` for every node."""

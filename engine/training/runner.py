@@ -114,6 +114,7 @@ class Runner:
             learner = self.learner(method, setup, resume)
             for task, context in each_task(stream, learner, seed, emit, cancelled, first):
                 learner.learn(task, context)
+                del task  # It holds two graphs, of which the next task needs one.
         return method
 
 

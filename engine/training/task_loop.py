@@ -152,7 +152,7 @@ def each_task(
         calibration = fit(stream, remembering, index) if learner.is_saved else None
         saved = learner.save(index, task, calibration)._asdict()
         saved |= {"train_seconds": train_seconds, "inference_seconds": remembering.seconds}
-        del remembering
+        del remembering, task
         seconds = time.perf_counter() - start
         saved |= {"predictions": predictions, "numbers": context.numbers}
         saved["peak_memory_bytes"] = peak.so_far()
