@@ -138,6 +138,7 @@ def test_a_bundle_without_node_data_labels_new_rows(release, ngil):
     assert there.predict(new_nodes=rows).confidence.tolist() == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @releases_with("open.xlsx")
 def test_open_reviews_go_on_and_a_fit_learns_from_them(release, ngil, store):
     decisions, rows = review_of(store, "refitted")

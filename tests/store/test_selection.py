@@ -114,6 +114,7 @@ def empty(tmp_path_factory):
     store.close()
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=25)
 @given(st.lists(RUNS, min_size=1, max_size=4), st.data())
 def test_sql_chooses_the_runs_that_python_would(empty, rows, data):

@@ -61,6 +61,7 @@ def test_an_undo_of_a_new_import_goes_back_to_the_old_ones_options_and_ids():
     assert related == [[1, 2, 5, 6], [3, 4], []]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_pruning_leaves_every_other_version_as_it_was(seed):
     rng, contents = np.random.default_rng(seed), {}

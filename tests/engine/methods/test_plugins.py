@@ -42,6 +42,7 @@ def test_the_example_in_the_docs_is_short_and_passes_every_check(ngil, write):
     assert {finding["check"] for finding in findings} == checks
 
 
+@pytest.mark.slow
 def test_its_options_appear_in_set_in_the_listing_and_in_the_form(ngil, write, quick, store):
     path = write(EXAMPLE)
     runs = ngil("run", "-m", f"{path},bare", "--set", "shrink=0,50", *quick, "--json").lines

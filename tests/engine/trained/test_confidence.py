@@ -169,6 +169,7 @@ def test_each_line_of_stdin_gets_a_line_and_a_bad_one_an_error(ngil, new):
     assert "takes no other" in ngil("predict", 1, "--new-nodes", "-", "-o", "f.csv", code=2).err
 
 
+@pytest.mark.slow
 def test_a_bundle_labels_new_rows_without_its_graph(ngil, new, monkeypatch):
     # A column that says nothing is kept in the graph, and gives the model no feature.
     NODES[:390].to_csv("all.csv", index=False)

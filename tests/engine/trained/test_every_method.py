@@ -12,7 +12,7 @@ from engine.methods.catalog import BUILT_IN, load_method
 from engine.trained.child_config import child_config
 from engine.trained.stored_model import StoredModel
 from tests.support.batches import last_row, part
-from tests.support.graphs import Outcome, smallest
+from tests.support.graphs import Outcome, slow_except, smallest
 
 
 def trained(dataset, method, **values):
@@ -38,7 +38,7 @@ def continued(parent, dataset, **changes):
     return Outcome(dataset, resume=model, quick=False, **values)
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", slow_except(BUILT_IN, "bare", "regnn", "ridge", "sea-er"))
 def test_predicting_its_test_nodes_gives_a_runs_last_row(small, method):
     run = trained(small, method)
     for view in ("full", "detached"):
@@ -60,7 +60,7 @@ def test_so_it_does_under_each_protocol(protocol, features):
     )
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", slow_except(BUILT_IN, "bare", "regnn", "ridge", "sea-er"))
 def test_continuing_on_the_grown_graph_equals_an_unbroken_run(small, method):
     unbroken = trained(small, method, sizes=[3, 3])
     child = continued(trained(part(small, [0, 1, 2]), method, sizes=[3]), small)

@@ -19,6 +19,7 @@ GRAPH = named(synthetic_graph(40))
 NOISE = ("-s", "label_noise=0.3", "-s", "imbalance=4", "-s", "edge_noise=0.5")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -59,6 +59,7 @@ def test_a_config_is_refused_or_survives_being_stored(values):
             raise AssertionError(error) from None
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=200)
 @given(requests(), st.text("[],\"' =-~/.0e1a\0", max_size=8))
 def test_any_typed_text_makes_runs_or_is_refused(values, text):

@@ -148,6 +148,7 @@ def test_single_runs_stay_side_by_side_whatever_their_seed_protocol_and_status(n
     assert [group["differences"] for group in result.json["groups"]] == [None, None]
 
 
+@pytest.mark.slow
 def test_the_children_of_different_parents_are_different_groups(ngil, own_data, small):
     save_imported("old", part(named(small), [0, 1]))
     save_imported("new", part(named(small), [2, 3]))

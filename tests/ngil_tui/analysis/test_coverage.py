@@ -20,6 +20,7 @@ def groups(ngil, *arguments):
     return [(g["runs"], g["missing_test_nodes"], g["differences"] is not None) for g in found]
 
 
+@pytest.mark.slow
 def test_a_run_without_its_old_graph_is_not_set_against_one_with_it(ngil, store, own_data, small):
     save_imported("old", part(named(small), [0, 1, 2, 3]))
     save_imported("new", part(named(small), [4, 5]))

@@ -77,6 +77,7 @@ def test_the_command_and_the_api_give_one_diagnosis(ngil, small_npz):
     assert "--task has no effect" in ngil("show", "1", "--task", 1).err
 
 
+@pytest.mark.slow
 def test_runs_and_groups_compare_class_by_class(ngil, store, small_npz):
     runs = ngil(
         "run", *FORGETFUL[2:], "-m", "bare,joint", "-d", small_npz, "--seeds", "0-1", "--json"

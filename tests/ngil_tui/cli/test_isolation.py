@@ -30,6 +30,7 @@ class Mortal(Bare):
 """
 
 
+@pytest.mark.slow
 def test_a_crash_costs_one_run_and_a_new_process(ngil, quick, tmp_path):
     (plugin := tmp_path / "mortal.py").write_text(PLUGIN)
     fates = "fate=live,exit,SIGSEGV,SIGKILL,thrive"

@@ -54,6 +54,7 @@ def views_by_id(result):
     return [run["views"] for run in sorted(result.lines, key=lambda run: int(run["id"][3:]))]
 
 
+@pytest.mark.slow
 def test_workers_train_at_once_and_give_the_matrices_of_one(ngil, quick, plugin):
     grid = "run", "-m", plugin, *quick, "--seeds", "0-2", "--set", "partners=2", "--json"
     result = ngil(*grid, "--workers", 2)
@@ -63,6 +64,7 @@ def test_workers_train_at_once_and_give_the_matrices_of_one(ngil, quick, plugin)
     assert views_by_id(result)[0] != views_by_id(result)[1]
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_costs_only_its_run(ngil, quick, plugin):
     flags = "--set", "fate=exit,live,thrive", "--set", "partners=2", "--workers", 2
     ngil("run", "-m", plugin, *quick, *flags, code=1)
@@ -88,6 +90,7 @@ def test_workers_on_a_single_run_are_warned_of_and_go_to_the_queue_with_it(ngil,
         assert queue.settings(session).workers == 3
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_line_for_each_run_under_way(ngil, quick, plugin, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("FORCE_COLOR", "1")
@@ -161,6 +164,7 @@ def test_a_killed_worker_is_replaced_and_the_other_goes_on(store, quick, plugin)
     assert [fetch(store, run_id).status for run_id in (1, 2, 3)] == ["lost", "done", "done"]
 
 
+@pytest.mark.slow
 def test_the_api_trains_a_grid_in_order_and_goes_on_past_a_failure(
     store, small_npz, plugin, caplog
 ):

@@ -4,6 +4,7 @@ from tests.support.runs import add_run
 from tests.support.seeds import add_numbered
 
 
+@pytest.mark.slow
 async def test_a_runs_classes_are_a_key_away(dashboard, store, ngil, quick):
     add_run(store)
     ngil("run", "-m", "bare", *quick, "--epochs", 20, "--lr", 0.05)
@@ -18,6 +19,7 @@ async def test_a_runs_classes_are_a_key_away(dashboard, store, ngil, quick):
         await user.sees("Not recorded: run1")
 
 
+@pytest.mark.slow
 async def test_any_metric_sorts_the_list_and_is_tested(dashboard, store):
     add_numbered(store, "bare", [0.004, 0.006, 0.005])
     add_numbered(store, "lwf", [0.0011, 0.0029, 0.002])

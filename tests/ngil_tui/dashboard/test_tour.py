@@ -1,9 +1,12 @@
 """One walk through the screens whose own tests are slow."""
 
+import pytest
+
 from engine.data.imported import save_imported
 from tests.support.batches import named
 
 
+@pytest.mark.slow
 async def test_each_screen_opens(dashboard, ngil, small, own_data):
     save_imported("shop", named(small))
     ngil("run", "-m", "bare", "-d", "shop", "--epochs", 20, "--lr", 0.05, "--hidden", 8)

@@ -96,6 +96,7 @@ def test_a_second_call_trains_nothing_and_an_edit_only_its_rows(run_file, ngil):
     assert [(group["label"], group["n"]) for group in groups] == [("Ours", 2), ("ER, 5%", 2)]
 
 
+@pytest.mark.slow
 def test_the_winner_is_the_trial_with_the_best_validation_score(run_file, ngil):
     chosen = run_file(TOP.replace("3\nhidden", "10\nhidden") + ROWS).json["chosen"]
     ours = pd.read_csv("paper/results.csv").query("row == 'Ours'").set_index("config.seed")
@@ -134,6 +135,7 @@ def test_an_ablation_and_a_sweep_get_the_options_chosen_for_each_seed(run_file, 
         assert Path("paper/repeated", name).read_text() == Path("paper", name).read_text()
 
 
+@pytest.mark.slow
 def test_trials_go_ahead_of_the_tables_runs_and_a_pipe_gets_the_progress(
     folder, ngil, store, monkeypatch
 ):
@@ -155,6 +157,7 @@ def test_trials_go_ahead_of_the_tables_runs_and_a_pipe_gets_the_progress(
     assert "0/6 trials, 0/2 runs" in said and "4/6 trials, 0/2 runs" in said
 
 
+@pytest.mark.slow
 def test_class_orders_are_averaged_over_in_the_table_and_in_compare(run_file, ngil):
     orders = 'order = [[0, 1, 2, 3, 4, 5], [5, 4, 3, 2, 1, 0]]\nover = "order"\n'
     found = run_file(TOP + orders + BARE + '[[rows]]\nmethod = "prototypes"').json
@@ -265,6 +268,7 @@ def test_a_users_file_in_the_folder_stops_it_before_it_trains(run_file, ngil, na
     assert (own.read_text(), trained(ngil)) == ("mine", [])
 
 
+@pytest.mark.slow
 def test_it_replaces_and_deletes_only_its_own_unchanged_files(run_file, ngil, monkeypatch):
     Path("paper").mkdir()
     Path("paper/main.tex").write_text("mine")
@@ -283,6 +287,7 @@ def test_it_replaces_and_deletes_only_its_own_unchanged_files(run_file, ngil, mo
     assert (table.read_text(), Path("paper/main.tex").read_text()) == ("edited", "mine")
 
 
+@pytest.mark.slow
 def test_the_outputs_in_a_folder_without_a_record_are_set_aside(run_file):
     run_file(TOP + BARE)
     Path("paper/.ngil-written").unlink()
@@ -350,6 +355,7 @@ def test_a_swept_option_gives_rows_or_goes_across(run_file):
     assert Path("paper/sweep-budget.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_a_users_published_figures_stand_beside_the_measured_ones(run_file, ngil):
     figures = 'published."small.npz" = { fap = "61.4 ± 1.2" }\n'
     own, beside = run_file(f'{TOP}published_notes = "From Table 9."\n{BARE}{figures}').json[
@@ -376,6 +382,7 @@ def test_an_override_lies_between_the_top_and_a_row(tmp_path):
     assert [each["method"] for each in options if each["epochs"] == 7] == ["lwf", "lwf"]
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_is_reported_and_not_trained_again(run_file):
     text = TOP + BARE + '[[rows]]\nmethod = "lwf"\noptimiser = "sgd"\nlr = 1e30\n'
     first = run_file(text, code=1).json
@@ -446,6 +453,7 @@ def test_new_files_are_valid_and_replace_nothing(own_data, ngil):
     assert "was left as it is" in ngil("experiment", "--new", "start.toml", code=2).err
 
 
+@pytest.mark.slow
 def test_the_api_runs_a_file_and_exports_its_runs(folder, inline_queue):
     Path("paper.toml").write_text(TOP + ROWS)
     assert api.estimate_experiment("paper.toml")["missing"].tolist() == [6, 2]

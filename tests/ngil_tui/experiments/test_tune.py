@@ -52,6 +52,7 @@ def test_scrambled_test_labels_change_nothing_that_it_sees_or_chooses(
     assert len({max(faps, key=faps.get) for faps in test_faps}) == 2
 
 
+@pytest.mark.slow
 def test_the_config_file_repeats_each_seeds_best_trial(ngil, small_npz, tmp_path):
     flags = ["-m", "bare", "--lr", "0.0001,0.001,0.003,0.01", "--seeds", "0-2"]
     printed = tune(ngil, small_npz, *flags, "-o", best_file := tmp_path / "best.toml").out

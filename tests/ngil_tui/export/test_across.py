@@ -63,6 +63,7 @@ def test_any_option_goes_across(ngil, store):
     assert "None varies" in ngil("export", "run3", "--figure", "sweep", "-f", "svg", code=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "shown"),
     [
@@ -78,6 +79,7 @@ def test_a_figure_of_the_models_names_what_it_shows(ngil, quick, kind, shown):
     assert not [text for text in drawn if "mathdefault" in text]
 
 
+@pytest.mark.slow
 def test_confusion_counts_are_summed_by_class_name_when_seeds_order_the_classes_apart(
     ngil, quick, store, monkeypatch
 ):

@@ -95,6 +95,7 @@ def found_in(content, table):
     return {kind for kind, needles in sought.items() if any(each in content for each in needles)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "protocol", "cell"),
     [
@@ -232,6 +233,7 @@ def test_each_methods_model_is_refused_or_predicts_alike_without_its_nodes(ngil,
         assert [row["confidence"] for row in there] == [row["confidence"] for row in here]
 
 
+@pytest.mark.slow
 def test_what_needs_the_nodes_is_refused_until_a_whole_bundle_comes(ngil):
     people(ngil)
     people(ngil, name="later", first=1000)

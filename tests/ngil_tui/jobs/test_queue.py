@@ -114,6 +114,7 @@ def test_the_queue_goes_on_when_its_temporary_folder_is_deleted(
     assert [run["status"] for run in ngil("queue", "wait", "--json").json] == ["cancelled", "done"]
 
 
+@pytest.mark.slow
 def test_a_run_on_a_file_that_changed_while_it_waited_stands_for_no_other_run(
     ngil, quick, small, small_npz
 ):

@@ -346,6 +346,7 @@ def splits_by(run, key):
     return api.load_model(run).predict().split.groupby(key).nunique()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["default", "time"])
 @pytest.mark.parametrize("columns", [["title", "weight"], ["weight", "height"]])
 def test_copies_stay_on_one_side_of_the_split(protocol, columns):

@@ -153,6 +153,7 @@ def test_dated_edges_and_nearest_neighbours_follow_an_update():
     assert by_id(load_dataset("near")) == by_id(load_dataset("all"))
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_version_which_is_not_pruned(ngil, june):
     train = "run", "-m", "prototypes", "--json", "-d"
     first = ngil(*train, "shop").json
