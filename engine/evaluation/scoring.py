@@ -22,6 +22,7 @@ from engine.scenario.plan import Role
 from engine.scenario.stream import Stream
 
 NO_TASK = -1
+_DOUBTED_ROWS = 2**14
 Predict = Callable[[Graph, Ids], Floats]
 
 
@@ -289,7 +290,8 @@ def _doubt(logits: Floats) -> NDArray[np.float64]:
     if not np.isfinite(top).all():
         raise ValueError("its outputs are not finite")
     # In single precision, p would be exactly 1 for all confident nodes.
-    return np.exp(logits - top, dtype=np.float64).sum(1)
+    parts = (slice(start, start + _DOUBTED_ROWS) for start in range(0, len(top), _DOUBTED_ROWS))
+    return np.concatenate([np.exp(logits[p] - top[p], dtype=np.float64).sum(1) for p in parts])
 
 
 def auroc(higher: NDArray[np.float64], lower: NDArray[np.float64]) -> Score:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import random
 import warnings
 from functools import lru_cache, reduce
@@ -16,6 +17,8 @@ _LARGE_PRODUCT = 2**24
 """With fewer multiplications, oneDNN saves less than it takes to compile a kernel for the shape."""
 _FEW_OUTPUTS, _MANY_ROWS = 16, 128
 _CACHED_TERMS = 2048
+# A large graph's chunks all differ in shape, and oneDNN would keep a kernel for 1,024 of them.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
 
 
 def product(left: Tensor, right: Tensor, *, is_repeated: bool = False) -> Tensor:

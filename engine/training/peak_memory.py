@@ -8,7 +8,7 @@ from typing import Self
 
 import psutil
 
-_SAMPLE_SECONDS = 0.02
+_SAMPLE_SECONDS, _LARGE_BYTES = 0.02, 2**32
 
 
 class PeakMemory:
@@ -19,9 +19,7 @@ class PeakMemory:
     """
 
     def __enter__(self) -> Self:
-        # glibc keeps the pages that earlier work has freed, and they would count as resident.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        _release_freed_pages()
         self._process, self._earlier_mark, self._sampled = psutil.Process(), _high_water_mark(), 0
         self._ended = Event()
         Thread(target=self._sample, daemon=True).start()
@@ -34,11 +32,22 @@ class PeakMemory:
         while not self._ended.wait(_SAMPLE_SECONDS):
             self._sampled = max(self._sampled, self._process.memory_info().rss)
 
+    def lower(self) -> None:
+        """In a large process, give back what has been freed. A small one would soon need it."""
+        if self._process.memory_info().rss > _LARGE_BYTES:
+            _release_freed_pages()
+
     def so_far(self) -> int:
         """Return the peak in bytes since the block began."""
         if (mark := _high_water_mark()) > self._earlier_mark:
             return mark
         return max(self._sampled, self._process.memory_info().rss)
+
+
+def _release_freed_pages() -> None:
+    """glibc keeps the pages that earlier work has freed, and they would count as resident."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _high_water_mark() -> int:

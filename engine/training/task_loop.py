@@ -138,6 +138,7 @@ def each_task(
         training_began = time.perf_counter()
         yield from [(task, context)] if task else _each_step(stream, index, context)
         train_seconds = time.perf_counter() - training_began
+        peak.lower()
 
         # The calibration needs the logits of the full view again.
         predict = partial(learner.logits, stream.seen(index))
@@ -164,6 +165,7 @@ def _measuring(tasks: range) -> Iterator[tuple[int, PeakMemory]]:
     with PeakMemory() as peak:
         for index in tasks:
             yield index, peak
+            peak.lower()
 
 
 def _each_step(stream: Stream, index: int, context: Context) -> Iterator[tuple[Task, Context]]:
