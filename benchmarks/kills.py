@@ -235,10 +235,14 @@ class Trial:
             time.sleep(0.05)
 
     def kill(self, role: str) -> None:
+        # On a busy machine, a delay alone would always end before a run's first task does.
+        least_tasks = self.rng.randrange(3)
+
         def struck() -> bool:
-            if not self.look():
+            if not (runs := self.look()):
                 self.add_grid()
-            if not processes(self.store, "run"):
+            is_due = any(r.status == Status.RUNNING and r.tasks_done >= least_tasks for r in runs)
+            if not (is_due and processes(self.store, "run")):
                 return False
             time.sleep(self.rng.uniform(0, 0.8))
             self.check()
@@ -297,4 +301,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ |= {"NGIL_DATA_DIR": f"{folder}/data", "NGIL_HOME": f"{folder}/home"}
         counts = Trial(Path(folder, "home"), arguments.seed).run(arguments.kills)
+    if not counts["resumes after a finished task"]:
+        sys.exit("No kill fell after a run's first task, so resuming was not tried. Use more.")
     print("All checks passed:", ", ".join(f"{count} {what}" for what, count in counts.items()))
