@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 STEPS, FEWEST_STEPS = 10, 5
-WIDE = 4096
-"""With fewer features, the short schedule saved two seconds and cost up to a point."""
+WIDE = 6144
+"""Up to this width, which one prepared text has, the short schedule cost up to two points."""
 
 
 class Schedule(NamedTuple):
