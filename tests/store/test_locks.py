@@ -1,5 +1,6 @@
 """Whoever waits for the write lock learns which process holds it."""
 
+import asyncio
 import fcntl
 import logging
 import os
@@ -79,6 +80,9 @@ async def test_the_dashboard_names_the_holder_and_keeps_working(store, stop_a_wr
             while not told:
                 await pilot.pause(0.05)
             await pilot.press("x")
+            async with asyncio.timeout(60):
+                while len(told) < 2:
+                    await pilot.pause(0.05)
     assert len(told) == 2 and all(f"process {pid} on" in message for message in told)
     assert fetch(store, 1).cancel_asked_at is None
 
