@@ -59,9 +59,9 @@ def test_with_few_features_or_many_nonzeros_the_defaults_are_the_exact_path(feat
         (600, {"likelihood": "gaussian"}, 10),
         (600, {"batches": 7}, 7),
         (600, {"schedule": "short"}, 3),
-        (4200, {}, 3),
-        (4200, {"schedule": "constant"}, 5),
-        (4200, {"sampled_outputs": 0}, 10),
+        (6200, {}, 3),
+        (6200, {"schedule": "constant"}, 5),
+        (6200, {"sampled_outputs": 0}, 10),
     ],
 )
 def test_only_a_sampled_loss_takes_fewer_steps(features, values, steps):
