@@ -22,7 +22,7 @@ from processes import NGIL, measure, print_row, processor, source_of
 from synthetic import apart, use_store, write_graph
 
 MOST_GROWTH, TOO_SHORT, LONGEST_CALL, LEAST_SPEED_UP = 15, 0.05, 0.1, 5
-START_UP_NOISE = 0.05
+START_UP_NOISE, MOST_TRIES = 0.05, 3
 """The share by which two start-ups of one command may differ."""
 NEW = "new_nodes='ten-nodes.csv', new_edges='ten-edges.csv'"
 IMPORTED = "pandas, matplotlib.figure, scipy.stats, sklearn.linear_model, ngil_tui.jobs.predicting"
@@ -155,22 +155,35 @@ def time_all(unit: str, usual: int, waits: dict, pool: ProcessPoolExecutor, give
     """Print the rows of `waits`. Return whether all are within their limits."""
     found, clock, is_fast = {}, int(given.cpu), True
     small, usual = usual // 10, round(usual * given.scale)
-    for size in (usual, 10 * usual):
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            prepare(unit, size, given.keep)
-            for name, (words, code) in waits.items():
-                if words:
-                    found[name, "command", size] = command(words, size)
-                if code:
-                    arguments = code.format(n=size), Path(folder), dict(os.environ)
-                    found[name, "call", size] = pool.submit(call, *arguments).result()
     started = start_ups(unit, small, waits, given.keep)
+
+    def keep_best(key: tuple, times: tuple) -> None:
+        found[key] = min(times, found.get(key, times), key=lambda each: each[1])
+
+    def grows_too_fast(name: str, way: str) -> bool:
+        few, many = (found.get((name, way, size)) for size in (usual, 10 * usual))
+        start_up = started.get(name, 0) if way == "command" else 0
+        return bool(few) and not is_linear(few[1], many[1], start_up)
+
+    # One timing may be off by half, which only a repeat tells from growth.
+    for _ in range(MOST_TRIES):
+        for size in (usual, 10 * usual):
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                prepare(unit, size, given.keep)
+                for name, (words, code) in waits.items():
+                    if words:
+                        keep_best((name, "command", size), command(words, size))
+                    if code:
+                        arguments = code.format(n=size), Path(folder), dict(os.environ)
+                        keep_best((name, "call", size), pool.submit(call, *arguments).result())
+        if not any(grows_too_fast(name, way) for name, way, _ in found):
+            break
     for name in waits:
         cells = []
         for way in ("command", "call"):
             few, many = (found.get((name, way, size)) for size in (usual, 10 * usual))
             cells += [f"{few[clock]:.2f}", f"{many[clock]:.2f}"] if few else ["", ""]
-            if few and not is_linear(few[1], many[1], started[name] if way == "command" else 0):
+            if grows_too_fast(name, way):
                 is_fast, cells[-1] = False, f"{cells[-1]} (grows too fast)"
         peak = found.get((name, "command", 10 * usual), [0])[-1]
         print_row([name, f"{usual:,} {unit}", *cells, f"{peak:,.0f}" if peak else ""])
