@@ -22,7 +22,8 @@ from processes import NGIL, measure, print_row, processor, source_of
 from synthetic import apart, use_store, write_graph
 
 MOST_GROWTH, TOO_SHORT, LONGEST_CALL, LEAST_SPEED_UP = 15, 0.05, 0.1, 5
-START_UP_NOISE, MOST_TRIES = 0.05, 3
+MOST_TRIES = 3
+START_UP_NOISE = 0.05
 """The share by which two start-ups of one command may differ."""
 NEW = "new_nodes='ten-nodes.csv', new_edges='ten-edges.csv'"
 IMPORTED = "pandas, matplotlib.figure, scipy.stats, sklearn.linear_model, ngil_tui.jobs.predicting"

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from engine.data.graph import Floats, Graph, Ids
+from engine.data.graph import Floats, Graph, Ids, chunks
 from engine.errors import DivergedError
 from engine.evaluation.calibration import FEW_EDGES, Calibration, spread
 from engine.evaluation.evidence import Confusion, NodePredictions, Outcomes
@@ -22,7 +22,7 @@ from engine.scenario.plan import Role
 from engine.scenario.stream import Stream
 
 NO_TASK = -1
-_DOUBTED_ROWS = 2**14
+_CHUNK_VALUES = 2**20
 Predict = Callable[[Graph, Ids], Floats]
 
 
@@ -290,7 +290,7 @@ def _doubt(logits: Floats) -> NDArray[np.float64]:
     if not np.isfinite(top).all():
         raise ValueError("its outputs are not finite")
     # In single precision, p would be exactly 1 for all confident nodes.
-    parts = (slice(start, start + _DOUBTED_ROWS) for start in range(0, len(top), _DOUBTED_ROWS))
+    parts = chunks(np.full(len(logits), logits.shape[1]), _CHUNK_VALUES)
     return np.concatenate([np.exp(logits[p] - top[p], dtype=np.float64).sum(1) for p in parts])
 
 

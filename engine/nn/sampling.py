@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from engine.data.graph import Csr, Graph, Ids
-from engine.nn.dense import free_bytes, on_device, read_only
+from engine.nn.dense import CPU, free_bytes, on_device, read_only
 from engine.nn.operators import Operator
 from engine.nn.sparse import (
     CutMatrix,
@@ -22,7 +22,6 @@ from engine.nn.sparse import (
 )
 
 _PRIME = 2**31 - 1
-_CPU = torch.device("cpu")
 
 
 class ResidentGraph:
@@ -36,7 +35,7 @@ class ResidentGraph:
         arrays = [edges.indptr, edges.indices]
         arrays += [x.indptr, x.indices, x.data] if sp.issparse(x) else [x]
         fits = 2 * sum(array.nbytes for array in arrays) <= free_bytes(device)
-        self.device = device if fits else _CPU
+        self.device = device if fits else CPU
         self.offsets, self.neighbours, first, *rest = (read_only(a, self.device) for a in arrays)
         self._features = CutMatrix(first, rest[0], rest[1], x.shape[1]) if rest else first
         self._scales: dict[Operator, list[Tensor]] = {}
@@ -67,7 +66,7 @@ class Sampler:
 
     fanout: int
     rng: np.random.Generator
-    device: torch.device = _CPU
+    device: torch.device = CPU
     _resident: WeakKeyDictionary[Graph, ResidentGraph] = field(default_factory=WeakKeyDictionary)
 
     def resident(self, graph: Graph) -> ResidentGraph:
